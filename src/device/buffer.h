@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+namespace tenun {
+
+/// Bytes on a device, which last until the buffer is destroyed and the work submitted on them is done.
+class Buffer {
+ public:
+  explicit Buffer(size_t bytes) : bytes_(bytes) {}
+  virtual ~Buffer() = default;
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+
+  size_t bytes() const { return bytes_; }
+
+ private:
+  size_t bytes_;
+};
+
+/// A buffer from a byte offset on. The offset is a multiple of the size of the elements found there.
+struct BufferView {
+  Buffer* buffer = nullptr;
+  size_t offset = 0;
+};
+
+/// A device's memory. Transfers are ordered with all other work on the device.
+class Memory {
+ public:
+  virtual ~Memory() = default;
+  /// Throws OutOfMemoryError.
+  virtual std::shared_ptr<Buffer> allocate(size_t bytes) = 0;
+  /// `from` may be reused as soon as this returns.
+  virtual void upload(BufferView to, std::span<const std::byte> from) = 0;
+  virtual void download(std::span<std::byte> to, BufferView from) = 0;
+  /// No buffer can be larger than this.
+  virtual size_t capacity() const = 0;
+};
+
+}  // namespace tenun

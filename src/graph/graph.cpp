@@ -1,0 +1,84 @@
+#include "graph/graph.h"
+
+#include "platform/text.h"
+
+namespace tenun {
+namespace {
+
+struct AttributePrinter {
+  std::string operator()(std::monostate /*none*/) const { return ""; }
+  std::string operator()(const Slot& slot) const { return text(" slot {}{}", slot.slot, slot.dying ? " dying" : ""); }
+  std::string operator()(const Scalar& value) const { return text(" {}", value); }
+  std::string operator()(const Placement& placement) const {
+    return text(" strides {} offset {}", placement.strides, placement.offset);
+  }
+  std::string operator()(const Padding& padding) const {
+    return text(" before {} fill {}", padding.before, padding.fill);
+  }
+  std::string operator()(const Indexing& indexing) const {
+    return text(" axis {} {}", indexing.axis, indexing.aggregate);
+  }
+  std::string operator()(const Contraction& contraction) const {
+    std::string line = text(" {} over {}", contraction.aggregate, contraction.reduced);
+    for (const auto& map : contraction.maps) {
+      std::string positions;
+      for (const Affine& affine : map) positions += (positions.empty() ? "" : ",") + print(affine);
+      line += text(" ({})", positions);
+    }
+    return line;
+  }
+
+  /// "2*i0+i3-1"
+  static std::string print(const Affine& affine) {
+    std::string sum;
+    for (size_t index = 0; index < affine.coefficients.size(); ++index) {
+      const int64_t coefficient = affine.coefficients[index];
+      if (coefficient != 0) sum += coefficient == 1 ? text("+i{}", index) : text("{:+}*i{}", coefficient, index);
+    }
+    if (affine.offset != 0 || sum.empty()) sum += text("{:+}", affine.offset);
+    return sum.starts_with('+') ? sum.substr(1) : sum;
+  }
+};
+
+}  // namespace
+
+std::vector<bool> live_nodes(const Graph& graph) {
+  std::vector<bool> live(graph.size());
+  for (const NodeId output : graph.outputs) live[output] = true;
+  for (NodeId id = graph.size(); id-- > 0;) {
+    if (!live[id]) continue;
+    for (const NodeId operand : graph[id].operands) live[operand] = true;
+  }
+  return live;
+}
+
+Graph remove_dead_nodes(const Graph& graph) {
+  const std::vector<bool> live = live_nodes(graph);
+  std::vector<NodeId> renamed(graph.size());
+  Graph result;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (!live[id]) continue;
+    Node node = graph[id];
+    for (NodeId& operand : node.operands) operand = renamed[operand];
+    renamed[id] = result.add(std::move(node));
+  }
+  for (const NodeId output : graph.outputs) result.outputs.push_back(renamed[output]);
+  return result;
+}
+
+std::string to_text(const Graph& graph) {
+  std::string lines;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    lines += text("%{} = {} {}", id, node.op, node.type);
+    for (const NodeId operand : node.operands) lines += text(" %{}", operand);
+    lines += std::visit(AttributePrinter{}, node.attributes);
+    if (node.layout != row_major(node.layout.size())) lines += text(" layout {}", node.layout);
+    lines += '\n';
+  }
+  lines += "return";
+  for (const NodeId output : graph.outputs) lines += text(" %{}", output);
+  return lines + '\n';
+}
+
+}  // namespace tenun

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "graph/node.h"
+
+namespace tenun {
+
+/// A pure computation. Every node stands after its operands.
+struct Graph {
+  std::vector<Node> nodes;
+  std::vector<NodeId> outputs;
+
+  NodeId add(Node node) {
+    nodes.push_back(std::move(node));
+    return size() - 1;
+  }
+  NodeId size() const { return static_cast<NodeId>(nodes.size()); }
+  const Node& operator[](NodeId id) const { return nodes[id]; }
+};
+
+/// For each node, whether an output depends on it.
+std::vector<bool> live_nodes(const Graph& graph);
+[[nodiscard]] Graph remove_dead_nodes(const Graph& graph);
+
+/// One line a node, such as `%2 = view f32[3,2] %0 strides [1,3] offset 0`, then `return %2`.
+std::string to_text(const Graph& graph);
+
+}  // namespace tenun

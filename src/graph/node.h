@@ -1,0 +1,108 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <variant>
+#include <vector>
+
+#include "graph/op.h"
+#include "graph/shape.h"
+
+namespace tenun {
+
+using NodeId = int;
+
+/// input: the `slot`th buffer given to a plan, in the node's layout. If it is `dying`, nothing outside the plan can see
+/// it any more, and the plan may overwrite it.
+/// parameter: the `slot`th scalar given to a plan.
+struct Slot {
+  int slot = 0;
+  bool dying = false;
+};
+
+/// Places element `position` of one value at `offset + strides . position` in the row-major order of another.
+/// view(source): the elements so placed in `source`. This is every reshape, transpose, slice, flip and broadcast.
+/// update(base, value[, shift]): `base` with `value` so placed, no two elements at one place. `shift` is an I64 scalar
+/// that is added to the offset at run time, and its maker answers for the bounds.
+struct Placement {
+  Strides strides;
+  int64_t offset = 0;
+};
+
+/// pad(source): element `position` is that of `source` at `position - before`, or `fill` where there is none.
+struct Padding {
+  std::vector<int64_t> before;
+  Scalar fill;
+};
+
+/// Indices are I32 or I64, with the rank of the indexed value and no larger sizes off `axis`.
+/// gather(source, indices): has the shape of `indices`; each element is that of `source` at the same position, but at
+/// its index along `axis`, or zero for an index out of range.
+/// scatter(base, indices, values): `base` with each of `values` aggregated into the element that gather would have
+/// read, in order along `axis`. An index out of range touches nothing.
+struct Indexing {
+  int axis = 0;
+  Aggregate aggregate = Aggregate::Assign;
+};
+
+/// `offset + coefficients . indices`, with a coefficient for each index of a contraction.
+struct Affine {
+  std::vector<int64_t> coefficients;
+  int64_t offset = 0;
+};
+
+/// contract(a[, b]): its indices are the result's dimensions followed by the `reduced` ones. Each element aggregates,
+/// over the reduced indices, the product of the operands, whose positions are given by `maps`: an Affine for each
+/// dimension of each operand. A read out of bounds gives the aggregate's identity. Two operands take only Sum.
+struct Contraction {
+  Aggregate aggregate = Aggregate::Sum;
+  Shape reduced;
+  std::vector<std::vector<Affine>> maps;
+};
+
+/// constant: holds a Scalar, which fills its shape.
+/// iota: each element, I32 or I64, is its own row-major position.
+/// blank: has no defined elements; it is the base for updates that cover it.
+/// pack(source): a copy of `source` that is sure to be stored, in the node's layout. Only passes make one.
+using Attributes = std::variant<std::monostate, Slot, Scalar, Placement, Padding, Indexing, Contraction>;
+
+struct ValueType {
+  DType dtype = DType::F32;
+  Shape shape;
+
+  int64_t bytes() const { return element_count(shape) * size_of(dtype); }
+  bool operator==(const ValueType&) const = default;
+};
+
+/// "f32[2,3]"
+std::string to_text(const ValueType& type);
+
+struct Node {
+  Op op = Op::Blank;
+  ValueType type;
+  std::vector<NodeId> operands = {};
+  Attributes attributes = {};
+  /// How the value lies in memory if it is stored. Inputs come with one; passes give one to all other nodes.
+  Layout layout = {};
+
+  DType dtype() const { return type.dtype; }
+  const Shape& shape() const { return type.shape; }
+  int rank() const { return static_cast<int>(type.shape.size()); }
+  int64_t elements() const { return element_count(type.shape); }
+
+  template <typename T>
+  const T& get() const {
+    return std::get<T>(attributes);
+  }
+};
+
+/// The extents of all of a contraction's indices.
+Shape index_extents(const Node& contraction);
+
+/// The least and greatest of `offset + coefficients . position` over the positions of a shape that is not empty.
+std::pair<int64_t, int64_t> affine_range(const std::vector<int64_t>& coefficients, int64_t offset, const Shape& shape);
+
+/// Appends all that defines the node but its operands. Nodes with equal words and equal operands have equal values.
+void append_words(const Node& node, std::vector<int64_t>& words);
+
+}  // namespace tenun

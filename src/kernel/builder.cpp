@@ -1,0 +1,218 @@
+#include "kernel/builder.h"
+
+#include <algorithm>
+
+#include "graph/evaluate.h"
+#include "kernel/expand.h"
+#include "platform/error.h"
+
+namespace tenun::kernel {
+namespace {
+
+bool has_effect(Opcode opcode) {
+  return opcode == Opcode::Store || opcode == Opcode::Prefetch || opcode == Opcode::Write || opcode == Opcode::Loop ||
+         opcode == Opcode::If || opcode == Opcode::End;
+}
+
+int widest(std::span<const Value> operands) {
+  return std::ranges::max(operands, {}, [](Value operand) { return operand.type.lanes; }).type.lanes;
+}
+
+}  // namespace
+
+Builder::Builder(const Target& target) : target_(target), blocks_(1) {}
+
+int Builder::add_array(Array array) {
+  arrays_.push_back(array);
+  return static_cast<int>(arrays_.size()) - 1;
+}
+
+Value Builder::place(const Instruction& instruction, size_t depth) {
+  const auto id = static_cast<ValueId>(instructions_.size());
+  instructions_.push_back(instruction);
+  depths_.push_back(depth);
+  blocks_[depth].instructions.push_back(id);
+  return value(id);
+}
+
+Value Builder::pure(const Instruction& instruction, bool may_hoist) {
+  size_t depth = may_hoist ? 0 : blocks_.size() - 1;
+  for (const ValueId operand : instruction.operands) {
+    if (operand != kNone) depth = std::max(depth, depths_[operand]);
+  }
+  const auto& [opcode, type, operands, immediate, op] = instruction;
+  const int64_t kind = static_cast<int64_t>(opcode) | static_cast<int64_t>(op) << 8 |
+                       static_cast<int64_t>(type.dtype) << 16 | static_cast<int64_t>(type.lanes) << 24;
+  const auto [known, added] =
+      blocks_.at(depth).known.try_emplace({kind, operands[0], operands[1], operands[2], immediate});
+  if (added) known->second = place(instruction, depth).id;
+  return value(known->second);
+}
+
+Value Builder::constant(Scalar value, int lanes) {
+  return pure(
+      {.opcode = Opcode::Constant, .type = {value.dtype, lanes}, .immediate = static_cast<int64_t>(value.bits)});
+}
+
+std::optional<Scalar> Builder::as_constant(Value value) const {
+  if (!value || instructions_[value.id].opcode != Opcode::Constant) return std::nullopt;
+  return Scalar{value.dtype(), static_cast<uint64_t>(instructions_[value.id].immediate)};
+}
+
+Value Builder::task() { return pure({Opcode::Task}); }
+
+Value Builder::lane_numbers(Type type) {
+  return type.lanes == 1 ? constant({type.dtype, 0}) : pure({Opcode::Lanes, type});
+}
+
+Value Builder::splat(Value value, int lanes) {
+  if (value.type.lanes == lanes) return value;
+  if (const auto known = as_constant(value)) return constant(*known, lanes);
+  return pure({Opcode::Splat, {value.dtype(), lanes}, {value.id, kNone, kNone}});
+}
+
+Value Builder::extract(Value vector, int lane) {
+  if (vector.type.lanes == 1) return vector;
+  return pure({Opcode::Extract, {vector.dtype()}, {vector.id, kNone, kNone}, lane});
+}
+
+Value Builder::shuffle(Value a, Value b, const std::vector<int>& lanes) {
+  const int64_t pattern = std::ranges::find(shuffles_, lanes) - shuffles_.begin();
+  if (pattern == std::ssize(shuffles_)) shuffles_.push_back(lanes);
+  return pure({Opcode::Shuffle, {a.dtype(), static_cast<int>(lanes.size())}, {a.id, b.id, kNone}, pattern});
+}
+
+Value Builder::compute(Op op, std::initializer_list<Value> operands) {
+  return compute(op, std::span(operands), std::data(operands)[operands.size() - 1].dtype());
+}
+
+Value Builder::compute(Op op, std::span<const Value> operands, DType result) {
+  if (op == Op::Cast) return cast(operands[0], result);
+  if (op == Op::Bitcast) return bitcast(operands[0], result);
+  return expand(op, operands);
+}
+
+Value Builder::cast(Value value, DType to) {
+  if (const auto known = as_constant(value)) return constant(tenun::cast(*known, to), value.type.lanes);
+  return value.dtype() == to ? value : expand_cast(value, to);
+}
+
+Value Builder::bitcast(Value value, DType to) {
+  return value.dtype() == to ? value : raw(Op::Bitcast, {&value, 1}, to);
+}
+
+Value Builder::fma(Value a, Value b, Value c) {
+  if (!is_float(a.dtype())) return a * b + c;
+  const int lanes = widest(std::array{a, b, c});
+  return pure({Opcode::Fma, {a.dtype(), lanes}, {splat(a, lanes).id, splat(b, lanes).id, splat(c, lanes).id}});
+}
+
+/// The operand that an instruction would merely pass on, if any.
+Value Builder::simplified(Op op, std::span<const Value> operands) {
+  const auto is = [&](size_t position, int64_t number) {
+    const auto known = as_constant(operands[position]);
+    return known && !is_float(known->dtype) && known->to_integer() == number;
+  };
+  if (op == Op::Select && as_constant(operands[0])) return operands[is(0, 1) ? 1 : 2];
+  const bool logical_and = op == Op::And && operands[0].dtype() == DType::Bool;
+  if (op != Op::Add && op != Op::Mul && op != Op::Sub && op != Op::Div && !logical_and) return {};
+  const int64_t neutral = op == Op::Add || op == Op::Sub ? 0 : 1;
+  if (is(1, neutral)) return operands[0];
+  return op != Op::Sub && op != Op::Div && is(0, neutral) ? operands[1] : Value{};
+}
+
+Value Builder::raw(Op op, std::span<const Value> operands, DType result) {
+  const int lanes = widest(operands);
+  std::vector<DType> dtypes;
+  std::vector<Scalar> constants;
+  for (const Value operand : operands) {
+    dtypes.push_back(operand.dtype());
+    if (const auto known = as_constant(operand)) constants.push_back(*known);
+  }
+  result = result_type(op, dtypes, result);
+  if (constants.size() == operands.size()) return constant(evaluate(op, result, constants), lanes);
+  if (const Value same = simplified(op, operands)) return splat(same, lanes);
+  Instruction instruction{.opcode = Opcode::Compute, .type = {result, lanes}, .op = op};
+  for (size_t position = 0; position < operands.size(); ++position) {
+    instruction.operands[position] = splat(operands[position], lanes).id;
+  }
+  return pure(instruction);
+}
+
+Value Builder::load(int array, Value offset, int lanes, Value mask) {
+  const Type type{arrays_[array].dtype, lanes};
+  if (const auto known = as_constant(mask)) {
+    if (known->bits == 0) return constant({type.dtype, 0}, lanes);
+    mask = {};
+  }
+  const Instruction instruction{Opcode::Load, type, {offset.id, mask.id, kNone}, array};
+  if (arrays_[array].space != Space::Input) return append(instruction);
+  // A load leaves its block only if it is safe wherever it lands, as one at a fixed offset is.
+  return pure(instruction, as_constant(offset).has_value() && !mask);
+}
+
+void Builder::store(int array, Value offset, Value value, Value mask) {
+  if (const auto known = as_constant(mask)) {
+    if (known->bits == 0) return;
+    mask = {};
+  }
+  append({Opcode::Store, value.type, {offset.id, mask.id, value.id}, array});
+}
+
+void Builder::prefetch(int array, Value offset) { append({Opcode::Prefetch, {}, {offset.id, kNone, kNone}, array}); }
+
+Value Builder::variable(Value initial) { return append({Opcode::Variable, initial.type, {initial.id, kNone, kNone}}); }
+Value Builder::read(Value variable) { return append({Opcode::Read, variable.type, {variable.id, kNone, kNone}}); }
+
+void Builder::write(Value variable, Value value) {
+  append({Opcode::Write, variable.type, {variable.id, splat(value, variable.type.lanes).id, kNone}});
+}
+
+void Builder::block(const Instruction& opening, const std::function<void(Value)>& body) {
+  // A block joins its parent only when it closes, so all that is hoisted out of it lands before it.
+  blocks_.emplace_back();
+  body(append(opening));
+  append({Opcode::End});
+  const std::vector<ValueId> inner = std::move(blocks_.back().instructions);
+  blocks_.pop_back();
+  std::ranges::copy(inner, std::back_inserter(blocks_.back().instructions));
+}
+
+void Builder::loop(Value count, const std::function<void(Value)>& body) {
+  const auto known = as_constant(count);
+  if (known && known->to_integer() <= 0) return;
+  if (known && known->to_integer() == 1) return body(index(0));
+  block({Opcode::Loop, {}, {count.id, kNone, kNone}}, body);
+}
+
+void Builder::when(Value condition, const std::function<void()>& body) {
+  const auto known = as_constant(condition);
+  if (!known) return block({Opcode::If, {}, {condition.id, kNone, kNone}}, [&](Value /*none*/) { body(); });
+  if (known->bits != 0) body();
+}
+
+Kernel Builder::finish(int64_t tasks) const {
+  std::vector<bool> used(instructions_.size());
+  for (size_t id = instructions_.size(); id-- > 0;) {
+    if (!used[id] && !has_effect(instructions_[id].opcode)) continue;
+    used[id] = true;
+    for (const ValueId operand : instructions_[id].operands) {
+      if (operand != kNone) used[operand] = true;
+    }
+  }
+  Kernel kernel{arrays_, {}, shuffles_, tasks};
+  std::vector<ValueId> renamed(instructions_.size());
+  for (const ValueId id : blocks_.front().instructions) {
+    if (!used[id]) continue;
+    renamed[id] = static_cast<ValueId>(kernel.body.size());
+    kernel.body.push_back(instructions_[id]);
+    for (ValueId& operand : kernel.body.back().operands) {
+      if (operand != kNone) operand = renamed[operand];
+    }
+  }
+  return kernel;
+}
+
+Value literal(Value like, double number) { return like.builder->constant(Scalar::from_double(like.dtype(), number)); }
+
+}  // namespace tenun::kernel

@@ -1,0 +1,122 @@
+#pragma once
+
+#include <functional>
+#include <initializer_list>
+#include <map>
+#include <optional>
+#include <span>
+
+#include "kernel/kernel.h"
+#include "kernel/target.h"
+
+namespace tenun::kernel {
+
+class Builder;
+
+/// A value of a kernel that is being built. The default one is absent, as a mask may be.
+struct Value {
+  Builder* builder = nullptr;
+  ValueId id = kNone;
+  Type type = {};
+
+  explicit operator bool() const { return id != kNone; }
+  DType dtype() const { return type.dtype; }
+};
+
+/// Builds a kernel. It folds constants, shares equal pure values, hoists them out of the blocks that they do not
+/// depend on, and drops those that nothing uses. Scalar operands are splat to the lanes of the others.
+class Builder {
+ public:
+  explicit Builder(const Target& target);
+
+  const Target& target() const { return target_; }
+  int add_array(Array array);
+
+  Value constant(Scalar value, int lanes = 1);
+  Value index(int64_t value) { return constant(Scalar::from_integer(DType::I64, value)); }
+  std::optional<Scalar> as_constant(Value value) const;
+  Value task();
+  Value lane_numbers(Type type);
+  Value splat(Value value, int lanes);
+  Value extract(Value vector, int lane);
+  Value shuffle(Value a, Value b, const std::vector<int>& lanes);
+
+  /// Any elementwise primitive but a cast, exactly as graph/evaluate.h defines it, up to rounding in the
+  /// transcendental ones.
+  Value compute(Op op, std::initializer_list<Value> operands);
+  Value compute(Op op, std::span<const Value> operands, DType result);
+  Value cast(Value value, DType to);
+  Value bitcast(Value value, DType to);
+  Value select(Value condition, Value a, Value b) { return compute(Op::Select, {condition, a, b}); }
+  Value fma(Value a, Value b, Value c);
+
+  /// One native instruction. Unlike `compute`, its result is undefined for an integer Div or Rem by zero or with
+  /// overflow, a shift by the width or more, and a Cast of a float that the integer cannot hold. It takes no Max or
+  /// Min of floats, and no Cast from or to a half type or to Bool. Float Rem is exact, as `fmod` is.
+  Value raw(Op op, std::span<const Value> operands, DType result);
+  Value raw(Op op, Value a, Value b) { return raw(op, std::array{a, b}, a.dtype()); }
+
+  Value load(int array, Value offset, int lanes, Value mask = {});
+  void store(int array, Value offset, Value value, Value mask = {});
+  void prefetch(int array, Value offset);
+
+  Value variable(Value initial);
+  Value read(Value variable);
+  void write(Value variable, Value value);
+
+  void loop(Value count, const std::function<void(Value)>& body);
+  void when(Value condition, const std::function<void()>& body);
+
+  Kernel finish(int64_t tasks) const;
+
+ private:
+  using Key = std::array<int64_t, 5>;
+
+  struct Block {
+    std::vector<ValueId> instructions;
+    std::map<Key, ValueId> known;
+  };
+
+  Value value(ValueId id) { return {this, id, instructions_[id].type}; }
+  Value place(const Instruction& instruction, size_t depth);
+  Value append(const Instruction& instruction) { return place(instruction, blocks_.size() - 1); }
+  Value pure(const Instruction& instruction, bool may_hoist = true);
+  Value simplified(Op op, std::span<const Value> operands);
+  void block(const Instruction& opening, const std::function<void(Value)>& body);
+
+  Target target_;
+  std::vector<Array> arrays_;
+  std::vector<std::vector<int>> shuffles_;
+  std::vector<Instruction> instructions_;  ///< In order of creation.
+  std::vector<size_t> depths_;
+  std::vector<Block> blocks_;  ///< Those that are open, outermost first.
+};
+
+/// A constant with the element type of `like`.
+Value literal(Value like, double number);
+
+inline Value operator-(Value a) { return a.builder->compute(Op::Neg, {a}); }
+inline Value operator~(Value a) { return a.builder->compute(Op::Not, {a}); }
+inline Value operator+(Value a, Value b) { return a.builder->compute(Op::Add, {a, b}); }
+inline Value operator-(Value a, Value b) { return a.builder->compute(Op::Sub, {a, b}); }
+inline Value operator*(Value a, Value b) { return a.builder->compute(Op::Mul, {a, b}); }
+inline Value operator/(Value a, Value b) { return a.builder->compute(Op::Div, {a, b}); }
+inline Value operator&(Value a, Value b) { return a.builder->compute(Op::And, {a, b}); }
+inline Value operator|(Value a, Value b) { return a.builder->compute(Op::Or, {a, b}); }
+inline Value operator^(Value a, Value b) { return a.builder->compute(Op::Xor, {a, b}); }
+inline Value operator<(Value a, Value b) { return a.builder->compute(Op::Lt, {a, b}); }
+inline Value operator<=(Value a, Value b) { return a.builder->compute(Op::Le, {a, b}); }
+inline Value operator>(Value a, Value b) { return b < a; }
+inline Value operator>=(Value a, Value b) { return b <= a; }
+inline Value equal(Value a, Value b) { return a.builder->compute(Op::Eq, {a, b}); }
+inline Value unequal(Value a, Value b) { return a.builder->compute(Op::Ne, {a, b}); }
+inline Value operator<<(Value a, int bits) { return a.builder->raw(Op::Shl, a, literal(a, bits)); }
+inline Value operator>>(Value a, int bits) { return a.builder->raw(Op::Shr, a, literal(a, bits)); }
+
+/// The conjunction of two masks, either of which may be absent.
+inline Value both(Value a, Value b) {
+  if (a && b) return a & b;
+  return a ? a : b;
+}
+
+}  // namespace tenun::kernel

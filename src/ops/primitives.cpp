@@ -1,0 +1,77 @@
+#include "ops/primitives.h"
+
+#include <algorithm>
+
+#include "runtime/recorder.h"
+
+namespace tenun::prim {
+namespace {
+
+Tensor record(Op op, ValueType type, std::initializer_list<const Tensor*> operands, Attributes attributes = {}) {
+  return Recorder::instance().record({op, std::move(type), {}, std::move(attributes)}, operands);
+}
+
+const Shape& larger_shape(const Shape& a, const Shape& b) { return a.empty() ? b : a; }
+
+}  // namespace
+
+Tensor constant(Scalar value, Shape shape) { return record(Op::Constant, {value.dtype, std::move(shape)}, {}, value); }
+Tensor parameter(Scalar value) { return Recorder::instance().parameter(value); }
+Tensor iota(DType dtype, Shape shape) { return record(Op::Iota, {dtype, std::move(shape)}, {}); }
+Tensor blank(ValueType type) { return record(Op::Blank, std::move(type), {}); }
+
+Tensor view(const Tensor& source, Shape shape, Strides strides, int64_t offset) {
+  bool identical = offset == 0 && shape == source.shape() && strides.size() == shape.size();
+  int64_t dense = 1;
+  for (size_t dim = shape.size(); identical && dim-- > 0; dense *= shape[dim]) {
+    identical = shape[dim] == 1 || strides[dim] == dense;
+  }
+  if (identical) return source;
+  return Recorder::instance().view(source, std::move(shape), {std::move(strides), offset});
+}
+
+Tensor pad(const Tensor& source, Shape shape, std::vector<int64_t> before, Scalar fill) {
+  if (shape == source.shape() && before == std::vector<int64_t>(shape.size())) return source;
+  return record(Op::Pad, {source.dtype(), std::move(shape)}, {&source}, Padding{std::move(before), fill});
+}
+
+Tensor update(const Tensor& base, const Tensor& value, Strides strides, int64_t offset) {
+  return Recorder::instance().update(base, value, {std::move(strides), offset});
+}
+
+Tensor gather(const Tensor& source, const Tensor& indices, int axis) {
+  return record(Op::Gather, {source.dtype(), indices.shape()}, {&source, &indices}, Indexing{axis});
+}
+
+Tensor scatter(const Tensor& base, const Tensor& indices, const Tensor& values, int axis, Aggregate aggregate) {
+  return record(Op::Scatter, base.type(), {&base, &indices, &values}, Indexing{axis, aggregate});
+}
+
+Tensor contract(Shape shape, Contraction contraction, const Tensor& operand) {
+  return record(Op::Contract, {operand.dtype(), std::move(shape)}, {&operand}, std::move(contraction));
+}
+
+Tensor contract(Shape shape, Contraction contraction, const Tensor& a, const Tensor& b) {
+  return record(Op::Contract, {a.dtype(), std::move(shape)}, {&a, &b}, std::move(contraction));
+}
+
+Tensor cast(const Tensor& source, DType dtype) {
+  return source.dtype() == dtype ? source : record(Op::Cast, {dtype, source.shape()}, {&source});
+}
+
+Tensor bitcast(const Tensor& source, DType dtype) {
+  return source.dtype() == dtype ? source : record(Op::Bitcast, {dtype, source.shape()}, {&source});
+}
+
+Tensor unary(Op op, const Tensor& operand) { return record(op, operand.type(), {&operand}); }
+
+Tensor binary(Op op, const Tensor& a, const Tensor& b) {
+  return record(op, {is_comparison(op) ? DType::Bool : a.dtype(), larger_shape(a.shape(), b.shape())}, {&a, &b});
+}
+
+Tensor select(const Tensor& condition, const Tensor& a, const Tensor& b) {
+  const Shape& shape = larger_shape(condition.shape(), larger_shape(a.shape(), b.shape()));
+  return record(Op::Select, {a.dtype(), shape}, {&condition, &a, &b});
+}
+
+}  // namespace tenun::prim

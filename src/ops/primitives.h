@@ -1,0 +1,34 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "runtime/tensor.h"
+
+/// The primitives of graph/node.h and graph/evaluate.h as functions of tensors. They convert nothing: types must match,
+/// and an elementwise operand has the result's shape or is a scalar. All other operations are written over these.
+namespace tenun::prim {
+
+/// A value that is part of the plan, for the fixed numbers of a formula.
+Tensor constant(Scalar value, Shape shape = {});
+/// A scalar that travels beside the plan, for every number that a user passes.
+Tensor parameter(Scalar value);
+Tensor iota(DType dtype, Shape shape);
+Tensor blank(ValueType type);
+
+Tensor view(const Tensor& source, Shape shape, Strides strides, int64_t offset = 0);
+Tensor pad(const Tensor& source, Shape shape, std::vector<int64_t> before, Scalar fill);
+Tensor update(const Tensor& base, const Tensor& value, Strides strides, int64_t offset);
+Tensor gather(const Tensor& source, const Tensor& indices, int axis);
+Tensor scatter(const Tensor& base, const Tensor& indices, const Tensor& values, int axis, Aggregate aggregate);
+
+Tensor contract(Shape shape, Contraction contraction, const Tensor& operand);
+Tensor contract(Shape shape, Contraction contraction, const Tensor& a, const Tensor& b);
+
+Tensor cast(const Tensor& source, DType dtype);
+Tensor bitcast(const Tensor& source, DType dtype);
+Tensor unary(Op op, const Tensor& operand);
+Tensor binary(Op op, const Tensor& a, const Tensor& b);
+Tensor select(const Tensor& condition, const Tensor& a, const Tensor& b);
+
+}  // namespace tenun::prim

@@ -1,0 +1,94 @@
+#include "platform/system.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+#include <unistd.h>
+#ifdef __linux__
+#include <sched.h>
+#endif
+
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+#include <iostream>
+#include <new>
+#include <thread>
+
+namespace tenun {
+namespace {
+
+constexpr size_t kHugePage = size_t{2} << 20;
+constexpr std::align_val_t kAlignment{64};
+
+size_t whole_huge_pages(size_t bytes) { return (bytes + kHugePage - 1) / kHugePage * kHugePage; }
+
+}  // namespace
+
+std::optional<std::string> environment_variable(const char* name) {
+  const char* value = std::getenv(name);
+  if (value == nullptr || *value == '\0') return std::nullopt;
+  return value;
+}
+
+void warn(std::string_view message) { std::cerr << "tenun: " << message << '\n'; }
+
+int usable_cores() {
+  auto cores = static_cast<int64_t>(std::thread::hardware_concurrency());
+#ifdef __linux__
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = CPU_COUNT(&allowed);
+  int64_t quota = 0;
+  int64_t period = 0;
+  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
+    cores = std::min(cores, (quota + period - 1) / period);
+  }
+#endif
+  return static_cast<int>(std::max<int64_t>(cores, 1));
+}
+
+CacheSizes cache_sizes() {
+  CacheSizes sizes{int64_t{32} << 10, int64_t{512} << 10};
+#ifdef _SC_LEVEL2_CACHE_SIZE
+  if (const int64_t bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0) sizes.level1 = bytes;
+  if (const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) sizes.level2 = bytes;
+#endif
+  return sizes;
+}
+
+size_t physical_memory() { return static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE); }
+
+void* allocate_memory(size_t bytes) {
+  if (bytes < kHugePage) return operator new(bytes, kAlignment, std::nothrow);
+  // Mapped rather than taken from the heap, so that freeing it returns it to the system.
+  void* memory = mmap(nullptr, whole_huge_pages(bytes), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) return nullptr;
+#ifdef MADV_HUGEPAGE
+  madvise(memory, bytes, MADV_HUGEPAGE);
+#endif
+  return memory;
+}
+
+void free_memory(void* memory, size_t bytes) {
+  if (bytes < kHugePage) {
+    operator delete(memory, kAlignment);
+  } else {
+    munmap(memory, whole_huge_pages(bytes));
+  }
+}
+
+std::optional<std::filesystem::path> user_cache_folder() {
+  if (const auto folder = environment_variable("XDG_CACHE_HOME")) return *folder;
+  const auto home = environment_variable("HOME");
+  if (!home) return std::nullopt;
+#ifdef __APPLE__
+  return std::filesystem::path(*home) / "Library" / "Caches";
+#else
+  return std::filesystem::path(*home) / ".cache";
+#endif
+}
+
+void at_fork(void (*before)(), void (*in_parent)(), void (*in_child)()) { pthread_atfork(before, in_parent, in_child); }
+
+int64_t process_id() { return getpid(); }
+
+}  // namespace tenun

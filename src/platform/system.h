@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace tenun {
+
+/// The variable's value, unless it is unset or empty.
+std::optional<std::string> environment_variable(const char* name);
+
+/// Writes one line to the standard error stream.
+void warn(std::string_view message);
+
+/// The cores that this process may use, by its affinity and its container's quota.
+int usable_cores();
+
+struct CacheSizes {
+  int64_t level1;
+  int64_t level2;
+};
+/// The data caches of one core, in bytes.
+CacheSizes cache_sizes();
+
+size_t physical_memory();
+
+/// Memory aligned for any vector, on huge pages when it is large. Null when there is none to be had.
+void* allocate_memory(size_t bytes);
+void free_memory(void* memory, size_t bytes);
+
+/// The system's folder for a user's caches, if the user has one.
+std::optional<std::filesystem::path> user_cache_folder();
+
+/// Registers functions to run before a fork, and after it in the parent and in the child.
+void at_fork(void (*before)(), void (*in_parent)(), void (*in_child)());
+
+int64_t process_id();
+
+}  // namespace tenun

@@ -1,0 +1,272 @@
+#include "runtime/recorder.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "graph/verify.h"
+#include "platform/error.h"
+#include "platform/system.h"
+
+namespace tenun {
+namespace {
+
+// A graph past a soft cap is cut where it begins to repeat itself, so that a loop is cut at the same phase each time.
+// At kHardFactor times a soft cap it is cut wherever it stands.
+constexpr int64_t kSoftNodes = 16'384;
+constexpr int64_t kSoftUploadBytes = int64_t{32} << 20;
+constexpr int64_t kHardFactor = 4;
+
+void check(const Node& node, std::initializer_list<const Tensor*> operands) {
+  std::array<const ValueType*, 3> types{};
+  size_t count = 0;
+  for (const Tensor* operand : operands) {
+    if (!*operand) throw UsageError("{}: operand {} holds no value", node.op, count);
+    types.at(count++) = &operand->type();
+  }
+  check_node(node, std::span(types).first(count));
+}
+
+void check_size(const ValueType& type, size_t bytes) {
+  if (type.bytes() != static_cast<int64_t>(bytes)) {
+    throw UsageError("a value of {} takes {} bytes, not {}", type, type.bytes(), bytes);
+  }
+}
+
+template <typename T>
+std::pair<int64_t, int64_t> range_of(std::span<const std::byte> bytes) {
+  std::pair<int64_t, int64_t> range{INT64_MAX, INT64_MIN};
+  for (size_t offset = 0; offset < bytes.size(); offset += sizeof(T)) {
+    T element;
+    std::memcpy(&element, &bytes[offset], sizeof(T));
+    range = {std::min<int64_t>(range.first, element), std::max<int64_t>(range.second, element)};
+  }
+  return range;
+}
+
+void to_row_major(const ValueType& type, const Layout& layout, const std::byte* from, std::span<std::byte> to) {
+  const int64_t size = size_of(type.dtype);
+  Strides strides = strides_of(type.shape, layout);
+  const int64_t step = strides.back() * size;
+  strides.pop_back();
+  const Shape rows(type.shape.begin(), type.shape.end() - 1);
+  std::vector<int64_t> row(rows.size());
+  for (std::byte* next = to.data(); next != to.data() + to.size(); advance(row, rows)) {
+    const std::byte* first = from + offset_of(row, strides) * size;
+    for (int64_t column = 0; column < type.shape.back(); ++column)
+      next = std::copy_n(first + column * step, size, next);
+  }
+}
+
+bool is_stored_row_major(const Stored& stored, const Shape& shape) {
+  return stored.buffer && is_row_major(shape, stored.layout);
+}
+
+}  // namespace
+
+Recorder::Recorder(std::unique_ptr<Backend> backend) : backend_(std::move(backend)), plans_(*backend_) {}
+
+Recorder& Recorder::instance() {
+  // Never destroyed: tensors and threads may outlive the static objects.
+  static Recorder* const recorder = [] {
+    auto* made = new Recorder(open_backend(environment_variable("TENUN_DEVICE").value_or("cpu")));
+    const auto unlock = [] { instance().mutex_.unlock(); };
+    at_fork([] { instance().mutex_.lock(); }, unlock, unlock);
+    return made;
+  }();
+  return *recorder;
+}
+
+Tensor Recorder::record(Node node, std::initializer_list<const Tensor*> operands) {
+  check(node, operands);
+  const std::scoped_lock lock(mutex_);
+  cut_if_full(node);
+  return append(std::move(node), operands);
+}
+
+Tensor Recorder::parameter(Scalar value) {
+  const std::scoped_lock lock(mutex_);
+  cut_if_full({Op::Parameter, {value.dtype, {}}});
+  return append_parameter(value);
+}
+
+Tensor Recorder::view(const Tensor& source, Shape shape, Placement placement) {
+  Node node{Op::View, {source.dtype(), std::move(shape)}, {}, std::move(placement)};
+  check(node, {&source});
+  const std::scoped_lock lock(mutex_);
+  cut_if_full(node);
+  const Value& whole = *source.value_;
+  if (node.elements() == 0 || !is_stored_row_major(whole.stored, source.shape())) {
+    return append(std::move(node), {&source});
+  }
+  auto& [strides, offset] = std::get<Placement>(node.attributes);
+  const auto [first, last] = affine_range(strides, offset, node.shape());
+  if (last - first + 1 == source.elements()) return append(std::move(node), {&source});
+  // The stretch of memory that the view spans becomes an input of its own.
+  const Tensor stretch(std::make_shared<Value>(Value{{source.dtype(), {last - first + 1}}}));
+  stretch.value_->stored = {whole.stored.buffer, whole.stored.offset + first * size_of(source.dtype()), row_major(1),
+                            whole.stored.serial};
+  stretch.value_->failure = whole.failure;
+  offset -= first;
+  return append(std::move(node), {&stretch});
+}
+
+Tensor Recorder::update(const Tensor& base, const Tensor& value, Placement placement) {
+  Node node{Op::Update, base.type(), {}, std::move(placement)};
+  check(node, {&base, &value});
+  if (value.elements() == 0) return base;
+  const std::scoped_lock lock(mutex_);
+  cut_if_full(node);
+  if (!is_stored_row_major(base.value_->stored, base.shape())) return append(std::move(node), {&base, &value});
+  auto& [strides, offset] = std::get<Placement>(node.attributes);
+  const int64_t first = affine_range(strides, offset, value.shape()).first;
+  offset -= first;
+  const Tensor shift = append_parameter(Scalar::from_integer(DType::I64, first));
+  return append(std::move(node), {&base, &value, &shift});
+}
+
+Tensor Recorder::require(const Tensor& subject, const Tensor& holds, std::exception_ptr failure) {
+  if (holds.type() != ValueType{DType::Bool, {}}) throw UsageError("require: {} is no bool scalar", holds);
+  const std::scoped_lock lock(mutex_);
+  Tensor result = append({Op::View, subject.type(), {}, Placement{row_major_strides(subject.shape())}}, {&subject});
+  pending_.requirements.push_back({result.value_->node, node_of(holds.value_), std::move(failure)});
+  return result;
+}
+
+Tensor Recorder::upload(ValueType type, std::span<const std::byte> bytes) {
+  check_size(type, bytes.size());
+  auto value = std::make_shared<Value>(Value{std::move(type)});
+  if (!bytes.empty() && value->type.dtype == DType::I64) value->range = range_of<int64_t>(bytes);
+  if (!bytes.empty() && value->type.dtype == DType::I32) value->range = range_of<int32_t>(bytes);
+  const std::scoped_lock lock(mutex_);
+  cut_if_full({Op::Input, value->type});
+  value->stored = fresh(backend_->memory().allocate(bytes.size()), row_major(value->type.shape.size()));
+  backend_->memory().upload(value->stored.view(), bytes);
+  // Uploads that come before any operation, such as a model's weights, are not held by the graph's growth.
+  if (pending_.graph.size() > 0) pending_.bytes_uploaded += std::ssize(bytes);
+  return Tensor(std::move(value));
+}
+
+void Recorder::read(const Tensor& tensor, std::span<std::byte> bytes) {
+  check_size(tensor.type(), bytes.size());
+  const std::scoped_lock lock(mutex_);
+  const Value& value = *tensor.value_;
+  if (!value.stored.buffer) run_pending();
+  if (value.failure) std::rethrow_exception(value.failure);
+  if (is_row_major(tensor.shape(), value.stored.layout)) return backend_->memory().download(bytes, value.stored.view());
+  std::vector<std::byte> permuted(bytes.size());
+  backend_->memory().download(permuted, value.stored.view());
+  to_row_major(tensor.type(), value.stored.layout, permuted.data(), bytes);
+}
+
+void Recorder::cut() {
+  const std::scoped_lock lock(mutex_);
+  run_pending();
+}
+
+void Recorder::mark() {
+  const std::scoped_lock lock(mutex_);
+  if (pending_.marked) run_pending();
+  pending_.marked = true;
+}
+
+NodeId Recorder::node_of(const std::shared_ptr<Value>& value) {
+  if (value->node < 0) {
+    const Slot slot{static_cast<int>(pending_.inputs.size())};
+    value->node = pending_.graph.add({Op::Input, value->type, {}, slot, value->stored.layout});
+    pending_.inputs.push_back(value->node);
+    pending_.values.push_back(value);
+  }
+  return value->node;
+}
+
+Tensor Recorder::append(Node node, std::initializer_list<const Tensor*> operands) {
+  node.operands.reserve(operands.size());
+  for (const Tensor* operand : operands) node.operands.push_back(node_of(operand->value_));
+  auto value = std::make_shared<Value>(Value{node.type});
+  value->node = pending_.graph.add(std::move(node));
+  pending_.values.push_back(value);
+  return Tensor(std::move(value));
+}
+
+Tensor Recorder::append_parameter(Scalar value) {
+  const Slot slot{static_cast<int>(pending_.parameters.size())};
+  pending_.parameters.push_back(value.bits);
+  return append({Op::Parameter, {value.dtype, {}}, {}, slot}, {});
+}
+
+void Recorder::cut_if_full(const Node& next) {
+  const int64_t fullness = std::max(pending_.graph.size() / kSoftNodes, pending_.bytes_uploaded / kSoftUploadBytes);
+  if (fullness == 0) return;
+  const auto& nodes = pending_.graph.nodes;
+  const auto repeats = [&](const Node& node) { return node.op == next.op && node.type == next.type; };
+  const auto first_made = std::ranges::find_if(nodes, [](const Node& node) { return node.op != Op::Input; });
+  const bool starts_over = next.op == Op::Input || first_made == nodes.end() ? repeats(nodes[0]) : repeats(*first_made);
+  if (starts_over || fullness >= kHardFactor) run_pending();
+}
+
+void Recorder::run_pending() {
+  Graph& graph = pending_.graph;
+  graph.outputs.clear();
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const std::shared_ptr<Value>& value = pending_.values[id];
+    const bool held = value.use_count() > 1;
+    if (graph[id].op == Op::Input) {
+      const Stored& stored = value->stored;
+      std::get<Slot>(graph.nodes[id].attributes).dying =
+          !held && stored.buffer.use_count() == 1 && std::cmp_equal(stored.buffer->bytes(), value->type.bytes());
+    } else if (held) {
+      graph.outputs.push_back(id);
+    }
+  }
+  const size_t held = graph.outputs.size();
+  std::vector<Requirement> requirements;
+  if (!pending_.requirements.empty()) {
+    const std::vector<bool> live = live_nodes(graph);
+    for (const Requirement& requirement : pending_.requirements) {
+      if (!live[requirement.subject]) continue;
+      requirements.push_back(requirement);
+      graph.outputs.push_back(requirement.holds);
+    }
+  }
+  if (held > 0) {
+    std::vector<Stored> inputs;
+    inputs.reserve(pending_.inputs.size());
+    for (const NodeId id : pending_.inputs) inputs.push_back(pending_.values[id]->stored);
+    std::vector<Stored> results = plans_.get(graph).run(inputs, pending_.parameters);
+    const std::vector<std::exception_ptr> failed = failures(requirements, std::span(results).subspan(held));
+    for (size_t output = 0; output < held; ++output) {
+      Value& value = *pending_.values[graph.outputs[output]];
+      value.stored = std::move(results[output]);
+      if (!failed.empty()) value.failure = failed[graph.outputs[output]];
+    }
+  }
+  for (const std::shared_ptr<Value>& value : pending_.values) value->node = -1;
+  pending_ = {};
+}
+
+/// For each node of the graph that has just run, the failure that it depends on. Empty if there is none at all.
+std::vector<std::exception_ptr> Recorder::failures(std::span<const Requirement> requirements,
+                                                   std::span<const Stored> verdicts) {
+  std::vector<std::exception_ptr> failed;
+  const auto fail = [&](NodeId id, const std::exception_ptr& failure) {
+    failed.resize(pending_.graph.size());
+    failed[id] = failure;
+  };
+  for (const NodeId id : pending_.inputs) {
+    if (pending_.values[id]->failure) fail(id, pending_.values[id]->failure);
+  }
+  for (size_t index = 0; index < requirements.size(); ++index) {
+    std::byte holds{};
+    backend_->memory().download({&holds, 1}, verdicts[index].view());
+    if (holds == std::byte{0}) fail(requirements[index].subject, requirements[index].failure);
+  }
+  for (NodeId id = 0; id < std::ssize(failed); ++id) {
+    for (const NodeId operand : pending_.graph[id].operands) {
+      if (failed[operand]) failed[id] = failed[operand];
+    }
+  }
+  return failed;
+}
+
+}  // namespace tenun

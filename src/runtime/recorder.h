@@ -1,0 +1,83 @@
+#pragma once
+
+#include <initializer_list>
+#include <mutex>
+#include <span>
+
+#include "runtime/plan_cache.h"
+#include "runtime/tensor.h"
+
+namespace tenun {
+
+/// Collects operations into a pending graph, and runs that graph when it is cut: where a pending value is read, where a
+/// front end says that a step has ended, and at a cap on its size. Cuts depend on the program alone, so a loop finds
+/// its own plans again. Every method may be called from any thread.
+class Recorder {
+ public:
+  /// The process's recorder, on the device that TENUN_DEVICE names. Throws UsageError while that names none.
+  static Recorder& instance();
+
+  /// Checks the node, whose `operands` are filled in here, and adds it to the pending graph.
+  Tensor record(Node node, std::initializer_list<const Tensor*> operands = {});
+
+  /// A scalar that is not part of the plan's key: changing it compiles nothing.
+  Tensor parameter(Scalar value);
+
+  /// Records a view. Where it is part of a stored value, its offset is not part of the plan's key.
+  Tensor view(const Tensor& source, Shape shape, Placement placement);
+  /// Records an update. Where the base is a stored value, the offset is not part of the plan's key.
+  Tensor update(const Tensor& base, const Tensor& value, Placement placement);
+
+  /// The same value as `subject`. If the Bool scalar `holds` turns out false, reading it or anything computed from it
+  /// throws `failure`.
+  Tensor require(const Tensor& subject, const Tensor& holds, std::exception_ptr failure);
+
+  /// Both take the elements in row-major order.
+  Tensor upload(ValueType type, std::span<const std::byte> bytes);
+  void read(const Tensor& tensor, std::span<std::byte> bytes);
+
+  /// Runs the pending graph. If that throws, the graph is still pending and no value has changed.
+  void cut();
+
+  /// Marks a point that a loop passes once a step, such as the end of a backward pass. The graph is cut at the second
+  /// mark since the last cut.
+  void mark();
+
+  /// The most bytes that one value can take on the device.
+  size_t capacity() const { return backend_->memory().capacity(); }
+
+ private:
+  using Value = Tensor::Value;
+
+  struct Requirement {
+    NodeId subject;
+    NodeId holds;
+    std::exception_ptr failure;
+  };
+
+  struct Pending {
+    Graph graph;
+    std::vector<std::shared_ptr<Value>> values;  ///< By node.
+    std::vector<NodeId> inputs;                  ///< By slot.
+    std::vector<uint64_t> parameters;            ///< By slot.
+    std::vector<Requirement> requirements;
+    int64_t bytes_uploaded = 0;
+    bool marked = false;
+  };
+
+  explicit Recorder(std::unique_ptr<Backend> backend);
+
+  NodeId node_of(const std::shared_ptr<Value>& value);
+  Tensor append(Node node, std::initializer_list<const Tensor*> operands);
+  Tensor append_parameter(Scalar value);
+  void cut_if_full(const Node& next);
+  void run_pending();
+  std::vector<std::exception_ptr> failures(std::span<const Requirement> requirements, std::span<const Stored> verdicts);
+
+  std::mutex mutex_;
+  std::unique_ptr<Backend> backend_;
+  PlanCache plans_;
+  Pending pending_;
+};
+
+}  // namespace tenun

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <exception>
+#include <memory>
+#include <optional>
+
+#include "graph/node.h"
+#include "runtime/backend.h"
+
+namespace tenun {
+
+/// A handle to an immutable value, which may not have been computed yet. Copying one is cheap. A pending value that
+/// some handle still holds when the graph is cut is computed and stored; all others may be fused away or dropped.
+class Tensor {
+ public:
+  /// Holds no value, and stands for an absent argument.
+  Tensor() = default;
+
+  explicit operator bool() const { return value_ != nullptr; }
+  const ValueType& type() const { return value_->type; }
+  DType dtype() const { return type().dtype; }
+  const Shape& shape() const { return type().shape; }
+  int rank() const { return static_cast<int>(shape().size()); }
+  int64_t elements() const { return element_count(shape()); }
+  /// The size of a dimension, which counts from the end if negative.
+  int64_t dim(int dim) const { return shape().at(dim < 0 ? dim + rank() : dim); }
+
+  /// The least and greatest element, where the value is an upload of integers that is not empty.
+  const std::optional<std::pair<int64_t, int64_t>>& known_range() const { return value_->range; }
+
+ private:
+  friend class Recorder;
+
+  struct Value {
+    ValueType type;
+    std::optional<std::pair<int64_t, int64_t>> range = std::nullopt;
+    // The recorder's lock guards the rest.
+    NodeId node = -1;  ///< In the pending graph, if the value is made or read there.
+    Stored stored = {};
+    std::exception_ptr failure = nullptr;  ///< Why the value cannot be trusted.
+  };
+
+  explicit Tensor(std::shared_ptr<Value> value) : value_(std::move(value)) {}
+
+  std::shared_ptr<Value> value_;
+};
+
+inline std::string to_text(const Tensor& tensor) { return to_text(tensor.type()); }
+
+}  // namespace tenun
