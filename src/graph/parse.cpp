@@ -1,0 +1,236 @@
+#include "graph/parse.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cstdlib>
+#include <map>
+
+#include "graph/verify.h"
+#include "platform/error.h"
+
+namespace tenun {
+namespace {
+
+/// Reads one line from left to right. Spaces between tokens do not matter.
+class Scanner {
+ public:
+  explicit Scanner(std::string_view line) : rest_(line) {}
+
+  std::string_view rest() {
+    rest_.remove_prefix(std::min(rest_.find_first_not_of(" \t\r"), rest_.size()));
+    return rest_;
+  }
+
+  bool accept(std::string_view token) {
+    if (!rest().starts_with(token)) return false;
+    rest_.remove_prefix(token.size());
+    return true;
+  }
+
+  void expect(std::string_view token) {
+    if (!accept(token)) fail(text("'{}'", token));
+  }
+
+  [[noreturn]] void fail(std::string_view wanted) {
+    throw UsageError("expected {} {}", wanted, rest().empty() ? "at the end" : text("before '{}'", rest_));
+  }
+
+  std::string_view word() {
+    const std::string_view found = rest().substr(0, rest().find_first_of(" \t\r=%[("));
+    if (found.empty()) fail("a word");
+    rest_.remove_prefix(found.size());
+    return found;
+  }
+
+  template <typename T>
+  T integer() {
+    T number = 0;
+    const std::string_view digits = rest();
+    const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
+    if (error != std::errc{}) fail("an integer");
+    rest_.remove_prefix(end - digits.data());
+    return number;
+  }
+
+  /// The results of `item()`, which stand between two brackets with commas between them.
+  template <typename Item>
+  auto list(std::string_view opening, std::string_view closing, const Item& item) {
+    std::vector<decltype(item())> items;
+    expect(opening);
+    while (!accept(closing)) {
+      if (!items.empty()) expect(",");
+      items.push_back(item());
+    }
+    return items;
+  }
+
+  template <typename T = int64_t>
+  std::vector<T> integers() {
+    return list("[", "]", [&] { return integer<T>(); });
+  }
+
+  /// The enumerator, up to `last`, that the next word names.
+  template <typename Enum>
+  Enum named(Enum last, std::string_view kind) {
+    const std::string_view name = word();
+    for (int number = 0; number <= static_cast<int>(last); ++number) {
+      if (to_text(static_cast<Enum>(number)) == name) return static_cast<Enum>(number);
+    }
+    throw UsageError("'{}' is no {}", name, kind);
+  }
+
+ private:
+  std::string_view rest_;
+};
+
+Scalar parse_scalar(Scanner& line, DType dtype) {
+  if (dtype == DType::U64) return {dtype, line.integer<uint64_t>()};
+  if (!is_float(dtype)) {
+    const auto number = line.integer<int64_t>();
+    const Scalar value = Scalar::from_integer(dtype, number);
+    if (value.to_integer() != number) throw UsageError("{} is out of the range of {}", number, dtype);
+    return value;
+  }
+  const std::string digits(line.word());
+  char* end = nullptr;
+  const double number = dtype == DType::F64 ? std::strtod(digits.c_str(), &end) : std::strtof(digits.c_str(), &end);
+  if (*end != '\0') throw UsageError("'{}' is no number", digits);
+  return Scalar::from_double(dtype, number);
+}
+
+Affine parse_affine(Scanner& line, size_t indices) {
+  Affine affine{std::vector<int64_t>(indices), 0};
+  do {
+    const int64_t sign = line.accept("-") ? -1 : 1;
+    const bool bare_index = line.rest().starts_with('i');
+    const int64_t factor = bare_index ? 1 : line.integer<int64_t>();
+    int64_t* term = &affine.offset;
+    if (bare_index || line.accept("*")) {
+      line.expect("i");
+      const auto index = line.integer<size_t>();
+      if (index >= indices) throw UsageError("there is no index i{}: the contraction has {}", index, indices);
+      term = &affine.coefficients[index];
+    }
+    if (factor < 0 || __builtin_add_overflow(*term, sign * factor, term)) throw UsageError("a term is out of range");
+  } while (line.accept("+") || line.rest().starts_with('-'));
+  return affine;
+}
+
+Contraction parse_contraction(Scanner& line, size_t rank) {
+  Contraction contraction;
+  contraction.aggregate = line.named(Aggregate::Assign, "aggregate");
+  line.expect("over");
+  contraction.reduced = line.integers();
+  const size_t indices = rank + contraction.reduced.size();
+  while (line.rest().starts_with('(')) {
+    contraction.maps.push_back(line.list("(", ")", [&] { return parse_affine(line, indices); }));
+  }
+  return contraction;
+}
+
+class Parser {
+ public:
+  void read(Scanner line) {
+    if (line.rest().empty()) return;
+    if (returned_) throw UsageError("nothing may follow the return");
+    returned_ = line.accept("return");
+    if (returned_) {
+      graph_.outputs = values(line);
+    } else {
+      define(line);
+    }
+    if (!line.rest().empty()) line.fail("the end of the line");
+  }
+
+  Graph finish() {
+    if (!returned_) throw UsageError("the graph has no line that begins with 'return'");
+    return std::move(graph_);
+  }
+
+ private:
+  std::vector<NodeId> values(Scanner& line) const {
+    std::vector<NodeId> ids;
+    while (line.accept("%")) {
+      const std::string_view name = line.word();
+      const auto found = names_.find(name);
+      if (found == names_.end()) throw UsageError("%{} is not defined", name);
+      ids.push_back(found->second);
+    }
+    return ids;
+  }
+
+  void define(Scanner& line) {
+    line.expect("%");
+    const std::string_view name = line.word();
+    line.expect("=");
+    Node node;
+    node.op = line.named(all_ops().back().op, "primitive");
+    node.type = {line.named(kDTypes.back(), "element type"), line.integers()};
+    node.operands = values(line);
+    node.attributes = attributes(line, node);
+    if (node.op == Op::Input) node.layout = row_major(node.rank());
+    if (line.accept("layout")) node.layout = line.integers<int>();
+
+    std::vector<const ValueType*> operands;
+    operands.reserve(node.operands.size());
+    for (const NodeId operand : node.operands) operands.push_back(&graph_[operand].type);
+    check_node(node, operands);
+    if (!names_.emplace(name, graph_.add(std::move(node))).second) throw UsageError("%{} is defined twice", name);
+  }
+
+  Attributes attributes(Scanner& line, const Node& node) {
+    switch (node.op) {
+      case Op::Input:
+      case Op::Parameter: {
+        int& count = node.op == Op::Input ? inputs_ : parameters_;
+        const int slot = line.accept("slot") ? line.integer<int>() : count;
+        ++count;
+        return Slot{slot, line.accept("dying")};
+      }
+      case Op::Constant: return parse_scalar(line, node.dtype());
+      case Op::View:
+      case Op::Update: {
+        line.expect("strides");
+        Strides strides = line.integers();
+        line.expect("offset");
+        return Placement{std::move(strides), line.integer<int64_t>()};
+      }
+      case Op::Pad: {
+        line.expect("before");
+        std::vector<int64_t> before = line.integers();
+        line.expect("fill");
+        return Padding{std::move(before), parse_scalar(line, node.dtype())};
+      }
+      case Op::Gather:
+      case Op::Scatter:
+        line.expect("axis");
+        return Indexing{line.integer<int>(), line.named(Aggregate::Assign, "aggregate")};
+      case Op::Contract: return parse_contraction(line, node.shape().size());
+      default: return {};
+    }
+  }
+
+  Graph graph_;
+  std::map<std::string_view, NodeId> names_;
+  int inputs_ = 0;
+  int parameters_ = 0;
+  bool returned_ = false;
+};
+
+}  // namespace
+
+Graph parse_graph(std::string_view source) {
+  Parser parser;
+  for (int number = 1; !source.empty(); ++number) {
+    const std::string_view line = source.substr(0, source.find('\n'));
+    source.remove_prefix(std::min(line.size() + 1, source.size()));
+    try {
+      parser.read(Scanner(line));
+    } catch (const UsageError& error) {
+      throw UsageError("line {}, '{}': {}", number, Scanner(line).rest(), error.what());
+    }
+  }
+  return parser.finish();
+}
+
+}  // namespace tenun

@@ -1,0 +1,63 @@
+#include "device_runner.h"
+
+#include <map>
+#include <string>
+
+namespace tenun::test {
+namespace {
+
+/// Calls `visit(element, byte offset)` in row-major order.
+template <typename Visit>
+void for_each_place(const ValueType& type, const Layout& layout, const Visit& visit) {
+  const Strides strides = strides_of(type.shape, layout);
+  std::vector<int64_t> position(type.shape.size());
+  const int64_t count = element_count(type.shape);
+  for (int64_t element = 0; element < count; ++element, advance(position, type.shape)) {
+    visit(element, offset_of(position, strides) * size_of(type.dtype));
+  }
+}
+
+}  // namespace
+
+Backend& device(std::string_view name) {
+  static std::map<std::string, std::unique_ptr<Backend>> backends;
+  std::unique_ptr<Backend>& backend = backends[std::string(name)];
+  if (!backend) backend = open_backend(name);
+  return *backend;
+}
+
+Stored upload(Backend& backend, const Node& input, const Elements& elements, int64_t margin) {
+  std::vector<std::byte> bytes(input.type.bytes());
+  for_each_place(input.type, input.layout, [&](int64_t element, int64_t at) { elements[element].store(&bytes[at]); });
+  const size_t offset = margin * size_of(input.dtype());
+  Stored stored = fresh(backend.memory().allocate(offset + bytes.size()), input.layout);
+  stored.offset = offset;
+  backend.memory().upload(stored.view(), bytes);
+  return stored;
+}
+
+Elements download(Backend& backend, const ValueType& type, const Stored& stored) {
+  std::vector<std::byte> bytes(type.bytes());
+  backend.memory().download(bytes, stored.view());
+  Elements elements(element_count(type.shape));
+  // A Bool is read as the byte that it is, since one that holds neither 0 nor 1 is a fault.
+  const DType raw = type.dtype == DType::Bool ? DType::U8 : type.dtype;
+  for_each_place(type, stored.layout, [&](int64_t element, int64_t at) {
+    elements[element] = {type.dtype, Scalar::load(raw, &bytes[at]).bits};
+  });
+  return elements;
+}
+
+std::vector<Elements> run_once(Backend& backend, const Graph& graph, const std::vector<Elements>& inputs) {
+  std::vector<Stored> stored(inputs.size());
+  for (const Node& node : graph.nodes) {
+    if (node.op == Op::Input) stored[node.get<Slot>().slot] = upload(backend, node, inputs[node.get<Slot>().slot]);
+  }
+  std::vector<Elements> outputs;
+  for (const Stored& output : backend.compile(graph)->run(stored, {})) {
+    outputs.push_back(download(backend, graph[graph.outputs[outputs.size()]].type, output));
+  }
+  return outputs;
+}
+
+}  // namespace tenun::test

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "runtime/backend.h"
+
+namespace tenun::test {
+
+/// A value's elements in row-major order.
+using Elements = std::vector<Scalar>;
+
+/// A device that stays open for all tests.
+Backend& device(std::string_view name);
+
+/// Puts the elements into a new buffer, laid out as the `input` node asks, after `margin` unused elements.
+Stored upload(Backend& backend, const Node& input, const Elements& elements, int64_t margin = 0);
+Elements download(Backend& backend, const ValueType& type, const Stored& stored);
+
+/// Compiles and runs a graph that has no parameters. Inputs are given by slot.
+std::vector<Elements> run_once(Backend& backend, const Graph& graph, const std::vector<Elements>& inputs);
+
+}  // namespace tenun::test

@@ -1,0 +1,118 @@
+// TENUN_TEST_SEED chooses the first seed, TENUN_TEST_GRAPHS how many are tried, and TENUN_DEVICE the device.
+
+#include "random_graph.h"
+
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <set>
+
+#include "agreement.h"
+#include "device_runner.h"
+#include "graph/parse.h"
+#include "graph/verify.h"
+#include "platform/system.h"
+#include "platform/text.h"
+
+namespace tenun::test {
+namespace {
+
+uint64_t setting(const char* name, uint64_t usual) {
+  const std::optional<std::string> value = environment_variable(name);
+  return value ? std::stoull(*value) : usual;
+}
+
+std::string as_test(uint64_t seed, const Graph& graph) {
+  return text("TEST(Regression, Seed{}) {{\n  expect_agreement(R\"(\n{})\");\n}}\n", seed, to_text(graph));
+}
+
+/// While it lives, a crash prints a note and then takes its usual course.
+class CrashNote {
+ public:
+  explicit CrashNote(std::string note) {
+    note_ = std::move(note);
+    struct sigaction action = {};
+    action.sa_handler = [](int signal) {
+      std::ignore = write(STDERR_FILENO, note_.data(), note_.size());
+      restore();
+      if (signal == SIGABRT) std::raise(signal);  // The others recur on return.
+    };
+    for (size_t which = 0; which < kSignals.size(); ++which) sigaction(kSignals[which], &action, &previous_[which]);
+  }
+  ~CrashNote() { restore(); }
+
+ private:
+  static void restore() {
+    for (size_t which = 0; which < kSignals.size(); ++which) sigaction(kSignals[which], &previous_[which], nullptr);
+  }
+
+  static constexpr std::array kSignals = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT};
+  static inline std::array<struct sigaction, kSignals.size()> previous_;
+  static inline std::string note_;
+};
+
+TEST(RandomGraphs, AgreeWithTheReference) {
+  Backend& backend = device(environment_variable("TENUN_DEVICE").value_or("cpu"));
+  const uint64_t first = setting("TENUN_TEST_SEED", 0);
+  const uint64_t count = setting("TENUN_TEST_GRAPHS", 600);
+  int failures = 0;
+  for (uint64_t seed = first; seed < first + count && failures < 5; ++seed) {
+    const Graph graph = random_graph(seed);
+    const CrashNote note("crashed on\n" + as_test(seed, graph));
+    if (!find_fault(backend, graph)) continue;
+    const Graph smallest = shrink(backend, graph);
+    ADD_FAILURE() << "seed " << seed << ": " << find_fault(backend, smallest).value_or("the fault comes and goes")
+                  << "\n"
+                  << as_test(seed, smallest);
+    ++failures;
+  }
+}
+
+TEST(RandomGraphs, AreWellFormedAndSurviveBeingPrinted) {
+  for (uint64_t seed = 0; seed < 1000; ++seed) {
+    const Graph graph = random_graph(seed);
+    verify(graph, text("seed {}", seed));
+    ASSERT_EQ(to_text(parse_graph(to_text(graph))), to_text(graph));
+  }
+}
+
+TEST(RandomGraphs, CoverEveryPrimitiveAndType) {
+  std::set<Op> ops;
+  std::set<DType> dtypes;
+  for (uint64_t seed = 0; seed < 600; ++seed) {
+    for (const Node& node : random_graph(seed).nodes) {
+      ops.insert(node.op);
+      dtypes.insert(node.dtype());
+    }
+  }
+  EXPECT_EQ(ops.size(), all_ops().size());
+  EXPECT_EQ(dtypes.size(), kDTypes.size());
+}
+
+/// The reference device, but for one mistake.
+class ConfusedBackend final : public Backend {
+ public:
+  Memory& memory() override { return device("reference").memory(); }
+  std::unique_ptr<Executable> compile(const Graph& graph) override {
+    Graph mistaken = graph;
+    for (Node& node : mistaken.nodes) node.op = node.op == Op::Max ? Op::Min : node.op;
+    return device("reference").compile(mistaken);
+  }
+};
+
+TEST(RandomGraphs, AFaultIsFoundAndShrunk) {
+  const Graph graph = parse_graph(R"(
+    %x = input f32[4,5] dying layout [1,0]
+    %e = exp f32[4,5] %x
+    %m = max f32[4,5] %e %x
+    %s = contract f32[4] %m sum over [5] (i0,i1)
+    return %e %s)");
+  ConfusedBackend confused;
+  EXPECT_FALSE(find_fault(device("reference"), graph));
+  EXPECT_EQ(to_text(shrink(confused, graph)),
+            "%0 = input f32[4,5] slot 0\n%1 = input f32[4,5] slot 1\n%2 = max f32[4,5] %1 %0\nreturn %2\n");
+}
+
+}  // namespace
+}  // namespace tenun::test
