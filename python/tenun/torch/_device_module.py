@@ -1,0 +1,77 @@
+"""`torch.tenun`: what PyTorch expects of a device's module. There is one device, so `device` arguments are unused."""
+
+import contextlib as _contextlib
+
+import torch as _torch
+
+from tenun import _core
+
+_Device = _torch.device | str | int | None
+
+
+def is_available() -> bool:
+    return True
+
+
+def is_initialized() -> bool:
+    return True
+
+
+def device_count() -> int:
+    return 1
+
+
+def current_device() -> int:
+    return 0
+
+
+def set_device(device: _Device) -> None:
+    """Accepts the one device that there is. TENUN_DEVICE chooses the hardware behind it."""
+    index = device if device is None or isinstance(device, int) else _torch.device(device).index
+    if index is not None and index > 0:
+        raise RuntimeError(f"there is no device tenun:{index}, only tenun:0")
+
+
+def device(device: _Device) -> _contextlib.AbstractContextManager[None]:
+    set_device(device)
+    return _contextlib.nullcontext()
+
+
+def synchronize(device: _Device = None) -> None:
+    """Computes every tensor that is still pending."""
+    try:
+        _core.cut()
+    except MemoryError as error:
+        raise _torch.OutOfMemoryError(*error.args) from None
+
+
+def manual_seed(seed: int) -> None:
+    _generator().manual_seed(int(seed))
+
+
+manual_seed_all = manual_seed
+
+
+def initial_seed() -> int:
+    return _generator().initial_seed()
+
+
+def get_rng_state(device: _Device = None) -> _torch.Tensor:
+    return _generator().get_state()
+
+
+def set_rng_state(new_state: _torch.Tensor, device: _Device = None) -> None:
+    _generator().set_state(new_state)
+
+
+def get_amp_supported_dtype() -> list[_torch.dtype]:
+    return [_torch.float16, _torch.bfloat16]
+
+
+def _generator() -> _torch.Generator:
+    generator: _torch.Generator = _torch.ops.tenun.default_generator()
+    return generator
+
+
+def _is_in_bad_fork() -> bool:
+    return False

@@ -1,0 +1,46 @@
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/string.h>
+
+#include "platform/error.h"
+#include "runtime/recorder.h"
+#include "runtime/stats.h"
+
+namespace nb = nanobind;
+
+namespace tenun {
+namespace {
+
+std::map<std::string, int64_t> fallbacks() {
+  const std::scoped_lock lock(stats().fallbacks_mutex);
+  return stats().fallbacks;
+}
+
+nb::dict counters() {
+  nb::dict result;
+  result["plans_built"] = stats().plans_built.load();
+  result["kernels_compiled"] = stats().kernels_compiled.load();
+  result["kernels_launched"] = stats().kernels_launched.load();
+  result["kernels_on_host"] = stats().kernels_on_host.load();
+  result["fallbacks"] = fallbacks();
+  return result;
+}
+
+void translate(const std::exception_ptr& exception, void* /*payload*/) {
+  try {
+    std::rethrow_exception(exception);
+  } catch (const OutOfMemoryError& error) {
+    PyErr_SetString(PyExc_MemoryError, error.what());
+  }
+}
+
+}  // namespace
+}  // namespace tenun
+
+NB_MODULE(_core, core) {
+  nb::register_exception_translator(tenun::translate);
+  core.attr("version") = TENUN_VERSION;
+  core.def("stats", tenun::counters);
+  core.def("open_device", [] { tenun::Recorder::instance(); });
+  core.def("cut", [] { tenun::Recorder::instance().cut(); }, nb::call_guard<nb::gil_scoped_release>());
+}

@@ -1,0 +1,61 @@
+// Allocation, and copies within the device and across its border.
+
+#include <ATen/MemoryOverlap.h>
+
+#include "frontend/torch/call.h"
+#include "ops/movement.h"
+#include "ops/primitives.h"
+
+namespace tenun::bridge {
+namespace {
+
+/// Allocates for a factory whose `dtype, layout, device, pin_memory` arguments start at `options`.
+at::Tensor allocate_for(const Call& call, size_t options, const Shape& sizes, const Strides& strides) {
+  if (call.has(options + 2)) check_device(call[options + 2].toDevice());
+  if (call.has(options + 3) && call.flag(options + 3)) throw UsageError("only CPU tensors can be pinned");
+  return allocate(c10::dtype_or_default(call[options].toOptional<at::ScalarType>()), sizes, strides);
+}
+
+void empty(Call& call) {
+  const at::Tensor result = allocate_for(call, 1, call.integers(0), {});
+  if (call.has(5)) result.unsafeGetTensorImpl()->empty_tensor_restride(call[5].toMemoryFormat());
+  call.give_ready(result);
+}
+
+void empty_strided(Call& call) {
+  const Shape sizes = call.integers(0);
+  const Strides strides = call.integers(1);
+  if (sizes.size() != strides.size()) throw UsageError("needs a stride for each size");
+  call.give_ready(allocate_for(call, 2, sizes, strides));
+}
+
+void copy(Call& call) {
+  const at::Tensor& self = call.tensor(0);
+  const at::Tensor& source = call.tensor(1);
+  if (!is_on_device(self)) return call.give_ready(self.copy_(download(source)));
+  if (self.is_same(source)) return call.give_ready(self);
+  at::assert_no_internal_overlap(self);
+  if (!is_on_device(source)) {
+    upload(self, source.cpu());
+  } else if (!try_share(self, source)) {
+    at::assert_no_partial_overlap(self, source);
+    write(self, ops::expand(prim::cast(read(source), to_dtype(self.scalar_type())), self.sizes().vec()));
+  }
+  call.give_ready(self);
+}
+
+void item(Call& call) {
+  if (call.tensor(0).numel() == 0) throw UsageError("an empty tensor has no item");
+  const at::Tensor host = download(call.tensor(0));
+  call.give_ready(host.as_strided({}, {}).item());
+}
+
+const Operators kOperators = {
+    {"empty.memory_format _efficientzerotensor", empty},
+    {"empty_strided", empty_strided},
+    {"copy_", copy},
+    {"_local_scalar_dense", item},
+};
+
+}  // namespace
+}  // namespace tenun::bridge

@@ -1,0 +1,79 @@
+// What PyTorch asks of an accelerator besides its operators. There is one device with one stream, and work appears to
+// run in the order of the calls, so streams and events have nothing to wait for.
+
+#include <ATen/detail/PrivateUse1HooksInterface.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <torch/library.h>
+
+#include "frontend/torch/dispatch.h"
+#include "frontend/torch/fallback.h"
+#include "frontend/torch/generator.h"
+#include "frontend/torch/storage.h"
+#include "runtime/recorder.h"
+
+namespace tenun::bridge {
+namespace {
+
+class Guard final : public c10::impl::NoOpDeviceGuardImpl<c10::kPrivateUse1> {
+ public:
+  c10::Device getDevice() const override { return kDevice; }
+  void setDevice(c10::Device device) const override { check_device(device); }
+  c10::Device exchangeDevice(c10::Device device) const override {
+    check_device(device);
+    return kDevice;
+  }
+
+  c10::Stream getStream(c10::Device /*device*/) const noexcept override {
+    return c10::Stream(c10::Stream::DEFAULT, kDevice);
+  }
+  c10::Stream getDefaultStream(c10::Device device) const override { return getStream(device); }
+  c10::Stream getNewStream(c10::Device device, int /*priority*/) const override { return getStream(device); }
+  c10::Stream exchangeStream(c10::Stream /*stream*/) const noexcept override { return getStream(kDevice); }
+
+  void record(void** /*event*/, const c10::Stream& /*stream*/, c10::DeviceIndex /*index*/,
+              c10::EventFlag /*flag*/) const override {}
+  void block(void* /*event*/, const c10::Stream& /*stream*/) const override {}
+  bool queryEvent(void* /*event*/) const override { return true; }
+
+  void synchronizeEvent(void* /*event*/) const override { Recorder::instance().cut(); }
+  void synchronizeStream(const c10::Stream& /*stream*/) const override { Recorder::instance().cut(); }
+  void synchronizeDevice(c10::DeviceIndex /*index*/) const override { Recorder::instance().cut(); }
+};
+
+class Hooks final : public at::PrivateUse1HooksInterface {
+ public:
+  bool isBuilt() const override { return true; }
+  bool isAvailable() const override { return true; }
+  bool hasPrimaryContext(c10::DeviceIndex /*index*/) const override { return true; }
+  c10::DeviceIndex deviceCount() const override { return 1; }
+  c10::DeviceIndex getCurrentDevice() const override { return kDevice.index(); }
+
+  const at::Generator& getDefaultGenerator(c10::DeviceIndex /*index*/) const override { return default_generator(); }
+  at::Generator getNewGenerator(c10::DeviceIndex /*index*/) const override { return make_generator(); }
+
+  /// An upload copies its source at once, so pinned memory is ordinary memory.
+  c10::Allocator* getPinnedMemoryAllocator() const override { return c10::GetAllocator(c10::kCPU); }
+  void resizePrivateUse1Bytes(const c10::Storage& storage, size_t bytes) const override {
+    resize_storage(storage, bytes);
+  }
+};
+
+/// This is not left to static constructors, in which an error would end the process.
+void register_device() {
+  TORCH_CHECK(!at::isPrivateUse1HooksRegistered() && !c10::is_privateuse1_backend_registered(),
+              "PyTorch has room for one external device, and '", c10::get_privateuse1_backend(), "' has taken it");
+  fallback_is_error();
+  register_operators();
+  c10::SetAllocator(kDevice.type(), &storage_allocator());
+  c10::impl::registerDeviceGuard(kDevice.type(), new Guard);
+  at::RegisterPrivateUse1HooksInterface(new Hooks);
+}
+
+}  // namespace
+
+TORCH_LIBRARY(tenun, library) {
+  library.def("register_device", register_device);
+  library.def("default_generator", []() -> at::Generator { return default_generator(); });
+}
+
+}  // namespace tenun::bridge

@@ -1,0 +1,133 @@
+#include "frontend/torch/fallback.h"
+
+#include "frontend/torch/generator.h"
+#include "frontend/torch/storage.h"
+#include "platform/error.h"
+#include "platform/system.h"
+#include "runtime/stats.h"
+
+namespace tenun::bridge {
+namespace {
+
+bool is_declared_written(const c10::Argument& argument) {
+  return argument.alias_info() != nullptr && argument.alias_info()->isWrite();
+}
+
+bool is_written(const c10::Argument& argument) {
+  // Batch norm updates its statistics although its schemas do not say so.
+  return is_declared_written(argument) || argument.name() == "running_mean" || argument.name() == "running_var";
+}
+
+/// `value` with `convert` applied to each defined tensor in it.
+template <typename Convert>
+c10::IValue map_tensors(const c10::IValue& value, const Convert& convert) {
+  if (value.isTensor() && value.toTensor().defined()) return convert(value.toTensor());
+  if (!value.isList()) return value;
+  c10::impl::GenericList list(value.toList().elementType());
+  for (const c10::IValue& element : value.toListRef()) list.push_back(map_tensors(element, convert));
+  return list;
+}
+
+at::Tensor to_device(const at::Tensor& host) {
+  if (host.layout() != at::kStrided || host.is_quantized()) {
+    C10_THROW_ERROR(NotImplementedError, "tenun holds only dense tensors that are not quantized");
+  }
+  const at::Tensor dense = host.is_non_overlapping_and_dense() ? host : host.contiguous();
+  at::Tensor tensor = allocate(dense.scalar_type(), dense.sizes(), dense.strides());
+  upload(tensor, dense);
+  return tensor;
+}
+
+/// The arguments of one call, moved to the CPU.
+class HostArguments {
+ public:
+  c10::IValue move(const c10::Argument& argument, const c10::IValue& value) {
+    if (value.isDevice()) return c10::Device(c10::kCPU);
+    if (*argument.type() == *c10::OptionalType::create(c10::GeneratorType::get())) return draw_host_generator(value);
+    return map_tensors(value, [&](const at::Tensor& tensor) {
+      if (!is_on_device(tensor)) return checked_host_tensor(argument, tensor);
+      at::Tensor host = download(tensor);
+      if (is_written(argument)) written_.emplace_back(tensor, host);
+      return host;
+    });
+  }
+
+  void write_back() const {
+    for (const auto& [tensor, host] : written_) {
+      if (tensor.sizes() != host.sizes()) {
+        tensor.resize_(host.sizes());
+        if (host.is_non_overlapping_and_dense())
+          tensor.unsafeGetTensorImpl()->set_sizes_and_strides(host.sizes(), host.strides());
+      }
+      upload(tensor, host);
+    }
+  }
+
+ private:
+  /// Scalars, indices and lengths may stay on the CPU, as they may beside any accelerator.
+  static at::Tensor checked_host_tensor(const c10::Argument& argument, const at::Tensor& tensor) {
+    const bool may_stay = tensor.dim() == 0 || at::isIntegralType(tensor.scalar_type(), /*includeBool=*/true);
+    if (tensor.is_cpu() && may_stay && !is_written(argument)) return tensor;
+    throw UsageError("Expected all tensors to be on the same device, but {} is {}", argument.name(), describe(tensor));
+  }
+
+  std::vector<std::pair<at::Tensor, at::Tensor>> written_;
+};
+
+void announce(const std::string& name) {
+  if (fallback_is_error()) {
+    C10_THROW_ERROR(NotImplementedError,
+                    text("{} would run on PyTorch's CPU kernels, which TENUN_FALLBACK=error forbids", name));
+  }
+  std::unique_lock lock(stats().fallbacks_mutex);
+  const bool is_first = ++stats().fallbacks[name] == 1;
+  lock.unlock();
+  if (is_first)
+    TORCH_WARN("tenun runs ", name, " on PyTorch's CPU kernels, which is slow. tenun.stats() counts such calls.");
+}
+
+}  // namespace
+
+bool fallback_is_error() {
+  const std::string policy = environment_variable("TENUN_FALLBACK").value_or("warn");
+  if (policy != "warn" && policy != "error") throw UsageError("TENUN_FALLBACK can be warn or error, not '{}'", policy);
+  return policy == "error";
+}
+
+std::optional<size_t> written_argument(const c10::FunctionSchema& schema, const c10::Argument& result) {
+  if (!is_declared_written(result)) return std::nullopt;
+  const auto found = std::ranges::find_if(schema.arguments(), [&](const c10::Argument& argument) {
+    return is_declared_written(argument) && *argument.alias_info() == *result.alias_info();
+  });
+  if (found == schema.arguments().end()) return std::nullopt;
+  return found - schema.arguments().begin();
+}
+
+void fall_back(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
+  const c10::FunctionSchema& schema = op.schema();
+  for (const c10::Argument& result : schema.returns()) {
+    TORCH_CHECK_NOT_IMPLEMENTED(result.alias_info() == nullptr || result.alias_info()->isWrite(),
+                                "tenun lacks the view ", schema.name());
+  }
+  const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(stack, schema.arguments().size());
+  HostArguments host;
+  torch::jit::Stack results;
+  for (size_t index = 0; index < arguments.size(); ++index) {
+    results.push_back(host.move(schema.arguments()[index], arguments[index]));
+  }
+  {
+    const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::DispatchKey::AutocastCPU);
+    op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &results);
+  }
+  // Only now, so that a call which PyTorch refuses raises PyTorch's error and is not counted.
+  announce(schema.name());
+  for (size_t index = 0; index < results.size(); ++index) {
+    const std::optional<size_t> written = written_argument(schema, schema.returns()[index]);
+    results[index] = written ? arguments[*written] : map_tensors(results[index], to_device);
+  }
+  host.write_back();
+  torch::jit::drop(stack, arguments.size());
+  std::ranges::move(results, std::back_inserter(stack));
+}
+
+}  // namespace tenun::bridge

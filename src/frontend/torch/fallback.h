@@ -1,0 +1,19 @@
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <optional>
+
+namespace tenun::bridge {
+
+/// Reads TENUN_FALLBACK. Throws UsageError if it is neither `warn` nor `error`.
+bool fallback_is_error();
+
+/// The position of the argument that an operator writes and then returns as `result`.
+std::optional<size_t> written_argument(const c10::FunctionSchema& schema, const c10::Argument& result);
+
+/// Runs an operator on PyTorch's CPU kernels, counts it, and writes back what it changed. If it throws, the stack and
+/// all tensors are as they were.
+void fall_back(const c10::OperatorHandle& op, torch::jit::Stack& stack);
+
+}  // namespace tenun::bridge

@@ -1,0 +1,275 @@
+#include "frontend/torch/storage.h"
+
+#include <ATen/EmptyTensor.h>
+
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+
+#include "ops/arithmetic.h"
+#include "ops/movement.h"
+#include "platform/error.h"
+#include "runtime/recorder.h"
+
+namespace tenun::bridge {
+namespace {
+
+constexpr std::array<at::ScalarType, kDTypes.size()> kScalarTypes = {
+    at::kBool,   at::kChar,   at::kShort, at::kInt,      at::kLong,  at::kByte,  at::kUInt16,
+    at::kUInt32, at::kUInt64, at::kHalf,  at::kBFloat16, at::kFloat, at::kDouble};
+
+// A view is downloaded with its whole storage, which needs no kernel, unless that wastes more than this many bytes.
+constexpr int64_t kWastedDownloadBytes = int64_t{1} << 16;
+
+/// What a storage's data pointer owns. The value has at least the storage's bytes, or is absent for all zeros.
+struct Cell {
+  std::mutex mutex;
+  Tensor value;
+
+  Tensor get() {
+    const std::scoped_lock lock(mutex);
+    return value;
+  }
+  void set(Tensor replacement) {
+    const std::scoped_lock lock(mutex);
+    value = std::move(replacement);
+  }
+};
+
+void delete_cell(void* cell) { delete static_cast<Cell*>(cell); }
+
+Cell& cell_of(const c10::Storage& storage) {
+  Cell* cell = storage.data_ptr().cast_context<Cell>(delete_cell);
+  if (cell == nullptr) throw UsageError("a storage on tenun cannot be sliced or made from a pointer");
+  return *cell;
+}
+
+class CellAllocator final : public c10::Allocator {
+ public:
+  c10::DataPtr allocate(size_t bytes) override {
+    const size_t capacity = Recorder::instance().capacity();
+    TORCH_CHECK_WITH(OutOfMemoryError, bytes <= capacity, "tenun is out of memory: tried to allocate ", bytes,
+                     " bytes on a device that holds ", capacity);
+    // Libraries compare data pointers to find shared memory, so each storage gets addresses that no other one has.
+    const uintptr_t address = bytes == 0 ? 0 : next_address_.fetch_add(round_up(static_cast<int64_t>(bytes), 64));
+    return {reinterpret_cast<void*>(address), new Cell, delete_cell, kDevice};  // NOLINT(performance-no-int-to-ptr)
+  }
+
+  void copy_data(void* /*to*/, const void* /*from*/, size_t /*bytes*/) const override {
+    TORCH_CHECK_NOT_IMPLEMENTED(false, "the memory of a tensor on tenun cannot be reached through a pointer");
+  }
+
+ private:
+  std::atomic<uintptr_t> next_address_ = uintptr_t{1} << 58;  // Past all that a process can map.
+};
+
+bool is_native(at::ScalarType type) { return std::ranges::find(kScalarTypes, type) != kScalarTypes.end(); }
+bool is_plain(const at::Tensor& tensor) { return !tensor.is_conj() && !tensor.is_neg(); }
+
+bool covers_storage(const at::Tensor& tensor) {
+  return tensor.storage_offset() == 0 && tensor.nbytes() == tensor.storage().nbytes() &&
+         tensor.is_non_overlapping_and_dense();
+}
+
+/// A tensor's dimensions from the largest stride to the smallest.
+std::vector<int> nesting(const at::Tensor& tensor) {
+  std::vector<int> order = row_major(tensor.dim());
+  if (!tensor.is_contiguous())
+    std::ranges::sort(order, {}, [&](int dim) { return std::pair(-tensor.stride(dim), dim); });
+  return order;
+}
+
+bool may_overlap_itself(const at::Tensor& tensor) {
+  const std::vector<int> order = nesting(tensor);
+  int64_t reach = 0;
+  for (auto dim = order.rbegin(); dim != order.rend(); ++dim) {
+    if (tensor.size(*dim) > 1 && tensor.stride(*dim) <= reach) return true;
+    reach += (tensor.size(*dim) - 1) * tensor.stride(*dim);
+  }
+  return false;
+}
+
+/// The same bytes as a value of `dtype` that is just large enough for `bytes` of them.
+Tensor reinterpret_on_host(const Tensor& value, DType dtype, int64_t bytes) {
+  const ValueType type{dtype, {ceil_div(bytes, size_of(dtype))}};
+  std::vector<std::byte> buffer(std::max(value.type().bytes(), type.bytes()));
+  Recorder::instance().read(value, std::span(buffer).first(value.type().bytes()));
+  return Recorder::instance().upload(type, std::span(buffer).first(type.bytes()));
+}
+
+/// A locked cell's value, as elements of `dtype`.
+Tensor elements_of(Cell& cell, DType dtype, size_t storage_bytes) {
+  const auto bytes = static_cast<int64_t>(storage_bytes);
+  if (!cell.value) return ops::zeros(dtype, {ceil_div(bytes, size_of(dtype))});
+  if (cell.value.dtype() == dtype) return cell.value;
+  if (size_of(cell.value.dtype()) != size_of(dtype)) {
+    cell.value = reinterpret_on_host(cell.value, dtype == DType::Bool ? DType::U8 : dtype, bytes);
+  }
+  const bool involves_bool = dtype == DType::Bool || cell.value.dtype() == DType::Bool;
+  return involves_bool ? prim::cast(cell.value, dtype) : prim::bitcast(cell.value, dtype);
+}
+
+/// A CPU tensor that lies over `storage` as `tensor` lies over its own, but from `offset` on.
+at::Tensor host_view(c10::Storage storage, const at::Tensor& tensor, int64_t offset) {
+  at::Tensor host = at::detail::make_tensor<c10::TensorImpl>(std::move(storage), c10::DispatchKey::CPU, tensor.dtype());
+  host.unsafeGetTensorImpl()->set_sizes_and_strides(tensor.sizes(), tensor.strides(), offset);
+  host._set_conj(tensor.is_conj());
+  host._set_neg(tensor.is_neg());
+  return host;
+}
+
+std::span<std::byte> bytes_of(const c10::Storage& host) {
+  return {static_cast<std::byte*>(host.mutable_data()), host.nbytes()};
+}
+
+c10::Storage host_storage(size_t bytes) {
+  return {c10::Storage::use_byte_size_t(), bytes, c10::GetAllocator(c10::kCPU), /*resizable=*/true};
+}
+
+c10::Storage download_value(const Tensor& value) {
+  c10::Storage host = host_storage(value.type().bytes());
+  Recorder::instance().read(value, bytes_of(host));
+  return host;
+}
+
+c10::Storage download_storage(const c10::Storage& storage) {
+  if (const Tensor value = cell_of(storage).get()) return download_value(value);
+  c10::Storage host = host_storage(storage.nbytes());
+  std::ranges::fill(bytes_of(host), std::byte{0});
+  return host;
+}
+
+/// The elements of a dense CPU tensor in the order in which they lie in memory.
+Tensor upload_as_laid_out(const at::Tensor& host) {
+  Shape shape;
+  for (const int dim : nesting(host)) shape.push_back(host.size(dim));
+  const std::span bytes(static_cast<const std::byte*>(host.const_data_ptr()), host.nbytes());
+  return Recorder::instance().upload({to_dtype(host.scalar_type()), std::move(shape)}, bytes);
+}
+
+bool have_same_elements_in_same_order(const at::Tensor& a, const at::Tensor& b) {
+  return a.dtype() == b.dtype() && a.sizes() == b.sizes() && a.is_conj() == b.is_conj() && a.is_neg() == b.is_neg() &&
+         (a.strides() == b.strides() || (a.is_contiguous() && b.is_contiguous()));
+}
+
+}  // namespace
+
+DType to_dtype(at::ScalarType type) {
+  const auto* found = std::ranges::find(kScalarTypes, type);
+  if (found == kScalarTypes.end()) throw Unsupported();
+  return kDTypes[found - kScalarTypes.begin()];
+}
+
+at::ScalarType to_scalar_type(DType dtype) { return kScalarTypes[static_cast<size_t>(dtype)]; }
+
+std::string describe(const at::Tensor& tensor) {
+  const at::ScalarType type = tensor.scalar_type();
+  return text("{}{}{}", is_native(type) ? to_text(to_dtype(type)) : c10::toString(type), tensor.sizes().vec(),
+              is_on_device(tensor) ? "" : " on " + tensor.device().str());
+}
+
+c10::Allocator& storage_allocator() {
+  static auto* const allocator = new CellAllocator;
+  return *allocator;
+}
+
+void resize_storage(const c10::Storage& storage, size_t bytes) {
+  if (!storage.resizable()) throw UsageError("cannot resize a storage that is not resizable");
+  c10::DataPtr resized = storage_allocator().allocate(bytes);
+  if (const Tensor value = cell_of(storage).get(); value && bytes > 0) {
+    const int64_t elements = ceil_div(static_cast<int64_t>(bytes), size_of(value.dtype()));
+    resized.cast_context<Cell>(delete_cell)->value =
+        prim::pad(ops::reshape(value, {value.elements()}), {elements}, {0}, {value.dtype(), 0});
+  }
+  storage.set_data_ptr_noswap(std::move(resized));
+  storage.set_nbytes(bytes);
+}
+
+at::Tensor allocate(at::ScalarType type, at::IntArrayRef sizes, at::IntArrayRef strides) {
+  constexpr c10::DispatchKeySet kKeys(c10::DispatchKey::PrivateUse1);
+  if (strides.empty()) return at::detail::empty_generic(sizes, &storage_allocator(), kKeys, type, std::nullopt);
+  return at::detail::empty_strided_generic(sizes, strides, &storage_allocator(), kKeys, type);
+}
+
+at::Tensor wrap(const Tensor& value, at::IntArrayRef strides) {
+  at::Tensor tensor = allocate(to_scalar_type(value.dtype()), value.shape(), strides);
+  write(tensor, value);
+  return tensor;
+}
+
+Tensor read(const at::Tensor& tensor) {
+  if (!tensor.defined()) return {};
+  if (!is_on_device(tensor)) {
+    throw UsageError("Expected all tensors to be on the same device, but found tenun and {}", tensor.device().str());
+  }
+  const DType dtype = to_dtype(tensor.scalar_type());
+  if (!is_plain(tensor)) throw Unsupported();
+  if (tensor.numel() == 0) return ops::zeros(dtype, tensor.sizes().vec());
+  Cell& cell = cell_of(tensor.storage());
+  const std::scoped_lock lock(cell.mutex);
+  const bool is_whole = cell.value && cell.value.dtype() == dtype && tensor.storage_offset() == 0 &&
+                        tensor.is_contiguous() && tensor.sizes().equals(cell.value.shape());
+  if (is_whole) return cell.value;
+  return prim::view(elements_of(cell, dtype, tensor.storage().nbytes()), tensor.sizes().vec(), tensor.strides().vec(),
+                    tensor.storage_offset());
+}
+
+void write(const at::Tensor& tensor, const Tensor& value) {
+  if (!is_plain(tensor)) throw Unsupported();
+  if (to_dtype(tensor.scalar_type()) != value.dtype() || !tensor.sizes().equals(value.shape())) {
+    throw UsageError("cannot write {} into {}", value, describe(tensor));
+  }
+  if (tensor.numel() == 0) return;
+  Cell& cell = cell_of(tensor.storage());
+  if (covers_storage(tensor)) return cell.set(tensor.is_contiguous() ? value : ops::permute(value, nesting(tensor)));
+  const std::scoped_lock lock(cell.mutex);
+  const Tensor base = elements_of(cell, value.dtype(), tensor.storage().nbytes());
+  if (!may_overlap_itself(tensor)) {
+    cell.value = prim::update(base, value, tensor.strides().vec(), tensor.storage_offset());
+    return;
+  }
+  const Tensor places =
+      prim::view(prim::iota(DType::I64, base.shape()), value.shape(), tensor.strides().vec(), tensor.storage_offset());
+  const auto flat = [](const Tensor& x) { return ops::reshape(x, {x.elements()}); };
+  cell.value = prim::scatter(flat(base), flat(places), flat(value), 0, Aggregate::Assign);
+}
+
+bool try_share(const at::Tensor& to, const at::Tensor& from) {
+  if (!have_same_elements_in_same_order(to, from) || !covers_storage(to) || !covers_storage(from)) return false;
+  cell_of(to.storage()).set(cell_of(from.storage()).get());
+  return true;
+}
+
+at::Tensor download(const at::Tensor& tensor) {
+  if (tensor.numel() == 0) return host_view(host_storage(0), tensor, 0);
+  const c10::Storage& storage = tensor.storage();
+  const size_t spanned = at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize());
+  if (spanned + tensor.storage_offset() * tensor.itemsize() > storage.nbytes()) {
+    throw UsageError("{} reaches past its storage of {} bytes", describe(tensor), storage.nbytes());
+  }
+  const Tensor whole = cell_of(storage).get();
+  const bool is_sliceable = whole && to_scalar_type(whole.dtype()) == tensor.scalar_type();
+  if (!is_sliceable || storage.nbytes() - spanned <= std::max<size_t>(kWastedDownloadBytes, spanned)) {
+    return host_view(download_storage(storage), tensor, tensor.storage_offset());
+  }
+  const auto elements = static_cast<int64_t>(spanned / tensor.itemsize());
+  return host_view(download_value(prim::view(whole, {elements}, {1}, tensor.storage_offset())), tensor, 0);
+}
+
+void upload(const at::Tensor& tensor, const at::Tensor& host) {
+  const c10::Storage& storage = tensor.storage();
+  if (!is_native(tensor.scalar_type()) || !is_plain(tensor)) {
+    const c10::Storage bytes = covers_storage(tensor) ? host_storage(storage.nbytes()) : download_storage(storage);
+    host_view(bytes, tensor, tensor.storage_offset()).copy_(host);
+    return cell_of(storage).set(
+        Recorder::instance().upload({DType::U8, {std::ssize(bytes_of(bytes))}}, bytes_of(bytes)));
+  }
+  if (!covers_storage(tensor)) return write(tensor, upload(host.to(tensor.scalar_type()).expand(tensor.sizes())));
+  const bool is_ready = have_same_elements_in_same_order(tensor, host) && !host._is_zerotensor();
+  const at::Tensor ready = is_ready ? host : host_view(host_storage(storage.nbytes()), tensor, 0).copy_(host);
+  cell_of(storage).set(upload_as_laid_out(ready));
+}
+
+Tensor upload(const at::Tensor& host) { return upload_as_laid_out(host.resolve_neg().contiguous()); }
+
+}  // namespace tenun::bridge

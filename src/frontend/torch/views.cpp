@@ -1,0 +1,96 @@
+// Operators that only make or change a tensor's metadata. PyTorch builds all its other views from these.
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/native/Resize.h>
+#include <ATen/ops/_reshape_alias_native.h>
+#include <ATen/ops/as_strided_native.h>
+#include <ATen/ops/is_set_to_native.h>
+#include <ATen/ops/set_native.h>
+#include <ATen/ops/unfold_native.h>
+#include <ATen/ops/view_as_complex_native.h>
+#include <ATen/ops/view_as_real_native.h>
+#include <ATen/ops/view_native.h>
+#include <torch/library.h>
+
+#include "frontend/torch/call.h"
+
+namespace tenun::bridge {
+namespace {
+
+/// Lays `tensor` over its storage anew, and grows that if it must. No strides stand for the contiguous ones.
+void lay_out(const at::Tensor& tensor, at::IntArrayRef sizes, at::IntArrayRef strides, int64_t offset) {
+  at::detail::check_size_nonnegative(sizes);
+  const size_t bytes = strides.empty() ? at::detail::computeStorageNbytesContiguous(sizes, tensor.itemsize(), offset)
+                                       : at::detail::computeStorageNbytes(sizes, strides, tensor.itemsize(), offset);
+  if (c10::multiply_integers(sizes) > 0 && bytes > tensor.storage().nbytes()) resize_storage(tensor.storage(), bytes);
+  c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  impl.set_storage_offset(offset);
+  if (strides.empty()) return impl.set_sizes_contiguous(sizes);
+  impl.set_sizes_and_strides(sizes, strides);
+}
+
+void resize(Call& call) {
+  const at::Tensor& self = call.tensor(0);
+  const Shape sizes = call.integers(1);
+  if (!self.sizes().equals(sizes)) lay_out(self, sizes, {}, self.storage_offset());
+  if (call.has(2)) self.unsafeGetTensorImpl()->empty_tensor_restride(call[2].toMemoryFormat());
+  call.give_ready(self);
+}
+
+void set_storage(Call& call) {
+  at::Tensor self = call.tensor(0);
+  const Shape sizes = call.integers(3);
+  const Strides strides = call.integers(4);
+  if (std::ranges::any_of(strides, [](int64_t stride) { return stride < 0; })) throw UsageError("a stride is negative");
+  at::native::checkSetStorage<int64_t>(self, call[1].toStorage(), call.integer(2), sizes,
+                                       strides.empty() ? at::IntArrayRef() : at::IntArrayRef(strides));
+  lay_out(self, sizes, strides, call.integer(2));
+  call.give_ready(self);
+}
+
+void set_tensor(Call& call) {
+  const at::Tensor& source = call.tensor(1);
+  call.give_ready(call.tensor(0).set_(source.storage(), source.storage_offset(), source.sizes(), source.strides()));
+}
+
+void set_nothing(Call& call) { call.give_ready(call.tensor(0).set_(allocate(call.tensor(0).scalar_type(), {0}))); }
+
+/// Lets `Module.to` replace a parameter's data in place, which keeps tied weights tied.
+bool has_compatible_shallow_copy_type(const at::Tensor& self, const at::Tensor& from) {
+  const auto is_dense = [](const at::Tensor& tensor) {
+    return (tensor.is_cpu() || is_on_device(tensor)) && tensor.layout() == at::kStrided && !tensor.is_quantized() &&
+           !tensor.is_nested();
+  };
+  return (is_dense(self) && is_dense(from)) ||
+         self.unsafeGetTensorImpl()->has_compatible_shallow_copy_type(from.key_set());
+}
+
+const Operators kOperators = {
+    {"resize_", resize},
+    {"set_.source_Storage_storage_offset", set_storage},
+    {"set_.source_Tensor", set_tensor},
+    {"set_", set_nothing},
+};
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
+  library.impl("as_strided", TORCH_FN(at::native::as_strided_tensorimpl));
+  library.impl("view", TORCH_FN(at::native::view));
+  library.impl("_reshape_alias", TORCH_FN(at::native::_reshape_alias));
+  library.impl("unfold", TORCH_FN(at::native::unfold));
+  library.impl("view_as_real", TORCH_FN(at::native::view_as_real));
+  library.impl("view_as_complex", TORCH_FN(at::native::view_as_complex));
+  library.impl("is_set_to", TORCH_FN(at::native::is_set_to));
+  library.impl("set_.source_Storage", [](at::Tensor& self, c10::Storage source) -> at::Tensor& {
+    return at::native::set_(self, std::move(source));
+  });
+  library.impl("_has_compatible_shallow_copy_type", TORCH_FN(has_compatible_shallow_copy_type));
+  library.impl("record_stream", [](at::Tensor& /*self*/, c10::Stream /*stream*/) {});
+}
+
+TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, library) {
+  library.impl("_has_compatible_shallow_copy_type", TORCH_FN(has_compatible_shallow_copy_type));
+}
+
+}  // namespace tenun::bridge
