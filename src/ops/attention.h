@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+
+#include "runtime/tensor.h"
+
+namespace tenun::ops {
+
+/// The query is [..., queries, depth], the key [..., keys, depth] and the value [..., keys, width]. The dimensions
+/// before these broadcast.
+struct Attention {
+  Tensor query;
+  Tensor key;
+  Tensor value;
+  /// Absent, or broadcasts to [..., queries, keys]: true where a query may see a key, or a float to add to the score.
+  Tensor mask = {};
+  /// Query `i` sees no key after key `i`.
+  bool causal = false;
+  /// The scores' factor, which is 1 / sqrt(depth) unless given.
+  std::optional<double> scale = std::nullopt;
+  /// Dimension -3 counts heads, and each head of the key and the value serves several neighbouring heads of the query.
+  bool grouped = false;
+};
+
+/// Neither part is rounded to a half type, for the sake of the backward pass.
+struct Attended {
+  Tensor output;
+  Tensor weights;  ///< [..., queries, keys]
+};
+
+struct AttentionGradients {
+  Tensor query;
+  Tensor key;
+  Tensor value;
+  Tensor mask;  ///< Absent unless the mask is a float.
+};
+
+/// `softmax(scale * query @ key^T + mask) @ value`. A query that sees no key gives zeros.
+Attended attention(const Attention& arguments);
+AttentionGradients attention_backward(const Tensor& gradient, const Attention& arguments, const Attended& forward);
+
+}  // namespace tenun::ops
