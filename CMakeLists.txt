@@ -21,6 +21,7 @@ add_library(tenun SHARED ${core_sources})
 target_include_directories(tenun PUBLIC src)
 target_include_directories(tenun SYSTEM PUBLIC ${FMT_INCLUDE_DIR} PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(tenun PRIVATE Threads::Threads)
+include(cmake/llvm.cmake)
 
 if(TENUN_PYTHON)
   include(cmake/python.cmake)

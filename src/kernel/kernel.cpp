@@ -89,13 +89,14 @@ bool types_agree(const Kernel& kernel, const Instruction& instruction) {
 
 bool is_native(Op op) { return (op < Op::Exp || op > Op::Erf) && op != Op::Pow && op != Op::Random; }
 
+std::string to_text(const Array& array) {
+  const std::string size = array.elements == 0 ? "" : text("[{}]", array.elements);
+  return text("{} {}{}", kSpaceNames[static_cast<size_t>(array.space)], array.dtype, size);
+}
+
 std::string to_text(const Kernel& kernel) {
   std::string lines = text("kernel of {} tasks\n", kernel.tasks);
-  for (size_t index = 0; index < kernel.arrays.size(); ++index) {
-    const auto& [space, dtype, elements] = kernel.arrays[index];
-    lines += text("@{} = {} {}", index, kSpaceNames[static_cast<size_t>(space)], dtype);
-    lines += space == Space::Local ? text("[{}]\n", elements) : "\n";
-  }
+  for (size_t id = 0; id < kernel.arrays.size(); ++id) lines += text("@{} = {}\n", id, kernel.arrays[id]);
   size_t depth = 0;
   for (ValueId id = 0; id < std::ssize(kernel.body); ++id) {
     if (kernel.body[id].opcode == Opcode::End && depth > 0) --depth;

@@ -75,6 +75,8 @@ struct Kernel {
 /// the others.
 bool is_native(Op op);
 
+std::string to_text(const Array& array);
+/// Equal text means an equal kernel.
 std::string to_text(const Kernel& kernel);
 
 /// Throws InternalError unless blocks nest, values are in scope and types agree.

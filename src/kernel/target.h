@@ -12,7 +12,6 @@ struct Target {
   int64_t vector_registers = 16;
   bool has_fma = false;
   int64_t threads = 1;  ///< Tasks that run at once.
-  int64_t level1_bytes = int64_t{32} << 10;
   int64_t level2_bytes = int64_t{512} << 10;
 
   /// Types narrower than 32 bits get no more lanes, since they are mostly widened.

@@ -46,13 +46,11 @@ int usable_cores() {
   return static_cast<int>(std::max<int64_t>(cores, 1));
 }
 
-CacheSizes cache_sizes() {
-  CacheSizes sizes{int64_t{32} << 10, int64_t{512} << 10};
+int64_t level2_cache_bytes() {
 #ifdef _SC_LEVEL2_CACHE_SIZE
-  if (const int64_t bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0) sizes.level1 = bytes;
-  if (const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) sizes.level2 = bytes;
+  if (const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) return bytes;
 #endif
-  return sizes;
+  return int64_t{512} << 10;
 }
 
 size_t physical_memory() { return static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE); }
@@ -88,7 +86,5 @@ std::optional<std::filesystem::path> user_cache_folder() {
 }
 
 void at_fork(void (*before)(), void (*in_parent)(), void (*in_child)()) { pthread_atfork(before, in_parent, in_child); }
-
-int64_t process_id() { return getpid(); }
 
 }  // namespace tenun

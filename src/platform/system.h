@@ -18,12 +18,8 @@ void warn(std::string_view message);
 /// The cores that this process may use, by its affinity and its container's quota.
 int usable_cores();
 
-struct CacheSizes {
-  int64_t level1;
-  int64_t level2;
-};
-/// The data caches of one core, in bytes.
-CacheSizes cache_sizes();
+/// The size of one core's second-level cache.
+int64_t level2_cache_bytes();
 
 size_t physical_memory();
 
@@ -36,7 +32,5 @@ std::optional<std::filesystem::path> user_cache_folder();
 
 /// Registers functions to run before a fork, and after it in the parent and in the child.
 void at_fork(void (*before)(), void (*in_parent)(), void (*in_child)());
-
-int64_t process_id();
 
 }  // namespace tenun

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -7,16 +8,21 @@
 
 #include "device/buffer.h"
 #include "graph/graph.h"
+#include "platform/hash.h"
 
 namespace tenun {
+
+/// What has been computed from a buffer's bytes alone and is worth keeping, such as packed weights: by the kernel that
+/// made it and the offset from which that read.
+using Derived = std::map<std::pair<Digest, size_t>, std::shared_ptr<Buffer>>;
 
 /// A value in a device's memory.
 struct Stored {
   std::shared_ptr<Buffer> buffer;
   size_t offset = 0;
   Layout layout;
-  /// Equal serial numbers and offsets mean equal bytes: a buffer gets a new one whenever it is written.
-  uint64_t serial = 0;
+  /// Shared by all that hold the buffer, and replaced whenever it is written.
+  std::shared_ptr<Derived> derived = nullptr;
 
   BufferView view() const { return {buffer.get(), offset}; }
 };

@@ -105,7 +105,7 @@ Tensor Recorder::view(const Tensor& source, Shape shape, Placement placement) {
   // The stretch of memory that the view spans becomes an input of its own.
   const Tensor stretch(std::make_shared<Value>(Value{{source.dtype(), {last - first + 1}}}));
   stretch.value_->stored = {whole.stored.buffer, whole.stored.offset + first * size_of(source.dtype()), row_major(1),
-                            whole.stored.serial};
+                            whole.stored.derived};
   stretch.value_->failure = whole.failure;
   offset -= first;
   return append(std::move(node), {&stretch});

@@ -9,7 +9,7 @@
 namespace tenun {
 namespace {
 
-using Position = std::vector<int64_t>;
+using Coordinates = std::vector<int64_t>;
 
 /// A row-major array.
 class Array {
@@ -24,14 +24,14 @@ class Array {
   void set(int64_t element, Scalar value) { value.store(address(element)); }
 
   /// The element at a position, unless that is out of bounds.
-  std::optional<int64_t> find(const Position& position) const {
+  std::optional<int64_t> find(const Coordinates& position) const {
     for (size_t dim = 0; dim < position.size(); ++dim) {
       if (position[dim] < 0 || position[dim] >= shape()[dim]) return std::nullopt;
     }
     return offset_of(position, strides_);
   }
 
-  Scalar get_or(const Position& position, Scalar missing) const {
+  Scalar get_or(const Coordinates& position, Scalar missing) const {
     const std::optional<int64_t> element = find(position);
     return element ? get(*element) : missing;
   }
@@ -49,7 +49,7 @@ class Array {
 /// Calls `visit(element, position)` in row-major order.
 template <typename Visit>
 void for_each_element(const Shape& shape, const Visit& visit) {
-  Position position(shape.size());
+  Coordinates position(shape.size());
   const int64_t count = element_count(shape);
   for (int64_t element = 0; element < count; ++element, advance(position, shape)) visit(element, position);
 }
@@ -84,7 +84,7 @@ class Interpreter {
 
   std::unique_ptr<Array> compute(const Node& node) const {
     auto result = std::make_unique<Array>(memory_, node.type);
-    for_each_element(node.shape(), [&](int64_t element, const Position& position) {
+    for_each_element(node.shape(), [&](int64_t element, const Coordinates& position) {
       result->set(element, element_of(node, element, position));
     });
     if (node.op == Op::Update) update(node, *result);
@@ -92,7 +92,7 @@ class Interpreter {
     return result;
   }
 
-  Scalar element_of(const Node& node, int64_t element, const Position& position) const {
+  Scalar element_of(const Node& node, int64_t element, const Coordinates& position) const {
     const Scalar zero{node.dtype(), 0};
     switch (node.op) {
       case Op::Input: {
@@ -110,7 +110,7 @@ class Interpreter {
       }
       case Op::Pad: {
         const auto& [before, fill] = node.get<Padding>();
-        Position source = position;
+        Coordinates source = position;
         for (size_t dim = 0; dim < source.size(); ++dim) source[dim] -= before[dim];
         return operand(node, 0).get_or(source, fill);
       }
@@ -132,17 +132,17 @@ class Interpreter {
     return evaluate(node.op, node.dtype(), std::span(arguments).first(node.operands.size()));
   }
 
-  Position indexed(const Node& node, int64_t element, Position position) const {
+  Coordinates indexed(const Node& node, int64_t element, Coordinates position) const {
     position[node.get<Indexing>().axis] = operand(node, 1).get(element).to_integer();
     return position;
   }
 
-  Scalar contract(const Node& node, Position indices) const {
+  Scalar contract(const Node& node, Coordinates indices) const {
     const auto& contraction = node.get<Contraction>();
     const DType wide = is_float(node.dtype()) ? DType::F64 : node.dtype();
     const Scalar neutral = identity(contraction.aggregate, wide);
     Scalar total = neutral;
-    Position position;
+    Coordinates position;
     const auto read = [&](size_t which) {
       position.clear();
       for (const Affine& affine : contraction.maps[which]) {
@@ -151,7 +151,7 @@ class Interpreter {
       return cast(operand(node, which).get_or(position, neutral), wide);
     };
     indices.resize(node.rank() + contraction.reduced.size());
-    for_each_element(contraction.reduced, [&](int64_t /*element*/, const Position& reduced) {
+    for_each_element(contraction.reduced, [&](int64_t /*element*/, const Coordinates& reduced) {
       std::ranges::copy(reduced, indices.begin() + node.rank());
       const Scalar term = node.operands.size() == 1 ? read(0) : combine(Op::Mul, read(0), read(1));
       total = combine(combiner(contraction.aggregate), total, term);
@@ -163,7 +163,7 @@ class Interpreter {
     const auto& placement = node.get<Placement>();
     const int64_t start = placement.offset + (node.operands.size() == 3 ? operand(node, 2).get(0).to_integer() : 0);
     const Array& value = operand(node, 1);
-    for_each_element(value.shape(), [&](int64_t element, const Position& position) {
+    for_each_element(value.shape(), [&](int64_t element, const Coordinates& position) {
       result.set(start + offset_of(position, placement.strides), value.get(element));
     });
   }
@@ -171,7 +171,7 @@ class Interpreter {
   void scatter(const Node& node, Array& result) const {
     const Aggregate aggregate = node.get<Indexing>().aggregate;
     const Array& values = operand(node, 2);
-    for_each_element(values.shape(), [&](int64_t element, const Position& position) {
+    for_each_element(values.shape(), [&](int64_t element, const Coordinates& position) {
       const std::optional<int64_t> place = result.find(indexed(node, element, position));
       if (!place) return;
       const Scalar value = values.get(element);

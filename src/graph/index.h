@@ -1,0 +1,83 @@
+#pragma once
+
+#include <compare>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "graph/shape.h"
+
+namespace tenun {
+
+/// An integer expression over bounded variables: a constant plus multiples of variables and of quotients, rounded down,
+/// of other such expressions by constants. It is kept in a normal form, so a reshape and its inverse cancel. A
+/// remainder is written `e - k * (e / k)`.
+class Index {
+ public:
+  /// A variable in 0 .. bound - 1, or the quotient `*dividend / bound`.
+  struct Atom {
+    int variable = -1;
+    int64_t bound = 0;
+    std::shared_ptr<const Index> dividend = nullptr;
+
+    std::strong_ordering operator<=>(const Atom& other) const;
+    bool operator==(const Atom& other) const { return (*this <=> other) == 0; }
+  };
+
+  struct Term {
+    Atom atom;
+    int64_t coefficient = 0;
+
+    auto operator<=>(const Term&) const = default;
+  };
+
+  Index(int64_t constant = 0) : constant_(constant) {}  // NOLINT(google-explicit-constructor)
+  static Index variable(int id, int64_t extent);
+
+  int64_t constant() const { return constant_; }
+  /// Variables in order, then quotients.
+  const std::vector<Term>& terms() const { return terms_; }
+
+  /// The multiple of the variable that stands outside all quotients.
+  int64_t coefficient(int variable) const;
+  bool depends_on(int variable) const { return coefficient(variable) != 0 || divides(variable); }
+  /// Whether the variable stands inside a quotient.
+  bool divides(int variable) const;
+  /// Bounds that the value cannot pass, though it may not reach them.
+  std::pair<int64_t, int64_t> range() const;
+
+  /// Replaces each variable by what `value` gives for it.
+  Index substitute(const std::function<Index(const Atom&)>& value) const;
+
+  friend Index operator+(const Index& a, const Index& b);
+  friend Index operator*(const Index& a, int64_t factor);
+  /// The divisor is positive.
+  friend Index operator/(const Index& a, int64_t divisor);
+  friend Index operator-(const Index& a, const Index& b) { return a + b * -1; }
+  friend Index operator%(const Index& a, int64_t divisor) { return a - a / divisor * divisor; }
+  auto operator<=>(const Index&) const = default;
+
+  /// "4*i0+((i1)/2)-1". Found only through its argument, as any integer converts to an index.
+  friend std::string to_text(const Index& index);
+
+ private:
+  static Index of(const Atom& atom, int64_t coefficient);
+  Index quotient(int64_t divisor) const;
+
+  int64_t constant_;
+  std::vector<Term> terms_;
+};
+
+/// An element of a value: an index for each dimension.
+using Position = std::vector<Index>;
+
+/// Variable `d` for dimension `d`.
+Position variables(const Shape& shape);
+/// Replaces variable `d` by `position[d]`, and keeps the variables past its end.
+Index substitute(const Index& index, const Position& position);
+Index flatten(const Position& position, const Strides& strides);
+/// The position of the element at `offset` in a dense value that is not empty.
+Position unflatten(const Index& offset, const Shape& shape, const Layout& layout);
+
+}  // namespace tenun

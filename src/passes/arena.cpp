@@ -1,0 +1,92 @@
+#include "passes/arena.h"
+
+#include <map>
+#include <set>
+
+namespace tenun {
+namespace {
+
+constexpr int64_t kAlignment = 256;
+
+/// Hands out the smallest gap that fits, and grows at its end when none does.
+class Arena {
+ public:
+  size_t size() const { return size_; }
+
+  size_t take(size_t bytes) {
+    const auto fitting = by_size_.lower_bound({bytes, 0});
+    if (fitting != by_size_.end()) {
+      const auto [length, offset] = *fitting;
+      remove(offset, length);
+      if (length > bytes) add(offset + bytes, length - bytes);
+      return offset;
+    }
+    size_t offset = size_;
+    if (!by_offset_.empty()) {
+      const auto [start, length] = *by_offset_.rbegin();
+      if (start + length == size_) remove(offset = start, length);
+    }
+    size_ = offset + bytes;
+    return offset;
+  }
+
+  void give(size_t offset, size_t bytes) {
+    if (const auto after = by_offset_.find(offset + bytes); after != by_offset_.end()) {
+      bytes += after->second;
+      remove(after->first, after->second);
+    }
+    if (const auto next = by_offset_.lower_bound(offset); next != by_offset_.begin()) {
+      const auto [start, length] = *std::prev(next);
+      if (start + length == offset) {
+        remove(offset = start, length);
+        bytes += length;
+      }
+    }
+    add(offset, bytes);
+  }
+
+ private:
+  void add(size_t offset, size_t bytes) {
+    by_offset_.emplace(offset, bytes);
+    by_size_.emplace(bytes, offset);
+  }
+
+  void remove(size_t offset, size_t bytes) {
+    by_offset_.erase(offset);
+    by_size_.erase({bytes, offset});
+  }
+
+  std::map<size_t, size_t> by_offset_;
+  std::set<std::pair<size_t, size_t>> by_size_;
+  size_t size_ = 0;
+};
+
+}  // namespace
+
+void lay_out_arena(Plan& plan) {
+  std::vector<int> uses_left(plan.allocations.size());
+  for (const Plan::Step& step : plan.steps) {
+    for (const Plan::Argument& argument : step.arguments) ++uses_left[argument.allocation];
+  }
+  Arena arena;
+  std::vector<bool> placed(plan.allocations.size());
+  const auto each_temporary = [&](const Plan::Step& step, const auto& visit) {
+    for (const auto [id, offset] : step.arguments) {
+      Plan::Allocation& allocation = plan.allocations[id];
+      if (allocation.kind != Plan::Allocation::Kind::Temporary) continue;
+      visit(id, allocation.place, round_up(static_cast<int64_t>(allocation.bytes), kAlignment));
+    }
+  };
+  for (const Plan::Step& step : plan.steps) {
+    each_temporary(step, [&](int id, size_t& place, size_t bytes) {
+      if (!placed[id]) place = arena.take(bytes);
+      placed[id] = true;
+    });
+    each_temporary(step, [&](int id, size_t place, size_t bytes) {
+      if (--uses_left[id] == 0) arena.give(place, bytes);
+    });
+  }
+  plan.arena_bytes = arena.size();
+}
+
+}  // namespace tenun

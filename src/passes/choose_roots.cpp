@@ -1,0 +1,96 @@
+#include "passes/choose_roots.h"
+
+#include <algorithm>
+#include <set>
+
+#include "schedule/lower.h"
+
+namespace tenun {
+namespace {
+
+constexpr int64_t kMostCost = 400;
+constexpr int kMostDepth = 48;
+/// What a value with several readers may cost, and how many stored values it may read, and still be repeated.
+constexpr int64_t kRepeatableCost = 14;
+constexpr int64_t kRepeatableReads = 2;
+
+struct Demand {
+  int64_t readers = 0;    ///< Counted through views and pads.
+  bool repeated = false;  ///< Some reader comes back to each element again and again.
+  bool stored = false;
+};
+
+/// The expression that a reader of the node would take in.
+struct Expression {
+  int64_t cost = 0;
+  int64_t reads = 0;  ///< Of stored values that are as large as the node.
+  int depth = 0;
+  bool sole_reader = false;  ///< Of some contraction, which need not be stored if this expression is.
+};
+
+bool only_moves(const Node& node) { return node.op == Op::View || node.op == Op::Pad; }
+
+bool rereads(const Graph& graph, const Node& node, size_t operand) {
+  const int64_t available = graph[node.operands[operand]].elements();
+  if (node.op == Op::Contract) return element_count(index_extents(node)) >= 2 * available;
+  return (node.op == Op::View || (node.op == Op::Gather && operand == 0)) && node.elements() >= 2 * available;
+}
+
+std::vector<Demand> demands_of(const Graph& graph) {
+  std::vector<Demand> demands(graph.size());
+  for (const NodeId output : graph.outputs) demands[output].stored = true;
+  for (NodeId id = graph.size(); id-- > 0;) {
+    const Node& node = graph[id];
+    const Demand own = demands[id];
+    for (size_t position = 0; position < node.operands.size(); ++position) {
+      const NodeId operand = node.operands[position];
+      Demand& demand = demands[operand];
+      const bool first_mention =
+          std::ranges::find(node.operands, operand) == node.operands.begin() + static_cast<int64_t>(position);
+      if (first_mention) demand.readers += only_moves(node) && !own.stored ? own.readers : 1;
+      const bool passes_on = (only_moves(node) || node.op == Op::Cast) && !own.stored;
+      demand.repeated = demand.repeated || rereads(graph, node, position) || (passes_on && own.repeated);
+    }
+    if (writes_into_base(node) && graph[node.operands[0]].op != Op::Blank) demands[node.operands[0]].stored = true;
+  }
+  return demands;
+}
+
+bool worth_storing(const Node& node, const Demand& demand, const Expression& expression) {
+  if (expression.cost > kMostCost || expression.depth > kMostDepth) return true;
+  if (only_moves(node) || node.operands.empty()) return false;
+  if (demand.repeated && node.elements() > 1 && (node.op != Op::Cast || expression.cost > 2)) return true;
+  return demand.readers > 1 &&
+         (expression.sole_reader || expression.cost > kRepeatableCost || expression.reads > kRepeatableReads);
+}
+
+}  // namespace
+
+std::vector<bool> choose_roots(const Graph& graph) {
+  const std::vector<Demand> demands = demands_of(graph);
+  std::vector<bool> is_root(graph.size());
+  std::vector<Expression> expressions(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    const Demand& demand = demands[id];
+    Expression expression{node.op == Op::Gather ? kRepeatableCost : info(node.op).cost};
+    for (const NodeId operand : std::set(node.operands.begin(), node.operands.end())) {
+      const Expression& inner = expressions[operand];
+      const bool as_large = 2 * graph[operand].elements() > node.elements();
+      expression.cost += inner.cost;
+      expression.reads += as_large ? inner.reads : 0;
+      expression.depth = std::max(expression.depth, inner.depth + 1);
+      expression.sole_reader = expression.sole_reader || (inner.sole_reader && as_large);
+    }
+    if (node.op != Op::Input) {
+      is_root[id] =
+          demand.stored || info(node.op).op_class == OpClass::Anchor || worth_storing(node, demand, expression);
+    }
+    if (is_root[id] || node.op == Op::Input) expression = {.reads = 1, .sole_reader = node.op == Op::Contract};
+    if (demand.readers > 1 || demand.stored) expression.sole_reader = false;
+    expressions[id] = expression;
+  }
+  return is_root;
+}
+
+}  // namespace tenun

@@ -1,0 +1,122 @@
+#include "passes/fuse.h"
+
+#include <algorithm>
+#include <map>
+#include <optional>
+
+#include "schedule/product_shape.h"
+
+namespace tenun {
+namespace {
+
+/// Bounds a kernel's size, and with it the time to compile it and the streams of memory that it walks at once.
+constexpr size_t kMostTerms = 160;
+
+bool reduces(const Node& node) { return node.op == Op::Contract && !node.get<Contraction>().reduced.empty(); }
+
+class Fuser {
+ public:
+  Fuser(const Graph& graph, const std::vector<bool>& is_root)
+      : graph_(graph), is_root_(is_root), group_of_(graph.size(), -1), needed_(graph.size()) {}
+
+  std::vector<Group> run() && {
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (is_root_[id] && graph_[id].elements() > 0) place(id);
+    }
+    for (const NodeId output : graph_.outputs) needed_[output] = true;
+    for (Group& group : groups_) {
+      std::ranges::copy_if(group.members, std::back_inserter(group.stored),
+                           [&](NodeId id) { return needed_[id] || writes_into_base(graph_[id]); });
+    }
+    return std::move(groups_);
+  }
+
+ private:
+  /// A way to read a node. The index is absent for a read element for element.
+  struct Read {
+    NodeId node;
+    std::optional<Index> index;
+
+    auto operator<=>(const Read&) const = default;
+  };
+
+  std::vector<Read> reads_of(NodeId id, const Lowered& alone) const {
+    const int64_t elements = graph_[domain_of(graph_, id)].elements();
+    std::vector<Read> reads;
+    for (const Term& term : alone.nest.terms) {
+      if (term.kind != Term::Kind::Load || alone.arrays[term.source] == id) continue;
+      const NodeId source = alone.arrays[term.source];
+      const bool aligned = term.index == alone.element && term.guards.empty() &&
+                           graph_[source].elements() == elements && !reduces(graph_[id]);
+      reads.push_back({source, aligned ? std::nullopt : std::optional(term.index)});
+    }
+    // A base counts as read out of step, since it must be whole before the first write.
+    if (writes_into_base(graph_[id])) reads.push_back({graph_[id].operands[0], Index()});
+    return reads;
+  }
+
+  bool can_join(NodeId id, const std::vector<Read>& reads, size_t terms, int group) const {
+    const Node& node = graph_[id];
+    const NodeId first = groups_[group].members[0];
+    const Node& leader = graph_[first];
+    if (node.op == Op::Scatter || leader.op == Op::Scatter || terms_[group] + terms > kMostTerms) return false;
+    if (graph_[domain_of(graph_, id)].elements() != graph_[domain_of(graph_, first)].elements()) return false;
+    if (reduces(node) && (!reduces(leader) || product_shape(node) || product_shape(leader) ||
+                          node.get<Contraction>().reduced != leader.get<Contraction>().reduced)) {
+      return false;
+    }
+    return std::ranges::all_of(reads, [&](const Read& read) {
+      if (group_of_[read.node] != group) return group_of_[read.node] < group;
+      return !read.index && !writes_into_base(graph_[read.node]);
+    });
+  }
+
+  void place(NodeId id) {
+    const Lowered alone = lower(graph_, is_root_, {{id}, {id}});
+    const std::vector<Read> reads = reads_of(id, alone);
+    const size_t terms = alone.nest.terms.size();
+    std::vector<int> candidates = {-1};
+    int64_t largest = 0;
+    for (const Read& read : reads) {
+      candidates[0] = std::max(candidates[0], group_of_[read.node]);
+      largest = std::max(largest, graph_[read.node].elements());
+    }
+    std::vector<Read> worth_sharing;
+    std::ranges::copy_if(reads, std::back_inserter(worth_sharing), [&](const Read& read) {
+      if (graph_[read.node].op == Op::Parameter) return false;
+      return reduces(graph_[id]) ? graph_[read.node].elements() == largest : !read.index;
+    });
+    for (const Read& read : worth_sharing) {
+      if (const auto reader = last_reader_.find(read); reader != last_reader_.end())
+        candidates.push_back(reader->second);
+    }
+    const auto joined =
+        std::ranges::find_if(candidates, [&](int group) { return group >= 0 && can_join(id, reads, terms, group); });
+    const int group = joined == candidates.end() ? static_cast<int>(groups_.size()) : *joined;
+    if (joined == candidates.end()) {
+      groups_.emplace_back();
+      terms_.push_back(0);
+    }
+    groups_[group].members.push_back(id);
+    terms_[group] += terms;
+    group_of_[id] = group;
+    for (const Read& read : worth_sharing) last_reader_[read] = group;
+    for (const Read& read : reads) {
+      if (group_of_[read.node] != group) needed_[read.node] = true;
+    }
+  }
+
+  const Graph& graph_;
+  const std::vector<bool>& is_root_;
+  std::vector<Group> groups_;
+  std::vector<size_t> terms_;  ///< By group.
+  std::vector<int> group_of_;
+  std::vector<bool> needed_;  ///< Outside its own group.
+  std::map<Read, int> last_reader_;
+};
+
+}  // namespace
+
+std::vector<Group> fuse(const Graph& graph, const std::vector<bool>& is_root) { return Fuser(graph, is_root).run(); }
+
+}  // namespace tenun

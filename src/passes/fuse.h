@@ -1,0 +1,16 @@
+#pragma once
+
+#include <vector>
+
+#include "schedule/lower.h"
+
+namespace tenun {
+
+/// Puts roots into groups, so that the values between them stay in registers. A root joins the kernel of its latest
+/// operand where it reads that element for element, which gives contractions their epilogues, or else a kernel that
+/// reads the same memory in the same way.
+/// Needs:      layouts chosen.
+/// Guarantees: each root that is not empty is in one group, and a group reads only earlier ones.
+std::vector<Group> fuse(const Graph& graph, const std::vector<bool>& is_root);
+
+}  // namespace tenun

@@ -1,0 +1,39 @@
+#include "passes/plan.h"
+
+#include "graph/verify.h"
+#include "passes/choose_layouts.h"
+#include "passes/choose_roots.h"
+#include "passes/fuse.h"
+#include "passes/pack_weights.h"
+#include "passes/plan_memory.h"
+#include "passes/simplify.h"
+#include "passes/split_reductions.h"
+#include "platform/dump.h"
+#include "platform/text.h"
+
+namespace tenun {
+
+Plan make_plan(const Graph& graph, const Target& target, std::string_view name) {
+  int stages = 0;
+  Graph current;
+  const auto stage = [&](std::string_view pass, Graph result) {
+    current = std::move(result);
+    if (dumping()) dump(text("{}/{}-{}.txt", name, stages++, pass), to_text(current));
+    verify(current, pass);
+  };
+  stage("record", graph);
+  stage("simplify", simplify(current));
+  stage("split_reductions", split_reductions(current, target));
+  stage("choose_layouts", choose_layouts(current));
+  stage("pack_weights", pack_weights(current, target));
+  const std::vector<bool> is_root = choose_roots(current);
+  const std::vector<Group> groups = fuse(current, is_root);
+  if (dumping()) {
+    std::string lines;
+    for (const Group& group : groups) lines += text("compute {} store {}\n", group.members, group.stored);
+    dump(text("{}/{}-fuse.txt", name, stages), lines);
+  }
+  return plan_memory(current, is_root, groups);
+}
+
+}  // namespace tenun

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+#include "kernel/target.h"
+#include "schedule/nest.h"
+
+namespace tenun {
+
+/// A graph as kernels to launch in order, and the memory that they use.
+struct Plan {
+  struct Allocation {
+    enum class Kind : uint8_t {
+      Input,       ///< `place` is its slot.
+      Parameters,  ///< Eight bytes a slot.
+      Temporary,   ///< `place` is its offset in the arena.
+      Result,      ///< A new buffer in each run.
+      Kept,        ///< Written by a step whose one other argument is an input, and valid for as long as that is.
+    };
+
+    Kind kind = Kind::Temporary;
+    size_t bytes = 0;
+    size_t place = 0;
+  };
+
+  struct Argument {
+    int allocation = 0;
+    size_t offset = 0;
+  };
+
+  struct Step {
+    Nest nest;
+    std::vector<Argument> arguments;  ///< One for each array of the nest.
+  };
+
+  struct Output {
+    int allocation = 0;
+    Layout layout;
+  };
+
+  std::vector<Allocation> allocations;
+  std::vector<Step> steps;
+  std::vector<Output> outputs;
+  size_t arena_bytes = 0;
+};
+
+/// Runs all passes in order, and verifies the graph after each. When dumping, the stages go to the folder `name`.
+Plan make_plan(const Graph& graph, const Target& target, std::string_view name);
+
+}  // namespace tenun

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "passes/plan.h"
+#include "schedule/lower.h"
+
+namespace tenun {
+
+/// Lowers each group to a step and finds memory for what it stores. A value is overwritten in place only by the last
+/// step that reads it, only if nothing outside the plan can see it, and only if that step reads each element where it
+/// writes it. The base of an update that cannot be overwritten is copied first. Temporaries share one arena.
+/// Guarantees: constant offsets are in the arguments, so that steps on different slices have equal nests.
+Plan plan_memory(const Graph& graph, const std::vector<bool>& is_root, const std::vector<Group>& groups);
+
+}  // namespace tenun

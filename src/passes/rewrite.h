@@ -1,0 +1,22 @@
+#pragma once
+
+#include <functional>
+
+#include "graph/graph.h"
+
+namespace tenun {
+
+/// Copies a graph node by node. `replace` gets the new graph and a node whose operands are already in it; it adds what
+/// it likes and returns the node that stands for the old one. Dead nodes are removed.
+[[nodiscard]] Graph rewrite(const Graph& graph, const std::function<NodeId(Graph&, Node)>& replace);
+
+/// Index `index` of `count`, alone.
+Affine single_index(size_t index, size_t count);
+
+/// Rewrites a map over new indices, given the value of each old index.
+std::vector<Affine> compose(const std::vector<Affine>& map, const std::vector<Affine>& old_indices, size_t count);
+
+/// A view of all of `source` as it is.
+Node identity_view(const Graph& graph, NodeId source);
+
+}  // namespace tenun

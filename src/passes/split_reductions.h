@@ -1,0 +1,14 @@
+#pragma once
+
+#include "graph/graph.h"
+#include "kernel/target.h"
+
+namespace tenun {
+
+/// Turns a long reduction into partial ones and a reduction of their results. That bounds the rounding error of long
+/// sums, and gives every thread work where the result is small.
+/// Needs:      a simplified graph.
+/// Guarantees: still simplified.
+[[nodiscard]] Graph split_reductions(const Graph& graph, const Target& target);
+
+}  // namespace tenun

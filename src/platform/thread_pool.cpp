@@ -1,0 +1,124 @@
+#include "platform/thread_pool.h"
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <system_error>
+#include <thread>
+#include <vector>
+
+#include "platform/system.h"
+
+namespace tenun {
+namespace {
+
+/// How long an idle thread stays awake: kernels follow each other faster than a sleeping thread wakes.
+constexpr std::chrono::microseconds kSpin{1000};
+
+/// One turn of a wait. Now and then it gives way, in case the awaited thread has no core.
+void relax(int64_t turn) {
+  if (turn % 512 == 511) return std::this_thread::yield();
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+class Pool {
+ public:
+  explicit Pool(int threads) : runs_(threads) {
+    try {
+      for (int thread = 1; thread < threads; ++thread) std::thread([this, thread] { serve(thread); }).detach();
+    } catch (const std::system_error& error) {
+      warn(std::string("running on fewer threads than cores: ") + error.what());
+    }
+  }
+
+  void run(int64_t tasks, const std::function<void(int64_t, int)>& body) {
+    const auto threads = std::ssize(runs_);
+    body_ = &body;
+    for (int64_t thread = 0; thread < threads; ++thread) {
+      runs_[thread].next.store((tasks * thread + threads - 1) / threads, std::memory_order_relaxed);
+      runs_[thread].end = (tasks * (thread + 1) + threads - 1) / threads;
+    }
+    ++round_;
+    if (sleepers_ > 0) {
+      const std::scoped_lock lock(mutex_);
+      wake_.notify_all();
+    }
+    work(0);
+    // A thread that has not joined by now is not waited for.
+    ++round_;
+    for (int64_t turn = 0; working_ > 0; ++turn) relax(turn);
+  }
+
+ private:
+  struct alignas(64) Run {
+    std::atomic<int64_t> next = 0;
+    int64_t end = 0;
+  };
+
+  void work(int thread) {
+    for (size_t step = 0; step < runs_.size(); ++step) {
+      Run& run = runs_[(thread + step) % runs_.size()];
+      for (int64_t task = run.next++; task < run.end; task = run.next++) (*body_)(task, thread);
+    }
+  }
+
+  void await_change(uint64_t seen) {
+    const auto deadline = std::chrono::steady_clock::now() + kSpin;
+    for (int64_t turn = 0; round_ == seen; ++turn) {
+      relax(turn);
+      if (turn % 64 != 63 || std::chrono::steady_clock::now() < deadline) continue;
+      std::unique_lock lock(mutex_);
+      ++sleepers_;
+      wake_.wait(lock, [&] { return round_ != seen; });
+      --sleepers_;
+    }
+  }
+
+  [[noreturn]] void serve(int thread) {
+    for (uint64_t seen = 0;;) {
+      await_change(seen);
+      seen = round_;
+      if (seen % 2 == 0) continue;
+      ++working_;
+      if (round_ == seen) work(thread);
+      --working_;
+    }
+  }
+
+  std::vector<Run> runs_;
+  const std::function<void(int64_t, int)>* body_ = nullptr;
+  alignas(64) std::atomic<uint64_t> round_ = 0;  ///< Odd while there may be tasks to take.
+  alignas(64) std::atomic<int> working_ = 0;
+  std::atomic<int> sleepers_ = 0;
+  std::mutex mutex_;
+  std::condition_variable wake_;
+};
+
+/// Never destroyed, as its threads never end. A forked child has none of them, and starts a pool of its own.
+Pool& pool() {
+  static Pool* current = [] {
+    at_fork(nullptr, nullptr, [] { current = nullptr; });
+    return nullptr;
+  }();
+  if (current == nullptr) current = new Pool(thread_count());
+  return *current;
+}
+
+}  // namespace
+
+int thread_count() {
+  static const int count = usable_cores();
+  return count;
+}
+
+void parallel_for(int64_t tasks, const std::function<void(int64_t, int)>& body) {
+  if (tasks > 1 && thread_count() > 1) return pool().run(tasks, body);
+  for (int64_t task = 0; task < tasks; ++task) body(task, 0);
+}
+
+}  // namespace tenun

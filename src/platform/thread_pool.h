@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+namespace tenun {
+
+/// The threads that `parallel_for` uses, the caller's among them: one for each usable core.
+int thread_count();
+
+/// Calls `body(task, thread)` for each task in 0 .. tasks - 1, and returns when all have. Each thread starts on its own
+/// run of neighbouring tasks, so that it meets the same data from call to call, and then helps the others. `body` must
+/// not throw, and calls must not overlap. It works in a forked child too.
+void parallel_for(int64_t tasks, const std::function<void(int64_t, int)>& body);
+
+}  // namespace tenun

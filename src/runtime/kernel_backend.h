@@ -1,0 +1,11 @@
+#pragma once
+
+#include "device/device.h"
+#include "runtime/backend.h"
+
+namespace tenun {
+
+/// Runs graphs as generated kernels on a device. Its executables must not outlive it.
+std::unique_ptr<Backend> make_kernel_backend(std::unique_ptr<Device> device);
+
+}  // namespace tenun

@@ -1,0 +1,220 @@
+#include "schedule/loops.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "platform/error.h"
+
+namespace tenun {
+
+using kernel::Value;
+
+LoopWriter::LoopWriter(const Nest& nest, const Target& target) : nest_(nest), builder_(target) {
+  for (const kernel::Array& array : nest.arrays) builder_.add_array({array.space, array.dtype});
+}
+
+Index LoopWriter::bind(Value value, int64_t extent) {
+  if (const auto known = builder_.as_constant(value)) return known->to_integer();
+  // A value keeps its variable, so that equal indices are seen to be equal.
+  auto found = std::ranges::find(variables_, value.id, &Value::id);
+  if (found == variables_.end()) found = variables_.insert(found, value);
+  return Index::variable(static_cast<int>(found - variables_.begin()), extent);
+}
+
+Value LoopWriter::value_of(const Index& index) {
+  // Outer loops' variables come first and the constant last, so that prefixes are hoisted and shared.
+  Value sum = builder_.index(0);
+  for (const auto& [atom, coefficient] : index.terms()) {
+    Value part;
+    if (atom.dividend) {
+      const int64_t lift = std::max<int64_t>(ceil_div(-atom.dividend->range().first, atom.bound), 0);
+      const Value dividend = builder_.bitcast(value_of(*atom.dividend + lift * atom.bound), DType::U64);
+      const Value divisor = builder_.constant(Scalar::from_integer(DType::U64, atom.bound));
+      part = builder_.bitcast(builder_.raw(Op::Div, dividend, divisor), DType::I64) - builder_.index(lift);
+    } else {
+      part = variables_[atom.variable];
+    }
+    sum = sum + part * builder_.index(coefficient);
+  }
+  return sum + builder_.index(index.constant());
+}
+
+std::optional<LoopWriter::Strided> LoopWriter::as_strided(const Index& index) {
+  int64_t stride = 0;
+  const auto without_lane = [&](const Index::Atom& atom) {
+    return atom.variable == lane_ ? Index() : Index::variable(atom.variable, atom.bound);
+  };
+  if (lane_ >= 0) {
+    if (index.divides(lane_)) return std::nullopt;
+    stride = index.coefficient(lane_);
+  }
+  const Value first = value_of(stride == 0 ? index : index.substitute(without_lane));
+  if (first.type.lanes > 1) return std::nullopt;
+  return Strided{first, stride};
+}
+
+Value LoopWriter::value_of(const Index& index, DType dtype) {
+  const std::optional<Strided> strided = as_strided(index);
+  if (!strided) return builder_.cast(value_of(index), dtype);
+  const Value first = builder_.cast(strided->first, dtype);
+  if (strided->stride == 0) return first;
+  const Value lanes = builder_.lane_numbers({dtype, variables_[lane_].type.lanes});
+  return first + lanes * builder_.constant(Scalar::from_integer(dtype, strided->stride));
+}
+
+std::vector<Span> LoopWriter::tile(const std::vector<int>& axes, const Shape& sizes, Value number) {
+  Shape counts = extents_of(nest_, axes);
+  for (size_t place = 0; place < axes.size(); ++place) counts[place] = ceil_div(counts[place], sizes[place]);
+  const Position tiles = unflatten(bind(number, element_count(counts)), counts, row_major(counts.size()));
+  std::vector<Span> spans;
+  for (size_t place = 0; place < axes.size(); ++place) {
+    const Index origin = counts[place] == 1 ? Index() : bind(value_of(tiles[place]), counts[place]) * sizes[place];
+    spans.push_back({axes[place], origin, std::min(sizes[place], nest_.axes[axes[place]].extent)});
+  }
+  return spans;
+}
+
+Value LoopWriter::length(const Span& span) {
+  const int64_t extent = nest_.axes[span.axis].extent;
+  if (span.origin.range().second + span.size <= extent) return builder_.index(span.size);
+  return builder_.compute(Op::Min, {builder_.index(span.size), value_of(Index(extent) - span.origin)});
+}
+
+void LoopWriter::sweep(std::span<const Span> spans, std::vector<Site> base, const Body& body) {
+  if (spans.empty()) return body(base);
+  const Span& span = spans.front();
+  const int outer_lane = lane_;
+  const Index lane = bind(builder_.lane_numbers({DType::I64, span.lanes}), span.lanes);
+  if (span.lanes > 1) lane_ = lane.terms()[0].atom.variable;
+  const auto descend = [&](const Index& first, int64_t unroll, Value mask) {
+    std::vector<Site> sites;
+    for (const Site& outer : base) {
+      for (int64_t step = 0; step < unroll; ++step) {
+        sites.push_back({outer.position, std::max(outer.lanes, span.lanes), both(outer.mask, mask)});
+        sites.back().position[span.axis] = span.origin + first + step * span.lanes + lane;
+      }
+    }
+    sweep(spans.subspan(1), std::move(sites), body);
+  };
+  const int64_t stride = span.lanes * span.unroll;
+  const Value count = length(span);
+  builder_.loop(builder_.raw(Op::Div, count, builder_.index(stride)),
+                [&](Value step) { descend(bind(step, span.size / stride) * stride, span.unroll, {}); });
+  if (const int64_t left = nest_.axes[span.axis].extent % span.lanes; left != 0) {
+    const Value lanes = builder_.lane_numbers({DType::I32, span.lanes});
+    const Value whole = builder_.raw(Op::Div, count, builder_.index(span.lanes));
+    builder_.when(unequal(whole * builder_.index(span.lanes), count), [&] {
+      const Index first = bind(whole, ceil_div(span.size, span.lanes)) * span.lanes;
+      descend(first, 1, lanes < literal(lanes, static_cast<double>(left)));
+    });
+  }
+  lane_ = outer_lane;
+}
+
+Index LoopWriter::at(const Index& index, Site& site) {
+  return index.substitute([&](const Index::Atom& atom) {
+    if (atom.variable < kTermVariables) return site.position[atom.variable];
+    return bind(evaluate(atom.variable - kTermVariables, site), atom.bound);
+  });
+}
+
+Value LoopWriter::holds(const std::vector<Guard>& guards, Site& site) {
+  Value all;
+  for (const Guard& guard : guards) {
+    const Index index = at(guard.index, site);
+    const auto [least, greatest] = index.range();
+    if (least >= 0 && greatest < guard.extent) continue;
+    if (greatest < 0 || least >= guard.extent) return builder_.constant({DType::Bool, 0});
+    const bool narrow =
+        lane_ >= 0 && index.depends_on(lane_) && std::max({-least, greatest, guard.extent}) <= INT32_MAX;
+    // A negative index is a large unsigned one, so one comparison tests both ends.
+    const DType dtype = narrow ? DType::U32 : DType::U64;
+    all = both(all, value_of(index, dtype) < builder_.constant(Scalar::from_integer(dtype, guard.extent)));
+  }
+  return all;
+}
+
+Value LoopWriter::load(int array, const Index& index, const Site& site, Value guard) {
+  const Value mask = both(guard, site.mask);
+  const std::optional<Strided> strided = as_strided(index);
+  if (!strided) return builder_.load(array, value_of(index), site.lanes, mask);
+  const auto [first, stride] = *strided;
+  if (stride == 0 && guard.type.lanes == 1) return builder_.load(array, first, 1, guard);
+  if (stride == 1) return builder_.load(array, first, site.lanes, mask);
+  if (mask.type.lanes > 1) return builder_.load(array, builder_.splat(value_of(index), site.lanes), site.lanes, mask);
+  // Broadcast loads and blends beat a gather instruction.
+  const auto element = [&](int lane) {
+    return builder_.splat(builder_.load(array, first + builder_.index(lane * stride), 1, mask), site.lanes);
+  };
+  Value vector = element(0);
+  for (int lane = 1; lane < site.lanes; ++lane) {
+    std::vector<int> blend = row_major(site.lanes);
+    blend[lane] += site.lanes;
+    vector = builder_.shuffle(vector, element(lane), blend);
+  }
+  return vector;
+}
+
+void LoopWriter::store(int array, const Index& index, Value value, const Site& site, Value guard) {
+  const std::optional<Strided> strided = as_strided(index);
+  const bool consecutive = strided && (strided->stride == 1 || site.lanes == 1);
+  builder_.store(array, consecutive ? strided->first : builder_.splat(value_of(index), site.lanes),
+                 builder_.splat(value, site.lanes), both(guard, site.mask));
+}
+
+Value LoopWriter::evaluate(TermId id, Site& site) {
+  if (const auto found = site.values.find(id); found != site.values.end()) return found->second;
+  const Term& term = nest_.terms[id];
+  Value value;
+  switch (term.kind) {
+    case Term::Kind::Constant: value = builder_.constant({term.dtype, term.bits}); break;
+    case Term::Kind::Position: value = value_of(at(term.index, site), term.dtype); break;
+    case Term::Kind::InBounds: value = both(holds(term.guards, site), builder_.constant({DType::Bool, 1})); break;
+    case Term::Kind::Load: {
+      const Value guard = holds(term.guards, site);
+      value = load(term.source, at(term.index, site), site, guard);
+      break;
+    }
+    case Term::Kind::Compute: {
+      std::vector<Value> operands;
+      operands.reserve(term.operands.size());
+      for (const TermId operand : term.operands) operands.push_back(evaluate(operand, site));
+      value = builder_.compute(term.op, operands, term.dtype);
+      break;
+    }
+    case Term::Kind::Reduced: throw InternalError("a schedule reads reduction {} before it has run", term.source);
+  }
+  return site.values[id] = value;
+}
+
+void LoopWriter::finish_point(Site& site) {
+  for (const Store& each : nest_.stores) evaluate(each.value, site);
+  for (const auto& [array, index, value, condition] : nest_.stores) {
+    const Value guard = condition == kNoTerm ? Value() : evaluate(condition, site);
+    store(array, at(index, site), site.values[value], site, guard);
+  }
+}
+
+Shape fit_tile(const Shape& extents, const Shape& grains, int64_t points) {
+  Shape sizes = grains;
+  int64_t room = std::max<int64_t>(points / element_count(grains), 1);
+  for (size_t place = extents.size(); place-- > 0;) {
+    const int64_t units = ceil_div(extents[place], grains[place]);
+    sizes[place] *= ceil_div(units, ceil_div(units, room));
+    if (units > room) break;
+    room /= units;
+  }
+  return sizes;
+}
+
+Shape extents_of(const Nest& nest, const std::vector<int>& axes) {
+  Shape extents;
+  for (const int axis : axes) extents.push_back(nest.axes[axis].extent);
+  return extents;
+}
+
+int64_t tile_count(const Shape& extents, const Shape& sizes) {
+  return std::transform_reduce(extents.begin(), extents.end(), sizes.begin(), int64_t{1}, std::multiplies(), ceil_div);
+}
+
+}  // namespace tenun

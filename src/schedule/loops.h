@@ -1,0 +1,85 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <vector>
+
+#include "kernel/builder.h"
+#include "schedule/nest.h"
+
+namespace tenun {
+
+/// A point of a nest, or a vector of points along one axis, in terms of a kernel's loop variables.
+struct Site {
+  Position position;
+  int lanes = 1;
+  kernel::Value mask = {};  ///< The lanes that exist, if not all do. The first always does.
+  /// The terms computed here so far. A schedule puts in the results of reductions.
+  std::map<TermId, kernel::Value> values = {};
+};
+
+/// A loop over `size` positions of an axis from `origin` on, but not past the axis's end.
+struct Span {
+  int axis = 0;
+  Index origin;
+  int64_t size = 1;
+  int lanes = 1;
+  /// Each iteration takes this many steps or vectors. It divides the number of whole ones, in `size` and in the axis.
+  int64_t unroll = 1;
+};
+
+/// Writes a nest's loops, indices and terms into a kernel: the parts from which every schedule is put together.
+class LoopWriter {
+ public:
+  using Body = std::function<void(std::vector<Site>&)>;
+
+  LoopWriter(const Nest& nest, const Target& target);
+
+  kernel::Builder& builder() { return builder_; }
+  Site origin() const { return {Position(nest_.rank())}; }
+
+  /// An index variable for a value in 0 .. extent - 1.
+  Index bind(kernel::Value value, int64_t extent);
+  kernel::Value value_of(const Index& index);
+
+  /// Numbers the tiles of these sizes over these axes in row-major order, and gives the spans of tile `number`.
+  std::vector<Span> tile(const std::vector<int>& axes, const Shape& sizes, kernel::Value number);
+  /// How many positions of the span exist.
+  kernel::Value length(const Span& span);
+
+  /// Nests the loops, outermost first, at `base`. Each call of `body` gets the sites of one unrolled iteration, and a
+  /// vector that is not whole comes in a call of its own.
+  void sweep(std::span<const Span> spans, std::vector<Site> base, const Body& body);
+
+  kernel::Value evaluate(TermId id, Site& site);
+  /// The index is in terms of loop variables. Where it is the same in all lanes, a load may give a scalar.
+  kernel::Value load(int array, const Index& index, const Site& site, kernel::Value guard = {});
+  void store(int array, const Index& index, kernel::Value value, const Site& site, kernel::Value guard = {});
+  /// All of the nest's stores.
+  void finish_point(Site& site);
+
+ private:
+  struct Strided {
+    kernel::Value first;
+    int64_t stride;
+  };
+
+  kernel::Value value_of(const Index& index, DType dtype);
+  std::optional<Strided> as_strided(const Index& index);
+  Index at(const Index& index, Site& site);
+  kernel::Value holds(const std::vector<Guard>& guards, Site& site);
+
+  const Nest& nest_;
+  kernel::Builder builder_;
+  std::vector<kernel::Value> variables_;
+  int lane_ = -1;  ///< The variable that numbers the lanes of the open vector loop.
+};
+
+/// Tile sizes for these extents, outermost first, with about `points` points a tile: the inner axes are whole, one is
+/// cut evenly into multiples of its `grain`, and the outer ones take one grain each.
+Shape fit_tile(const Shape& extents, const Shape& grains, int64_t points);
+
+Shape extents_of(const Nest& nest, const std::vector<int>& axes);
+int64_t tile_count(const Shape& extents, const Shape& sizes);
+
+}  // namespace tenun

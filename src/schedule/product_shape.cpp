@@ -1,0 +1,52 @@
+#include "schedule/product_shape.h"
+
+#include <algorithm>
+#include <array>
+#include <tuple>
+
+namespace tenun {
+
+bool depends_on(const std::vector<Affine>& map, int index) {
+  return std::ranges::any_of(map, [&](const Affine& affine) { return affine.coefficients[index] != 0; });
+}
+
+std::optional<ProductShape> product_shape(const Node& node) {
+  if (node.op != Op::Contract || node.operands.size() != 2) return std::nullopt;
+  const auto& [aggregate, reduced, maps] = node.get<Contraction>();
+  std::array<std::vector<int>, 2> own;
+  for (int dim = 0; dim < node.rank(); ++dim) {
+    const bool first = depends_on(maps[0], dim);
+    if (node.shape()[dim] > 1 && first != depends_on(maps[1], dim)) own[first ? 0 : 1].push_back(dim);
+  }
+  if (own[0].empty() || own[1].empty() || element_count(reduced) < 2) return std::nullopt;
+  // Columns should fill vectors, and be all that is their operand's own, as output channels are for a filter.
+  const auto merit = [&](int side, int dim) {
+    const bool alone = own[side].size() == 1;
+    return std::tuple(std::min<int64_t>(node.shape()[dim], 16) * (alone ? 2 : 1), alone, dim);
+  };
+  ProductShape best{0, own[0][0], own[1]};
+  for (const int side : {0, 1}) {
+    for (const int dim : own[side]) {
+      if (merit(side, dim) > merit(best.column_operand, best.column)) best = {side, dim, own[1 - side]};
+    }
+  }
+  return best;
+}
+
+RegisterTile register_tile(const Target& target, DType dtype, int64_t columns) {
+  constexpr int64_t kMostRows = 12;
+  RegisterTile best;
+  double least = 0;
+  for (int vectors = 1; vectors <= target.vector_registers / 8; ++vectors) {
+    // Beside the accumulators, a row of vectors and one broadcast element need registers.
+    const int64_t rows = std::min((target.vector_registers - vectors - 1) / vectors, kMostRows);
+    const RegisterTile tile{static_cast<int>(rows), vectors, target.lanes(dtype)};
+    const double loads_per_fma = 1.0 / vectors + 1.0 / static_cast<double>(rows);
+    const double cost =
+        static_cast<double>(round_up(columns, tile.columns())) * (1 + loads_per_fma * loads_per_fma / 3);
+    if (vectors == 1 || cost < least) std::tie(best, least) = std::pair(tile, cost);
+  }
+  return best;
+}
+
+}  // namespace tenun

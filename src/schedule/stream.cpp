@@ -1,0 +1,258 @@
+#include "schedule/stream.h"
+
+#include <algorithm>
+#include <numeric>
+#include <tuple>
+
+#include "schedule/loops.h"
+
+namespace tenun {
+namespace {
+
+using kernel::Value;
+
+/// Below this many scalar operations, a task does not pay for being handed to another thread.
+constexpr int64_t kTaskWork = 60'000;
+constexpr int64_t kTasksPerThread = 8;
+/// A reduction of up to this many points, such as a window, is written out in full.
+constexpr int64_t kWindowPoints = 27;
+/// The side of the tiles in which a transposition is done.
+constexpr int64_t kTransposeSide = 64;
+
+std::vector<int> kept_axes(const Nest& nest) {
+  std::vector<int> axes = row_major(nest.rank());
+  std::erase_if(axes, [&](int axis) { return nest.axes[axis].role == Role::Reduced; });
+  return axes;
+}
+
+std::vector<TermId> stored_terms(const Nest& nest) {
+  std::vector<TermId> terms;
+  for (const Store& store : nest.stores) terms.push_back(store.value);
+  return terms;
+}
+
+std::vector<const Term*> loads_of(const Nest& nest, const std::vector<TermId>& terms) {
+  std::vector<const Term*> loads;
+  for (const TermId id : nest.needed_by(terms)) {
+    if (nest.terms[id].kind == Term::Kind::Load) loads.push_back(&nest.terms[id]);
+  }
+  return loads;
+}
+
+int64_t work_of(const Nest& nest, const std::vector<TermId>& terms) {
+  int64_t work = 0;
+  for (const TermId id : nest.needed_by(terms)) {
+    work += nest.terms[id].kind == Term::Kind::Load ? 2 : info(nest.terms[id].op).cost;
+  }
+  return work;
+}
+
+double access_cost(const Index& index, int axis, int lanes) {
+  const int64_t stride = index.coefficient(axis);
+  return index.divides(axis) || (stride != 0 && stride != 1) ? lanes : 0;
+}
+
+/// The lanes of a vector of the widest float that the nest computes, or of 32-bit elements.
+int lanes_of(const Nest& nest, const Target& target) {
+  const bool wide = std::ranges::count(nest.terms, DType::F64, &Term::dtype) > 0;
+  return target.lanes(wide ? DType::F64 : DType::F32);
+}
+
+int64_t largest_divisor(int64_t number, int64_t limit) {
+  while (limit > 1 && number % limit != 0) --limit;
+  return std::max<int64_t>(limit, 1);
+}
+
+int choose_vector_axis(const Nest& nest, int lanes) {
+  const auto reduced = static_cast<double>(nest.points(nest.axes_with(Role::Reduced)));
+  int best = -1;
+  double least = 0;
+  for (int axis = nest.rank(); axis-- > 0;) {
+    if (nest.axes[axis].role == Role::Serial) continue;
+    double cost = nest.reductions.empty() ? 0 : reduced * vector_cost(nest, nest.all_factors(), axis, lanes);
+    if (nest.axes[axis].role == Role::Reduced) {
+      cost +=
+          static_cast<double>(work_of(nest, stored_terms(nest))) + 6;  // The lanes are combined, and then go unused.
+    } else {
+      cost += vector_cost(nest, stored_terms(nest), axis, lanes);
+      for (const Store& store : nest.stores) cost += 2 * access_cost(store.index, axis, lanes) / lanes;
+    }
+    if (best < 0 || cost < least) std::tie(best, least) = std::pair(axis, cost);
+  }
+  return best;
+}
+
+/// Spends registers first on the axes along which a load is shared, then on more vectors, which hide latency.
+void choose_unrolling(const Nest& nest, const Target& target, Schedule& schedule) {
+  const std::vector<int> reduced = nest.axes_with(Role::Reduced);
+  const int64_t work = work_of(nest, nest.all_factors());
+  const bool window = nest.points(reduced) <= kWindowPoints && nest.points(reduced) * work <= 400 &&
+                      nest.axes[schedule.vector_axis].role != Role::Reduced;
+  if (window) {
+    for (const int axis : reduced) schedule.unroll[axis] = nest.axes[axis].extent;
+  }
+  int64_t room =
+      window ? 4 : std::min<int64_t>(target.vector_registers * 5 / 8 / std::ssize(nest.reductions), 100 / (work + 1));
+  const std::vector<const Term*> loads = loads_of(nest, nest.all_factors());
+  const std::vector<int> kept = kept_axes(nest);
+  for (auto axis = kept.rbegin(); axis != kept.rend(); ++axis) {
+    const bool shared = std::ranges::any_of(loads, [&](const Term* load) {
+      return !load->index.depends_on(*axis) &&
+             std::ranges::any_of(reduced, [&](int over) { return load->index.depends_on(over); });
+    });
+    if (!shared || *axis == schedule.vector_axis) continue;
+    schedule.unroll[*axis] = largest_divisor(nest.axes[*axis].extent, room);
+    room /= schedule.unroll[*axis];
+  }
+  const int64_t vectors = nest.axes[schedule.vector_axis].extent / schedule.lanes;
+  const int64_t most = nest.axes[schedule.vector_axis].role == Role::Reduced ? 4 : 8;
+  if (!window && vectors > 0) schedule.unroll[schedule.vector_axis] = largest_divisor(vectors, std::min(room, most));
+}
+
+/// An axis along which some load is consecutive though the vectors run across it, or -1.
+int transposed_axis(const Nest& nest, int vector_axis) {
+  if (!nest.reductions.empty() || vector_axis < 0) return -1;
+  for (const Term* load : loads_of(nest, stored_terms(nest))) {
+    if (std::abs(load->index.coefficient(vector_axis)) < kTransposeSide / 4) continue;
+    for (const int axis : nest.axes_with(Role::Parallel)) {
+      if (load->index.coefficient(axis) == 1) return axis;
+    }
+  }
+  return -1;
+}
+
+void choose_tiles(const Nest& nest, const Target& target, Schedule& schedule) {
+  const std::vector<int> parallel = nest.axes_with(Role::Parallel);
+  const int64_t work_a_point =
+      nest.points(nest.axes_with(Role::Serial)) * (work_of(nest, stored_terms(nest)) + 2 * std::ssize(nest.stores)) +
+      nest.points(nest.axes_with(Role::Reduced)) * work_of(nest, nest.all_factors());
+  const int64_t points =
+      std::max(ceil_div(kTaskWork, work_a_point), ceil_div(nest.points(parallel), target.threads * kTasksPerThread));
+  Shape extents = extents_of(nest, parallel);
+  Shape grains;
+  const int across = transposed_axis(nest, schedule.vector_axis);
+  for (size_t place = 0; place < parallel.size(); ++place) {
+    const int axis = parallel[place];
+    // Tasks that cut the vector axis should not share cache lines.
+    const int64_t vector = std::lcm<int64_t>(schedule.lanes * schedule.unroll[axis], 16);
+    grains.push_back(axis == schedule.vector_axis ? vector : schedule.unroll[axis]);
+    if (across >= 0 && (axis == across || axis == schedule.vector_axis)) {
+      extents[place] = std::min(extents[place], kTransposeSide);
+      grains[place] = round_up(extents[place], grains[place]);
+    }
+  }
+  const Shape sizes = fit_tile(extents, grains, points);
+  for (size_t place = 0; place < parallel.size(); ++place) schedule.tile[parallel[place]] = sizes[place];
+}
+
+class StreamWriter {
+ public:
+  StreamWriter(const Nest& nest, const Schedule& schedule, const Target& target)
+      : nest_(nest), schedule_(schedule), writer_(nest, target), builder_(writer_.builder()) {}
+
+  kernel::Kernel write() {
+    const std::vector<int> kept = kept_axes(nest_);
+    writer_.sweep(spans(kept, builder_.task()), {writer_.origin()}, [&](std::vector<Site>& sites) {
+      if (!nest_.reductions.empty()) reduce(sites);
+      for (Site& site : sites) writer_.finish_point(site);
+    });
+    return builder_.finish(tile_count(extents_of(nest_, kept), tile_sizes(schedule_, kept)));
+  }
+
+ private:
+  std::vector<Span> spans(const std::vector<int>& axes, Value number) {
+    std::vector<Span> result = writer_.tile(axes, tile_sizes(schedule_, axes), number);
+    for (Span& span : result) {
+      span.unroll = schedule_.unroll[span.axis];
+      if (span.axis == schedule_.vector_axis) span.lanes = schedule_.lanes;
+    }
+    return result;
+  }
+
+  Value accumulate(const Reduction& reduction, Value total, Site& point, bool across_lanes) {
+    const Value first = writer_.evaluate(reduction.factors[0], point);
+    const Value next = reduction.factors.size() == 2
+                           ? builder_.fma(first, writer_.evaluate(reduction.factors[1], point), total)
+                           : builder_.compute(combiner(reduction.aggregate), {total, first});
+    return across_lanes && point.mask ? builder_.select(point.mask, next, total) : next;
+  }
+
+  Value combine_lanes(Op op, Value vector) {
+    for (int half = vector.type.lanes / 2; half > 0; half /= 2) {
+      std::vector<int> lanes = row_major(half);
+      const Value lower = builder_.shuffle(vector, vector, lanes);
+      for (int& lane : lanes) lane += half;
+      vector = builder_.compute(op, {lower, builder_.shuffle(vector, vector, lanes)});
+    }
+    return builder_.extract(vector, 0);
+  }
+
+  /// Runs the reductions and leaves their results in the sites.
+  void reduce(std::vector<Site>& sites) {
+    const bool across_lanes = nest_.axes[schedule_.vector_axis].role == Role::Reduced;
+    const size_t chains = across_lanes ? schedule_.unroll[schedule_.vector_axis] : 1;
+    const size_t count = nest_.reductions.size();
+    std::vector<Value> totals;  // By site, chain and reduction.
+    for (size_t each = 0; each < sites.size() * chains * count; ++each) {
+      const auto& [aggregate, factors] = nest_.reductions[each % count];
+      const Scalar start = identity(aggregate, nest_.terms[factors[0]].dtype);
+      totals.push_back(builder_.variable(builder_.constant(start, schedule_.lanes)));
+    }
+    writer_.sweep(spans(nest_.axes_with(Role::Reduced), builder_.index(0)), sites, [&](std::vector<Site>& points) {
+      const size_t steps = points.size() / sites.size();
+      for (size_t step = 0; step < steps; ++step) {
+        for (size_t site = 0; site < sites.size(); ++site) {
+          for (size_t which = 0; which < count; ++which) {
+            const Value total = totals[(site * chains + step % chains) * count + which];
+            Site& point = points[site * steps + step];
+            builder_.write(total, accumulate(nest_.reductions[which], builder_.read(total), point, across_lanes));
+          }
+        }
+      }
+    });
+    for (TermId id = 0; id < std::ssize(nest_.terms); ++id) {
+      if (nest_.terms[id].kind != Term::Kind::Reduced) continue;
+      const int which = nest_.terms[id].source;
+      const Op op = combiner(nest_.reductions[which].aggregate);
+      for (size_t site = 0; site < sites.size(); ++site) {
+        const auto chain = [&](size_t number) {
+          return builder_.read(totals[(site * chains + number) * count + which]);
+        };
+        Value total = chain(0);
+        for (size_t number = 1; number < chains; ++number) total = builder_.compute(op, {total, chain(number)});
+        sites[site].values[id] = across_lanes ? combine_lanes(op, total) : total;
+      }
+    }
+  }
+
+  const Nest& nest_;
+  const Schedule& schedule_;
+  LoopWriter writer_;
+  kernel::Builder& builder_;
+};
+
+}  // namespace
+
+double vector_cost(const Nest& nest, const std::vector<TermId>& terms, int axis, int lanes) {
+  constexpr double kMaskedVector = 4;
+  auto cost = static_cast<double>(work_of(nest, terms)) + 1;
+  for (const Term* load : loads_of(nest, terms)) cost += access_cost(load->index, axis, lanes);
+  const int64_t extent = nest.axes[axis].extent;
+  return (cost * static_cast<double>(ceil_div(extent, lanes)) + (extent % lanes != 0 ? kMaskedVector : 0)) /
+         static_cast<double>(extent);
+}
+
+Schedule choose_stream_schedule(const Nest& nest, const Target& target) {
+  Schedule schedule{extents_of(nest, row_major(nest.rank())), Shape(nest.rank(), 1)};
+  schedule.vector_axis = choose_vector_axis(nest, lanes_of(nest, target));
+  if (schedule.vector_axis >= 0) schedule.lanes = lanes_of(nest, target);
+  if (!nest.reductions.empty()) choose_unrolling(nest, target, schedule);
+  choose_tiles(nest, target, schedule);
+  return schedule;
+}
+
+kernel::Kernel write_stream(const Nest& nest, const Schedule& schedule, const Target& target) {
+  return StreamWriter(nest, schedule, target).write();
+}
+
+}  // namespace tenun
