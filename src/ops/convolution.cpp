@@ -30,6 +30,7 @@ void check_operands(const Tensor& input, const Tensor& weight, const Convolution
   if (input.dtype() != weight.dtype() || input.dtype() == DType::Bool) {
     throw UsageError("{}: convert the input {} and the weight {} to one numeric type first", kName, input, weight);
   }
+  if (options.transposed && weight.elements() == 0) throw UsageError("{}: the weight {} is empty", kName, weight);
   if (options.groups < 1 || weight.dim(0) % options.groups != 0) {
     throw UsageError("{}: the weight {} cannot be split into {} groups", kName, weight, options.groups);
   }

@@ -112,7 +112,9 @@ at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::T
                      const OptionalTensor& mask, double dropout, bool causal, std::optional<double> scale,
                      bool grouped) {
   const OptionalTensor given_mask = if_defined(mask.value_or(at::Tensor()));
-  if (dropout != 0 || !are_ordinary_floats({query, key, value}) || (given_mask && !is_ordinary(*given_mask))) {
+  // Only PyTorch's fused kernel takes a mask beside `causal`, and the pieces refuse it.
+  const bool takes_mask = !given_mask || (is_ordinary(*given_mask) && (!causal || query.dim() == 4));
+  if (dropout != 0 || !are_ordinary_floats({query, key, value}) || !takes_mask) {
     return at::native::scaled_dot_product_attention(query, key, value, mask, dropout, causal, scale, grouped);
   }
   return AttentionFunction::apply(query, key, value, given_mask, causal, scale, grouped);

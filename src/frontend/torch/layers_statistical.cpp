@@ -50,6 +50,11 @@ void batch_norm(Call& call, bool tracks, bool training) {
   write(call.tensor(4), running.variance);
 }
 
+void batch_norm_with_update(Call& call) {
+  batch_norm(call, true, true);
+  call.give(ops::zeros(DType::U8, {0}));  // A workspace, which only cuDNN uses.
+}
+
 void batch_norm_backward(Call& call) {
   const Tensor gradient = call.value(0);
   const Tensor input = call.value(1);
@@ -123,6 +128,7 @@ template <int kLeastRank, int kMostRank>
 ops::Likelihood likelihood_at(const Call& call, size_t first) {
   const Tensor input = call.value(first);
   if (input.rank() < kLeastRank || input.rank() > kMostRank) throw Unsupported();
+  if (input.rank() > 2) ops::expect_dtype("nll_loss2d", "target", call.value(first + 1), DType::I64);
   return {input, call.value(first + 1), call.value(first + 2), reduction_at(call, first + 3), call.integer(first + 4)};
 }
 
@@ -142,8 +148,9 @@ void nll_loss_backward(Call& call) {
 ops::Comparison comparison_at(const Call& call, size_t first) {
   const at::Tensor& input = call.tensor(first);
   const at::Tensor& target = call.tensor(first + 1);
-  const bool mixed = input.scalar_type() != target.scalar_type();
-  if (mixed && (input.dim() == 0) != (target.dim() == 0)) throw Unsupported();
+  // For other mixtures, each loss has rules of its own.
+  const bool promotes = input.is_floating_point() && target.is_floating_point() && input.dim() == target.dim();
+  if (input.scalar_type() != target.scalar_type() && !promotes) throw Unsupported();
   const DType dtype = to_dtype(c10::promoteTypes(input.scalar_type(), target.scalar_type()));
   return {ops::cast(read(input), dtype), ops::cast(read(target), dtype), reduction_at(call, first + 2)};
 }
@@ -187,7 +194,8 @@ void binary_cross_entropy_backward(Call& call) {
 const Operators kOperators = {
     {"native_batch_norm _native_batch_norm_legit", [](Call& call) { batch_norm(call, true, call.flag(5)); }},
     {"_native_batch_norm_legit.no_stats", [](Call& call) { batch_norm(call, false, call.flag(3)); }},
-    {"native_batch_norm_backward", batch_norm_backward},
+    {"_batch_norm_with_update", batch_norm_with_update},
+    {"native_batch_norm_backward batch_norm_backward", batch_norm_backward},
     {"native_layer_norm", layer_norm},
     {"native_layer_norm_backward", layer_norm_backward},
     {"native_group_norm", group_norm},
