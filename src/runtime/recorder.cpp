@@ -87,7 +87,11 @@ Tensor Recorder::record(Node node, std::initializer_list<const Tensor*> operands
 Tensor Recorder::parameter(Scalar value) {
   const std::scoped_lock lock(mutex_);
   cut_if_full({Op::Parameter, {value.dtype, {}}});
-  return append_parameter(value);
+  Tensor result = append_parameter(value);
+  if (is_integer(value.dtype) && value.dtype != DType::U64) {
+    result.value_->range.emplace(value.to_integer(), value.to_integer());
+  }
+  return result;
 }
 
 Tensor Recorder::view(const Tensor& source, Shape shape, Placement placement) {

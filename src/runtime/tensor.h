@@ -25,7 +25,8 @@ class Tensor {
   /// The size of a dimension, which counts from the end if negative.
   int64_t dim(int dim) const { return shape().at(dim < 0 ? dim + rank() : dim); }
 
-  /// The least and greatest element, where the value is an upload of integers that is not empty.
+  /// The least and greatest element, where the value is an integer parameter, or an upload of indices that is not
+  /// empty.
   const std::optional<std::pair<int64_t, int64_t>>& known_range() const { return value_->range; }
 
  private:
