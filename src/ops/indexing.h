@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "runtime/tensor.h"
 
@@ -13,5 +14,23 @@ namespace tenun::ops {
 /// from the result throws it.
 Tensor check_indices(std::string_view name, const Tensor& indices, int64_t least, int64_t limit,
                      std::optional<int64_t> ignored = std::nullopt);
+
+/// The primitives of the same names, which also take scalars. `values` may be larger than `indices`.
+Tensor gather(const Tensor& x, int dim, const Tensor& indices);
+Tensor scatter(const Tensor& base, int dim, const Tensor& indices, const Tensor& values, Aggregate aggregate);
+
+/// The slices of `x` at `indices` along `dim`, which the dimensions of `indices` replace.
+Tensor take(std::string_view name, const Tensor& x, int dim, const Tensor& indices);
+/// `base` with `values`, which broadcast, aggregated into the slices that `take` would give.
+Tensor put(std::string_view name, const Tensor& base, int dim, const Tensor& indices, const Tensor& values,
+           Aggregate aggregate);
+
+/// The gradient of a table of `rows` rows, given that of the rows taken from it. The row `frozen` gets none.
+Tensor embedding_gradient(const Tensor& gradient, const Tensor& indices, int64_t rows, int64_t frozen);
+
+/// NumPy's indexing by arrays. `indices` has an entry for each leading dimension, without a value where that dimension
+/// is kept whole. They broadcast, and negative ones count from the end.
+Tensor index(const Tensor& x, const std::vector<Tensor>& indices);
+Tensor index_put(const Tensor& base, const std::vector<Tensor>& indices, const Tensor& values, Aggregate aggregate);
 
 }  // namespace tenun::ops

@@ -111,4 +111,16 @@ Tensor concatenate(const std::vector<Tensor>& parts, int dim) {
   return result;
 }
 
+Tensor flip(const Tensor& x, int dim) {
+  const int64_t size = x.dim(normalize_dim("flip", dim, x.rank()));
+  return slice(x, dim, size - 1, size, -1);
+}
+
+Tensor roll(const Tensor& x, int dim, int64_t shift) {
+  const int64_t size = x.dim(normalize_dim("roll", dim, x.rank()));
+  if (size == 0) return x;
+  const int64_t wrapped = shift - floor_div(shift, size) * size;
+  return concatenate({slice(x, dim, size - wrapped, wrapped), slice(x, dim, 0, size - wrapped)}, dim);
+}
+
 }  // namespace tenun::ops

@@ -24,5 +24,8 @@ Tensor slice(const Tensor& x, int dim, int64_t start, int64_t count, int64_t ste
 /// One position along `dim`, which the result lacks.
 Tensor select(const Tensor& x, int dim, int64_t position);
 Tensor concatenate(const std::vector<Tensor>& parts, int dim);
+Tensor flip(const Tensor& x, int dim);
+/// Moves each element `shift` places along `dim`, around the end.
+Tensor roll(const Tensor& x, int dim, int64_t shift);
 
 }  // namespace tenun::ops

@@ -3,6 +3,7 @@
 #include "ops/movement.h"
 #include "ops/primitives.h"
 #include "platform/error.h"
+#include "runtime/recorder.h"
 
 namespace tenun::ops {
 
@@ -24,6 +25,11 @@ Tensor reduce(Aggregate aggregate, const Tensor& x, const std::vector<int>& dims
     if (is_reduced[dim] && keep) shape.push_back(1);
   }
   return prim::contract(std::move(shape), std::move(contraction), x);
+}
+
+Tensor require_all(const Tensor& subject, const Tensor& holds, std::exception_ptr failure) {
+  const Tensor all = reduce(Aggregate::Min, holds, row_major(holds.rank()), false);
+  return Recorder::instance().require(subject, all, std::move(failure));
 }
 
 }  // namespace tenun::ops

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <exception>
 #include <vector>
 
 #include "runtime/tensor.h"
@@ -13,5 +14,9 @@ Tensor reduce(Aggregate aggregate, const Tensor& x, const std::vector<int>& dims
 inline Tensor sum(const Tensor& x, const std::vector<int>& dims, bool keep) {
   return reduce(Aggregate::Sum, x, dims, keep);
 }
+
+/// The same value as `subject`. Unless every element of `holds` is true, reading anything computed from it throws
+/// `failure`.
+Tensor require_all(const Tensor& subject, const Tensor& holds, std::exception_ptr failure);
 
 }  // namespace tenun::ops

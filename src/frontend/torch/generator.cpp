@@ -14,13 +14,13 @@ namespace {
 
 class CountingGenerator final : public c10::GeneratorImpl {
  public:
-  explicit CountingGenerator(Reservation next)
+  explicit CountingGenerator(ops::RandomStream next)
       : GeneratorImpl(kDevice, c10::DispatchKeySet(c10::DispatchKey::PrivateUse1)), next_(next) {}
 
   uint64_t current_seed() const override { return next_.seed; }
   void set_current_seed(uint64_t seed) override { next_ = {seed, 0}; }
-  uint64_t get_offset() const override { return next_.first; }
-  void set_offset(uint64_t offset) override { next_.first = offset; }
+  uint64_t get_offset() const override { return next_.counter; }
+  void set_offset(uint64_t offset) override { next_.counter = offset; }
 
   uint64_t seed() override {
     set_current_seed(c10::detail::getNonDeterministicRandom());
@@ -43,13 +43,13 @@ class CountingGenerator final : public c10::GeneratorImpl {
  private:
   GeneratorImpl* clone_impl() const override { return new CountingGenerator(next_); }
 
-  Reservation next_;
+  ops::RandomStream next_;
 };
 
 }  // namespace
 
 at::Generator make_generator() {
-  return at::make_generator<CountingGenerator>(Reservation{c10::default_rng_seed_val, 0});
+  return at::make_generator<CountingGenerator>(ops::RandomStream{c10::default_rng_seed_val, 0});
 }
 
 const at::Generator& default_generator() {
@@ -62,14 +62,14 @@ const at::Generator& default_generator() {
   return *generator;
 }
 
-Reservation reserve_random(const c10::IValue& generator, int64_t count) {
+ops::RandomStream reserve_random(const c10::IValue& generator, int64_t count) {
   at::Generator source = generator.isNone() ? default_generator() : generator.toGenerator();
   if (source.device().type() != kDevice.type()) {
     throw UsageError("Expected a 'tenun' device type for generator but found '{}'", source.device().str());
   }
   const std::scoped_lock lock(source.mutex());
-  const Reservation reserved{source.current_seed(), source.get_offset()};
-  source.set_offset(reserved.first + count);
+  const ops::RandomStream reserved{source.current_seed(), source.get_offset()};
+  source.set_offset(reserved.counter + count);
   return reserved;
 }
 

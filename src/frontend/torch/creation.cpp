@@ -1,0 +1,68 @@
+// Fills and ranges. PyTorch's factories (`zeros`, `full`, `arange` and the rest) allocate a tensor and call these.
+
+#include "ops/creation.h"
+
+#include <cmath>
+
+#include "frontend/torch/call.h"
+#include "frontend/torch/numbers.h"
+#include "ops/arithmetic.h"
+#include "ops/movement.h"
+
+namespace tenun::bridge {
+namespace {
+
+DType destination_type(const Call& call) { return to_dtype(call.destination()->scalar_type()); }
+
+/// Unlike other writes, a fill may go into a tensor whose elements share memory, so it makes the write itself.
+void fill_with(Call& call, const Tensor& element) {
+  const at::Tensor& self = call.tensor(0);
+  write(self, ops::expand(element, self.sizes().vec()));
+  call.give_ready(self);
+}
+
+void fill_number(Call& call) {
+  fill_with(call, prim::parameter(to_element(call[1].toScalar(), destination_type(call))));
+}
+
+void fill_tensor(Call& call) {
+  const at::Tensor& value = call.tensor(1);
+  if (value.dim() != 0) throw UsageError("the value must have no dimensions");
+  if (!is_on_device(call.tensor(0))) return call.give_ready(call.tensor(0).fill_(download(value)));
+  const DType dtype = destination_type(call);
+  fill_with(call, value.is_cpu() ? prim::parameter(to_element(value.item(), dtype)) : prim::cast(read(value), dtype));
+}
+
+void arange(Call& call) {
+  const DType dtype = computable(destination_type(call));
+  const std::array numbers = {call[0].toScalar(), call[1].toScalar(), call[2].toScalar()};
+  const bool is_whole = std::ranges::all_of(numbers, [](const at::Scalar& number) { return number.isIntegral(false); });
+  const double steps = (call.real(1) - call.real(0)) / call.real(2);
+  if (dtype == DType::Bool || (!is_whole && !is_float(dtype)) || !(steps >= 0 && steps < kMaxElements))
+    throw Unsupported();
+  const int64_t count = is_whole ? ceil_div(numbers[1].toLong() - numbers[0].toLong(), numbers[2].toLong())
+                                 : static_cast<int64_t>(std::ceil(steps));
+  if (count < 0 || std::isinf(call.real(2))) throw Unsupported();
+  const DType exact = is_whole ? DType::I64 : DType::F64;
+  const Tensor start = prim::parameter(to_element(numbers[0], exact));
+  call.give(prim::cast(ops::arange(start, prim::parameter(to_element(numbers[2], exact)), count), dtype));
+}
+
+void linspace(Call& call) {
+  if (!is_float(destination_type(call))) throw Unsupported();
+  call.give(ops::linspace(destination_type(call), call.real(0), call.real(1), call.integer(2)));
+}
+
+void eye(Call& call) { call.give(ops::eye(destination_type(call), call.integer(0), call.integer(call.size() - 1))); }
+
+const Operators kOperators = {
+    {"fill_.Scalar", fill_number},
+    {"fill_.Tensor", fill_tensor},
+    {"zero_", [](Call& call) { fill_with(call, ops::zeros(destination_type(call), {})); }},
+    {"arange.start_out", arange},
+    {"linspace.out", linspace},
+    {"eye.out eye.m_out", eye},
+};
+
+}  // namespace
+}  // namespace tenun::bridge

@@ -1,0 +1,113 @@
+#include "ops/pointwise.h"
+
+#include <cmath>
+
+#include "ops/reduce.h"
+#include "platform/error.h"
+
+namespace tenun::ops {
+namespace {
+
+Tensor is_negative(const Tensor& x) { return x < constant(x, 0); }
+
+Tensor check_divisor(const Tensor& divisor) {
+  if (is_float(divisor.dtype())) return divisor;
+  if (const auto& range = divisor.known_range()) {
+    if (range->first > 0 || range->second < 0) return divisor;
+    if (range->first == 0 || range->second == 0) throw UsageError("ZeroDivisionError");
+  }
+  const UsageError failure("ZeroDivisionError: this value comes from an earlier division of integers by zero");
+  return require_all(divisor, is_nonzero(divisor), std::make_exception_ptr(failure));
+}
+
+/// Where a truncated quotient with this remainder is one above the floor.
+Tensor was_rounded_up(const Tensor& remainder, const Tensor& divisor) {
+  return is_nonzero(remainder) & unequal(is_negative(remainder), is_negative(divisor));
+}
+
+Tensor bits_of(const Tensor& x) { return prim::bitcast(x, x.dtype() == DType::F64 ? DType::I64 : DType::I32); }
+
+}  // namespace
+
+Tensor add(const Tensor& a, const Tensor& b) { return a.dtype() == DType::Bool ? a | b : a + b; }
+Tensor multiply(const Tensor& a, const Tensor& b) { return a.dtype() == DType::Bool ? a & b : a * b; }
+
+Tensor truncated_divide(const Tensor& a, const Tensor& b) { return round_with(Op::Trunc, a / check_divisor(b)); }
+Tensor truncated_remainder(const Tensor& a, const Tensor& b) { return binary(Op::Rem, a, check_divisor(b)); }
+
+Tensor floor_divide(const Tensor& a, const Tensor& b) {
+  const Tensor divisor = check_divisor(b);
+  const Tensor remainder = binary(Op::Rem, a, divisor);
+  const Tensor excess = cast(was_rounded_up(remainder, divisor), a.dtype());
+  const Tensor quotient = a / divisor;
+  if (!is_float(a.dtype())) return quotient - excess;
+  // The floor of the rounded quotient would make 1 // 0.1 ten, with a remainder that says nine.
+  const Tensor whole = round_with(Op::Round, (a - remainder) / divisor - excess);
+  return where(is_nonzero(divisor), copy_sign(whole, quotient), quotient);
+}
+
+Tensor floor_remainder(const Tensor& a, const Tensor& b) {
+  const Tensor remainder = truncated_remainder(a, b);
+  return where(was_rounded_up(remainder, b), remainder + b, remainder);
+}
+
+Tensor simple_power(const Tensor& x, double exponent) {
+  if (exponent == 0) return prim::constant(Scalar::from_double(x.dtype(), 1), x.shape());
+  if (exponent == 1) return x;
+  if (exponent == 2) return x * x;
+  if (exponent == 3) return x * x * x;
+  if (!is_float(x.dtype())) return {};
+  if (exponent == 0.5) return sqrt(x);
+  if (exponent == -0.5 || exponent == -1 || exponent == -2) return reciprocal(simple_power(x, -exponent));
+  return {};
+}
+
+Tensor round_with(Op op, const Tensor& x) { return is_float(x.dtype()) ? prim::unary(op, x) : x; }
+Tensor fraction(const Tensor& x) { return x - round_with(Op::Trunc, x); }
+
+Tensor sign(const Tensor& x) { return cast(x > constant(x, 0), x.dtype()) - cast(is_negative(x), x.dtype()); }
+Tensor sign_bit(const Tensor& x) { return is_negative(is_float(x.dtype()) ? bits_of(x) : x); }
+Tensor copy_sign(const Tensor& magnitude, const Tensor& sign) {
+  const Tensor positive = abs(magnitude);
+  return where(sign_bit(sign), -positive, positive);
+}
+
+Tensor is_nonzero(const Tensor& x) { return x.dtype() == DType::Bool ? x : unequal(x, constant(x, 0)); }
+Tensor is_equal_to(const Tensor& x, double number) { return equal(x, constant(x, number)); }
+
+Tensor replace_non_finite(const Tensor& x, const Tensor& nan, const Tensor& positive, const Tensor& negative) {
+  const Tensor bounded = where(is_equal_to(x, INFINITY), positive, where(is_equal_to(x, -INFINITY), negative, x));
+  return where(is_nan(x), nan, bounded);
+}
+
+Tensor extreme_ignoring_nan(Op op, const Tensor& a, const Tensor& b) {
+  return where(is_nan(a), b, where(is_nan(b), a, binary(op, a, b)));
+}
+
+Tensor clamp(const Tensor& x, const Tensor& least, const Tensor& most) {
+  if (!least && !most) throw UsageError("clamp: needs at least one bound");
+  const Tensor raised = least ? maximum(x, least) : x;
+  return most ? minimum(raised, most) : raised;
+}
+
+Tensor lerp(const Tensor& start, const Tensor& end, const Tensor& weight) {
+  const Tensor is_near_start = abs(weight) < constant(weight, 0.5);
+  const Tensor step = where(is_near_start, weight, weight - 1.0) * (end - start);
+  return where(is_near_start, start, end) + step;
+}
+
+Tensor add_product(const Tensor& x, const Tensor& a, const Tensor& b, const Tensor& scale) { return x + scale * a * b; }
+Tensor add_quotient(const Tensor& x, const Tensor& a, const Tensor& b, const Tensor& scale) {
+  return x + scale * a / b;
+}
+
+Tensor reciprocal(const Tensor& x) { return 1.0 / x; }
+
+Tensor logarithm(const Tensor& x, double base) {
+  // In F32 the quotient would miss the whole numbers that powers of the base must give.
+  return cast(log(cast(x, DType::F64)) / std::log(base), x.dtype());
+}
+
+Tensor tan(const Tensor& x) { return prim::unary(Op::Sin, x) / prim::unary(Op::Cos, x); }
+
+}  // namespace tenun::ops
