@@ -74,7 +74,10 @@ class KernelExecutable final : public Executable {
 
     std::vector<Stored> outputs;
     outputs.reserve(plan_.outputs.size());
-    for (const auto& [allocation, layout] : plan_.outputs) outputs.push_back(fresh(owners[allocation], layout));
+    for (const auto& [allocation, layout] : plan_.outputs) {
+      outputs.push_back(fresh(owners[allocation], layout));
+      outputs.back().offset = views[allocation].offset;
+    }
     return outputs;
   }
 
