@@ -1,0 +1,100 @@
+# Every target installs what it lacks: system packages, then .venv with PyTorch and Tenun.
+
+PYTHON ?= python3
+LLVM_VERSION ?= 19
+# Where PyTorch comes from. Its default wheel is 3 GB with CUDA; the index of CPU-only wheels saves most of that.
+TORCH_INDEX ?=
+# Options for the demo, such as ARGS=--full, or for the benchmark, such as ARGS=train-vgg16.
+ARGS ?=
+# The random graphs of `make conformance`.
+SEED ?= 1000000
+GRAPHS ?= 20000
+
+export LLVM_VERSION
+export CMAKE_GENERATOR := Ninja
+export CMAKE_CXX_COMPILER_LAUNCHER := ccache
+export CCACHE_BASEDIR := $(CURDIR)
+
+ifeq ($(shell uname),Darwin)
+  LLVM_PREFIX := $(shell brew --prefix)/opt/llvm@$(LLVM_VERSION)
+  export CMAKE_PREFIX_PATH := $(LLVM_PREFIX):$(shell brew --prefix)
+  CLANG_FORMAT := $(LLVM_PREFIX)/bin/clang-format
+  CLANG_TIDY := $(LLVM_PREFIX)/bin/clang-tidy
+  DEMO_DATA := --download
+else
+  CLANG_FORMAT := clang-format-$(LLVM_VERSION)
+  CLANG_TIDY := clang-tidy-$(LLVM_VERSION)
+endif
+
+BIN := .venv/bin
+SYSTEM := PYTHON=$(PYTHON) scripts/install-system.sh
+UV_INSTALL := $(BIN)/uv pip install --python $(BIN)/python
+CXX_FILES = $(shell find src tests bench -name '*.cpp' -o -name '*.h')
+SANITIZE := -O1 -g1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
+# Tests start from an empty kernel cache, and leave the user's alone.
+FRESH_CACHE = rm -rf build/kernels && TENUN_CACHE_DIR=$(CURDIR)/build/kernels
+
+.NOTPARALLEL:
+.PHONY: demo test bench conformance format install lint tidy test-cpp test-sanitized test-python linters cpp-tests
+
+demo: install
+	@$(SYSTEM) dataset
+	$(BIN)/python examples/train_vgg16.py $(DEMO_DATA) $(ARGS)
+
+test: lint test-cpp test-python test-sanitized tidy
+
+bench: install
+	$(BIN)/python bench/speed.py --runners torch-nhwc,tenun $(ARGS)
+	$(BIN)/python bench/matmul.py
+
+conformance: cpp-tests
+	$(FRESH_CACHE) TENUN_TEST_SEED=$(SEED) TENUN_TEST_GRAPHS=$(GRAPHS) \
+	  build/release/tenun_tests --gtest_filter=RandomGraphs.AgreeWithTheReference
+
+format: linters
+	@$(CLANG_FORMAT) -i $(CXX_FILES)
+	$(BIN)/ruff check --select I --fix
+	$(BIN)/ruff format
+
+install: $(BIN)/uv
+	@$(SYSTEM) build
+	@$(UV_INSTALL) $(if $(TORCH_INDEX),--default-index $(TORCH_INDEX)) 'torch>=2.11'
+	@$(UV_INSTALL) --group build
+	@echo "Building Tenun into .venv, which takes some minutes the first time."
+	@$(UV_INSTALL) --no-build-isolation --reinstall-package tenun -C build-dir=build/package --editable .
+
+lint: linters install
+	@echo "$(CLANG_FORMAT) --dry-run" && $(CLANG_FORMAT) --dry-run --Werror $(CXX_FILES)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+tidy: linters install cpp-tests
+	@$(BIN)/python scripts/tidy.py --program $(CLANG_TIDY) --builds build/package build/release -- $(filter %.cpp,$(CXX_FILES))
+
+test-cpp: cpp-tests
+	$(FRESH_CACHE) build/release/tenun_tests --gtest_brief=1
+
+test-sanitized:
+	@$(SYSTEM) build test
+	cmake -B build/sanitized -DTENUN_TESTS=ON -DTENUN_PYTHON=OFF -DCMAKE_CXX_FLAGS='$(SANITIZE)' --log-level=WARNING
+	cmake --build build/sanitized
+	$(FRESH_CACHE) TENUN_TEST_GRAPHS=300 build/sanitized/tenun_tests --gtest_brief=1
+
+test-python: install
+	@$(UV_INSTALL) --group test
+	$(FRESH_CACHE) $(BIN)/python -m pytest -q
+
+cpp-tests:
+	@$(SYSTEM) build test
+	cmake -B build/release -DTENUN_TESTS=ON -DTENUN_PYTHON=OFF -DCMAKE_BUILD_TYPE=Release --log-level=WARNING
+	cmake --build build/release
+
+linters: $(BIN)/uv
+	@$(SYSTEM) lint
+	@$(UV_INSTALL) --group lint
+
+$(BIN)/uv:
+	@$(SYSTEM) python
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv
