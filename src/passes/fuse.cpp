@@ -28,6 +28,8 @@ class Fuser {
       std::ranges::copy_if(group.members, std::back_inserter(group.stored),
                            [&](NodeId id) { return needed_[id] || writes_into_base(graph_[id]); });
     }
+    // A root goes unread where every read of it is out of bounds.
+    std::erase_if(groups_, [](const Group& group) { return group.stored.empty(); });
     return std::move(groups_);
   }
 

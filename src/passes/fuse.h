@@ -10,7 +10,8 @@ namespace tenun {
 /// operand where it reads that element for element, which gives contractions their epilogues, or else a kernel that
 /// reads the same memory in the same way.
 /// Needs:      layouts chosen.
-/// Guarantees: each root that is not empty is in one group, and a group reads only earlier ones.
+/// Guarantees: each root that is read or is an output, and is not empty, is in one group; a group reads
+///             only earlier ones.
 std::vector<Group> fuse(const Graph& graph, const std::vector<bool>& is_root);
 
 }  // namespace tenun
