@@ -5,6 +5,7 @@
 #include "ops/arithmetic.h"
 #include "ops/movement.h"
 #include "ops/reduce.h"
+#include "ops/statistics.h"
 #include "platform/error.h"
 
 namespace tenun::ops {
@@ -41,10 +42,6 @@ double count_of(const Tensor& x, const std::vector<int>& dims) {
   double count = 1;
   for (const int dim : dims) count *= static_cast<double>(x.dim(dim));
   return count;
-}
-
-Tensor mean_of(const Tensor& x, const std::vector<int>& dims, bool keep) {
-  return sum(x, dims, keep) / count_of(x, dims);
 }
 
 Tensor inverse_deviation(const Tensor& variance, double epsilon) {
@@ -131,9 +128,9 @@ Rows group_rows(const Tensor& input, int64_t groups) {
 Normalized normalize(const Rows& rows, const Tensor& input, const Tensor& weight, const Tensor& bias, double epsilon) {
   const DType dtype = check_parameters(rows.name, input, rows.parameters, {{"weight", weight}, {"bias", bias}});
   const Tensor x = reshape(widen(input), rows.shape);
-  const Tensor mean = mean_of(x, rows.dims(), true);
+  const Tensor mean = ops::mean(x, rows.dims(), true);
   const Tensor centred = x - mean;
-  const Tensor inverse = inverse_deviation(mean_of(centred * centred, rows.dims(), true), epsilon);
+  const Tensor inverse = inverse_deviation(ops::mean(centred * centred, rows.dims(), true), epsilon);
   Tensor y = centred * inverse;
   if (weight) y = y * rows.spread_parameter(weight);
   if (bias) y = y + rows.spread_parameter(bias);
@@ -154,8 +151,8 @@ LayerGradients normalize_backward(const Rows& rows, const Tensor& gradient, cons
   LayerGradients result;
   if (wanted.input) {
     const Tensor inner = weight ? dy * rows.spread_parameter(weight) : dy;
-    const Tensor level = mean_of(inner, rows.dims(), true);
-    const Tensor slope = mean_of(inner * standard, rows.dims(), true);
+    const Tensor level = ops::mean(inner, rows.dims(), true);
+    const Tensor slope = ops::mean(inner * standard, rows.dims(), true);
     result.input = reshape(cast((inner - level - standard * slope) * inverse, input.dtype()), input.shape());
   }
   if (wanted.weight) result.weight = parameter_gradient(dy * standard);
@@ -182,7 +179,7 @@ Normalized batch_norm_training(const Tensor& input, const Tensor& weight, const 
   const std::vector<int> dims = dims_off_channels(input);
   const double count = count_of(input, dims);
   const Tensor x = widen(input);
-  const Tensor mean = mean_of(x, dims, false);
+  const Tensor mean = ops::mean(x, dims, false);
   const Tensor centred = centre_channels(x, mean);
   const Tensor squares = sum(centred * centred, dims, false);
   const Tensor inverse = inverse_deviation(squares / count, epsilon);

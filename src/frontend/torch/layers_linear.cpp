@@ -1,6 +1,7 @@
 // Matrix products, convolutions and pooling.
 
 #include "frontend/torch/call.h"
+#include "frontend/torch/numbers.h"
 #include "ops/convolution.h"
 #include "ops/matmul.h"
 #include "ops/pooling.h"
@@ -35,9 +36,8 @@ Kernel multiply(Product product) {
 Kernel multiply_add(Product product) {
   return [product](Call& call) {
     const auto [a, b] = product.factors(call, 1);
-    const auto factor = [&, dtype = arithmetic_type(a.dtype())](size_t position) {
-      if (call[position].isInt()) return Scalar::from_integer(dtype, call.integer(position));
-      return Scalar::from_double(dtype, call.real(position));
+    const auto factor = [&](size_t position) {
+      return to_element(call[position].toScalar(), arithmetic_type(a.dtype()));
     };
     call.give(ops::add_matmul(product.name, call.value(0), a, b, factor(3), factor(4)));
   };
@@ -69,7 +69,7 @@ void convolution_backward(Call& call) {
   const at::Tensor& model = format_model(call.tensor(1), call.tensor(2));
   call.give_in_format_of(input, model);
   // With any other strides than the weight's own, autograd would copy its gradient.
-  weight ? call.give_like(weight, call.tensor(2)) : call.give(Tensor());
+  weight ? call.give_like(weight, call.tensor(2)) : call.give(weight);
   call.give(bias);
 }
 
