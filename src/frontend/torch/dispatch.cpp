@@ -9,6 +9,7 @@
 #include <sstream>
 
 #include "frontend/torch/backward.h"
+#include "frontend/torch/boxed.h"
 #include "frontend/torch/call.h"
 #include "frontend/torch/fallback.h"
 #include "ops/primitives.h"

@@ -1,5 +1,6 @@
 #include "frontend/torch/fallback.h"
 
+#include "frontend/torch/boxed.h"
 #include "frontend/torch/generator.h"
 #include "frontend/torch/storage.h"
 #include "platform/error.h"
@@ -9,23 +10,9 @@
 namespace tenun::bridge {
 namespace {
 
-bool is_declared_written(const c10::Argument& argument) {
-  return argument.alias_info() != nullptr && argument.alias_info()->isWrite();
-}
-
 bool is_written(const c10::Argument& argument) {
   // Batch norm updates its statistics although its schemas do not say so.
   return is_declared_written(argument) || argument.name() == "running_mean" || argument.name() == "running_var";
-}
-
-/// `value` with `convert` applied to each defined tensor in it.
-template <typename Convert>
-c10::IValue map_tensors(const c10::IValue& value, const Convert& convert) {
-  if (value.isTensor() && value.toTensor().defined()) return convert(value.toTensor());
-  if (!value.isList()) return value;
-  c10::impl::GenericList list(value.toList().elementType());
-  for (const c10::IValue& element : value.toListRef()) list.push_back(map_tensors(element, convert));
-  return list;
 }
 
 at::Tensor to_device(const at::Tensor& host) {
@@ -92,15 +79,6 @@ bool fallback_is_error() {
   const std::string policy = environment_variable("TENUN_FALLBACK").value_or("warn");
   if (policy != "warn" && policy != "error") throw UsageError("TENUN_FALLBACK can be warn or error, not '{}'", policy);
   return policy == "error";
-}
-
-std::optional<size_t> written_argument(const c10::FunctionSchema& schema, const c10::Argument& result) {
-  if (!is_declared_written(result)) return std::nullopt;
-  const auto found = std::ranges::find_if(schema.arguments(), [&](const c10::Argument& argument) {
-    return is_declared_written(argument) && *argument.alias_info() == *result.alias_info();
-  });
-  if (found == schema.arguments().end()) return std::nullopt;
-  return found - schema.arguments().begin();
 }
 
 void fall_back(const c10::OperatorHandle& op, torch::jit::Stack& stack) {

@@ -2,15 +2,10 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
-#include <optional>
-
 namespace tenun::bridge {
 
 /// Reads TENUN_FALLBACK. Throws UsageError if it is neither `warn` nor `error`.
 bool fallback_is_error();
-
-/// The position of the argument that an operator writes and then returns as `result`.
-std::optional<size_t> written_argument(const c10::FunctionSchema& schema, const c10::Argument& result);
 
 /// Runs an operator on PyTorch's CPU kernels, counts it, and writes back what it changed. If it throws, the stack and
 /// all tensors are as they were.
