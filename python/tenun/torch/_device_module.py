@@ -8,6 +8,9 @@ from tenun import _core
 
 _Device = _torch.device | str | int | None
 
+# Without this, torch.utils.checkpoint would draw new dropout masks when it recomputes.
+_initialized = True
+
 
 def is_available() -> bool:
     return True
