@@ -38,7 +38,8 @@ else()
 endif()
 
 # The libraries find each other in the package's folder. PyTorch's own are loaded before the bridge is.
-set_target_properties(${package_libraries} PROPERTIES INSTALL_RPATH $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
+set_target_properties(${package_libraries} PROPERTIES BUILD_WITH_INSTALL_RPATH ON
+                      INSTALL_RPATH $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
 install(TARGETS ${package_libraries} LIBRARY DESTINATION tenun)
 if(NOT SKBUILD)
   set_target_properties(${package_libraries} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/python/tenun)
