@@ -5,6 +5,7 @@
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <torch/library.h>
 
+#include "frontend/torch/cell.h"
 #include "frontend/torch/dispatch.h"
 #include "frontend/torch/fallback.h"
 #include "frontend/torch/generator.h"

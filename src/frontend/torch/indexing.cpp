@@ -76,6 +76,16 @@ void index_copy(Call& call) {
   put_slices(call, call.value(3), Aggregate::Assign);
 }
 
+void index_fill(Call& call) {
+  check_no_overlap(call, {2});
+  if (call.tensor(2).scalar_type() != at::kLong) throw Unsupported();
+  const Tensor base = call.value(0);
+  std::vector<Tensor> indices(dim_of(call));
+  indices.push_back(index_list(call));
+  const Tensor value = prim::parameter(to_element(call[3].toScalar(), base.dtype()));
+  call.give(ops::index_put(base, indices, value, Aggregate::Assign));
+}
+
 void embedding(Call& call) {
   if (call.tensor(0).dim() != 2) throw UsageError("the weight must have two dimensions");
   const Tensor weight = call.value(0);
@@ -144,6 +154,7 @@ const Operators kOperators = {
     {"index_select", index_select},
     {"index_add", index_add},
     {"index_copy", index_copy},
+    {"index_fill_.int_Scalar", index_fill},
     {"embedding", embedding},
     {"embedding_dense_backward", embedding_backward},
     {"index.Tensor", index},

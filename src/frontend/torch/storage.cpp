@@ -3,9 +3,8 @@
 #include <ATen/EmptyTensor.h>
 
 #include <algorithm>
-#include <atomic>
-#include <mutex>
 
+#include "frontend/torch/cell.h"
 #include "ops/arithmetic.h"
 #include "ops/movement.h"
 #include "platform/error.h"
@@ -20,48 +19,6 @@ constexpr std::array<at::ScalarType, kDTypes.size()> kScalarTypes = {
 
 // A view is downloaded with its whole storage, which needs no kernel, unless that wastes more than this many bytes.
 constexpr int64_t kWastedDownloadBytes = int64_t{1} << 16;
-
-/// What a storage's data pointer owns. The value has at least the storage's bytes, or is absent for all zeros.
-struct Cell {
-  std::mutex mutex;
-  Tensor value;
-
-  Tensor get() {
-    const std::scoped_lock lock(mutex);
-    return value;
-  }
-  void set(Tensor replacement) {
-    const std::scoped_lock lock(mutex);
-    value = std::move(replacement);
-  }
-};
-
-void delete_cell(void* cell) { delete static_cast<Cell*>(cell); }
-
-Cell& cell_of(const c10::Storage& storage) {
-  Cell* cell = storage.data_ptr().cast_context<Cell>(delete_cell);
-  if (cell == nullptr) throw UsageError("a storage on tenun cannot be sliced or made from a pointer");
-  return *cell;
-}
-
-class CellAllocator final : public c10::Allocator {
- public:
-  c10::DataPtr allocate(size_t bytes) override {
-    const size_t capacity = Recorder::instance().capacity();
-    TORCH_CHECK_WITH(OutOfMemoryError, bytes <= capacity, "tenun is out of memory: tried to allocate ", bytes,
-                     " bytes on a device that holds ", capacity);
-    // Libraries compare data pointers to find shared memory, so each storage gets addresses that no other one has.
-    const uintptr_t address = bytes == 0 ? 0 : next_address_.fetch_add(round_up(static_cast<int64_t>(bytes), 64));
-    return {reinterpret_cast<void*>(address), new Cell, delete_cell, kDevice};  // NOLINT(performance-no-int-to-ptr)
-  }
-
-  void copy_data(void* /*to*/, const void* /*from*/, size_t /*bytes*/) const override {
-    TORCH_CHECK_NOT_IMPLEMENTED(false, "the memory of a tensor on tenun cannot be reached through a pointer");
-  }
-
- private:
-  std::atomic<uintptr_t> next_address_ = uintptr_t{1} << 58;  // Past all that a process can map.
-};
 
 bool is_native(at::ScalarType type) { return std::ranges::find(kScalarTypes, type) != kScalarTypes.end(); }
 bool is_plain(const at::Tensor& tensor) { return !tensor.is_conj() && !tensor.is_neg(); }
@@ -168,21 +125,16 @@ std::string describe(const at::Tensor& tensor) {
               is_on_device(tensor) ? "" : " on " + tensor.device().str());
 }
 
-c10::Allocator& storage_allocator() {
-  static auto* const allocator = new CellAllocator;
-  return *allocator;
-}
-
 void resize_storage(const c10::Storage& storage, size_t bytes) {
   if (!storage.resizable()) throw UsageError("cannot resize a storage that is not resizable");
-  c10::DataPtr resized = storage_allocator().allocate(bytes);
-  if (const Tensor value = cell_of(storage).get(); value && bytes > 0) {
+  Tensor value = bytes > 0 ? cell_of(storage).get() : Tensor();
+  if (value) {
     const int64_t elements = ceil_div(static_cast<int64_t>(bytes), size_of(value.dtype()));
-    resized.cast_context<Cell>(delete_cell)->value =
-        prim::pad(ops::reshape(value, {value.elements()}), {elements}, {0}, {value.dtype(), 0});
+    value = prim::pad(ops::reshape(value, {value.elements()}), {elements}, {0}, {value.dtype(), 0});
   }
-  storage.set_data_ptr_noswap(std::move(resized));
+  storage.set_data_ptr_noswap(storage_allocator().allocate(bytes));
   storage.set_nbytes(bytes);
+  cell_of(storage).set(std::move(value));
 }
 
 at::Tensor allocate(at::ScalarType type, at::IntArrayRef sizes, at::IntArrayRef strides) {

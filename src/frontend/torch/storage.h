@@ -27,7 +27,6 @@ at::ScalarType to_scalar_type(DType dtype);
 /// "f32[2,3]", followed by the tensor's device if that is another one.
 std::string describe(const at::Tensor& tensor);
 
-c10::Allocator& storage_allocator();
 /// Keeps the bytes that fit.
 void resize_storage(const c10::Storage& storage, size_t bytes);
 
