@@ -1,0 +1,85 @@
+"""Operators that run on PyTorch's CPU kernels, and the settings that are read on import."""
+
+import os
+import subprocess
+import sys
+import warnings
+
+import pytest
+import torch
+from device_checks import assert_matches_cpu, assert_refused_like_cpu, sample
+
+import tenun
+
+pytestmark = pytest.mark.filterwarnings("ignore:tenun runs")
+
+
+def test_is_counted_each_time_and_announced_once():
+    x = sample(3).to("tenun")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in range(3):
+            torch.special.airy_ai(x)
+    assert ["aten::special_airy_ai" in str(warning.message) for warning in caught] == [True]
+    assert tenun.stats()["fallbacks"]["aten::special_airy_ai"] == 3
+
+
+def test_can_be_forbidden(monkeypatch):
+    monkeypatch.setenv("TENUN_FALLBACK", "error")
+    x, before = sample(3).to("tenun"), tenun.stats()["fallbacks"]
+    with pytest.raises(RuntimeError, match=r"aten::lgamma.*TENUN_FALLBACK=error"):
+        x.lgamma_()
+    assert x.cpu().equal(sample(3))
+    assert tenun.stats()["fallbacks"] == before
+
+
+CALLS = {
+    "gradient": lambda x: torch.linalg.inv(x[:, :3]),
+    "write_into_a_view": lambda x: x.t()[1].lgamma_(),
+    "resized_out": lambda x: torch.nonzero(x > 0, out=x.new_empty(0, dtype=torch.int64)),
+    "several_results": lambda x: torch.unique(x.round(), return_inverse=True, return_counts=True),
+    "list_of_results": lambda x: torch.histogramdd(x[:, :2], bins=[2, 2]),
+    "optional_tensor": lambda x: torch.bincount(x[0].abs().long(), x[1]),
+    "empty": lambda x: x[:0].lgamma().nonzero(),
+    "cpu_mask": lambda x: x[torch.tensor([True, False, True])],
+    "device_argument": lambda x: torch.tril_indices(3, 3, device=x.device),
+    "complex": lambda x: torch.fft.rfft(x) * 2,
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_gives_the_results_of_the_cpu(name):
+    assert_matches_cpu(CALLS[name], sample(3, 4).requires_grad_(name == "gradient"), falls_back=True)
+
+
+def test_writes_back_statistics_that_the_schema_does_not_declare():
+    def update(x, mean, variance):
+        return torch.batch_norm_update_stats(x, mean, variance, 0.3)
+
+    assert_matches_cpu(update, sample(5, 3), torch.zeros(3), torch.ones(3), falls_back=True)
+
+
+def test_refuses_what_the_cpu_refuses():
+    assert_refused_like_cpu(torch.linalg.cholesky, -torch.eye(2))
+    with pytest.raises(RuntimeError, match="same device"):
+        torch.hypot(sample(3).to("tenun"), sample(3))
+
+
+def run_python(code, **settings):
+    return subprocess.run([sys.executable, "-c", code], env=os.environ | settings, capture_output=True, text=True)
+
+
+def test_the_package_alone_does_not_import_pytorch():
+    assert run_python("import sys, tenun; tenun.stats(); print('torch' in sys.modules)").stdout == "False\n"
+
+
+@pytest.mark.parametrize("variable", ["TENUN_DEVICE", "TENUN_FALLBACK"])
+def test_a_bad_setting_is_refused_on_import(variable):
+    message = run_python("import tenun.torch", **{variable: "nonsense"}).stderr.splitlines()[-1]
+    assert variable in message
+    assert "'nonsense'" in message
+
+
+def test_another_version_of_pytorch_is_refused_on_import():
+    errors = run_python("import torch; torch.__version__ = '9.0.0'; import tenun.torch").stderr
+    assert "but this is PyTorch 9.0.0" in errors

@@ -1,0 +1,138 @@
+"""Views, writes, copies, printing and saving: all that treats a tensor as memory."""
+
+import copy
+import io
+import pickle
+
+import pytest
+import torch
+from device_checks import assert_matches_cpu, sample
+from torch import nn
+
+import tenun
+
+TYPES = [torch.bool, torch.uint8, torch.int16, torch.int64, torch.uint32, torch.bfloat16, torch.float64]
+RAW_TYPES = [torch.complex64, torch.float8_e4m3fn]
+
+
+def test_views_stay_linked_across_reads():
+    def compute(base):
+        flat, column, diagonal, earlier = base.view(-1), base[:, 2], base.diagonal(), base + 1
+        totals = [flat[3].item()]
+        flat[7] = 5
+        column.add_(2)
+        totals.append(base[1, 2].item())
+        base.mul_(3)
+        diagonal.zero_()
+        return earlier, totals, flat, column, diagonal
+
+    assert_matches_cpu(compute, sample(4, 6))
+
+
+def test_a_copy_does_not_see_later_writes():
+    def compute(x):
+        before = [x.clone(), x.t().contiguous(), copy.deepcopy(x), x.double()]
+        x.copy_(x.t() + 1)
+        before[0][0] = 7
+        return before
+
+    assert_matches_cpu(compute, sample(4, 4))
+
+
+def test_fills_may_overlap_themselves():
+    assert_matches_cpu(lambda x: [x[0].unfold(0, 3, 2).fill_(4), x[1:].expand(3, 6).zero_()], sample(2, 6))
+
+
+@pytest.mark.parametrize("dtype", TYPES + RAW_TYPES)
+def test_every_type_crosses_the_border_with_any_strides(dtype):
+    host = sample(4, 5, 6).abs().to(dtype)
+    device = host.permute(2, 0, 1).to("tenun")
+    assert device.stride() == (1, 30, 6)
+    device[1:, 2] = host[0, :, :5]
+    expected = host.permute(2, 0, 1).clone()
+    expected[1:, 2] = host[0, :, :5]
+    assert device[::2].cpu().tolist() == expected[::2].tolist()
+
+
+def test_a_small_view_of_a_large_storage():
+    host = sample(300, 300)
+    assert host.to("tenun")[200:202, ::7].cpu().equal(host[200:202, ::7])
+
+
+def test_lazy_conjugates_and_negations(recwarn):
+    def compute(z):
+        z.conj()[0] = 1 + 2j
+        return z.conj().clone(), z.conj().imag * 2, z.conj() * z, torch.view_as_real(z).sum()
+
+    assert_matches_cpu(compute, torch.complex(sample(3), sample(3, seed=1)), falls_back=True)
+
+
+def test_a_storage_read_as_another_type():
+    def compute(x):
+        x.view(torch.int32)[0] += 1
+        x.view(torch.uint8)[4:8] = 0
+        return x * 2, x.view(torch.int64) >> 3, x.view(torch.int16).clone()
+
+    assert_matches_cpu(compute, sample(4))
+
+
+def test_resizing_keeps_the_elements():
+    def compute(x):
+        view = x[1:]
+        x.resize_(3, 2)[2] = 9
+        return view, torch.empty(0, device=x.device).set_(x.untyped_storage(), 1, (2,), (3,))
+
+    assert_matches_cpu(compute, sample(4))
+
+
+def test_what_was_never_written_is_zero():
+    x = torch.empty(2, 3, device="tenun")
+    assert x.tolist() == [[0, 0, 0], [0, 0, 0]]
+    x[1, 1:] = 4
+    assert x.tolist() == [[0, 0, 0], [0, 4, 4]]
+
+
+def test_an_upload_does_not_see_later_writes_to_its_source():
+    staging = torch.zeros(3)
+    uploads = [staging.add_(1).to("tenun", non_blocking=True) for _ in range(2)]
+    assert torch.stack(uploads).tolist() == [[1, 1, 1], [2, 2, 2]]
+
+
+def test_too_large_a_tensor_raises_where_it_is_made():
+    with pytest.raises(torch.OutOfMemoryError, match="tried to allocate"):
+        torch.ones(2**25, 2**25, device="tenun")
+
+
+def test_printing_runs_nothing(monkeypatch):
+    monkeypatch.setenv("TENUN_FALLBACK", "error")
+    x = torch.tensor([[1.5, -2.0], [float("nan"), 4.0]]).to("tenun").requires_grad_()
+    before = tenun.stats()
+    assert repr(x[0]) == "tensor([ 1.5000, -2.0000], device='tenun:0', grad_fn=<SelectBackward0>)"
+    assert f"{x[1, 1]:.1f}" == "4.0"
+    assert tenun.stats() == before
+
+
+@pytest.mark.parametrize("location", [None, "tenun", "cpu"])
+def test_save_and_load(location):
+    base, flags = sample(4, 5).to("tenun") * 2, sample(3, dtype=torch.bool).to("tenun")
+    file = io.BytesIO()
+    torch.save([base, base.t()[1:], flags], file)
+    whole, view, loaded_flags = torch.load(io.BytesIO(file.getvalue()), map_location=location)
+    assert whole.device.type == (location or "tenun")
+    view.neg_()
+    base.t()[1:].neg_()
+    assert whole.tolist() == base.tolist()
+    assert (~loaded_flags).tolist() == (~flags).tolist()
+
+
+def test_pickling():
+    restored = pickle.loads(pickle.dumps(sample(3).to("tenun")))
+    assert restored.device.type == "tenun"
+    assert restored.cpu().equal(sample(3))
+
+
+def test_tied_weights_survive_the_move_and_the_way_back():
+    model = nn.Sequential(nn.Embedding(5, 3), nn.Linear(3, 5, bias=False))
+    model[1].weight = model[0].weight
+    for device in ("tenun", "cpu"):
+        assert [weight.device.type for weight in model.to(device).parameters()] == [device]
