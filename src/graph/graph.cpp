@@ -52,18 +52,23 @@ std::vector<bool> live_nodes(const Graph& graph) {
   return live;
 }
 
-Graph remove_dead_nodes(const Graph& graph) {
-  const std::vector<bool> live = live_nodes(graph);
+Graph with_nodes(const Graph& graph, const std::vector<NodeId>& order) {
   std::vector<NodeId> renamed(graph.size());
   Graph result;
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    if (!live[id]) continue;
+  for (const NodeId id : order) {
     Node node = graph[id];
     for (NodeId& operand : node.operands) operand = renamed[operand];
     renamed[id] = result.add(std::move(node));
   }
   for (const NodeId output : graph.outputs) result.outputs.push_back(renamed[output]);
   return result;
+}
+
+Graph remove_dead_nodes(const Graph& graph) {
+  const std::vector<bool> live = live_nodes(graph);
+  std::vector<NodeId> order = row_major(graph.size());
+  std::erase_if(order, [&](NodeId id) { return !live[id]; });
+  return with_nodes(graph, order);
 }
 
 std::string to_text(const Graph& graph) {

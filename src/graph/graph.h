@@ -22,6 +22,8 @@ struct Graph {
 
 /// For each node, whether an output depends on it.
 std::vector<bool> live_nodes(const Graph& graph);
+/// The same computation with just these nodes, in this order.
+[[nodiscard]] Graph with_nodes(const Graph& graph, const std::vector<NodeId>& order);
 [[nodiscard]] Graph remove_dead_nodes(const Graph& graph);
 
 /// One line a node, such as `%2 = view f32[3,2] %0 strides [1,3] offset 0`, then `return %2`.

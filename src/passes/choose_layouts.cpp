@@ -16,7 +16,8 @@ using Steps = std::vector<double>;
 /// How a value would be found in memory if it were folded into its reader.
 struct Footprint {
   Steps steps;
-  NodeId anchor = -1;  ///< The latest anchor that it comes from.
+  double source_elements = 0;  ///< Of the stored value that it comes from.
+  NodeId anchor = -1;          ///< The latest anchor that it comes from.
 };
 
 Steps dense_steps(const Shape& shape, const Layout& layout) {
@@ -24,6 +25,10 @@ Steps dense_steps(const Shape& shape, const Layout& layout) {
   Steps steps(shape.size());
   for (size_t dim = 0; dim < shape.size(); ++dim) steps[dim] = shape[dim] > 1 ? static_cast<double>(strides[dim]) : 0;
   return steps;
+}
+
+Footprint stored_footprint(const Node& node, const Layout& layout, NodeId anchor = -1) {
+  return {dense_steps(node.shape(), layout), static_cast<double>(node.elements()), anchor};
 }
 
 /// Sorts the dimensions that move by their steps. The others keep their places.
@@ -74,7 +79,7 @@ class Chooser {
           base.op != Op::Parameter && dense_steps(base.shape(), base.layout) == dense_steps(node.shape(), node.layout);
       if (base.op != Op::Blank && !usable) node.operands[0] = copy(graph, node.operands[0], node.layout);
     }
-    if (info(node.op).op_class == OpClass::Anchor) footprint = {dense_steps(node.shape(), node.layout), graph.size()};
+    if (info(node.op).op_class == OpClass::Anchor) footprint = stored_footprint(node, node.layout, graph.size());
     footprints_.push_back(std::move(footprint));
     return graph.add(std::move(node));
   }
@@ -82,29 +87,31 @@ class Chooser {
   NodeId copy(Graph& graph, NodeId source, const Layout& layout) {
     Node node = identity_view(graph, source);
     node.layout = layout;
-    footprints_.push_back({dense_steps(node.shape(), layout)});
+    footprints_.push_back(stored_footprint(node, layout));
     return graph.add(std::move(node));
   }
 
  private:
   Footprint footprint_of(const Graph& graph, Node& node) const {
-    if (node.op == Op::Input) return {dense_steps(node.shape(), node.layout)};
+    if (node.op == Op::Input) return stored_footprint(node, node.layout);
     node.layout.clear();
     if (info(node.op).op_class == OpClass::Source) return {Steps(node.rank())};
     const Footprint& first = footprints_[node.operands[0]];
     switch (node.op) {
       case Op::View:
         return {placed_steps(node.get<Placement>(), node.shape(), graph[node.operands[0]].shape(), first.steps),
-                first.anchor};
+                first.source_elements, first.anchor};
       case Op::Pad: return first;
-      case Op::Gather: return {dense_steps(node.shape(), row_major(node.rank()))};
+      case Op::Gather: return stored_footprint(node, row_major(node.rank()));
       case Op::Update:
       case Op::Scatter: return written_footprint(graph, node);
       case Op::Contract: return contraction_footprint(graph, node);
       default: break;
     }
     Footprint best{Steps(node.rank())};
-    const auto rank = [&](const Footprint& each) { return std::pair(spanned(node.shape(), each.steps), each.anchor); };
+    const auto rank = [&](const Footprint& each) {
+      return std::pair(std::min(spanned(node.shape(), each.steps), each.source_elements), each.anchor);
+    };
     for (const NodeId operand : node.operands) {
       if (graph[operand].rank() > 0 && rank(footprints_[operand]) > rank(best)) best = footprints_[operand];
     }

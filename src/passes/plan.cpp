@@ -4,6 +4,7 @@
 #include "passes/choose_layouts.h"
 #include "passes/choose_roots.h"
 #include "passes/fuse.h"
+#include "passes/hoist_small.h"
 #include "passes/pack_weights.h"
 #include "passes/plan_memory.h"
 #include "passes/simplify.h"
@@ -26,6 +27,7 @@ Plan make_plan(const Graph& graph, const Target& target, std::string_view name) 
   stage("split_reductions", split_reductions(current, target));
   stage("choose_layouts", choose_layouts(current));
   stage("pack_weights", pack_weights(current, target));
+  stage("hoist_small", hoist_small(current));
   const std::vector<bool> is_root = choose_roots(current);
   const std::vector<Group> groups = fuse(current, is_root);
   if (dumping()) {

@@ -1,6 +1,7 @@
 #include "schedule/product.h"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "schedule/loops.h"
@@ -74,10 +75,8 @@ class ProductWriter {
   int scratch(int64_t elements) { return builder_.add_array({kernel::Space::Local, dtype_, elements}); }
 
   /// A row's length in whole cache lines, and an odd number of them, so that rows spread over the cache's sets.
-  int64_t padded(int64_t elements) const {
-    const int64_t line = 64 / size_of(dtype_);
-    return (ceil_div(elements, line) | 1) * line;
-  }
+  int64_t padded(int64_t elements) const { return (ceil_div(elements, line()) | 1) * line(); }
+  int64_t line() const { return 64 / size_of(dtype_); }
 
   /// The lanes with which an axis can be copied: a block must not end inside a vector.
   int lanes_along(int axis) const {
@@ -187,6 +186,13 @@ class ProductWriter {
     }
   }
 
+  /// How far the innermost loop is unrolled: a number that divides the points of every block.
+  int64_t steps_at_once(const std::vector<Span>& block) const {
+    int64_t common = 1;
+    for (const Span& span : block) common *= std::gcd(span.size, nest_.axes[span.axis].extent);
+    return std::gcd<int64_t>(common, schedule_.unroll[depth_axes_.back()]);
+  }
+
   void multiply_tile(const std::vector<Span>& block, const Index& first_row, int64_t rows, const Index& panel,
                      Value adding) {
     const int lanes = schedule_.lanes;
@@ -195,17 +201,27 @@ class ProductWriter {
     for (int64_t each = 0; each < rows * vectors; ++each)
       totals.push_back(builder_.variable(builder_.constant({dtype_, 0}, lanes)));
     const Index strip = panel_place(block, panel);
-    builder_.loop(points(block), [&](Value counter) {
-      const Index step = writer_.bind(counter, depth_);
-      std::vector<Value> right;
-      for (int64_t vector = 0; vector < vectors; ++vector) {
-        right.push_back(builder_.load(right_, writer_.value_of(strip + step * width_ + vector * lanes), lanes));
-      }
-      for (int64_t row = 0; row < rows; ++row) {
-        const Value left = builder_.load(left_, writer_.value_of(left_place(first_row + row, step)), 1);
+    const int64_t unroll = steps_at_once(block);
+    // The tiles of one panel take turns to fetch the lines of the next, which may be as far away as main memory.
+    const Index tile = first_row / schedule_.unroll[row_axes_.back()];
+    const Value ahead = writer_.value_of(panel_place(block, panel + 1) + tile * line() % (unroll * width_));
+    const Value right_start = writer_.value_of(strip);
+    builder_.loop(builder_.raw(Op::Div, points(block), builder_.index(unroll)), [&](Value counter) {
+      const Value passed = counter * builder_.index(unroll * width_);
+      if (packed_) builder_.prefetch(right_, ahead + passed);
+      for (int64_t turn = 0; turn < unroll; ++turn) {
+        const Index step = writer_.bind(counter, depth_) * unroll + turn;
+        std::vector<Value> right;
         for (int64_t vector = 0; vector < vectors; ++vector) {
-          const Value total = totals[row * vectors + vector];
-          builder_.write(total, builder_.fma(left, right[vector], builder_.read(total)));
+          right.push_back(
+              builder_.load(right_, right_start + passed + builder_.index(turn * width_ + vector * lanes), lanes));
+        }
+        for (int64_t row = 0; row < rows; ++row) {
+          const Value left = builder_.load(left_, writer_.value_of(left_place(first_row + row, step)), 1);
+          for (int64_t vector = 0; vector < vectors; ++vector) {
+            const Value total = totals[row * vectors + vector];
+            builder_.write(total, builder_.fma(left, right[vector], builder_.read(total)));
+          }
         }
       }
     });

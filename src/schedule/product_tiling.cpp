@@ -41,6 +41,7 @@ Schedule choose_product_schedule(const Nest& nest, const Target& target) {
 
   Schedule best{Shape(nest.rank(), 1), Shape(nest.rank(), 1), column, registers.lanes};
   best.unroll[column] = registers.vectors;
+  best.unroll[reduced.back()] = std::max(8 / registers.vectors, 2);
   // Either factor may be copied in vectors along its last axis, so that axis is cut into whole vectors.
   const auto fit = [&](const std::vector<int>& axes, int64_t points) {
     const Shape extents = extents_of(nest, axes);

@@ -12,8 +12,8 @@ namespace tenun {
 struct Schedule {
   /// For each axis, the positions that one task covers; for a Reduced axis, that one block of a product does.
   Shape tile;
-  /// For each axis, the steps or vectors that are held in registers at once. A product unrolls its last Row axis,
-  /// across which all of them are walked, and its Column axis.
+  /// For each axis, the steps or vectors that one iteration takes. A product walks all its Row axes as one, and all its
+  /// Reduced axes, and the last of each kind speaks for them.
   Shape unroll;
   int vector_axis = -1;
   int lanes = 1;
