@@ -17,7 +17,21 @@ class Program {
   virtual ~Program() = default;
 };
 
-/// A driver, which knows bytes and kernels but no operations. Work runs in the order submitted.
+/// Programs that are launched in one order again and again: a command buffer, a CUDA graph or a plain list.
+class Sequence {
+ public:
+  virtual ~Sequence() = default;
+  /// Takes the arguments of all programs, one after the other. Each sees what the earlier ones wrote. It may return
+  /// before the work is done, and be called again then.
+  virtual void launch(std::span<const BufferView> arguments) = 0;
+};
+
+/// A driver, which knows bytes and kernels but no operations. Work runs in the order submitted, and only `wait` and a
+/// download wait for it. A failure of the driver is a DeviceError, after which no download may succeed with stale data.
+///
+/// Calls never overlap, but for `compile`; they may come from any thread. A buffer may be destroyed on any thread at
+/// any time, even after its device. A program or a sequence may be destroyed while its work is under way; a sequence
+/// does not outlive its programs, nor those their device.
 class Device {
  public:
   virtual ~Device() = default;
@@ -27,13 +41,16 @@ class Device {
 
   /// All beside the kernel that shapes a binary: the processor, the compiler and the emitter.
   virtual std::string fingerprint() const = 0;
-  /// A binary whose entry point is `name`. Unlike the other methods, this one may be called from several threads.
+  /// A binary whose entry point is `name`. It may be called from several threads at once.
   virtual std::string compile(const kernel::Kernel& kernel, const std::string& name) const = 0;
-  /// No two programs that exist at once have the same name. A program must not outlive its device.
+  /// No two programs that exist at once have the same name. Their tasks are folded into the driver's limits on grids.
   virtual std::unique_ptr<Program> load(const kernel::Kernel& kernel, const std::string& name,
                                         std::string_view binary) = 0;
-  /// Does not throw.
-  virtual void launch(const Program& program, std::span<const BufferView> arguments) = 0;
+  virtual std::unique_ptr<Sequence> record(std::span<const Program* const> programs) = 0;
+
+  /// The two ranges do not overlap, and may begin at any byte.
+  virtual void copy(BufferView to, BufferView from, size_t bytes) = 0;
+  virtual void wait() = 0;
 };
 
 }  // namespace tenun

@@ -1,15 +1,15 @@
 #pragma once
 
-#include "device/buffer.h"
+#include "device/buffer_pool.h"
 
 namespace tenun {
 
-/// The process's own memory. Large blocks are pooled, since a loop asks for the same sizes again and again.
+/// The process's own memory.
 class HostMemory final : public Memory {
  public:
   HostMemory();
 
-  std::shared_ptr<Buffer> allocate(size_t bytes) override;
+  std::shared_ptr<Buffer> allocate(size_t bytes) override { return pool_.take(bytes); }
   void upload(BufferView to, std::span<const std::byte> from) override;
   void download(std::span<std::byte> to, BufferView from) override;
   size_t capacity() const override { return capacity_; }
@@ -18,11 +18,8 @@ class HostMemory final : public Memory {
   static std::byte* address(BufferView view);
 
  private:
-  class Pool;
-  class HostBuffer;
-
-  std::shared_ptr<Pool> pool_;
   size_t capacity_;
+  BufferPool pool_;
 };
 
 }  // namespace tenun

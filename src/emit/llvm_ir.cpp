@@ -37,7 +37,7 @@ class Speller {
     const std::vector<size_t> offsets = scratch_offsets(kernel_);
     std::vector<llvm::Value*> arguments;
     for (size_t array = 0; array < kernel_.arrays.size(); ++array) {
-      if (kernel_.arrays[array].space == Space::Local) {
+      if (kernel_.arrays[array].space == Space::Shared) {
         arguments.push_back(ir_.CreateConstGEP1_64(ir_.getInt8Ty(), entry->getArg(2), offsets[array]));
       } else {
         arguments.push_back(
@@ -129,8 +129,8 @@ class Speller {
       case Opcode::Loop: return open_loop(a);
       case Opcode::If: open_if(a); return nullptr;
       case Opcode::End: close(); return nullptr;
+      default: throw InternalError("a CPU kernel has an instruction that is for GPUs");
     }
-    return nullptr;
   }
 
   llvm::Value* convert(llvm::Value* value, DType from, kernel::Type to) {
@@ -304,7 +304,7 @@ void add_kernel(llvm::Module& module, const kernel::Kernel& kernel, const std::s
 std::vector<size_t> scratch_offsets(const kernel::Kernel& kernel) {
   std::vector<size_t> offsets = {0};
   for (const auto& [space, dtype, elements] : kernel.arrays) {
-    offsets.push_back(offsets.back() + (space == Space::Local ? round_up(elements * size_of(dtype), 64) : 0));
+    offsets.push_back(offsets.back() + (space == Space::Shared ? round_up(elements * size_of(dtype), 64) : 0));
   }
   return offsets;
 }

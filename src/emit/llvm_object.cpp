@@ -68,6 +68,8 @@ void initialize_llvm() {
   if (failed) throw Error("this build of LLVM cannot generate code for the host");
 }
 
+std::string llvm_version() { return "LLVM " LLVM_VERSION_STRING; }
+
 std::string emitter_fingerprint(const Processor& processor) {
   return text("{} {} {} {} {}", LLVM_VERSION_STRING, TENUN_EMITTER_DIGEST, processor.triple, processor.name,
               processor.features);

@@ -25,6 +25,9 @@ Processor host_processor();
 /// Makes the host's code generator available. It may be called any number of times.
 void initialize_llvm();
 
+/// "LLVM 19.1.7"
+std::string llvm_version();
+
 /// Changes whenever the same kernel could become other machine code.
 std::string emitter_fingerprint(const Processor& processor);
 

@@ -9,10 +9,7 @@
 namespace tenun::kernel {
 namespace {
 
-bool has_effect(Opcode opcode) {
-  return opcode == Opcode::Store || opcode == Opcode::Prefetch || opcode == Opcode::Write || opcode == Opcode::Loop ||
-         opcode == Opcode::If || opcode == Opcode::End;
-}
+bool has_effect(Opcode opcode) { return !makes_value(opcode) || opcode == Opcode::Loop; }
 
 int widest(std::span<const Value> operands) {
   return std::ranges::max(operands, {}, [](Value operand) { return operand.type.lanes; }).type.lanes;
@@ -20,7 +17,7 @@ int widest(std::span<const Value> operands) {
 
 }  // namespace
 
-Builder::Builder(const Target& target) : target_(target), blocks_(1) {}
+Builder::Builder(const Target& target, DType index_type) : target_(target), index_type_(index_type), blocks_(1) {}
 
 int Builder::add_array(Array array) {
   arrays_.push_back(array);
@@ -42,7 +39,8 @@ Value Builder::pure(const Instruction& instruction, bool may_hoist) {
   }
   const auto& [opcode, type, operands, immediate, op] = instruction;
   const int64_t kind = static_cast<int64_t>(opcode) | static_cast<int64_t>(op) << 8 |
-                       static_cast<int64_t>(type.dtype) << 16 | static_cast<int64_t>(type.lanes) << 24;
+                       static_cast<int64_t>(type.dtype) << 16 | static_cast<int64_t>(type.tile) << 24 |
+                       static_cast<int64_t>(type.lanes) << 32;
   const auto [known, added] =
       blocks_.at(depth).known.try_emplace({kind, operands[0], operands[1], operands[2], immediate});
   if (added) known->second = place(instruction, depth).id;
@@ -59,7 +57,8 @@ std::optional<Scalar> Builder::as_constant(Value value) const {
   return Scalar{value.dtype(), static_cast<uint64_t>(instructions_[value.id].immediate)};
 }
 
-Value Builder::task() { return pure({Opcode::Task}); }
+Value Builder::task() { return pure({Opcode::Task, {index_type_}}); }
+Value Builder::thread() { return pure({Opcode::Thread, {index_type_}}); }
 
 Value Builder::lane_numbers(Type type) {
   return type.lanes == 1 ? constant({type.dtype, 0}) : pure({Opcode::Lanes, type});
@@ -80,6 +79,10 @@ Value Builder::shuffle(Value a, Value b, const std::vector<int>& lanes) {
   const int64_t pattern = std::ranges::find(shuffles_, lanes) - shuffles_.begin();
   if (pattern == std::ssize(shuffles_)) shuffles_.push_back(lanes);
   return pure({Opcode::Shuffle, {a.dtype(), static_cast<int>(lanes.size())}, {a.id, b.id, kNone}, pattern});
+}
+
+Value Builder::exchange(Value value, int64_t distance) {
+  return append({Opcode::Exchange, value.type, {value.id, kNone, kNone}, distance});
 }
 
 Value Builder::compute(Op op, std::initializer_list<Value> operands) {
@@ -161,6 +164,22 @@ void Builder::store(int array, Value offset, Value value, Value mask) {
 
 void Builder::prefetch(int array, Value offset) { append({Opcode::Prefetch, {}, {offset.id, kNone, kNone}, array}); }
 
+void Builder::barrier() { append({Opcode::Barrier}); }
+
+Value Builder::zero_tile() { return pure({Opcode::Constant, {DType::F32, 1, Tile::Sums}}); }
+
+Value Builder::load_tile(int array, Value offset, int64_t stride, Tile tile) {
+  return append({Opcode::LoadTile, {arrays_[array].dtype, 1, tile}, {offset.id, index(stride).id, kNone}, array});
+}
+
+Value Builder::tile_fma(Value left, Value right, Value sums) {
+  return append({Opcode::TileFma, sums.type, {left.id, right.id, sums.id}});
+}
+
+void Builder::store_tile(int array, Value offset, int64_t stride, Value sums) {
+  append({Opcode::StoreTile, sums.type, {offset.id, index(stride).id, sums.id}, array});
+}
+
 Value Builder::variable(Value initial) { return append({Opcode::Variable, initial.type, {initial.id, kNone, kNone}}); }
 Value Builder::read(Value variable) { return append({Opcode::Read, variable.type, {variable.id, kNone, kNone}}); }
 
@@ -182,7 +201,7 @@ void Builder::loop(Value count, const std::function<void(Value)>& body) {
   const auto known = as_constant(count);
   if (known && known->to_integer() <= 0) return;
   if (known && known->to_integer() == 1) return body(index(0));
-  block({Opcode::Loop, {}, {count.id, kNone, kNone}}, body);
+  block({Opcode::Loop, {index_type_}, {count.id, kNone, kNone}}, body);
 }
 
 void Builder::when(Value condition, const std::function<void()>& body) {
@@ -191,7 +210,7 @@ void Builder::when(Value condition, const std::function<void()>& body) {
   if (known->bits != 0) body();
 }
 
-Kernel Builder::finish(int64_t tasks) const {
+Kernel Builder::finish(int64_t tasks, int64_t threads) const {
   std::vector<bool> used(instructions_.size());
   for (size_t id = instructions_.size(); id-- > 0;) {
     if (!used[id] && !has_effect(instructions_[id].opcode)) continue;
@@ -200,7 +219,7 @@ Kernel Builder::finish(int64_t tasks) const {
       if (operand != kNone) used[operand] = true;
     }
   }
-  Kernel kernel{arrays_, {}, shuffles_, tasks};
+  Kernel kernel{arrays_, {}, shuffles_, tasks, threads, index_type_};
   std::vector<ValueId> renamed(instructions_.size());
   for (const ValueId id : blocks_.front().instructions) {
     if (!used[id]) continue;

@@ -27,19 +27,22 @@ struct Value {
 /// depend on, and drops those that nothing uses. Scalar operands are splat to the lanes of the others.
 class Builder {
  public:
-  explicit Builder(const Target& target);
+  explicit Builder(const Target& target, DType index_type = DType::I64);
 
   const Target& target() const { return target_; }
+  DType index_type() const { return index_type_; }
   int add_array(Array array);
 
   Value constant(Scalar value, int lanes = 1);
-  Value index(int64_t value) { return constant(Scalar::from_integer(DType::I64, value)); }
+  Value index(int64_t value) { return constant(Scalar::from_integer(index_type_, value)); }
   std::optional<Scalar> as_constant(Value value) const;
   Value task();
+  Value thread();
   Value lane_numbers(Type type);
   Value splat(Value value, int lanes);
   Value extract(Value vector, int lane);
   Value shuffle(Value a, Value b, const std::vector<int>& lanes);
+  Value exchange(Value value, int64_t distance);
 
   /// Any elementwise primitive but a cast, exactly as graph/evaluate.h defines it, up to rounding in the
   /// transcendental ones.
@@ -59,6 +62,12 @@ class Builder {
   Value load(int array, Value offset, int lanes, Value mask = {});
   void store(int array, Value offset, Value value, Value mask = {});
   void prefetch(int array, Value offset);
+  void barrier();
+
+  Value zero_tile();
+  Value load_tile(int array, Value offset, int64_t stride, Tile tile);
+  Value tile_fma(Value left, Value right, Value sums);
+  void store_tile(int array, Value offset, int64_t stride, Value sums);
 
   Value variable(Value initial);
   Value read(Value variable);
@@ -67,7 +76,7 @@ class Builder {
   void loop(Value count, const std::function<void(Value)>& body);
   void when(Value condition, const std::function<void()>& body);
 
-  Kernel finish(int64_t tasks) const;
+  Kernel finish(int64_t tasks, int64_t threads = 1) const;
 
  private:
   using Key = std::array<int64_t, 5>;
@@ -85,6 +94,7 @@ class Builder {
   void block(const Instruction& opening, const std::function<void(Value)>& body);
 
   Target target_;
+  DType index_type_;
   std::vector<Array> arrays_;
   std::vector<std::vector<int>> shuffles_;
   std::vector<Instruction> instructions_;  ///< In order of creation.

@@ -2,17 +2,27 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "graph/op.h"
+#include "kernel/target.h"
 
 namespace tenun::kernel {
 
-/// A scalar, or a vector of `lanes` elements.
+/// Matrix units work on squares of this side.
+inline constexpr int64_t kTileSide = 16;
+
+/// A square of elements that a subgroup holds together, in a way that only the hardware knows. In memory, its rows
+/// are consecutive elements, or its columns if it is Transposed. Sums are F32, and the others have a half type.
+enum class Tile : uint8_t { None, Left, LeftTransposed, Right, RightTransposed, Sums };
+
+/// A scalar, a vector of `lanes` elements, or a tile.
 struct Type {
   DType dtype = DType::I64;
   int lanes = 1;
+  Tile tile = Tile::None;
 
   bool operator==(const Type&) const = default;
 };
@@ -21,26 +31,38 @@ struct Type {
 using ValueId = int;
 inline constexpr ValueId kNone = -1;
 
-/// Offsets count elements and are I64. A vector offset addresses each lane on its own. A mask is an optional Bool,
-/// scalar or vector: what it excludes is not touched, and loads as zero.
+/// Offsets count elements. They, the counts of loops and the numbers of tasks and threads have the kernel's
+/// `index_type`. A vector offset addresses each lane on its own. A mask is an optional Bool, scalar or vector: what it
+/// excludes is not touched, and loads as zero. On a GPU, a vector that is moved at a scalar offset has no vector mask,
+/// and that offset is a multiple of its lanes.
+///
+/// All threads of a task reach each Barrier together. All threads of a subgroup reach each Exchange and each
+/// instruction on tiles together, the latter with equal offsets.
 enum class Opcode : uint8_t {
-  Constant,  ///< `immediate` holds the bits of every lane.
-  Task,      ///< This task's number in the grid.
-  Lanes,     ///< The vector 0, 1, 2, ...
-  Splat,     ///< (scalar)
-  Extract,   ///< (vector): lane `immediate`.
-  Shuffle,   ///< (a, b): the lanes `Kernel::shuffles[immediate]` of a followed by b.
-  Compute,   ///< (operands...): the elementwise primitive `op`, which `is_native`.
-  Fma,       ///< (a, b, c): a * b + c on floats, rounded once where the target `has_fma`.
-  Load,      ///< (offset, mask): consecutive elements of array `immediate`.
-  Store,     ///< (offset, mask, value)
-  Prefetch,  ///< (offset): a hint, which may lie out of bounds.
-  Variable,  ///< (initial value): declares a mutable register.
-  Read,      ///< (variable)
-  Write,     ///< (variable, value)
-  Loop,      ///< (count): opens a block that runs with this value at 0 .. count - 1. The count is any I64 scalar.
-  If,        ///< (Bool scalar): opens a block.
-  End,       ///< Closes the innermost block, whose values go out of scope.
+  Constant,   ///< `immediate` holds the bits of every element. The only constant tile is Sums of zero.
+  Task,       ///< This task's number in the grid.
+  Thread,     ///< This thread's number in its task.
+  Lanes,      ///< The vector 0, 1, 2, ...
+  Splat,      ///< (scalar)
+  Extract,    ///< (vector): lane `immediate`.
+  Shuffle,    ///< (a, b): the lanes `Kernel::shuffles[immediate]` of a followed by b. One lane is a scalar.
+  Exchange,   ///< (scalar of 32 bits): its value in the thread whose number is this one's xor `immediate`.
+  Compute,    ///< (operands...): the elementwise primitive `op`, which `is_native`.
+  Fma,        ///< (a, b, c): a * b + c on floats, rounded once where the target `has_fma`.
+  TileFma,    ///< (left, right, sums): the matrix product plus the sums.
+  Load,       ///< (offset, mask): consecutive elements of array `immediate`.
+  Store,      ///< (offset, mask, value)
+  Prefetch,   ///< (offset): a hint, which may lie out of bounds.
+  LoadTile,   ///< (offset, stride): a Left or Right tile from the Shared array `immediate`. The stride is a constant
+              ///< multiple of 16 bytes between rows or columns. The offset is a multiple of 32 bytes.
+  StoreTile,  ///< (offset, stride, sums), likewise.
+  Barrier,    ///< Waits for the task's other threads, and makes their stores to Shared arrays visible.
+  Variable,   ///< (initial value): declares a mutable register.
+  Read,       ///< (variable)
+  Write,      ///< (variable, value)
+  Loop,       ///< (count): opens a block that runs with this value at 0 .. count - 1. The count may be negative.
+  If,         ///< (Bool scalar): opens a block.
+  End,        ///< Closes the innermost block, whose values go out of scope.
 };
 
 struct Instruction {
@@ -54,28 +76,39 @@ struct Instruction {
 enum class Space : uint8_t {
   Input,   ///< An argument that is only read.
   Output,  ///< An argument that is written, and that overlaps no other argument.
-  Local,   ///< Scratch memory of one task.
+  Shared,  ///< Scratch memory of one task, aligned to 32 bytes, whose elements start undefined.
 };
 
 struct Array {
   Space space = Space::Input;
   DType dtype = DType::F32;
-  int64_t elements = 0;  ///< Of a Local array.
+  int64_t elements = 0;  ///< Of a Shared array.
 };
 
-/// A program that a device runs once for each of `tasks` independent tasks. Arguments come first among its arrays.
+/// A program that a device runs on `threads` threads for each of `tasks` independent tasks. A GPU calls a task a
+/// work-group. Arguments come first among its arrays.
 struct Kernel {
   std::vector<Array> arrays;
   std::vector<Instruction> body;
   std::vector<std::vector<int>> shuffles;
   int64_t tasks = 1;
+  int64_t threads = 1;
+  DType index_type = DType::I64;  ///< Or I32.
 };
 
 /// Whether emitters spell this primitive themselves, on any operands that `Builder::raw` allows. The builder expands
 /// the others.
 bool is_native(Op op);
 
+bool makes_value(Opcode opcode);
+size_t argument_count(const Kernel& kernel);
+
+/// A type that the kernel uses and the target lacks, if there is one.
+std::optional<DType> missing_type(const Kernel& kernel, const Target& target);
+
 std::string to_text(const Array& array);
+/// One line of a listing.
+std::string to_text(const Kernel& kernel, ValueId id);
 /// Equal text means an equal kernel.
 std::string to_text(const Kernel& kernel);
 

@@ -1,5 +1,6 @@
 #include "passes/arena.h"
 
+#include <algorithm>
 #include <map>
 #include <set>
 
@@ -12,6 +13,10 @@ constexpr int64_t kAlignment = 256;
 class Arena {
  public:
   size_t size() const { return size_; }
+
+  bool has_room(size_t bytes, size_t limit) const {
+    return size_ + bytes <= limit || by_size_.lower_bound({bytes, 0}) != by_size_.end();
+  }
 
   size_t take(size_t bytes) {
     const auto fitting = by_size_.lower_bound({bytes, 0});
@@ -63,30 +68,34 @@ class Arena {
 
 }  // namespace
 
-void lay_out_arena(Plan& plan) {
+void lay_out_arenas(Plan& plan, size_t most_bytes) {
   std::vector<int> uses_left(plan.allocations.size());
   for (const Plan::Step& step : plan.steps) {
     for (const Plan::Argument& argument : step.arguments) ++uses_left[argument.allocation];
   }
-  Arena arena;
+  std::vector<Arena> arenas;
   std::vector<bool> placed(plan.allocations.size());
   const auto each_temporary = [&](const Plan::Step& step, const auto& visit) {
     for (const auto [id, offset] : step.arguments) {
       Plan::Allocation& allocation = plan.allocations[id];
       if (allocation.kind != Plan::Allocation::Kind::Temporary) continue;
-      visit(id, allocation.place, round_up(static_cast<int64_t>(allocation.bytes), kAlignment));
+      visit(id, allocation, round_up(static_cast<int64_t>(allocation.bytes), kAlignment));
     }
   };
   for (const Plan::Step& step : plan.steps) {
-    each_temporary(step, [&](int id, size_t& place, size_t bytes) {
-      if (!placed[id]) place = arena.take(bytes);
+    each_temporary(step, [&](int id, Plan::Allocation& allocation, size_t bytes) {
+      if (placed[id]) return;
       placed[id] = true;
+      const auto has_room = [&](const Arena& arena) { return arena.has_room(bytes, most_bytes); };
+      allocation.arena = std::ranges::find_if(arenas, has_room) - arenas.begin();
+      if (allocation.arena == arenas.size()) arenas.emplace_back();
+      allocation.place = arenas[allocation.arena].take(bytes);
     });
-    each_temporary(step, [&](int id, size_t place, size_t bytes) {
-      if (--uses_left[id] == 0) arena.give(place, bytes);
+    each_temporary(step, [&](int id, const Plan::Allocation& allocation, size_t bytes) {
+      if (--uses_left[id] == 0) arenas[allocation.arena].give(allocation.place, bytes);
     });
   }
-  plan.arena_bytes = arena.size();
+  for (const Arena& arena : arenas) plan.arena_bytes.push_back(arena.size());
 }
 
 }  // namespace tenun

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "schedule/lower.h"
+#include "schedule/product_shape.h"
 
 namespace tenun {
 namespace {
@@ -13,10 +14,12 @@ constexpr int kMostDepth = 48;
 /// What a value with several readers may cost, and how many stored values it may read, and still be repeated.
 constexpr int64_t kRepeatableCost = 14;
 constexpr int64_t kRepeatableReads = 2;
+constexpr int64_t kManyReads = 16;
 
 struct Demand {
   int64_t readers = 0;    ///< Counted through views and pads.
   bool repeated = false;  ///< Some reader comes back to each element again and again.
+  bool streamed = false;  ///< A contraction that is no matrix product does so, and makes no copy of its own.
   bool stored = false;
 };
 
@@ -50,15 +53,31 @@ std::vector<Demand> demands_of(const Graph& graph) {
       if (first_mention) demand.readers += only_moves(node) && !own.stored ? own.readers : 1;
       const bool passes_on = (only_moves(node) || node.op == Op::Cast) && !own.stored;
       demand.repeated = demand.repeated || rereads(graph, node, position) || (passes_on && own.repeated);
+      demand.streamed =
+          demand.streamed || (node.op == Op::Contract && !product_shape(node) &&
+                              element_count(index_extents(node)) >= kManyReads * graph[operand].elements());
     }
     if (writes_into_base(node) && graph[node.operands[0]].op != Op::Blank) demands[node.operands[0]].stored = true;
   }
   return demands;
 }
 
-bool worth_storing(const Node& node, const Demand& demand, const Expression& expression) {
+/// Whether a view joins dimensions that its source keeps apart in memory, so that finding an element takes a division.
+bool scrambles(const Node& view, const Node& source) {
+  const auto& [strides, offset] = view.get<Placement>();
+  const Position position =
+      unflatten(flatten(variables(view.shape()), strides) + offset, source.shape(), row_major(source.rank()));
+  const Index address = flatten(position, strides_of(source.shape(), source.layout));
+  return std::ranges::any_of(address.terms(), [](const Index::Term& term) { return term.atom.dividend != nullptr; });
+}
+
+bool worth_storing(const Graph& graph, const Node& node, const Demand& demand, const Expression& expression) {
   if (expression.cost > kMostCost || expression.depth > kMostDepth) return true;
-  if (only_moves(node) || node.operands.empty()) return false;
+  if (node.op == Op::View) {
+    const Node& source = graph[node.operands[0]];
+    return demand.streamed && node.elements() <= source.elements() && scrambles(node, source);
+  }
+  if (node.op == Op::Pad || node.operands.empty()) return false;
   if (demand.repeated && node.elements() > 1 && (node.op != Op::Cast || expression.cost > 2)) return true;
   return demand.readers > 1 &&
          (expression.sole_reader || expression.cost > kRepeatableCost || expression.reads > kRepeatableReads);
@@ -84,7 +103,7 @@ std::vector<bool> choose_roots(const Graph& graph) {
     }
     if (node.op != Op::Input) {
       is_root[id] =
-          demand.stored || info(node.op).op_class == OpClass::Anchor || worth_storing(node, demand, expression);
+          demand.stored || info(node.op).op_class == OpClass::Anchor || worth_storing(graph, node, demand, expression);
     }
     if (is_root[id] || node.op == Op::Input) expression = {.reads = 1, .sole_reader = node.op == Op::Contract};
     if (demand.readers > 1 || demand.stored) expression.sole_reader = false;

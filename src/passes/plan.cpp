@@ -26,7 +26,7 @@ Plan make_plan(const Graph& graph, const Target& target, std::string_view name) 
   stage("simplify", simplify(current));
   stage("split_reductions", split_reductions(current, target));
   stage("choose_layouts", choose_layouts(current));
-  stage("pack_weights", pack_weights(current, target));
+  if (!target.is_gpu()) stage("pack_weights", pack_weights(current, target));
   stage("hoist_small", hoist_small(current));
   const std::vector<bool> is_root = choose_roots(current);
   const std::vector<Group> groups = fuse(current, is_root);
@@ -35,7 +35,7 @@ Plan make_plan(const Graph& graph, const Target& target, std::string_view name) 
     for (const Group& group : groups) lines += text("compute {} store {}\n", group.members, group.stored);
     dump(text("{}/{}-fuse.txt", name, stages), lines);
   }
-  return plan_memory(current, is_root, groups);
+  return plan_memory(current, is_root, groups, target);
 }
 
 }  // namespace tenun

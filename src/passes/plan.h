@@ -15,7 +15,7 @@ struct Plan {
     enum class Kind : uint8_t {
       Input,       ///< `place` is its slot.
       Parameters,  ///< Eight bytes a slot.
-      Temporary,   ///< `place` is its offset in the arena.
+      Temporary,   ///< `place` is its offset in its `arena`.
       Result,      ///< A new buffer in each run.
       Kept,        ///< Written by a step whose one other argument is an input, and valid for as long as that is.
     };
@@ -23,6 +23,7 @@ struct Plan {
     Kind kind = Kind::Temporary;
     size_t bytes = 0;
     size_t place = 0;
+    size_t arena = 0;
   };
 
   struct Argument {
@@ -43,7 +44,13 @@ struct Plan {
   std::vector<Allocation> allocations;
   std::vector<Step> steps;
   std::vector<Output> outputs;
-  size_t arena_bytes = 0;
+  std::vector<size_t> arena_bytes;
+
+  /// The bytes that a step can reach through an argument.
+  size_t bytes_from(Argument argument) const {
+    const Allocation& allocation = allocations[argument.allocation];
+    return allocation.kind == Allocation::Kind::Parameters ? 8 : allocation.bytes - argument.offset;
+  }
 };
 
 /// Runs all passes in order, and verifies the graph after each. When dumping, the stages go to the folder `name`.

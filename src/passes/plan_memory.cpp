@@ -44,8 +44,12 @@ Nest copy_nest(const Node& node) {
 
 class MemoryPlanner {
  public:
-  explicit MemoryPlanner(const Graph& graph)
-      : graph_(graph), home_(graph.size(), -1), last_read_(graph.size(), -1), is_output_(graph.size()) {
+  MemoryPlanner(const Graph& graph, const Target& target)
+      : graph_(graph),
+        target_(target),
+        home_(graph.size(), -1),
+        last_read_(graph.size(), -1),
+        is_output_(graph.size()) {
     for (const NodeId output : graph.outputs) is_output_[output] = true;
     const int parameters = allocate(Kind::Parameters, 0);
     for (NodeId id = 0; id < graph.size(); ++id) {
@@ -71,7 +75,7 @@ class MemoryPlanner {
       if (allocation.kind == Kind::Temporary) allocation.kind = Kind::Result;
       plan_.outputs.push_back({home_[output], graph_[output].layout});
     }
-    lay_out_arena(plan_);
+    lay_out_arenas(plan_, target_.most_buffer_bytes);
     return std::move(plan_);
   }
 
@@ -140,6 +144,7 @@ class MemoryPlanner {
       const std::vector<Index*> indices = accesses(nest, array);
       int64_t first = indices.empty() ? 0 : node.elements() - 1;
       for (const Index* index : indices) first = std::clamp<int64_t>(index->range().first, 0, first);
+      if (target_.is_gpu()) first -= first % (target_.vector_bytes / size_of(node.dtype()));
       for (Index* index : indices) *index = *index - first;
       if (nest.arrays[array].elements > 0) nest.arrays[array].elements -= first;
       const int64_t offset =
@@ -150,6 +155,7 @@ class MemoryPlanner {
   }
 
   const Graph& graph_;
+  const Target& target_;
   Plan plan_;
   std::vector<int> home_;       ///< For each node, its allocation.
   std::vector<int> last_read_;  ///< For each node, the last group that needs it.
@@ -159,8 +165,9 @@ class MemoryPlanner {
 
 }  // namespace
 
-Plan plan_memory(const Graph& graph, const std::vector<bool>& is_root, const std::vector<Group>& groups) {
-  return MemoryPlanner(graph).run(is_root, groups);
+Plan plan_memory(const Graph& graph, const std::vector<bool>& is_root, const std::vector<Group>& groups,
+                 const Target& target) {
+  return MemoryPlanner(graph, target).run(is_root, groups);
 }
 
 }  // namespace tenun

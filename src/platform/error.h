@@ -28,6 +28,11 @@ class OutOfMemoryError : public Error {
   using Error::Error;
 };
 
+/// A driver is missing, refuses a request, or has lost its device.
+class DeviceError : public Error {
+  using Error::Error;
+};
+
 /// A broken invariant, which is a fault in Tenun itself.
 class InternalError : public Error {
  public:

@@ -87,4 +87,12 @@ std::optional<std::filesystem::path> user_cache_folder() {
 
 void at_fork(void (*before)(), void (*in_parent)(), void (*in_child)()) { pthread_atfork(before, in_parent, in_child); }
 
+int fork_count() {
+  static int count = [] {
+    at_fork(nullptr, nullptr, [] { ++count; });
+    return 0;
+  }();
+  return count;
+}
+
 }  // namespace tenun

@@ -33,4 +33,7 @@ std::optional<std::filesystem::path> user_cache_folder();
 /// Registers functions to run before a fork, and after it in the parent and in the child.
 void at_fork(void (*before)(), void (*in_parent)(), void (*in_child)());
 
+/// A number that is higher in a forked child than in the parent that last asked for it.
+int fork_count();
+
 }  // namespace tenun

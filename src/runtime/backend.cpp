@@ -1,7 +1,6 @@
 #include "runtime/backend.h"
 
-#include "device/cpu/cpu_device.h"
-#include "platform/error.h"
+#include "device/driver.h"
 #include "runtime/kernel_backend.h"
 #include "runtime/reference.h"
 
@@ -12,10 +11,8 @@ Stored fresh(std::shared_ptr<Buffer> buffer, Layout layout) {
 }
 
 std::unique_ptr<Backend> open_backend(std::string_view name) {
-  const std::string_view kind = name.ends_with(":0") ? name.substr(0, name.size() - 2) : name;
-  if (kind == "cpu") return make_kernel_backend(make_cpu_device());
-  if (kind == "reference") return make_reference_backend();
-  throw UsageError("there is no device '{}': TENUN_DEVICE can be cpu or reference", name);
+  if (name == "reference" || name == "reference:0") return make_reference_backend();
+  return make_kernel_backend(open_device(name));
 }
 
 }  // namespace tenun

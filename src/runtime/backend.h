@@ -35,7 +35,7 @@ class Executable {
  public:
   virtual ~Executable() = default;
   /// Takes inputs and parameters by slot, the latter as Scalar::bits, and returns the graph's outputs.
-  /// If it throws, no input has been overwritten.
+  /// If it throws anything but DeviceError, no input has been overwritten.
   virtual std::vector<Stored> run(std::span<const Stored> inputs, std::span<const uint64_t> parameters) = 0;
 };
 
@@ -45,6 +45,10 @@ class Backend {
   virtual ~Backend() = default;
   virtual Memory& memory() = 0;
   virtual std::unique_ptr<Executable> compile(const Graph& graph) = 0;
+  /// Returns once all that has been run is done.
+  virtual void wait() {}
+  /// Whether a forked child can go on using it.
+  virtual bool survives_fork() const { return true; }
 };
 
 /// Opens a device by a name such as "cpu" or "reference:0". Throws UsageError if there is none.

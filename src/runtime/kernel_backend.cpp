@@ -1,161 +1,182 @@
 #include "runtime/kernel_backend.h"
 
-#include <algorithm>
 #include <chrono>
 
-#include "passes/plan.h"
+#include "device/driver.h"
 #include "platform/dump.h"
 #include "platform/system.h"
 #include "platform/text.h"
-#include "runtime/kernel_cache.h"
-#include "runtime/stats.h"
+#include "runtime/stage.h"
+#include "runtime/workspace.h"
 
 namespace tenun {
 namespace {
 
 using Kind = Plan::Allocation::Kind;
 
-/// The memory for temporaries, which all plans share. It shrinks once it has long been twice as large as needed.
-class Workspace {
- public:
-  Buffer* reserve(Memory& memory, size_t bytes) {
-    constexpr int kPatience = 256;
-    const size_t held = buffer_ ? buffer_->bytes() : 0;
-    roomy_runs_ = 2 * bytes < held ? roomy_runs_ + 1 : 0;
-    if (!buffer_ || bytes > held || roomy_runs_ > kPatience) {
-      buffer_.reset();
-      buffer_ = memory.allocate(bytes);
-    }
-    return buffer_.get();
-  }
+/// A device, and what its plans share.
+struct Context {
+  Context(std::unique_ptr<Device> opened, const std::optional<Target>& shaped_for)
+      : device(std::move(opened)),
+        target(shaped_for.value_or(device->target())),
+        kernels(*device, target, DiskCache(DiskCache::default_folder())),
+        workspace(device->memory()) {}
 
- private:
-  std::shared_ptr<Buffer> buffer_;
-  int roomy_runs_ = 0;
+  std::unique_ptr<Device> device;
+  Target target;
+  KernelCache kernels;
+  Workspace workspace;
 };
 
 class KernelExecutable final : public Executable {
  public:
-  KernelExecutable(Device& device, KernelCache& cache, Workspace& workspace, Plan plan, std::string name)
-      : device_(device), workspace_(workspace), plan_(std::move(plan)), name_(std::move(name)) {
-    std::vector<const Nest*> nests;
-    nests.reserve(plan_.steps.size());
-    for (const Plan::Step& step : plan_.steps) nests.push_back(&step.nest);
-    kernels_ = cache.get(nests);
-    for (Plan::Step& step : plan_.steps) step.nest = {};
+  /// When dumping, each stage is one step, and `labels` names its kernel.
+  KernelExecutable(Context& context, Plan plan, std::vector<std::unique_ptr<Stage>> stages, std::string name,
+                   std::vector<Digest> labels)
+      : context_(context),
+        plan_(std::move(plan)),
+        stages_(std::move(stages)),
+        name_(std::move(name)),
+        labels_(std::move(labels)) {
+    plan_.steps = {};
   }
 
   std::vector<Stored> run(std::span<const Stored> inputs, std::span<const uint64_t> parameters) override {
-    // All that can fail comes before the first launch.
-    std::vector<std::shared_ptr<Buffer>> owners(plan_.allocations.size());
-    std::vector<BufferView> views(plan_.allocations.size());
-    bind(inputs, parameters, owners, views);
-    std::vector<std::shared_ptr<Buffer>*> keep(plan_.steps.size());
-    for (size_t step = 0; step < plan_.steps.size(); ++step) {
-      keep[step] = kept_place(step, inputs);
-      if (keep[step] == nullptr) continue;
-      const int id = plan_.steps[step].arguments[1].allocation;
-      owners[id] = *keep[step] ? *keep[step] : device_.memory().allocate(plan_.allocations[id].bytes);
-      views[id] = {owners[id].get()};
+    Frame frame = bind(inputs, parameters);
+    for (const auto& stage : stages_) stage->prepare(frame);
+    if (dumping()) {
+      run_timed(frame);
+    } else {
+      for (const auto& stage : stages_) stage->run(frame);
     }
-
-    std::string times;
-    for (size_t step = 0; step < plan_.steps.size(); ++step) {
-      if (keep[step] != nullptr && *keep[step] == owners[plan_.steps[step].arguments[1].allocation]) continue;
-      if (keep[step] != nullptr) *keep[step] = owners[plan_.steps[step].arguments[1].allocation];
-      const auto start = dumping() ? std::chrono::steady_clock::now() : std::chrono::steady_clock::time_point();
-      launch(step, views);
-      if (dumping()) {
-        const std::chrono::duration<double, std::micro> time = std::chrono::steady_clock::now() - start;
-        times += text("{:10.1f} us  step {}  k{}\n", time.count(), step, kernels_[step]->key);
-      }
-    }
-    if (dumping()) dump_times(times);
-
     std::vector<Stored> outputs;
     outputs.reserve(plan_.outputs.size());
     for (const auto& [allocation, layout] : plan_.outputs) {
-      outputs.push_back(fresh(owners[allocation], layout));
-      outputs.back().offset = views[allocation].offset;
+      outputs.push_back(fresh(frame.owners[allocation], layout));
+      outputs.back().offset = frame.views[allocation].offset;
     }
     return outputs;
   }
 
  private:
-  void bind(std::span<const Stored> inputs, std::span<const uint64_t> parameters,
-            std::vector<std::shared_ptr<Buffer>>& owners, std::vector<BufferView>& views) {
-    Memory& memory = device_.memory();
-    Buffer* arena = workspace_.reserve(memory, plan_.arena_bytes);
+  Frame bind(std::span<const Stored> inputs, std::span<const uint64_t> parameters) {
+    Memory& memory = context_.device->memory();
+    const size_t alignment = context_.target.is_gpu() ? context_.target.vector_bytes : 1;
+    context_.workspace.reserve(plan_.arena_bytes);
+    Frame frame{inputs, {}, {}};
+    frame.owners.resize(plan_.allocations.size());
+    frame.views.resize(plan_.allocations.size());
     for (size_t id = 0; id < plan_.allocations.size(); ++id) {
-      const auto [kind, bytes, place] = plan_.allocations[id];
-      if (kind == Kind::Input) owners[id] = inputs[place].buffer;
-      if (kind == Kind::Result) owners[id] = memory.allocate(bytes);
-      if (kind == Kind::Parameters) owners[id] = memory.allocate(parameters.size_bytes());
-      views[id] = {owners[id].get(), kind == Kind::Input ? inputs[place].offset : 0};
-      if (kind == Kind::Temporary) views[id] = {arena, place};
-      if (kind == Kind::Parameters) memory.upload(views[id], std::as_bytes(parameters));
+      const auto [kind, bytes, place, arena] = plan_.allocations[id];
+      BufferView& view = frame.views[id];
+      const auto allocate = [&](size_t size) { return view = {(frame.owners[id] = memory.allocate(size)).get()}; };
+      if (kind == Kind::Temporary) view = {context_.workspace.arena(arena), place};
+      if (kind == Kind::Result) allocate(bytes);
+      if (kind == Kind::Parameters && !parameters.empty()) {
+        memory.upload(allocate(parameters.size_bytes()), std::as_bytes(parameters));
+      }
+      if (kind != Kind::Input) continue;
+      frame.owners[id] = inputs[place].buffer;
+      view = inputs[place].view();
+      if (view.offset % alignment != 0) context_.device->copy(allocate(bytes), inputs[place].view(), bytes);
     }
+    return frame;
   }
 
-  /// Where the step's result is kept with its input, if it is such a step.
-  std::shared_ptr<Buffer>* kept_place(size_t step, std::span<const Stored> inputs) const {
-    const std::vector<Plan::Argument>& arguments = plan_.steps[step].arguments;
-    if (arguments.size() != 2) return nullptr;
-    const Plan::Allocation& source = plan_.allocations[arguments[0].allocation];
-    if (source.kind != Kind::Input || plan_.allocations[arguments[1].allocation].kind != Kind::Kept) return nullptr;
-    const Stored& input = inputs[source.place];
-    return &(*input.derived)[{kernels_[step]->key, input.offset + arguments[0].offset}];
-  }
-
-  void launch(size_t step, const std::vector<BufferView>& views) {
-    arguments_.clear();
-    for (const auto [id, offset] : plan_.steps[step].arguments)
-      arguments_.push_back({views[id].buffer, views[id].offset + offset});
-    device_.launch(*kernels_[step]->program, arguments_);
-    stats().kernels_launched.fetch_add(1, std::memory_order_relaxed);
-  }
-
-  /// Inputs may have been overwritten by now, so the run must not fail.
-  void dump_times(const std::string& times) const noexcept {
+  void run_timed(const Frame& frame) {
+    std::string times;
+    context_.device->wait();
+    for (size_t step = 0; step < stages_.size(); ++step) {
+      const auto start = std::chrono::steady_clock::now();
+      stages_[step]->run(frame);
+      context_.device->wait();
+      const std::chrono::duration<double, std::micro> time = std::chrono::steady_clock::now() - start;
+      times += text("{:10.1f} us  step {}  k{}\n", time.count(), step, labels_[step]);
+    }
     try {
       dump(text("{}/times.txt", name_), times);
     } catch (const std::exception& error) {
-      warn(error.what());
+      warn(error.what());  // Inputs may have been overwritten by now, so the run must not fail.
     }
   }
 
-  Device& device_;
-  Workspace& workspace_;
+  Context& context_;
   Plan plan_;
+  std::vector<std::unique_ptr<Stage>> stages_;
   std::string name_;
-  std::vector<std::shared_ptr<const KernelCache::Entry>> kernels_;  ///< By step.
-  std::vector<BufferView> arguments_;
+  std::vector<Digest> labels_;
 };
 
 class KernelBackend final : public Backend {
  public:
-  explicit KernelBackend(std::unique_ptr<Device> device)
-      : device_(std::move(device)), cache_(*device_, DiskCache(DiskCache::default_folder())) {}
+  KernelBackend(std::unique_ptr<Device> device, const std::optional<Target>& target)
+      : context_(std::move(device), target) {}
 
-  Memory& memory() override { return device_->memory(); }
+  Memory& memory() override { return context_.device->memory(); }
+  void wait() override { context_.device->wait(); }
+  bool survives_fork() const override { return !context_.target.is_gpu(); }
 
   std::unique_ptr<Executable> compile(const Graph& graph) override {
     std::string name = text("plan{}", plans_++);
-    Plan plan = make_plan(graph, device_->target(), name);
-    return std::make_unique<KernelExecutable>(*device_, cache_, workspace_, std::move(plan), std::move(name));
+    Plan plan = make_plan(graph, context_.target, name);
+    std::vector<const Nest*> nests;
+    nests.reserve(plan.steps.size());
+    for (const Plan::Step& step : plan.steps) nests.push_back(&step.nest);
+    const std::vector<KernelCache::Handle> kernels = context_.kernels.get(nests);
+    std::vector<Digest> labels;
+    for (size_t step = 0; dumping() && step < kernels.size(); ++step) labels.push_back(kernels[step]->key);
+    std::vector<std::unique_ptr<Stage>> stages = make_stages(plan, kernels);
+    return std::make_unique<KernelExecutable>(context_, std::move(plan), std::move(stages), std::move(name),
+                                              std::move(labels));
   }
 
  private:
-  std::unique_ptr<Device> device_;
-  KernelCache cache_;
-  Workspace workspace_;
+  std::vector<std::unique_ptr<Stage>> make_stages(const Plan& plan, std::span<const KernelCache::Handle> kernels) {
+    Device& device = *context_.device;
+    const auto is_kept = [&](size_t step) {
+      const std::vector<Plan::Argument>& arguments = plan.steps[step].arguments;
+      return arguments.size() == 2 && plan.allocations[arguments[0].allocation].kind == Kind::Input &&
+             plan.allocations[arguments[1].allocation].kind == Kind::Kept &&
+             plan.steps[step].nest.arrays[1].space == kernel::Space::Output;
+    };
+    std::vector<std::unique_ptr<Stage>> stages;
+    for (size_t first = 0, end = 1; first < kernels.size(); first = end++) {
+      const Plan::Step& step = plan.steps[first];
+      if (const std::optional<DType> missing = kernels[first]->missing_type) {
+        Context& host = host_for(*missing);
+        stages.push_back(
+            make_host_stage(device, *host.device, plan, step, host.kernels.get(std::array{&step.nest})[0]));
+      } else if (is_kept(first)) {
+        stages.push_back(make_kept_stage(device, plan, step, kernels[first]));
+      } else {
+        while (!dumping() && end < kernels.size() && !kernels[end]->missing_type && !is_kept(end)) ++end;
+        stages.push_back(make_launch_stage(device, std::span(plan.steps).subspan(first, end - first),
+                                           kernels.subspan(first, end - first)));
+      }
+    }
+    return stages;
+  }
+
+  Context& host_for(DType missing) {
+    if (!host_) {
+      host_.emplace(open_device("cpu"), std::nullopt);
+      warn(
+          text("the device lacks {}, so kernels that need a type it lacks run on the CPU, which is slow. "
+               "tenun.stats() counts them.",
+               missing));
+    }
+    return *host_;
+  }
+
+  Context context_;
+  std::optional<Context> host_;
   int plans_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> make_kernel_backend(std::unique_ptr<Device> device) {
-  return std::make_unique<KernelBackend>(std::move(device));
+std::unique_ptr<Backend> make_kernel_backend(std::unique_ptr<Device> device, const std::optional<Target>& target) {
+  return std::make_unique<KernelBackend>(std::move(device), target);
 }
 
 }  // namespace tenun

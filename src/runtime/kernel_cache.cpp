@@ -40,26 +40,26 @@ void in_parallel(const std::vector<Job*>& jobs, const Work& work) {
 
 struct KernelCache::Job {
   const Nest* nest = nullptr;
-  std::shared_ptr<const Entry> entry = nullptr;
+  Handle entry = nullptr;
   kernel::Kernel kernel = {};
   Digest key = {};
   std::string binary = {};
   bool compiled = false;
 };
 
-KernelCache::KernelCache(Device& device, DiskCache disk)
-    : device_(device), disk_(std::move(disk)), fingerprint_(device.fingerprint()) {}
+KernelCache::KernelCache(Device& device, const Target& target, DiskCache disk)
+    : device_(device), target_(target), disk_(std::move(disk)), fingerprint_(device.fingerprint()) {}
 
 void KernelCache::schedule(Job& job) const {
-  const Schedule schedule = choose_schedule(*job.nest, device_.target());
-  job.kernel = apply_schedule(*job.nest, schedule, device_.target());
+  const Schedule schedule = choose_schedule(*job.nest, target_);
+  job.kernel = apply_schedule(*job.nest, schedule, target_);
   kernel::verify(job.kernel);
   const std::string listing = to_text(job.kernel);
   job.key = KernelKey{fingerprint_, listing}.hash();
   if (dumping()) dump(text("kernels/{}.txt", symbol(job.key)), text("{}\n{}\n\n{}", *job.nest, schedule, listing));
 }
 
-std::vector<std::shared_ptr<const KernelCache::Entry>> KernelCache::get(std::span<const Nest* const> nests) {
+std::vector<KernelCache::Handle> KernelCache::get(std::span<const Nest* const> nests) {
   forget_unused();
   std::map<Digest, Job> jobs;
   std::vector<Job*> job_of;
@@ -77,6 +77,9 @@ std::vector<std::shared_ptr<const KernelCache::Entry>> KernelCache::get(std::spa
   std::vector<Job*> missing;
   for (Job* job : unknown) {
     job->entry = by_kernel_[job->key].lock();
+    if (const auto dtype = missing_type(job->kernel, target_)) {
+      job->entry = std::make_shared<Entry>(Entry{job->key, nullptr, dtype});
+    }
     if (!job->entry && makers.emplace(job->key, job).second) missing.push_back(job);
   }
   in_parallel(missing, [&](Job& job) {
@@ -96,7 +99,7 @@ std::vector<std::shared_ptr<const KernelCache::Entry>> KernelCache::get(std::spa
     if (!job.entry) job.entry = makers[job.key]->entry;
     by_nest_[nest] = job.entry;
   }
-  std::vector<std::shared_ptr<const Entry>> entries;
+  std::vector<Handle> entries;
   entries.reserve(job_of.size());
   for (const Job* job : job_of) entries.push_back(job->entry);
   return entries;

@@ -18,12 +18,14 @@ class KernelCache {
   struct Entry {
     Digest key;
     std::unique_ptr<Program> program;
+    std::optional<DType> missing_type = std::nullopt;  ///< Why there is no program.
   };
+  using Handle = std::shared_ptr<const Entry>;
 
-  KernelCache(Device& device, DiskCache disk);
+  KernelCache(Device& device, const Target& target, DiskCache disk);
 
   /// An entry for each nest. Those that are missing are compiled in parallel.
-  std::vector<std::shared_ptr<const Entry>> get(std::span<const Nest* const> nests);
+  std::vector<Handle> get(std::span<const Nest* const> nests);
 
  private:
   using Entries = std::map<Digest, std::weak_ptr<const Entry>>;
@@ -33,6 +35,7 @@ class KernelCache {
   void forget_unused();
 
   Device& device_;
+  Target target_;
   DiskCache disk_;
   std::string fingerprint_;
   Entries by_nest_;

@@ -64,7 +64,8 @@ bool is_stored_row_major(const Stored& stored, const Shape& shape) {
 
 }  // namespace
 
-Recorder::Recorder(std::unique_ptr<Backend> backend) : backend_(std::move(backend)), plans_(*backend_) {}
+Recorder::Recorder(std::unique_ptr<Backend> backend)
+    : backend_(std::move(backend)), plans_(*backend_), forks_(fork_count()) {}
 
 Recorder& Recorder::instance() {
   // Never destroyed: tensors and threads may outlive the static objects.
@@ -144,8 +145,8 @@ Tensor Recorder::upload(ValueType type, std::span<const std::byte> bytes) {
   if (!bytes.empty() && value->type.dtype == DType::I32) value->range = range_of<int32_t>(bytes);
   const std::scoped_lock lock(mutex_);
   cut_if_full({Op::Input, value->type});
-  value->stored = fresh(backend_->memory().allocate(bytes.size()), row_major(value->type.shape.size()));
-  backend_->memory().upload(value->stored.view(), bytes);
+  value->stored = fresh(backend().memory().allocate(bytes.size()), row_major(value->type.shape.size()));
+  backend().memory().upload(value->stored.view(), bytes);
   // Uploads that come before any operation, such as a model's weights, are not held by the graph's growth.
   if (pending_.graph.size() > 0) pending_.bytes_uploaded += std::ssize(bytes);
   return Tensor(std::move(value));
@@ -157,9 +158,9 @@ void Recorder::read(const Tensor& tensor, std::span<std::byte> bytes) {
   const Value& value = *tensor.value_;
   if (!value.stored.buffer) run_pending();
   if (value.failure) std::rethrow_exception(value.failure);
-  if (is_row_major(tensor.shape(), value.stored.layout)) return backend_->memory().download(bytes, value.stored.view());
+  if (is_row_major(tensor.shape(), value.stored.layout)) return backend().memory().download(bytes, value.stored.view());
   std::vector<std::byte> permuted(bytes.size());
-  backend_->memory().download(permuted, value.stored.view());
+  backend().memory().download(permuted, value.stored.view());
   to_row_major(tensor.type(), value.stored.layout, permuted.data(), bytes);
 }
 
@@ -168,10 +169,25 @@ void Recorder::cut() {
   run_pending();
 }
 
+void Recorder::wait() {
+  const std::scoped_lock lock(mutex_);
+  run_pending();
+  backend().wait();
+}
+
 void Recorder::mark() {
   const std::scoped_lock lock(mutex_);
   if (pending_.marked) run_pending();
   pending_.marked = true;
+}
+
+Backend& Recorder::backend() const {
+  if (fork_count() != forks_ && !backend_->survives_fork()) {
+    throw UsageError(
+        "a forked process cannot use the GPU that its parent opened. Keep its tensors on the CPU, or start it with "
+        "the 'spawn' method.");
+  }
+  return *backend_;
 }
 
 NodeId Recorder::node_of(const std::shared_ptr<Value>& value) {
@@ -234,6 +250,7 @@ void Recorder::run_pending() {
     }
   }
   if (held > 0) {
+    std::ignore = backend();
     std::vector<Stored> inputs;
     inputs.reserve(pending_.inputs.size());
     for (const NodeId id : pending_.inputs) inputs.push_back(pending_.values[id]->stored);
@@ -262,7 +279,7 @@ std::vector<std::exception_ptr> Recorder::failures(std::span<const Requirement> 
   }
   for (size_t index = 0; index < requirements.size(); ++index) {
     std::byte holds{};
-    backend_->memory().download({&holds, 1}, verdicts[index].view());
+    backend().memory().download({&holds, 1}, verdicts[index].view());
     if (holds == std::byte{0}) fail(requirements[index].subject, requirements[index].failure);
   }
   for (NodeId id = 0; id < std::ssize(failed); ++id) {

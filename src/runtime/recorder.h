@@ -38,6 +38,8 @@ class Recorder {
 
   /// Runs the pending graph. If that throws, the graph is still pending and no value has changed.
   void cut();
+  /// Also waits until the device has done all its work.
+  void wait();
 
   /// Marks a point that a loop passes once a step, such as the end of a backward pass. The graph is cut at the second
   /// mark since the last cut.
@@ -67,6 +69,8 @@ class Recorder {
 
   explicit Recorder(std::unique_ptr<Backend> backend);
 
+  /// Throws UsageError in a process that cannot use it.
+  Backend& backend() const;
   NodeId node_of(const std::shared_ptr<Value>& value);
   Tensor append(Node node, std::initializer_list<const Tensor*> operands);
   Tensor append_parameter(Scalar value);
@@ -77,6 +81,7 @@ class Recorder {
   std::mutex mutex_;
   std::unique_ptr<Backend> backend_;
   PlanCache plans_;
+  int forks_;
   Pending pending_;
 };
 

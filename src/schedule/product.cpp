@@ -72,7 +72,7 @@ class ProductWriter {
   }
 
  private:
-  int scratch(int64_t elements) { return builder_.add_array({kernel::Space::Local, dtype_, elements}); }
+  int scratch(int64_t elements) { return builder_.add_array({kernel::Space::Shared, dtype_, elements}); }
 
   /// A row's length in whole cache lines, and an odd number of them, so that rows spread over the cache's sets.
   int64_t padded(int64_t elements) const { return (ceil_div(elements, line()) | 1) * line(); }

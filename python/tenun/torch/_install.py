@@ -43,5 +43,5 @@ def install() -> None:
     torch.ops.tenun.register_device()
     torch.utils.rename_privateuse1_backend("tenun")
     torch._register_device_module("tenun", _device_module)  # type: ignore[no-untyped-call]
-    optimizer.register_optimizer_step_post_hook(lambda *_: _device_module.synchronize())
+    optimizer.register_optimizer_step_post_hook(lambda *_: _device_module._end_step())
     _print_from_the_host()

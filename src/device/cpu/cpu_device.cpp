@@ -4,6 +4,7 @@
 #include "device/host_memory.h"
 #include "emit/llvm_object.h"
 #include "platform/system.h"
+#include "platform/text.h"
 #include "platform/thread_pool.h"
 
 namespace tenun {
@@ -24,6 +25,7 @@ Target host_target(const Processor& processor) {
 struct CpuProgram final : Program {
   std::unique_ptr<Jit::Code> code;
   int64_t tasks = 1;
+  size_t arguments = 0;
 };
 
 class CpuDevice final : public Device {
@@ -45,20 +47,47 @@ class CpuDevice final : public Device {
     auto program = std::make_unique<CpuProgram>();
     program->code = jit_.load(name, binary);
     program->tasks = kernel.tasks;
+    program->arguments = argument_count(kernel);
     return program;
   }
 
-  void launch(const Program& program, std::span<const BufferView> arguments) override {
-    const auto& own = static_cast<const CpuProgram&>(program);
+  std::unique_ptr<Sequence> record(std::span<const Program* const> programs) override {
+    return std::make_unique<List>(*this, programs);
+  }
+
+  void copy(BufferView to, BufferView from, size_t bytes) override {
+    memory_.upload(to, {HostMemory::address(from), bytes});
+  }
+  void wait() override {}
+
+ private:
+  class List final : public Sequence {
+   public:
+    List(CpuDevice& device, std::span<const Program* const> programs)
+        : device_(device), programs_(programs.begin(), programs.end()) {}
+
+    void launch(std::span<const BufferView> arguments) override {
+      for (const Program* each : programs_) {
+        const auto& program = static_cast<const CpuProgram&>(*each);
+        device_.launch(program, arguments.first(program.arguments));
+        arguments = arguments.subspan(program.arguments);
+      }
+    }
+
+   private:
+    CpuDevice& device_;
+    std::vector<const Program*> programs_;
+  };
+
+  void launch(const CpuProgram& program, std::span<const BufferView> arguments) {
     pointers_.clear();
     for (const BufferView argument : arguments) pointers_.push_back(HostMemory::address(argument));
-    const auto entry = own.code->address<KernelEntry>();
-    parallel_for(own.tasks, [this, entry](int64_t task, int thread) {
+    const auto entry = program.code->address<KernelEntry>();
+    parallel_for(program.tasks, [this, entry](int64_t task, int thread) {
       entry(pointers_.data(), task, HostMemory::address({scratch_.get(), thread * scratch_stride_}));
     });
   }
 
- private:
   Processor processor_ = host_processor();
   Target target_ = host_target(processor_);
   HostMemory memory_;
@@ -70,6 +99,12 @@ class CpuDevice final : public Device {
 
 }  // namespace
 
-std::unique_ptr<Device> make_cpu_device() { return std::make_unique<CpuDevice>(); }
+std::vector<DeviceInfo> list_cpu_devices() {
+  const Processor processor = host_processor();
+  return {{text("{} with {} cores", processor.name, thread_count()), llvm_version(), physical_memory(), false,
+           host_target(processor)}};
+}
+
+std::unique_ptr<Device> open_cpu_device(size_t /*index*/) { return std::make_unique<CpuDevice>(); }
 
 }  // namespace tenun

@@ -43,4 +43,5 @@ NB_MODULE(_core, core) {
   core.def("stats", tenun::counters);
   core.def("open_device", [] { tenun::Recorder::instance(); });
   core.def("cut", [] { tenun::Recorder::instance().cut(); }, nb::call_guard<nb::gil_scoped_release>());
+  core.def("wait", [] { tenun::Recorder::instance().wait(); }, nb::call_guard<nb::gil_scoped_release>());
 }

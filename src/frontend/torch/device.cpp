@@ -36,9 +36,9 @@ class Guard final : public c10::impl::NoOpDeviceGuardImpl<c10::kPrivateUse1> {
   void block(void* /*event*/, const c10::Stream& /*stream*/) const override {}
   bool queryEvent(void* /*event*/) const override { return true; }
 
-  void synchronizeEvent(void* /*event*/) const override { Recorder::instance().cut(); }
-  void synchronizeStream(const c10::Stream& /*stream*/) const override { Recorder::instance().cut(); }
-  void synchronizeDevice(c10::DeviceIndex /*index*/) const override { Recorder::instance().cut(); }
+  void synchronizeEvent(void* /*event*/) const override { Recorder::instance().wait(); }
+  void synchronizeStream(const c10::Stream& /*stream*/) const override { Recorder::instance().wait(); }
+  void synchronizeDevice(c10::DeviceIndex /*index*/) const override { Recorder::instance().wait(); }
 };
 
 class Hooks final : public at::PrivateUse1HooksInterface {

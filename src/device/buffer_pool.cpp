@@ -1,0 +1,108 @@
+#include "device/buffer_pool.h"
+
+#include <algorithm>
+#include <atomic>
+#include <list>
+#include <map>
+#include <mutex>
+
+#include "platform/error.h"
+#include "platform/system.h"
+
+namespace tenun {
+
+/// Idle buffers, oldest out first, and never more bytes than twice those in use plus a floor. It does not wait for its
+/// lock, which a forked child could inherit closed: when contended, it leaves the work to the device.
+class BufferPool::Shelf {
+ public:
+  explicit Shelf(const Options& options) : options_(options) {}
+  ~Shelf() {
+    if (!is_inherited()) return;
+    for (Idle& idle : by_age_) std::ignore = idle.buffer.release();
+  }
+
+  std::unique_ptr<Buffer> take(size_t bytes) {
+    if (bytes < options_.least_kept) return nullptr;
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    if (!lock) return nullptr;
+    const auto found = by_size_.find(bytes);
+    return found == by_size_.end() ? nullptr : remove(found);
+  }
+
+  void give(Buffer* released) {
+    if (is_inherited()) return;
+    std::unique_ptr<Buffer> buffer(released);
+    const size_t bytes = buffer->bytes();
+    in_use -= bytes;
+    if (bytes < options_.least_kept) return;
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    if (!lock) return;
+    by_age_.push_back({std::move(buffer), by_size_.end()});
+    by_age_.back().entry = by_size_.emplace(bytes, std::prev(by_age_.end()));
+    idle_bytes_ += bytes;
+    shrink(std::min(2 * in_use + kFloor, options_.capacity / 8));
+  }
+
+  void clear() {
+    if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) shrink(0);
+  }
+
+  std::atomic<size_t> in_use = 0;
+
+ private:
+  static constexpr size_t kFloor = size_t{64} << 20;
+
+  struct Idle;
+  using Sizes = std::multimap<size_t, std::list<Idle>::iterator>;
+  struct Idle {
+    std::unique_ptr<Buffer> buffer;
+    Sizes::iterator entry;
+  };
+
+  bool is_inherited() const { return !options_.survives_fork && fork_count() != forks_; }
+
+  std::unique_ptr<Buffer> remove(Sizes::iterator entry) {
+    std::unique_ptr<Buffer> buffer = std::move(entry->second->buffer);
+    idle_bytes_ -= entry->first;
+    by_age_.erase(entry->second);
+    by_size_.erase(entry);
+    return buffer;
+  }
+
+  void shrink(size_t limit) {
+    while (idle_bytes_ > limit) remove(by_age_.front().entry);
+  }
+
+  Options options_;
+  int forks_ = fork_count();
+  std::mutex mutex_;
+  std::list<Idle> by_age_;
+  Sizes by_size_;
+  size_t idle_bytes_ = 0;
+};
+
+BufferPool::BufferPool(Allocate allocate, Options options)
+    : allocate_(std::move(allocate)), options_(options), shelf_(std::make_shared<Shelf>(options)) {}
+
+std::shared_ptr<Buffer> BufferPool::take(size_t bytes) {
+  if (bytes > options_.largest) {
+    throw OutOfMemoryError("out of memory: cannot allocate {} bytes; one buffer on the device takes at most {}", bytes,
+                           options_.largest);
+  }
+  std::unique_ptr<Buffer> buffer = shelf_->take(bytes);
+  // Some drivers promise more than they have, and fail only when the memory is first used.
+  const bool fits = shelf_->in_use + bytes <= options_.capacity;
+  if (!buffer && fits) buffer = allocate_(bytes);
+  if (!buffer && fits) {
+    shelf_->clear();
+    buffer = allocate_(bytes);
+  }
+  if (!buffer) {
+    throw OutOfMemoryError("out of memory: cannot allocate {} bytes; Tenun holds {} of the device's {}", bytes,
+                           shelf_->in_use.load(), options_.capacity);
+  }
+  shelf_->in_use += bytes;
+  return {buffer.release(), [shelf = shelf_](Buffer* released) { shelf->give(released); }};
+}
+
+}  // namespace tenun

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "device/buffer.h"
+
+namespace tenun {
+
+/// Keeps released buffers by exact size, since a loop asks for the same sizes again and again. Work runs in order, so a
+/// buffer can be handed out again while earlier work on it is under way.
+class BufferPool {
+ public:
+  /// Gives null when the device has no room.
+  using Allocate = std::function<std::unique_ptr<Buffer>(size_t bytes)>;
+
+  struct Options {
+    size_t capacity = 0;    ///< Of the device.
+    size_t largest = 0;     ///< Of one buffer.
+    size_t least_kept = 0;  ///< Smaller buffers are cheap to come by.
+    /// Otherwise, a forked child abandons the buffers that it inherited rather than call their driver.
+    bool survives_fork = false;
+  };
+
+  BufferPool(Allocate allocate, Options options);
+
+  /// The result points to a buffer that `allocate` made. Throws OutOfMemoryError, which gives the sizes.
+  std::shared_ptr<Buffer> take(size_t bytes);
+
+ private:
+  class Shelf;
+
+  Allocate allocate_;
+  Options options_;
+  std::shared_ptr<Shelf> shelf_;
+};
+
+}  // namespace tenun

@@ -1,0 +1,105 @@
+#include <algorithm>
+
+#include "kernel/kernel.h"
+#include "platform/error.h"
+
+namespace tenun::kernel {
+namespace {
+
+bool is_left(Type type) {
+  return is_half(type.dtype) && (type.tile == Tile::Left || type.tile == Tile::LeftTransposed);
+}
+bool is_right(Type type) {
+  return is_half(type.dtype) && (type.tile == Tile::Right || type.tile == Tile::RightTransposed);
+}
+constexpr Type kSums{DType::F32, 1, Tile::Sums};
+
+bool access_agrees(const Kernel& kernel, const Instruction& access) {
+  if (access.immediate < 0 || access.immediate >= std::ssize(kernel.arrays)) return false;
+  const auto fits = [&](ValueId id, DType dtype) {
+    return id != kNone &&
+           (kernel.body[id].type == Type{dtype} || kernel.body[id].type == Type{dtype, access.type.lanes});
+  };
+  const auto [offset, second, value] = access.operands;
+  const Array& array = kernel.arrays[access.immediate];
+  if (!fits(offset, kernel.index_type)) return false;
+  if (access.opcode == Opcode::Prefetch) return true;
+  if (array.dtype != access.type.dtype) return false;
+  if (access.opcode >= Opcode::LoadTile) {
+    const bool strided = fits(second, kernel.index_type) && kernel.body[second].opcode == Opcode::Constant;
+    const bool typed =
+        access.opcode == Opcode::LoadTile ? is_left(access.type) || is_right(access.type) : access.type == kSums;
+    if (!strided || !typed || array.space != Space::Shared) return false;
+  } else if (access.type.tile != Tile::None || (second != kNone && !fits(second, DType::Bool))) {
+    return false;
+  }
+  return makes_value(access.opcode) ||
+         (array.space != Space::Input && value != kNone && kernel.body[value].type == access.type);
+}
+
+bool types_agree(const Kernel& kernel, const Instruction& instruction) {
+  if (instruction.opcode >= Opcode::Load && instruction.opcode <= Opcode::StoreTile) {
+    return access_agrees(kernel, instruction);
+  }
+  std::vector<Type> types;
+  for (const ValueId operand : instruction.operands) {
+    if (operand != kNone) types.push_back(kernel.body[operand].type);
+  }
+  const Type type = instruction.type;
+  const Type index{kernel.index_type};
+  const auto on_variable = [&] { return kernel.body[instruction.operands[0]].opcode == Opcode::Variable; };
+  switch (instruction.opcode) {
+    case Opcode::Task:
+    case Opcode::Thread: return types.empty() && type == index;
+    case Opcode::Splat: return types == std::vector{Type{type.dtype}};
+    case Opcode::Extract:
+      return types.size() == 1 && types[0].dtype == type.dtype && instruction.immediate < types[0].lanes;
+    case Opcode::Shuffle: return types.size() == 2 && types[0] == types[1] && types[0].dtype == type.dtype;
+    case Opcode::Exchange: return types == std::vector{type} && type == Type{type.dtype} && size_of(type.dtype) == 4;
+    case Opcode::Compute: {
+      std::vector<DType> dtypes;
+      for (const Type operand : types) {
+        if (operand != Type{operand.dtype, type.lanes}) return false;
+        dtypes.push_back(operand.dtype);
+      }
+      return is_native(instruction.op) && result_type(instruction.op, dtypes, type.dtype) == type.dtype;
+    }
+    case Opcode::Fma: return types == std::vector(3, type) && is_float(type.dtype) && type.tile == Tile::None;
+    case Opcode::TileFma:
+      return types.size() == 3 && is_left(types[0]) && is_right(types[1]) && types[0].dtype == types[1].dtype &&
+             types[2] == kSums && type == kSums;
+    case Opcode::Variable: return types == std::vector{type};
+    case Opcode::Read: return types == std::vector{type} && on_variable();
+    case Opcode::Write: return types == std::vector(2, type) && on_variable();
+    case Opcode::Loop: return types == std::vector{index} && type == index;
+    case Opcode::If: return types == std::vector{Type{DType::Bool}};
+    default: return types.empty();
+  }
+}
+
+}  // namespace
+
+void verify(const Kernel& kernel) {
+  std::vector<bool> in_scope(kernel.body.size());
+  std::vector<ValueId> open;
+  for (ValueId id = 0; id < std::ssize(kernel.body); ++id) {
+    const Instruction& instruction = kernel.body[id];
+    const auto require = [&](bool condition, std::string_view problem) {
+      if (!condition) throw InternalError("kernel instruction '{}' {}", to_text(kernel, id), problem);
+    };
+    for (const ValueId operand : instruction.operands) {
+      require(operand == kNone || (operand >= 0 && operand < id && in_scope[operand]), "uses a value out of scope");
+    }
+    require(types_agree(kernel, instruction), "has operands of the wrong types");
+    in_scope[id] = makes_value(instruction.opcode);
+    if (instruction.opcode == Opcode::Loop || instruction.opcode == Opcode::If) open.push_back(id);
+    if (instruction.opcode == Opcode::End) {
+      require(!open.empty(), "closes no block");
+      std::fill(in_scope.begin() + open.back(), in_scope.begin() + id, false);
+      open.pop_back();
+    }
+  }
+  if (!open.empty()) throw InternalError("a kernel leaves the block of %{} open", open.back());
+}
+
+}  // namespace tenun::kernel

@@ -1,0 +1,151 @@
+#include "runtime/stage.h"
+
+#include "device/host_memory.h"
+#include "runtime/stats.h"
+
+namespace tenun {
+namespace {
+
+/// Kernels, and the sequence that launches them.
+class Launcher {
+ public:
+  Launcher(Device& device, std::span<const KernelCache::Handle> kernels) : kernels_(kernels.begin(), kernels.end()) {
+    std::vector<const Program*> programs;
+    programs.reserve(kernels.size());
+    for (const KernelCache::Handle& kernel : kernels) programs.push_back(kernel->program.get());
+    sequence_ = device.record(programs);
+  }
+
+  void launch(std::span<const BufferView> arguments) {
+    sequence_->launch(arguments);
+    stats().kernels_launched.fetch_add(std::ssize(kernels_), std::memory_order_relaxed);
+  }
+
+ private:
+  std::vector<KernelCache::Handle> kernels_;
+  std::unique_ptr<Sequence> sequence_;
+};
+
+class LaunchStage final : public Stage {
+ public:
+  LaunchStage(Device& device, std::span<const Plan::Step> steps, std::span<const KernelCache::Handle> kernels)
+      : launcher_(device, kernels) {
+    for (const Plan::Step& step : steps)
+      arguments_.insert(arguments_.end(), step.arguments.begin(), step.arguments.end());
+    views_.resize(arguments_.size());
+  }
+
+  void run(const Frame& frame) override {
+    for (size_t place = 0; place < arguments_.size(); ++place) views_[place] = frame.view(arguments_[place]);
+    launcher_.launch(views_);
+  }
+
+ private:
+  Launcher launcher_;
+  std::vector<Plan::Argument> arguments_;
+  std::vector<BufferView> views_;
+};
+
+class KeptStage final : public Stage {
+ public:
+  KeptStage(Device& device, const Plan& plan, const Plan::Step& step, const KernelCache::Handle& kernel)
+      : memory_(device.memory()),
+        launcher_(device, {&kernel, 1}),
+        key_(kernel->key),
+        source_(step.arguments[0]),
+        result_(step.arguments[1]),
+        slot_(plan.allocations[source_.allocation].place),
+        bytes_(plan.allocations[result_.allocation].bytes) {}
+
+  void prepare(Frame& frame) override {
+    const std::shared_ptr<Buffer>& known = kept(frame);
+    frame.owners[result_.allocation] = known ? known : memory_.allocate(bytes_);
+    frame.views[result_.allocation] = {frame.owners[result_.allocation].get()};
+  }
+
+  void run(const Frame& frame) override {
+    std::shared_ptr<Buffer>& known = kept(frame);
+    if (known == frame.owners[result_.allocation]) return;
+    launcher_.launch(std::array{frame.view(source_), frame.view(result_)});
+    known = frame.owners[result_.allocation];
+  }
+
+ private:
+  std::shared_ptr<Buffer>& kept(const Frame& frame) const {
+    const Stored& input = frame.inputs[slot_];
+    return (*input.derived)[{key_, input.offset + source_.offset}];
+  }
+
+  Memory& memory_;
+  Launcher launcher_;
+  Digest key_;
+  Plan::Argument source_;
+  Plan::Argument result_;
+  size_t slot_;
+  size_t bytes_;
+};
+
+class HostStage final : public Stage {
+ public:
+  HostStage(Device& device, Device& host, const Plan& plan, const Plan::Step& step, const KernelCache::Handle& kernel)
+      : memory_(device.memory()), host_memory_(host.memory()), launcher_(host, {&kernel, 1}) {
+    for (size_t place = 0; place < step.arguments.size(); ++place) {
+      const Plan::Argument argument = step.arguments[place];
+      const bool written = step.nest.arrays[place].space == kernel::Space::Output;
+      transfers_.push_back({argument, plan.bytes_from(argument), written});
+    }
+  }
+
+  void prepare(Frame& frame) override {
+    views_.clear();
+    for (const Transfer& transfer : transfers_) {
+      views_.push_back({frame.owners.emplace_back(host_memory_.allocate(transfer.bytes)).get()});
+    }
+  }
+
+  void run(const Frame& frame) override {
+    const auto bytes = [&](size_t place) {
+      return std::span(HostMemory::address(views_[place]), transfers_[place].bytes);
+    };
+    // Results are fetched too, since a kernel may write only some of their elements.
+    for (size_t place = 0; place < views_.size(); ++place)
+      memory_.download(bytes(place), frame.view(transfers_[place].argument));
+    launcher_.launch(views_);
+    ++stats().kernels_on_host;
+    for (size_t place = 0; place < views_.size(); ++place) {
+      if (transfers_[place].written) memory_.upload(frame.view(transfers_[place].argument), bytes(place));
+    }
+  }
+
+ private:
+  struct Transfer {
+    Plan::Argument argument;
+    size_t bytes;
+    bool written;
+  };
+
+  Memory& memory_;
+  Memory& host_memory_;
+  Launcher launcher_;
+  std::vector<Transfer> transfers_;
+  std::vector<BufferView> views_;
+};
+
+}  // namespace
+
+std::unique_ptr<Stage> make_launch_stage(Device& device, std::span<const Plan::Step> steps,
+                                         std::span<const KernelCache::Handle> kernels) {
+  return std::make_unique<LaunchStage>(device, steps, kernels);
+}
+
+std::unique_ptr<Stage> make_kept_stage(Device& device, const Plan& plan, const Plan::Step& step,
+                                       const KernelCache::Handle& kernel) {
+  return std::make_unique<KeptStage>(device, plan, step, kernel);
+}
+
+std::unique_ptr<Stage> make_host_stage(Device& device, Device& host, const Plan& plan, const Plan::Step& step,
+                                       const KernelCache::Handle& kernel) {
+  return std::make_unique<HostStage>(device, host, plan, step, kernel);
+}
+
+}  // namespace tenun

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "passes/plan.h"
+#include "runtime/backend.h"
+#include "runtime/kernel_cache.h"
+
+namespace tenun {
+
+/// The memory of one run of a plan.
+struct Frame {
+  std::span<const Stored> inputs;
+  std::vector<std::shared_ptr<Buffer>> owners;  ///< By allocation. Null for a temporary.
+  std::vector<BufferView> views;                ///< By allocation.
+
+  BufferView view(Plan::Argument argument) const {
+    return {views[argument.allocation].buffer, views[argument.allocation].offset + argument.offset};
+  }
+};
+
+/// Consecutive steps of a plan that are handed to a device at once.
+class Stage {
+ public:
+  virtual ~Stage() = default;
+  /// Takes the memory that `run` needs. All stages are prepared before the first one overwrites an input.
+  virtual void prepare(Frame& /*frame*/) {}
+  virtual void run(const Frame& frame) = 0;
+};
+
+/// Launches each step's kernel.
+std::unique_ptr<Stage> make_launch_stage(Device& device, std::span<const Plan::Step> steps,
+                                         std::span<const KernelCache::Handle> kernels);
+
+/// A step that writes a Kept allocation. The result stays with the input that it was made from, and the step is skipped
+/// for as long as it does.
+std::unique_ptr<Stage> make_kept_stage(Device& device, const Plan& plan, const Plan::Step& step,
+                                       const KernelCache::Handle& kernel);
+
+/// A step that `device` lacks a type for: its arguments are copied to `host`, and its results back.
+std::unique_ptr<Stage> make_host_stage(Device& device, Device& host, const Plan& plan, const Plan::Step& step,
+                                       const KernelCache::Handle& kernel);
+
+}  // namespace tenun
