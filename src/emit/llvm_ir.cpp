@@ -215,7 +215,7 @@ class Speller {
   }
 
   llvm::Value* load(const Instruction& access, llvm::Value* pointer, llvm::Value* mask) {
-    const auto [dtype, lanes] = access.type;
+    const auto [dtype, lanes, tile] = access.type;
     llvm::Type* type = memory_type(dtype, lanes);
     const llvm::Align alignment(size_of(dtype));
     llvm::Constant* zero = llvm::Constant::getNullValue(type);
