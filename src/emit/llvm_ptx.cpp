@@ -1,0 +1,265 @@
+#include "emit/llvm_ptx.h"
+
+#include <llvm/Config/llvm-config.h>
+#include <llvm/IR/IntrinsicsNVPTX.h>
+
+#include "emit/llvm_compile.h"
+#include "emit/llvm_speller.h"
+#include "graph/shape.h"
+#include "platform/error.h"
+
+namespace tenun {
+namespace {
+
+using kernel::Instruction;
+using kernel::Opcode;
+using kernel::Space;
+using kernel::Tile;
+namespace intrinsic = llvm::Intrinsic;
+
+constexpr unsigned kGlobalSpace = 1;
+constexpr unsigned kSharedSpace = 3;
+
+/// By whether the type is BF16, then in the order of Tile from Left on.
+constexpr intrinsic::ID kTileLoads[2][4] = {
+    {intrinsic::nvvm_wmma_m16n16k16_load_a_f16_row_stride, intrinsic::nvvm_wmma_m16n16k16_load_a_f16_col_stride,
+     intrinsic::nvvm_wmma_m16n16k16_load_b_f16_row_stride, intrinsic::nvvm_wmma_m16n16k16_load_b_f16_col_stride},
+    {intrinsic::nvvm_wmma_m16n16k16_load_a_bf16_row_stride, intrinsic::nvvm_wmma_m16n16k16_load_a_bf16_col_stride,
+     intrinsic::nvvm_wmma_m16n16k16_load_b_bf16_row_stride, intrinsic::nvvm_wmma_m16n16k16_load_b_bf16_col_stride}};
+
+/// By whether the type is BF16, whether the left tile is transposed, and whether the right one is.
+constexpr intrinsic::ID kTileProducts[2][2][2] = {
+    {{intrinsic::nvvm_wmma_m16n16k16_mma_row_row_f32_f32, intrinsic::nvvm_wmma_m16n16k16_mma_row_col_f32_f32},
+     {intrinsic::nvvm_wmma_m16n16k16_mma_col_row_f32_f32, intrinsic::nvvm_wmma_m16n16k16_mma_col_col_f32_f32}},
+    {{intrinsic::nvvm_wmma_m16n16k16_mma_row_row_bf16, intrinsic::nvvm_wmma_m16n16k16_mma_row_col_bf16},
+     {intrinsic::nvvm_wmma_m16n16k16_mma_col_row_bf16, intrinsic::nvvm_wmma_m16n16k16_mma_col_col_bf16}}};
+
+class PtxSpeller final : public LlvmSpeller {
+ public:
+  using LlvmSpeller::LlvmSpeller;
+
+  void spell_kernel(const std::string& name, Grid grid) {
+    const std::vector<llvm::Type*> parameters(argument_count(kernel_), ir_.getPtrTy(kGlobalSpace));
+    llvm::Function* entry = begin_function(parameters, llvm::Function::ExternalLinkage, name);
+    entry->setCallingConv(llvm::CallingConv::PTX_Kernel);
+    entry->setConvergent();
+    bound_launch(*entry);
+    for (llvm::Argument& argument : entry->args()) arrays_.push_back(&argument);
+    while (arrays_.size() < kernel_.arrays.size()) arrays_.push_back(declare_shared(kernel_.arrays[arrays_.size()]));
+
+    task_ = special_register(intrinsic::nvvm_read_ptx_sreg_ctaid_x, ir_.getInt64Ty());
+    if (grid.height > 1) {
+      llvm::Value* row = special_register(intrinsic::nvvm_read_ptx_sreg_ctaid_y, ir_.getInt64Ty());
+      task_ = ir_.CreateAdd(ir_.CreateMul(row, ir_.getInt64(grid.width)), task_);
+    }
+    const bool ragged = grid.width * grid.height != kernel_.tasks;
+    if (ragged) open_if(ir_.CreateICmpULT(task_, ir_.getInt64(kernel_.tasks)));
+    spell_body();
+    if (ragged) close();
+    ir_.CreateRetVoid();
+  }
+
+ private:
+  /// Tells the assembler how many registers a thread can have.
+  void bound_launch(llvm::Function& entry) {
+#if LLVM_VERSION_MAJOR >= 21
+    entry.addFnAttr("nvvm.reqntid", std::to_string(kernel_.threads));
+#else
+    llvm::LLVMContext& context = ir_.getContext();
+    module_.getOrInsertNamedMetadata("nvvm.annotations")
+        ->addOperand(
+            llvm::MDNode::get(context, {llvm::ValueAsMetadata::get(&entry), llvm::MDString::get(context, "reqntidx"),
+                                        llvm::ValueAsMetadata::get(ir_.getInt32(kernel_.threads))}));
+#endif
+  }
+
+  llvm::Value* declare_shared(const kernel::Array& array) {
+    llvm::Type* type =
+        llvm::ArrayType::get(ir_.getInt8Ty(), std::max<int64_t>(array.elements, 1) * size_of(array.dtype));
+    auto* global = new llvm::GlobalVariable(module_, type, false, llvm::GlobalValue::InternalLinkage,
+                                            llvm::UndefValue::get(type), text("shared{}", arrays_.size()), nullptr,
+                                            llvm::GlobalValue::NotThreadLocal, kSharedSpace);
+    global->setAlignment(llvm::Align(32));
+    return global;
+  }
+
+  llvm::Value* special_register(intrinsic::ID id, llvm::Type* type) {
+    return ir_.CreateZExt(ir_.CreateIntrinsic(ir_.getInt32Ty(), id, {}), type);
+  }
+
+  /// A call that threads make together.
+  llvm::Value* together(intrinsic::ID id, llvm::ArrayRef<llvm::Type*> overloads,
+                        llvm::ArrayRef<llvm::Value*> arguments) {
+    auto* call = llvm::cast<llvm::CallInst>(ir_.CreateIntrinsic(id, overloads, arguments));
+    call->setConvergent();
+    return call;
+  }
+
+  /// A tile is a structure of registers, which intrinsics take one by one.
+  void append_registers(std::vector<llvm::Value*>& arguments, llvm::Value* tile) {
+    for (unsigned part = 0; part < tile->getType()->getStructNumElements(); ++part) {
+      arguments.push_back(ir_.CreateExtractValue(tile, part));
+    }
+  }
+
+  llvm::Value* spell_particular(const Instruction& instruction) override {
+    llvm::Value* a = operand(instruction, 0);
+    switch (instruction.opcode) {
+      case Opcode::Task: return ir_.CreateTrunc(task_, type_of(instruction.type));
+      case Opcode::Thread: {
+        llvm::Value* thread = special_register(intrinsic::nvvm_read_ptx_sreg_tid_x, ir_.getInt32Ty());
+        llvm::cast<llvm::CallInst>(thread)->addRangeRetAttr({llvm::APInt(32, 0), llvm::APInt(32, kernel_.threads)});
+        return ir_.CreateZExt(thread, type_of(instruction.type));
+      }
+      case Opcode::Exchange: {
+        llvm::Value* bits = together(intrinsic::nvvm_shfl_sync_bfly_i32, {},
+                                     {ir_.getInt32(UINT32_MAX), ir_.CreateBitCast(a, ir_.getInt32Ty()),
+                                      ir_.getInt32(instruction.immediate), ir_.getInt32(31)});
+        return ir_.CreateBitCast(bits, a->getType());
+      }
+      case Opcode::Barrier:
+#if LLVM_VERSION_MAJOR >= 21
+        return together(intrinsic::nvvm_barrier_cta_sync_aligned_all, {}, {ir_.getInt32(0)});
+#else
+        return together(intrinsic::nvvm_barrier0, {}, {});
+#endif
+      case Opcode::Prefetch: return nullptr;  // Other threads hide the wait.
+      default: return spell_tile(instruction);
+    }
+  }
+
+  llvm::Value* spell_tile(const Instruction& instruction) {
+    if (instruction.opcode == Opcode::Constant) {
+      return llvm::Constant::getNullValue(llvm::StructType::get(ir_.getContext(), std::vector(8, ir_.getFloatTy())));
+    }
+    std::vector<llvm::Value*> arguments;
+    if (instruction.opcode == Opcode::TileFma) {
+      const kernel::Type left = kernel_.body[instruction.operands[0]].type;
+      const kernel::Type right = kernel_.body[instruction.operands[1]].type;
+      for (const int position : {0, 1, 2}) append_registers(arguments, operand(instruction, position));
+      return together(kTileProducts[left.dtype == DType::BF16][left.tile == Tile::LeftTransposed]
+                                   [right.tile == Tile::RightTransposed],
+                      {}, arguments);
+    }
+    const auto [dtype, lanes, tile] = instruction.type;
+    arguments.push_back(address(instruction, operand(instruction, 0)));
+    if (tile == Tile::Sums) append_registers(arguments, operand(instruction, 2));
+    arguments.push_back(ir_.CreateTrunc(operand(instruction, 1), ir_.getInt32Ty()));
+    return together(tile == Tile::Sums
+                        ? intrinsic::nvvm_wmma_m16n16k16_store_d_f32_row_stride
+                        : kTileLoads[dtype == DType::BF16][static_cast<int>(tile) - static_cast<int>(Tile::Left)],
+                    {arguments[0]->getType()}, arguments);
+  }
+
+  /// A sum without its constant terms, which are added to `constant`.
+  llvm::Value* without_constants(llvm::Value* sum, uint64_t& constant, int depth) {
+    if (const auto* number = llvm::dyn_cast<llvm::ConstantInt>(sum)) {
+      constant += number->getZExtValue();
+      return nullptr;
+    }
+    const auto* add = llvm::dyn_cast<llvm::BinaryOperator>(sum);
+    if (depth == 0 || add == nullptr || add->getOpcode() != llvm::Instruction::Add) return sum;
+    llvm::Value* first = without_constants(add->getOperand(0), constant, depth - 1);
+    llvm::Value* second = without_constants(add->getOperand(1), constant, depth - 1);
+    if (first == add->getOperand(0) && second == add->getOperand(1)) return sum;
+    if (first == nullptr || second == nullptr) return first != nullptr ? first : second;
+    return ir_.CreateAdd(first, second);
+  }
+
+  /// Accesses a constant apart share one address register. LLVM cannot see to that, for fear that a sum of 32 bits
+  /// wraps; but an offset that is used is not negative, so taking a positive constant from it never does.
+  llvm::Value* address(const Instruction& access, llvm::Value* offset) {
+    llvm::Type* element = memory_type({access.type.dtype});
+    llvm::Value* array = arrays_[access.immediate];
+    uint64_t constant = 0;
+    llvm::Value* rest = without_constants(offset, constant, 4);
+    if (rest == nullptr || constant == 0 || constant > INT32_MAX) return ir_.CreateGEP(element, array, offset);
+    return ir_.CreateConstGEP1_64(element, ir_.CreateGEP(element, array, rest), constant);
+  }
+
+  /// Narrow lanes travel as whole words, and are taken apart only where they are used.
+  llvm::Type* moved_type(DType dtype, int lanes) {
+    const int64_t bytes = lanes * size_of(dtype);
+    return size_of(dtype) < 4 && bytes % 4 == 0 ? type_of({DType::U32, static_cast<int>(bytes / 4)})
+                                                : memory_type({dtype, lanes});
+  }
+  llvm::Align alignment(DType dtype, int lanes) const {
+    return llvm::commonAlignment(llvm::Align(target_.vector_bytes), lanes * size_of(dtype));
+  }
+  llvm::Value* lane_of(llvm::Value* value, int lane) {
+    return value != nullptr && value->getType()->isVectorTy() ? ir_.CreateExtractElement(value, lane) : value;
+  }
+
+  /// The assembler turns so short a branch into a predicate.
+  llvm::Value* load_run(const Instruction& access, llvm::Value* offset, int lanes, llvm::Value* mask) {
+    const DType dtype = access.type.dtype;
+    llvm::Value* pointer = address(access, offset);
+    llvm::BasicBlock* before = ir_.GetInsertBlock();
+    if (mask != nullptr) open_if(mask);
+    llvm::LoadInst* loaded = ir_.CreateAlignedLoad(moved_type(dtype, lanes), pointer, alignment(dtype, lanes));
+    if (kernel_.arrays[access.immediate].space == Space::Input) {
+      loaded->setMetadata(llvm::LLVMContext::MD_invariant_load, llvm::MDNode::get(ir_.getContext(), {}));
+    }
+    if (mask == nullptr) return ir_.CreateBitCast(loaded, memory_type({dtype, lanes}));
+    close();
+    llvm::PHINode* merged = ir_.CreatePHI(loaded->getType(), 2);
+    merged->addIncoming(llvm::Constant::getNullValue(loaded->getType()), before);
+    merged->addIncoming(loaded, loaded->getParent());
+    return ir_.CreateBitCast(merged, memory_type({dtype, lanes}));
+  }
+
+  void store_run(const Instruction& access, llvm::Value* offset, int lanes, llvm::Value* mask, llvm::Value* value) {
+    const DType dtype = access.type.dtype;
+    llvm::Value* pointer = address(access, offset);
+    if (mask != nullptr) open_if(mask);
+    ir_.CreateAlignedStore(ir_.CreateBitCast(value, moved_type(dtype, lanes)), pointer, alignment(dtype, lanes));
+    if (mask != nullptr) close();
+  }
+
+  llvm::Value* load(const Instruction& access, llvm::Value* offset, llvm::Value* mask) override {
+    if (!offset->getType()->isVectorTy()) return load_run(access, offset, access.type.lanes, mask);
+    llvm::Value* vector = llvm::PoisonValue::get(memory_type(access.type));
+    for (int lane = 0; lane < access.type.lanes; ++lane) {
+      vector = ir_.CreateInsertElement(vector, load_run(access, lane_of(offset, lane), 1, lane_of(mask, lane)), lane);
+    }
+    return vector;
+  }
+
+  void store(const Instruction& access, llvm::Value* offset, llvm::Value* mask, llvm::Value* value) override {
+    if (!offset->getType()->isVectorTy()) return store_run(access, offset, access.type.lanes, mask, value);
+    for (int lane = 0; lane < access.type.lanes; ++lane) {
+      store_run(access, lane_of(offset, lane), 1, lane_of(mask, lane), lane_of(value, lane));
+    }
+  }
+
+  std::vector<llvm::Value*> arrays_;
+  llvm::Value* task_ = nullptr;
+};
+
+}  // namespace
+
+Processor ptx_processor(int capability) {
+  // PTX for one architecture runs on all later ones. Each is paired with its version of PTX.
+  constexpr std::pair<int, int> kArchitectures[] = {{120, 87}, {100, 86}, {90, 78}, {89, 78}, {86, 71},
+                                                    {80, 70},  {75, 63},  {70, 63}, {60, 63}, {50, 63}};
+  for (const auto& [architecture, version] : kArchitectures) {
+    Processor processor{"nvptx64-nvidia-cuda", text("sm_{}", architecture), text("+ptx{},", version)};
+    if (architecture <= capability && llvm_knows(processor)) return processor;
+  }
+  throw DeviceError("this GPU has compute capability {}.{}, and `cuda` needs 5.0. Try `vulkan` or `opencl`.",
+                    capability / 10, capability % 10);
+}
+
+Grid fold_tasks(int64_t tasks, int64_t most_width) {
+  if (tasks <= 1) return {};
+  const int64_t height = ceil_div(tasks, most_width);
+  return {ceil_div(tasks, height), height};
+}
+
+std::string emit_ptx(const kernel::Kernel& kernel, const std::string& name, const Processor& processor,
+                     const Target& target, Grid grid) {
+  return compile_module(name, processor,
+                        [&](llvm::Module& module) { PtxSpeller(module, kernel, target).spell_kernel(name, grid); });
+}
+
+}  // namespace tenun
