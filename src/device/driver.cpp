@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "device/cpu/cpu_device.h"
+#include "device/cuda/cuda_device.h"
 #include "platform/error.h"
 
 namespace tenun {
@@ -11,6 +12,7 @@ namespace tenun {
 std::span<const Driver> drivers() {
   static constexpr std::array kDrivers = {
       Driver{"cpu", list_cpu_devices, open_cpu_device},
+      Driver{"cuda", list_cuda_devices, open_cuda_device},
   };
   return kDrivers;
 }

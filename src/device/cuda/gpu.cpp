@@ -1,0 +1,50 @@
+#include "device/cuda/gpu.h"
+
+#include <algorithm>
+#include <array>
+
+#include "device/cuda/api.h"
+
+namespace tenun::cuda {
+
+Gpu query_gpu(int ordinal) {
+  Gpu gpu;
+  check(api().device_at(&gpu.device, ordinal), "find a GPU");
+  const auto attribute = [&](Attribute which) {
+    int value = 0;
+    check(api().device_attribute(&value, which, gpu.device), "describe a GPU");
+    return value;
+  };
+  gpu.capability = 10 * attribute(Attribute::CapabilityMajor) + attribute(Attribute::CapabilityMinor);
+  gpu.multiprocessors = attribute(Attribute::Multiprocessors);
+  gpu.multiprocessor_threads = attribute(Attribute::MostMultiprocessorThreads);
+  gpu.level2_bytes = attribute(Attribute::Level2Bytes);
+  gpu.block_threads = attribute(Attribute::MostBlockThreads);
+  gpu.shared_bytes = attribute(Attribute::MostBlockSharedBytes);
+  gpu.grid_width = attribute(Attribute::MostGridWidth);
+  gpu.grid_height = attribute(Attribute::MostGridHeight);
+  check(api().device_bytes(&gpu.memory_bytes, gpu.device), "describe a GPU");
+  std::array<char, 256> name = {};
+  check(api().device_name(name.data(), name.size() - 1, gpu.device), "name a GPU");
+  gpu.name = name.data();
+  return gpu;
+}
+
+Target target_of(const Gpu& gpu) {
+  constexpr int64_t kParameterBytes = 4096;
+  Target target;
+  target.vector_bytes = 16;
+  target.vector_registers = 32;  // Of four words each, which leaves a multiprocessor room for 512 threads.
+  target.has_fma = true;
+  target.threads = int64_t{gpu.multiprocessors} * gpu.multiprocessor_threads;
+  target.level2_bytes = gpu.level2_bytes;
+  target.group_threads = std::min(gpu.block_threads, 256);
+  target.shared_bytes = gpu.shared_bytes;
+  target.subgroup_threads = 32;
+  target.has_f16_tiles = gpu.capability >= 70;
+  target.has_bf16_tiles = gpu.capability >= 80;
+  target.most_arguments = kParameterBytes / sizeof(Address);
+  return target;
+}
+
+}  // namespace tenun::cuda
