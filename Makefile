@@ -35,19 +35,21 @@ SANITIZE := -O1 -g1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sa
 FRESH_CACHE = rm -rf build/kernels && TENUN_CACHE_DIR=$(CURDIR)/build/kernels
 
 .NOTPARALLEL:
-.PHONY: demo test bench conformance format install lint tidy test-cpp test-sanitized test-python linters cpp-tests
+.PHONY: demo test bench conformance format install lint tidy test-cpp test-sanitized test-python test-emitted ptxas linters cpp-tests
 
 demo: install
 	@$(SYSTEM) dataset
 	$(BIN)/python examples/train_vgg16.py $(DEMO_DATA) $(ARGS)
 
-test: lint test-cpp test-python test-sanitized tidy
+test: lint test-cpp test-python test-emitted test-sanitized tidy
 
 bench: install
 	$(BIN)/python bench/speed.py --runners torch-nhwc,tenun $(ARGS)
 	$(BIN)/python bench/matmul.py
 
-conformance: cpp-tests
+conformance: cpp-tests install ptxas
+	@$(UV_INSTALL) --group test
+	$(FRESH_CACHE) $(BIN)/python -m pytest -q tests/conformance
 	$(FRESH_CACHE) TENUN_TEST_SEED=$(SEED) TENUN_TEST_GRAPHS=$(GRAPHS) \
 	  build/release/tenun_tests --gtest_filter=RandomGraphs.AgreeWithTheReference
 
@@ -84,6 +86,14 @@ test-sanitized:
 test-python: install
 	@$(UV_INSTALL) --group test
 	$(FRESH_CACHE) $(BIN)/python -m pytest -q
+
+test-emitted: cpp-tests install ptxas
+	@$(UV_INSTALL) --group test
+	$(FRESH_CACHE) $(BIN)/python -m pytest -q tests/conformance/test_emitted_kernels.py -k 'train-mlp and x8'
+
+# Without the rest of NVIDIA's compiler, which would change the versions of PyTorch's libraries.
+ptxas: $(BIN)/uv
+	@command -v ptxas >/dev/null || $(UV_INSTALL) --no-deps --group ptxas
 
 cpp-tests:
 	@$(SYSTEM) build test

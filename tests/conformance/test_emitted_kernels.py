@@ -1,0 +1,73 @@
+"""Every kernel of the benchmark's workloads is accepted by the tools of GPUs that need not be present.
+
+TENUN_TEST_GRAPH_STORE names a folder in which the recorded graphs are kept from one run to the next.
+"""
+
+import importlib.metadata
+import os
+import re
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from workload_graphs import ROOT, graphs
+from workloads import WORKLOADS
+
+EMIT_KERNELS = ROOT / "build/release/emit_kernels"
+# speed.py --gpu trains on batches 8 times as large.
+CASES = [
+    (name, dtype, scale)
+    for name, workload in WORKLOADS.items()
+    for dtype in ("float32", "bfloat16")
+    for scale in ((1, 8) if workload.optimizer else (1,))
+]
+
+
+@pytest.fixture(scope="session", params=CASES, ids=lambda case: "{}-{}-x{}".format(*case))
+def recorded(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> list[Path]:
+    store = os.environ.get("TENUN_TEST_GRAPH_STORE") or tmp_path_factory.mktemp("graphs")
+    return graphs(*request.param, Path(store))
+
+
+def emit(kind: str, extension: str, recorded: list[Path], folder: Path) -> list[Path]:
+    subprocess.run([EMIT_KERNELS, kind, folder, *recorded], check=True)
+    kernels = sorted(folder.glob(f"*.{extension}"))
+    assert any(kernel.name.startswith("contraction") for kernel in kernels)
+    return kernels
+
+
+@pytest.fixture(scope="session")
+def ptxas() -> str:
+    if found := shutil.which("ptxas"):
+        return found
+    if sys.platform != "linux":
+        pytest.skip("NVIDIA makes no ptxas for this system")
+    files = importlib.metadata.files("nvidia-cuda-nvcc") or []
+    return next(str(file.locate()) for file in files if file.name == "ptxas")
+
+
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
+def test_ptx_assembles_and_contractions_do_not_spill(
+    recorded: list[Path], architecture: str, ptxas: str, tmp_path: Path
+) -> None:
+    def fault(kernel: Path) -> str | None:
+        command = [
+            ptxas,
+            "--verbose",
+            "--gpu-name",
+            architecture,
+            "--output-file",
+            kernel.with_suffix(".cubin"),
+            kernel,
+        ]
+        result = subprocess.run(command, capture_output=True, text=True)
+        local_bytes = re.findall(r"(\d+) bytes (?:stack frame|spill stores|spill loads)", result.stderr)
+        spills = kernel.name.startswith("contraction") and set(local_bytes) != {"0"}
+        return f"{kernel}:\n{result.stderr}" if result.returncode or spills else None
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        faults = list(filter(None, pool.map(fault, emit(architecture, "ptx", recorded, tmp_path))))
+    assert not faults, "\n".join(faults)

@@ -1,0 +1,89 @@
+// Writes the kernels that graphs would become on a GPU, without running them.
+//
+//     emit_kernels FORMAT FOLDER GRAPH...
+//
+// A graph is a file such as TENUN_DUMP's plan0/0-record.txt. Each distinct kernel becomes FOLDER/KIND_DIGEST with the
+// format's extension, where KIND is `contraction` or `other`, beside a .txt of its nest, schedule and kernel IR.
+
+#include <filesystem>
+#include <fstream>
+#include <functional>
+#include <iostream>
+#include <set>
+#include <sstream>
+
+#include "device/cuda/gpu.h"
+#include "emit/llvm_ptx.h"
+#include "graph/parse.h"
+#include "passes/plan.h"
+#include "platform/error.h"
+#include "platform/hash.h"
+#include "schedule/schedule.h"
+
+namespace tenun {
+namespace {
+
+struct Format {
+  Target target;
+  std::string extension;
+  std::function<std::string(const kernel::Kernel&, const std::string& name)> emit;
+};
+
+Format ptx(const cuda::Gpu& gpu) {
+  const Target target = target_of(gpu);
+  return {target, "ptx", [=, processor = ptx_processor(gpu.capability)](const auto& kernel, const auto& name) {
+            return emit_ptx(kernel, name, processor, target, fold_tasks(kernel.tasks, gpu.grid_width));
+          }};
+}
+
+Format find_format(std::string_view name) {
+  // A T4 and an H100.
+  if (name == "sm_75") return ptx({.capability = 75, .multiprocessors = 40, .level2_bytes = 4 << 20});
+  if (name == "sm_90") {
+    return ptx({.capability = 90, .multiprocessors = 132, .multiprocessor_threads = 2048, .level2_bytes = 50 << 20});
+  }
+  throw UsageError("there is no format '{}'", name);
+}
+
+std::string read(const std::filesystem::path& path) {
+  std::ostringstream content;
+  if (!(content << std::ifstream(path).rdbuf())) throw UsageError("cannot read {}", path.string());
+  return content.str();
+}
+
+void write(const std::filesystem::path& path, std::string_view content) {
+  if (!(std::ofstream(path, std::ios::binary) << content << std::flush))
+    throw UsageError("cannot write {}", path.string());
+}
+
+void emit_kernels(const Format& format, const std::filesystem::path& folder, std::span<char* const> graphs) {
+  std::filesystem::create_directories(folder);
+  std::set<Digest> nests;
+  std::set<std::string> names;
+  for (const char* graph : graphs) {
+    for (const auto& [nest, arguments] : make_plan(parse_graph(read(graph)), format.target, "plan").steps) {
+      if (!nests.insert(digest(to_text(nest))).second) continue;
+      const Schedule schedule = choose_schedule(nest, format.target);
+      const kernel::Kernel kernel = apply_schedule(nest, schedule, format.target);
+      verify(kernel);
+      const std::string name =
+          text("{}_{}", nest.reductions.empty() ? "other" : "contraction", digest(to_text(kernel)));
+      if (!names.insert(name).second) continue;
+      write(folder / text("{}.txt", name), text("{}\n{}\n\n{}", nest, schedule, kernel));
+      write(folder / text("{}.{}", name, format.extension), format.emit(kernel, name));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tenun
+
+int main(int count, char** arguments) {
+  try {
+    if (count < 4) throw tenun::UsageError("usage: emit_kernels FORMAT FOLDER GRAPH...");
+    tenun::emit_kernels(tenun::find_format(arguments[1]), arguments[2], {arguments + 3, arguments + count});
+  } catch (const std::exception& error) {
+    std::cerr << error.what() << '\n';
+    return 1;
+  }
+}
