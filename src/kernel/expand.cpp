@@ -2,6 +2,7 @@
 
 #include "graph/evaluate.h"
 #include "kernel/math.h"
+#include "kernel/math/remainder.h"
 
 namespace tenun::kernel {
 namespace {
@@ -108,6 +109,7 @@ Value expand(Op op, std::span<const Value> operands) {
   const Value b = operands.back();
   const bool floats = is_float(b.dtype());
   if ((op == Op::Div || op == Op::Rem) && !floats) return divide_integers(op, a, b);
+  if (op == Op::Rem && a.builder->target().is_gpu()) return math::remainder(a, b);
   if (op == Op::Shl || op == Op::Shr) return shift(op, a, b);
   if ((op == Op::Max || op == Op::Min) && floats) return extreme(op, a, b);
   if (op == Op::Random) return threefry(a, b);
