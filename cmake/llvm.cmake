@@ -35,5 +35,5 @@ foreach(source IN LISTS emitter_sources)
   file(SHA256 ${source} source_digest)
   string(SHA256 emitter_digest "${emitter_digest}${source_digest}")
 endforeach()
-set_source_files_properties(src/emit/llvm_object.cpp PROPERTIES COMPILE_DEFINITIONS
+set_source_files_properties(src/emit/llvm_object.cpp src/emit/c_printer.cpp PROPERTIES COMPILE_DEFINITIONS
                             TENUN_EMITTER_DIGEST="${emitter_digest}")

@@ -1,0 +1,132 @@
+#include <algorithm>
+#include <set>
+
+#include "emit/c_printer.h"
+#include "emit/c_source.h"
+#include "graph/shape.h"
+#include "platform/text.h"
+
+namespace tenun {
+namespace {
+
+using kernel::Opcode;
+using kernel::Space;
+
+/// An argument is a device address, which each access casts to a reference to what it moves. A Shared array has one
+/// type only, so its elements are the widest vectors that suit all its accesses.
+class GlslDialect final : public Dialect {
+ public:
+  // Vulkan may fuse `fma` or not, which is all that a target without `has_fma` asks.
+  GlslDialect(const kernel::Kernel& kernel, const Target& target)
+      : Dialect({.exact = "precise ",
+                 .abs = "abs",
+                 .round = "roundEven",
+                 .fma = "fma",
+                 .group = "gl_WorkGroupID.x",
+                 .thread = "gl_LocalInvocationID.x",
+                 .barrier = "barrier()"}),
+        kernel_(kernel),
+        widest_(kernel.arrays.size(), 4) {
+    for (const kernel::Instruction& access : kernel.body) {
+      if (access.opcode != Opcode::Load && access.opcode != Opcode::Store) continue;
+      const int lanes = piece_lanes(kernel, access, target);
+      if (kernel.arrays[access.immediate].space == Space::Shared) {
+        widest_[access.immediate] = std::min(widest_[access.immediate], lanes);
+      } else {
+        references_.emplace(stored_type(access.type.dtype), lanes);
+      }
+    }
+  }
+
+  std::string type(DType dtype, int lanes) const override {
+    constexpr std::array<std::string_view, kDTypes.size()> kScalars = {
+        "bool", "", "", "int", "int64_t", "uint8_t", "uint16_t", "uint", "uint64_t", "", "", "float", "double"};
+    constexpr std::array<std::string_view, kDTypes.size()> kVectors = {"",  "",    "", "", "", "u8", "u16",
+                                                                       "u", "u64", "", "", "", "d"};
+    const auto row = static_cast<size_t>(dtype);
+    return lanes == 1 ? std::string(kScalars[row]) : text("{}vec{}", kVectors[row], lanes);
+  }
+
+  std::string construct(DType dtype, int lanes, std::string_view from) const override {
+    return text("{}({})", type(dtype, lanes), from);
+  }
+
+  std::string reinterpret(DType to, std::string_view from) const override {
+    switch (to) {
+      case DType::F32: return text("uintBitsToFloat({})", from);
+      case DType::F64: return text("uint64BitsToDouble({})", from);
+      case DType::U32: return text("floatBitsToUint({})", from);
+      default: return text("doubleBitsToUint64({})", from);
+    }
+  }
+
+  int widest_access(int array) const override { return widest_[array]; }
+
+  std::string place(int array, int lanes, std::string_view offset) const override {
+    const auto [space, dtype, elements] = kernel_.arrays[array];
+    const std::string position = text(lanes == 1 ? "uint({})" : "uint({}) / {}u", offset, lanes);
+    if (space == Space::Shared) return text("a{}[{}]", array, position);
+    const std::string cast = reference(stored_type(dtype), lanes);
+    if (kernel_.index_type == DType::I32) return text("{}(a{}).at[{}]", cast, array, position);
+    // Drivers compute the place of an array's element in 32 bits.
+    return text("{}(a{} + {} * {}ul).at[0]", cast, array, offset, size_of(dtype));
+  }
+
+  std::string references() const {
+    std::string lines;
+    for (const auto& [dtype, lanes] : references_) {
+      lines += text("layout(buffer_reference, std430, buffer_reference_align = {}) buffer {} {{ {} at[]; }};\n",
+                    size_of(dtype) * lanes, reference(dtype, lanes), type(dtype, lanes));
+    }
+    return lines;
+  }
+
+ private:
+  static std::string reference(DType dtype, int lanes) { return text("Of_{}x{}", dtype, lanes); }
+
+  const kernel::Kernel& kernel_;
+  std::vector<int> widest_;
+  std::set<std::pair<DType, int>> references_;
+};
+
+std::string extensions(const kernel::Kernel& kernel) {
+  std::string lines;
+  const auto require = [&](std::string_view name) { lines += text("#extension GL_EXT_{} : require\n", name); };
+  require("buffer_reference");
+  require("buffer_reference_uvec2");
+  if (uses(kernel, DType::U8)) require("shader_explicit_arithmetic_types_int8");
+  if (uses(kernel, DType::U16)) require("shader_explicit_arithmetic_types_int16");
+  if (kernel.index_type == DType::I64 || uses(kernel, DType::U64) || uses(kernel, DType::F64)) {
+    require("shader_explicit_arithmetic_types_int64");
+  }
+  return lines;
+}
+
+}  // namespace
+
+std::string glsl_source(const kernel::Kernel& kernel, const Target& target) {
+  const GlslDialect dialect(kernel, target);
+  const std::string_view address = kernel.index_type == DType::I64 ? "uint64_t" : "uvec2";
+  std::string shared;
+  std::string arguments;
+  for (int array = 0; array < std::ssize(kernel.arrays); ++array) {
+    const auto [space, dtype, elements] = kernel.arrays[array];
+    const int lanes = dialect.widest_access(array);
+    if (space == Space::Shared) {
+      shared += text("shared {} a{}[{}];\n", dialect.type(stored_type(dtype), lanes), array, ceil_div(elements, lanes));
+    } else {
+      arguments += text("  {0} a{1} = table.at[{1}];\n", address, array);
+    }
+  }
+  return text(R"(#version 460
+{}layout(local_size_x = {}) in;
+layout(buffer_reference, std430, buffer_reference_align = 8) readonly buffer Table {{ {} at[]; }};
+layout(push_constant) uniform Constants {{ Table table; uint first_task_low; uint first_task_high; }};
+{}{}void main() {{
+{}{}}}
+)",
+              extensions(kernel), kernel.threads, address, dialect.references(), shared, arguments,
+              print_body(kernel, target, dialect));
+}
+
+}  // namespace tenun

@@ -1,0 +1,80 @@
+#include "emit/c_printer.h"
+#include "emit/c_source.h"
+#include "platform/dump.h"
+#include "platform/text.h"
+
+namespace tenun {
+namespace {
+
+using kernel::Space;
+
+class OpenClDialect final : public Dialect {
+ public:
+  OpenClDialect(const kernel::Kernel& kernel, const Target& target)
+      : Dialect({.exact = "",
+                 .abs = "fabs",
+                 .round = "rint",
+                 .fma = target.has_fma ? "fma" : "",
+                 .group = "get_group_id(0)",
+                 .thread = "get_local_id(0)",
+                 .barrier = "barrier(CLK_LOCAL_MEM_FENCE)"}),
+        kernel_(kernel) {}
+
+  std::string type(DType dtype, int lanes) const override {
+    constexpr std::array<std::string_view, kDTypes.size()> kNames = {
+        "bool", "char", "short", "int", "long", "uchar", "ushort", "uint", "ulong", "", "", "float", "double"};
+    return text(lanes == 1 ? "{}" : "{}{}", kNames[static_cast<size_t>(dtype)], lanes);
+  }
+
+  std::string construct(DType dtype, int lanes, std::string_view from) const override {
+    return text("({})({})", type(dtype, lanes), from);
+  }
+
+  std::string reinterpret(DType to, std::string_view from) const override {
+    return text("as_{}({})", type(to, 1), from);
+  }
+
+  int widest_access(int /*array*/) const override { return 4; }
+
+  std::string place(int array, int lanes, std::string_view offset) const override {
+    if (lanes == 1) return text("a{}[{}]", array, offset);
+    return text("*({}*)(a{} + {})", element(array, lanes), array, offset);
+  }
+
+  /// The type of an array's elements, with their address space.
+  std::string element(size_t array, int lanes) const {
+    constexpr std::array kSpaces = {"__global const", "__global", "__local"};
+    const auto [space, dtype, elements] = kernel_.arrays[array];
+    return text("{} {}", kSpaces[static_cast<size_t>(space)], type(stored_type(dtype), lanes));
+  }
+
+ private:
+  const kernel::Kernel& kernel_;
+};
+
+}  // namespace
+
+std::string opencl_source(const kernel::Kernel& kernel, const std::string& name, const Target& target) {
+  const OpenClDialect dialect(kernel, target);
+  std::string parameters;
+  std::string arrays;
+  for (size_t array = 0; array < kernel.arrays.size(); ++array) {
+    const auto [space, dtype, elements] = kernel.arrays[array];
+    if (space == Space::Shared) {
+      arrays += text("  {} a{}[{}] __attribute__((aligned(32)));\n", dialect.element(array, 1), array, elements);
+      continue;
+    }
+    parameters += text("    __global uchar* restrict base{0}, uint low{0}, uint high{0},\n", array);
+    const std::string offset = text(target.has_64_bit_integers ? "((ulong)high{0} << 32 | low{0})" : "low{0}", array);
+    arrays += text("  {0}* a{1} = ({0}*)(base{1} + {2});\n", dialect.element(array, 1), array, offset);
+  }
+  std::string source = "#pragma OPENCL FP_CONTRACT OFF\n";
+  if (uses(kernel, DType::F64)) source += "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n";
+  source += text("__kernel __attribute__((reqd_work_group_size({}, 1, 1)))\n", kernel.threads);
+  source += text("void {}(\n{}    uint first_task_low, uint first_task_high) {{\n{}{}}}\n", name, parameters, arrays,
+                 print_body(kernel, target, dialect));
+  if (dumping()) dump(text("kernels/{}.cl", name), source);
+  return source;
+}
+
+}  // namespace tenun

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "kernel/kernel.h"
+#include "kernel/target.h"
+
+namespace tenun {
+
+/// What differs between the languages that look like C. The types that it is given are integers, F32 and F64; `type`
+/// also takes Bool.
+class Dialect {
+ public:
+  /// The names of what both languages have.
+  struct Words {
+    std::string_view exact;  ///< Before the declaration of a float whose operation must be done as written.
+    std::string_view abs;
+    std::string_view round;
+    std::string_view fma;  ///< Empty for a product and a sum.
+    std::string_view group;
+    std::string_view thread;
+    std::string_view barrier;
+  };
+
+  explicit Dialect(Words names) : words(names) {}
+  virtual ~Dialect() = default;
+
+  virtual std::string type(DType dtype, int lanes) const = 0;
+  /// Converts a scalar by value, or makes a vector of a list of scalars.
+  virtual std::string construct(DType dtype, int lanes, std::string_view from) const = 0;
+  /// From a float to the unsigned integer of its size, or back.
+  virtual std::string reinterpret(DType to, std::string_view from) const = 0;
+  /// The most lanes of an array that one access can move.
+  virtual int widest_access(int array) const = 0;
+  /// The place of `lanes` elements of an array. The offset is unsigned, and a multiple of the lanes.
+  virtual std::string place(int array, int lanes, std::string_view offset) const = 0;
+
+  const Words words;
+};
+
+/// The type of an element in memory: a float, or the unsigned integer of its size.
+DType stored_type(DType dtype);
+
+/// The lanes that each piece of a Load or a Store can move: 1, 2 or 4.
+int piece_lanes(const kernel::Kernel& kernel, const kernel::Instruction& access, const Target& target);
+
+/// Whether a value or an array of the kernel has this `stored_type`.
+bool uses(const kernel::Kernel& kernel, DType stored);
+
+/// The kernel's statements, which expect the `uint`s `first_task_low` and `first_task_high`.
+std::string print_body(const kernel::Kernel& kernel, const Target& target, const Dialect& dialect);
+
+}  // namespace tenun
