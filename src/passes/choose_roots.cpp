@@ -28,10 +28,15 @@ struct Expression {
   int64_t cost = 0;
   int64_t reads = 0;  ///< Of stored values that are as large as the node.
   int depth = 0;
+  int64_t arrays = 0;        ///< At most.
   bool sole_reader = false;  ///< Of some contraction, which need not be stored if this expression is.
 };
 
-bool only_moves(const Node& node) { return node.op == Op::View || node.op == Op::Pad; }
+/// Whether the node gives its operand's values again, so that it is never better to store it than the operand.
+bool only_moves(const Graph& graph, const Node& node) {
+  const bool widens = node.op == Op::Cast && size_of(node.dtype()) > size_of(graph[node.operands[0]].dtype());
+  return node.op == Op::View || node.op == Op::Pad || widens;
+}
 
 bool rereads(const Graph& graph, const Node& node, size_t operand) {
   const int64_t available = graph[node.operands[operand]].elements();
@@ -45,13 +50,13 @@ std::vector<Demand> demands_of(const Graph& graph) {
   for (NodeId id = graph.size(); id-- > 0;) {
     const Node& node = graph[id];
     const Demand own = demands[id];
+    const bool passes_on = only_moves(graph, node) && !own.stored;
     for (size_t position = 0; position < node.operands.size(); ++position) {
       const NodeId operand = node.operands[position];
       Demand& demand = demands[operand];
       const bool first_mention =
           std::ranges::find(node.operands, operand) == node.operands.begin() + static_cast<int64_t>(position);
-      if (first_mention) demand.readers += only_moves(node) && !own.stored ? own.readers : 1;
-      const bool passes_on = (only_moves(node) || node.op == Op::Cast) && !own.stored;
+      if (first_mention) demand.readers += passes_on ? own.readers : 1;
       demand.repeated = demand.repeated || rereads(graph, node, position) || (passes_on && own.repeated);
       demand.streamed =
           demand.streamed || (node.op == Op::Contract && !product_shape(node) &&
@@ -77,15 +82,17 @@ bool worth_storing(const Graph& graph, const Node& node, const Demand& demand, c
     const Node& source = graph[node.operands[0]];
     return demand.streamed && node.elements() <= source.elements() && scrambles(node, source);
   }
-  if (node.op == Op::Pad || node.operands.empty()) return false;
-  if (demand.repeated && node.elements() > 1 && (node.op != Op::Cast || expression.cost > 2)) return true;
+  if (only_moves(graph, node) || node.operands.empty()) return false;
+  if (demand.repeated && node.elements() > 1) return true;
   return demand.readers > 1 &&
          (expression.sole_reader || expression.cost > kRepeatableCost || expression.reads > kRepeatableReads);
 }
 
 }  // namespace
 
-std::vector<bool> choose_roots(const Graph& graph) {
+std::vector<bool> choose_roots(const Graph& graph, const Target& target) {
+  // A root has up to three operands, and a result.
+  const int64_t most_arrays = (target.most_arguments - 1) / 3;
   const std::vector<Demand> demands = demands_of(graph);
   std::vector<bool> is_root(graph.size());
   std::vector<Expression> expressions(graph.size());
@@ -97,15 +104,18 @@ std::vector<bool> choose_roots(const Graph& graph) {
       const Expression& inner = expressions[operand];
       const bool as_large = 2 * graph[operand].elements() > node.elements();
       expression.cost += inner.cost;
+      expression.arrays += inner.arrays;
       expression.reads += as_large ? inner.reads : 0;
       expression.depth = std::max(expression.depth, inner.depth + 1);
       expression.sole_reader = expression.sole_reader || (inner.sole_reader && as_large);
     }
     if (node.op != Op::Input) {
-      is_root[id] =
-          demand.stored || info(node.op).op_class == OpClass::Anchor || worth_storing(graph, node, demand, expression);
+      is_root[id] = demand.stored || info(node.op).op_class == OpClass::Anchor || expression.arrays > most_arrays ||
+                    worth_storing(graph, node, demand, expression);
     }
-    if (is_root[id] || node.op == Op::Input) expression = {.reads = 1, .sole_reader = node.op == Op::Contract};
+    if (is_root[id] || node.op == Op::Input)
+      expression = {.reads = 1, .arrays = 1, .sole_reader = node.op == Op::Contract};
+    if (node.op == Op::Parameter) expression.arrays = 1;
     if (demand.readers > 1 || demand.stored) expression.sole_reader = false;
     expressions[id] = expression;
   }

@@ -16,8 +16,8 @@ bool reduces(const Node& node) { return node.op == Op::Contract && !node.get<Con
 
 class Fuser {
  public:
-  Fuser(const Graph& graph, const std::vector<bool>& is_root)
-      : graph_(graph), is_root_(is_root), group_of_(graph.size(), -1), needed_(graph.size()) {}
+  Fuser(const Graph& graph, const std::vector<bool>& is_root, const Target& target)
+      : graph_(graph), is_root_(is_root), target_(target), group_of_(graph.size(), -1), needed_(graph.size()) {}
 
   std::vector<Group> run() && {
     for (NodeId id = 0; id < graph_.size(); ++id) {
@@ -34,6 +34,12 @@ class Fuser {
   }
 
  private:
+  /// Of a kernel, at most.
+  struct Size {
+    size_t terms = 0;
+    int64_t arrays = 0;
+  };
+
   /// A way to read a node. The index is absent for a read element for element.
   struct Read {
     NodeId node;
@@ -57,11 +63,13 @@ class Fuser {
     return reads;
   }
 
-  bool can_join(NodeId id, const std::vector<Read>& reads, size_t terms, int group) const {
+  bool can_join(NodeId id, const std::vector<Read>& reads, const Nest& alone, int group) const {
     const Node& node = graph_[id];
     const NodeId first = groups_[group].members[0];
     const Node& leader = graph_[first];
-    if (node.op == Op::Scatter || leader.op == Op::Scatter || terms_[group] + terms > kMostTerms) return false;
+    if (node.op == Op::Scatter || leader.op == Op::Scatter) return false;
+    if (sizes_[group].terms + alone.terms.size() > kMostTerms) return false;
+    if (sizes_[group].arrays + std::ssize(alone.arrays) > target_.most_arguments) return false;
     if (graph_[domain_of(graph_, id)].elements() != graph_[domain_of(graph_, first)].elements()) return false;
     if (reduces(node) && (!reduces(leader) || product_shape(node) || product_shape(leader) ||
                           node.get<Contraction>().reduced != leader.get<Contraction>().reduced)) {
@@ -76,7 +84,7 @@ class Fuser {
   void place(NodeId id) {
     const Lowered alone = lower(graph_, is_root_, {{id}, {id}});
     const std::vector<Read> reads = reads_of(id, alone);
-    const size_t terms = alone.nest.terms.size();
+
     std::vector<int> candidates = {-1};
     int64_t largest = 0;
     for (const Read& read : reads) {
@@ -92,15 +100,16 @@ class Fuser {
       if (const auto reader = last_reader_.find(read); reader != last_reader_.end())
         candidates.push_back(reader->second);
     }
-    const auto joined =
-        std::ranges::find_if(candidates, [&](int group) { return group >= 0 && can_join(id, reads, terms, group); });
+    const auto joined = std::ranges::find_if(
+        candidates, [&](int group) { return group >= 0 && can_join(id, reads, alone.nest, group); });
     const int group = joined == candidates.end() ? static_cast<int>(groups_.size()) : *joined;
     if (joined == candidates.end()) {
       groups_.emplace_back();
-      terms_.push_back(0);
+      sizes_.emplace_back();
     }
     groups_[group].members.push_back(id);
-    terms_[group] += terms;
+    sizes_[group].terms += alone.nest.terms.size();
+    sizes_[group].arrays += std::ssize(alone.arrays);
     group_of_[id] = group;
     for (const Read& read : worth_sharing) last_reader_[read] = group;
     for (const Read& read : reads) {
@@ -110,8 +119,9 @@ class Fuser {
 
   const Graph& graph_;
   const std::vector<bool>& is_root_;
+  const Target& target_;
   std::vector<Group> groups_;
-  std::vector<size_t> terms_;  ///< By group.
+  std::vector<Size> sizes_;  ///< By group.
   std::vector<int> group_of_;
   std::vector<bool> needed_;  ///< Outside its own group.
   std::map<Read, int> last_reader_;
@@ -119,6 +129,8 @@ class Fuser {
 
 }  // namespace
 
-std::vector<Group> fuse(const Graph& graph, const std::vector<bool>& is_root) { return Fuser(graph, is_root).run(); }
+std::vector<Group> fuse(const Graph& graph, const std::vector<bool>& is_root, const Target& target) {
+  return Fuser(graph, is_root, target).run();
+}
 
 }  // namespace tenun

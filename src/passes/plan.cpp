@@ -9,6 +9,7 @@
 #include "passes/plan_memory.h"
 #include "passes/simplify.h"
 #include "passes/split_reductions.h"
+#include "passes/split_scatters.h"
 #include "platform/dump.h"
 #include "platform/text.h"
 
@@ -25,11 +26,12 @@ Plan make_plan(const Graph& graph, const Target& target, std::string_view name) 
   stage("record", graph);
   stage("simplify", simplify(current));
   stage("split_reductions", split_reductions(current, target));
+  stage("split_scatters", split_scatters(current, target));
   stage("choose_layouts", choose_layouts(current));
   if (!target.is_gpu()) stage("pack_weights", pack_weights(current, target));
   stage("hoist_small", hoist_small(current));
-  const std::vector<bool> is_root = choose_roots(current);
-  const std::vector<Group> groups = fuse(current, is_root);
+  const std::vector<bool> is_root = choose_roots(current, target);
+  const std::vector<Group> groups = fuse(current, is_root, target);
   if (dumping()) {
     std::string lines;
     for (const Group& group : groups) lines += text("compute {} store {}\n", group.members, group.stored);

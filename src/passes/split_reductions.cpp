@@ -10,14 +10,23 @@ namespace tenun {
 namespace {
 
 constexpr int64_t kLongestRun = 2048;
-/// A product's schedule already sums in blocks.
+/// A CPU's schedule for a product sums in blocks, and a GPU's does not.
 constexpr int64_t kLongestProduct = int64_t{1} << 19;
+constexpr int64_t kLongestGpuProduct = 8192;
+constexpr int64_t kShortestGpuProduct = 256;
+/// About the results of a product that a GPU can work on for each thread that it holds.
+constexpr int64_t kResultsPerThread = 8;
 
 int64_t longest_run(const Node& node, const Target& target) {
   const std::optional<ProductShape> product = product_shape(node);
-  if (!product) return kLongestRun;
-  // Threads that shared a small result would each copy the same long operands.
   const int64_t length = element_count(node.get<Contraction>().reduced);
+  const int64_t permitted = target.most_iterations / 4;
+  if (!product) return std::min(kLongestRun, permitted);
+  if (target.is_gpu()) {
+    const int64_t parts = std::max<int64_t>(target.threads * kResultsPerThread / node.elements(), 1);
+    return std::min(std::clamp(ceil_div(length, parts), kShortestGpuProduct, kLongestGpuProduct), permitted);
+  }
+  // Threads that shared a small result would each copy the same long operands.
   const bool small_result = node.elements() * size_of(node.dtype()) <= target.threads * target.level2_bytes / 4;
   const int64_t share = small_result ? std::max(ceil_div(length, target.threads), kLongestRun) : length;
   return std::min(share, kLongestProduct);

@@ -16,15 +16,12 @@ using Kind = Plan::Allocation::Kind;
 
 /// A device, and what its plans share.
 struct Context {
-  Context(std::unique_ptr<Device> opened, const std::optional<Target>& shaped_for)
-      : device(std::move(opened)),
-        target(shaped_for.value_or(device->target())),
-        kernels(*device, target, DiskCache(DiskCache::default_folder())),
-        workspace(device->memory()) {}
+  Context(std::unique_ptr<Device> opened, const KernelOptions& options)
+      : device(std::move(opened)), kernels(*device, options), workspace(device->memory()) {}
 
   std::unique_ptr<Device> device;
-  Target target;
   KernelCache kernels;
+  const Target& target = kernels.target();
   Workspace workspace;
 };
 
@@ -109,8 +106,7 @@ class KernelExecutable final : public Executable {
 
 class KernelBackend final : public Backend {
  public:
-  KernelBackend(std::unique_ptr<Device> device, const std::optional<Target>& target)
-      : context_(std::move(device), target) {}
+  KernelBackend(std::unique_ptr<Device> device, const KernelOptions& options) : context_(std::move(device), options) {}
 
   Memory& memory() override { return context_.device->memory(); }
   void wait() override { context_.device->wait(); }
@@ -159,7 +155,7 @@ class KernelBackend final : public Backend {
 
   Context& host_for(DType missing) {
     if (!host_) {
-      host_.emplace(open_device("cpu"), std::nullopt);
+      host_.emplace(open_device("cpu"), KernelOptions());
       warn(
           text("the device lacks {}, so kernels that need a type it lacks run on the CPU, which is slow. "
                "tenun.stats() counts them.",
@@ -175,8 +171,8 @@ class KernelBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_kernel_backend(std::unique_ptr<Device> device, const std::optional<Target>& target) {
-  return std::make_unique<KernelBackend>(std::move(device), target);
+std::unique_ptr<Backend> make_kernel_backend(std::unique_ptr<Device> device, const KernelOptions& options) {
+  return std::make_unique<KernelBackend>(std::move(device), options);
 }
 
 }  // namespace tenun

@@ -6,7 +6,6 @@
 #include "platform/text.h"
 #include "platform/thread_pool.h"
 #include "runtime/stats.h"
-#include "schedule/schedule.h"
 
 namespace tenun {
 namespace {
@@ -21,12 +20,12 @@ struct KernelKey {
 
 std::string symbol(const Digest& key) { return text("k{}", key); }
 
-template <typename Job, typename Work>
-void in_parallel(const std::vector<Job*>& jobs, const Work& work) {
+template <typename Jobs, typename Work>
+void in_parallel(Jobs& jobs, const Work& work) {
   std::vector<std::exception_ptr> failures(jobs.size());
   parallel_for(std::ssize(jobs), [&](int64_t task, int /*thread*/) {
     try {
-      work(*jobs[task]);
+      work(jobs[task]);
     } catch (...) {
       failures[task] = std::current_exception();
     }
@@ -38,71 +37,104 @@ void in_parallel(const std::vector<Job*>& jobs, const Work& work) {
 
 }  // namespace
 
-struct KernelCache::Job {
-  const Nest* nest = nullptr;
-  Handle entry = nullptr;
-  kernel::Kernel kernel = {};
-  Digest key = {};
-  std::string binary = {};
-  bool compiled = false;
-};
-
-KernelCache::KernelCache(Device& device, const Target& target, DiskCache disk)
-    : device_(device), target_(target), disk_(std::move(disk)), fingerprint_(device.fingerprint()) {}
-
-void KernelCache::schedule(Job& job) const {
-  const Schedule schedule = choose_schedule(*job.nest, target_);
-  job.kernel = apply_schedule(*job.nest, schedule, target_);
-  kernel::verify(job.kernel);
-  const std::string listing = to_text(job.kernel);
-  job.key = KernelKey{fingerprint_, listing}.hash();
-  if (dumping()) dump(text("kernels/{}.txt", symbol(job.key)), text("{}\n{}\n\n{}", *job.nest, schedule, listing));
-}
+KernelCache::KernelCache(Device& device, const KernelOptions& options)
+    : device_(device),
+      target_(options.target.value_or(device.target())),
+      candidate_(options.candidate),
+      disk_(options.cache_folder),
+      fingerprint_(device.fingerprint()),
+      tuner_(device, disk_, text("{}\n{}", fingerprint_, target_), options.tuning_budget) {}
 
 std::vector<KernelCache::Handle> KernelCache::get(std::span<const Nest* const> nests) {
   forget_unused();
-  std::map<Digest, Job> jobs;
-  std::vector<Job*> job_of;
-  std::vector<Job*> unknown;
+  struct Wanted {
+    Tuner::Choice choice;
+    Handle entry = nullptr;
+  };
+  std::map<Digest, Wanted> wanted;
+  std::vector<const Wanted*> by_position;
+  std::vector<Tuner::Choice*> unknown;
+  std::vector<Digest> unknown_keys;
   for (const Nest* nest : nests) {
-    const auto [found, added] = jobs.try_emplace(digest(to_text(*nest)), Job{nest});
-    job_of.push_back(&found->second);
+    const auto [found, added] = wanted.try_emplace(digest(to_text(*nest)), Wanted{{nest}});
+    auto& [key, one] = *found;
+    by_position.push_back(&one);
+    ++one.choice.launches;
     if (!added) continue;
-    found->second.entry = by_nest_[found->first].lock();
-    if (!found->second.entry) unknown.push_back(&found->second);
+    one.entry = by_nest_[key].lock();
+    if (one.entry) continue;
+    unknown.push_back(&one.choice);
+    unknown_keys.push_back(key);
   }
-  in_parallel(unknown, [&](Job& job) { schedule(job); });
 
-  std::map<Digest, Job*> makers;
-  std::vector<Job*> missing;
-  for (Job* job : unknown) {
-    job->entry = by_kernel_[job->key].lock();
-    if (const auto dtype = missing_type(job->kernel, target_)) {
-      job->entry = std::make_shared<Entry>(Entry{job->key, nullptr, dtype});
-    }
-    if (!job->entry && makers.emplace(job->key, job).second) missing.push_back(job);
-  }
-  in_parallel(missing, [&](Job& job) {
-    std::optional<std::string> binary = dumping() ? std::nullopt : disk_.find(job.key);
-    job.compiled = !binary;
-    job.binary = binary ? *std::move(binary) : device_.compile(job.kernel, symbol(job.key));
+  choose_schedules(unknown);
+  std::vector<Job> jobs;
+  jobs.reserve(unknown.size());
+  for (const Tuner::Choice* choice : unknown) jobs.push_back({choice->nest, &choice->candidates[choice->chosen]});
+  const std::vector<Handle> built = build(std::move(jobs));
+  for (size_t job = 0; job < built.size(); ++job)
+    by_nest_[unknown_keys[job]] = wanted[unknown_keys[job]].entry = built[job];
+
+  std::vector<Handle> entries;
+  entries.reserve(by_position.size());
+  for (const Wanted* one : by_position) entries.push_back(one->entry);
+  return entries;
+}
+
+void KernelCache::choose_schedules(std::span<Tuner::Choice* const> choices) {
+  in_parallel(choices, [&](Tuner::Choice* choice) {
+    choice->candidates = candidate_schedules(*choice->nest, target_);
+    choice->chosen = candidate_.value_or(0) % choice->candidates.size();
   });
-  for (Job* job : missing) {
-    job->entry = std::make_shared<Entry>(Entry{job->key, device_.load(job->kernel, symbol(job->key), job->binary)});
-    by_kernel_[job->key] = job->entry;
+  if (candidate_) return;
+  tuner_.choose(choices, [&](const Tuner::Choice& choice) {
+    std::vector<Job> jobs;
+    jobs.reserve(choice.candidates.size());
+    for (const Schedule& schedule : choice.candidates) jobs.push_back({choice.nest, &schedule});
+    std::vector<std::shared_ptr<const Program>> programs;
+    for (const Handle& entry : build(std::move(jobs))) programs.emplace_back(entry, entry->program.get());
+    return programs;
+  });
+}
+
+void KernelCache::write_kernel(Job& job) const {
+  job.kernel = apply_schedule(*job.nest, *job.schedule, target_);
+  kernel::verify(job.kernel);
+  const std::string listing = to_text(job.kernel);
+  job.key = KernelKey{fingerprint_, listing}.hash();
+  if (dumping()) dump(text("kernels/{}.txt", symbol(job.key)), text("{}\n{}\n\n{}", *job.nest, *job.schedule, listing));
+}
+
+std::vector<KernelCache::Handle> KernelCache::build(std::vector<Job> jobs) {
+  in_parallel(jobs, [&](Job& job) { write_kernel(job); });
+  std::map<Digest, Handle> entries;
+  std::vector<Job*> missing;
+  for (Job& job : jobs) {
+    const auto [found, added] = entries.try_emplace(job.key, by_kernel_[job.key].lock());
+    if (!added || found->second) continue;
+    if (const std::optional<DType> dtype = missing_type(job.kernel, target_)) {
+      found->second = std::make_shared<Entry>(Entry{job.key, nullptr, dtype});
+    } else {
+      missing.push_back(&job);
+    }
+  }
+  in_parallel(missing, [&](Job* job) {
+    std::optional<std::string> binary = dumping() ? std::nullopt : disk_.find(job->key);
+    job->compiled = !binary;
+    job->binary = binary ? *std::move(binary) : device_.compile(job->kernel, symbol(job->key));
+  });
+  for (const Job* job : missing) {
+    entries[job->key] =
+        std::make_shared<Entry>(Entry{job->key, device_.load(job->kernel, symbol(job->key), job->binary)});
+    by_kernel_[job->key] = entries[job->key];
     if (!job->compiled) continue;
     ++stats().kernels_compiled;
     disk_.put(job->key, job->binary);
   }
-
-  for (auto& [nest, job] : jobs) {
-    if (!job.entry) job.entry = makers[job.key]->entry;
-    by_nest_[nest] = job.entry;
-  }
-  std::vector<Handle> entries;
-  entries.reserve(job_of.size());
-  for (const Job* job : job_of) entries.push_back(job->entry);
-  return entries;
+  std::vector<Handle> result;
+  result.reserve(jobs.size());
+  for (const Job& job : jobs) result.push_back(entries[job.key]);
+  return result;
 }
 
 void KernelCache::forget_unused() {

@@ -5,9 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "device/device.h"
-#include "runtime/disk_cache.h"
-#include "schedule/nest.h"
+#include "runtime/kernel_options.h"
+#include "runtime/tuner.h"
 
 namespace tenun {
 
@@ -22,22 +21,36 @@ class KernelCache {
   };
   using Handle = std::shared_ptr<const Entry>;
 
-  KernelCache(Device& device, const Target& target, DiskCache disk);
+  KernelCache(Device& device, const KernelOptions& options);
+
+  const Target& target() const { return target_; }
 
   /// An entry for each nest. Those that are missing are compiled in parallel.
   std::vector<Handle> get(std::span<const Nest* const> nests);
 
  private:
   using Entries = std::map<Digest, std::weak_ptr<const Entry>>;
-  struct Job;
 
-  void schedule(Job& job) const;
+  struct Job {
+    const Nest* nest = nullptr;
+    const Schedule* schedule = nullptr;
+    kernel::Kernel kernel = {};
+    Digest key = {};
+    std::string binary = {};
+    bool compiled = false;
+  };
+
+  void choose_schedules(std::span<Tuner::Choice* const> choices);
+  void write_kernel(Job& job) const;
+  std::vector<Handle> build(std::vector<Job> jobs);
   void forget_unused();
 
   Device& device_;
   Target target_;
+  std::optional<size_t> candidate_;
   DiskCache disk_;
   std::string fingerprint_;
+  Tuner tuner_;
   Entries by_nest_;
   Entries by_kernel_;
   size_t forget_at_ = 0;

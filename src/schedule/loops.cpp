@@ -4,16 +4,19 @@
 #include <numeric>
 
 #include "platform/error.h"
+#include "schedule/accesses.h"
 
 namespace tenun {
 
 using kernel::Value;
 
-LoopWriter::LoopWriter(const Nest& nest, const Target& target) : nest_(nest), builder_(target) {
+LoopWriter::LoopWriter(const Nest& nest, const Target& target)
+    : nest_(nest), builder_(target, target.is_gpu() && fits_32_bits(nest) ? DType::I32 : DType::I64) {
   for (const kernel::Array& array : nest.arrays) builder_.add_array({array.space, array.dtype});
 }
 
 Index LoopWriter::bind(Value value, int64_t extent) {
+  value = builder_.cast(value, builder_.index_type());
   if (const auto known = builder_.as_constant(value)) return known->to_integer();
   // A value keeps its variable, so that equal indices are seen to be equal.
   auto found = std::ranges::find(variables_, value.id, &Value::id);
@@ -28,15 +31,22 @@ Value LoopWriter::value_of(const Index& index) {
     Value part;
     if (atom.dividend) {
       const int64_t lift = std::max<int64_t>(ceil_div(-atom.dividend->range().first, atom.bound), 0);
-      const Value dividend = builder_.bitcast(value_of(*atom.dividend + lift * atom.bound), DType::U64);
-      const Value divisor = builder_.constant(Scalar::from_integer(DType::U64, atom.bound));
-      part = builder_.bitcast(builder_.raw(Op::Div, dividend, divisor), DType::I64) - builder_.index(lift);
+      const DType natural = builder_.index_type() == DType::I32 ? DType::U32 : DType::U64;
+      const Value dividend = builder_.bitcast(value_of(*atom.dividend + lift * atom.bound), natural);
+      const Value divisor = builder_.constant(Scalar::from_integer(natural, atom.bound));
+      part = builder_.bitcast(builder_.raw(Op::Div, dividend, divisor), builder_.index_type()) - builder_.index(lift);
     } else {
       part = variables_[atom.variable];
     }
     sum = sum + part * builder_.index(coefficient);
   }
   return sum + builder_.index(index.constant());
+}
+
+Index LoopWriter::use_lanes(int lanes) {
+  const Index lane = bind(builder_.lane_numbers({builder_.index_type(), lanes}), lanes);
+  lane_ = lanes > 1 ? lane.terms()[0].atom.variable : -1;
+  return lane;
 }
 
 std::optional<LoopWriter::Strided> LoopWriter::as_strided(const Index& index) {
@@ -84,8 +94,7 @@ void LoopWriter::sweep(std::span<const Span> spans, std::vector<Site> base, cons
   if (spans.empty()) return body(base);
   const Span& span = spans.front();
   const int outer_lane = lane_;
-  const Index lane = bind(builder_.lane_numbers({DType::I64, span.lanes}), span.lanes);
-  if (span.lanes > 1) lane_ = lane.terms()[0].atom.variable;
+  const Index lane = span.lanes > 1 ? use_lanes(span.lanes) : Index();
   const auto descend = [&](const Index& first, int64_t unroll, Value mask) {
     std::vector<Site> sites;
     for (const Site& outer : base) {
@@ -128,10 +137,17 @@ Value LoopWriter::holds(const std::vector<Guard>& guards, Site& site) {
     const bool narrow =
         lane_ >= 0 && index.depends_on(lane_) && std::max({-least, greatest, guard.extent}) <= INT32_MAX;
     // A negative index is a large unsigned one, so one comparison tests both ends.
-    const DType dtype = narrow ? DType::U32 : DType::U64;
+    const DType dtype = narrow || builder_.index_type() == DType::I32 ? DType::U32 : DType::U64;
     all = both(all, value_of(index, dtype) < builder_.constant(Scalar::from_integer(dtype, guard.extent)));
   }
   return all;
+}
+
+bool LoopWriter::moves_as_vector(int array, const Index& index, const Site& site, Value mask) const {
+  const Target& target = builder_.target();
+  if (!target.is_gpu() || site.lanes == 1) return true;
+  return mask.type.lanes == 1 && is_aligned(index, lane_, site.lanes) &&
+         site.lanes * size_of(nest_.arrays[array].dtype) <= target.vector_bytes;
 }
 
 Value LoopWriter::load(int array, const Index& index, const Site& site, Value guard) {
@@ -140,8 +156,9 @@ Value LoopWriter::load(int array, const Index& index, const Site& site, Value gu
   if (!strided) return builder_.load(array, value_of(index), site.lanes, mask);
   const auto [first, stride] = *strided;
   if (stride == 0 && guard.type.lanes == 1) return builder_.load(array, first, 1, guard);
-  if (stride == 1) return builder_.load(array, first, site.lanes, mask);
-  if (mask.type.lanes > 1) return builder_.load(array, builder_.splat(value_of(index), site.lanes), site.lanes, mask);
+  if (stride == 1 && moves_as_vector(array, index, site, mask)) return builder_.load(array, first, site.lanes, mask);
+  if (mask.type.lanes > 1 || builder_.target().is_gpu())
+    return builder_.load(array, builder_.splat(value_of(index), site.lanes), site.lanes, mask);
   // Broadcast loads and blends beat a gather instruction.
   const auto element = [&](int lane) {
     return builder_.splat(builder_.load(array, first + builder_.index(lane * stride), 1, mask), site.lanes);
@@ -157,9 +174,11 @@ Value LoopWriter::load(int array, const Index& index, const Site& site, Value gu
 
 void LoopWriter::store(int array, const Index& index, Value value, const Site& site, Value guard) {
   const std::optional<Strided> strided = as_strided(index);
-  const bool consecutive = strided && (strided->stride == 1 || site.lanes == 1);
+  const Value mask = both(guard, site.mask);
+  const bool consecutive =
+      strided && (strided->stride == 1 || site.lanes == 1) && moves_as_vector(array, index, site, mask);
   builder_.store(array, consecutive ? strided->first : builder_.splat(value_of(index), site.lanes),
-                 builder_.splat(value, site.lanes), both(guard, site.mask));
+                 builder_.splat(value, site.lanes), mask);
 }
 
 Value LoopWriter::evaluate(TermId id, Site& site) {
@@ -205,12 +224,6 @@ Shape fit_tile(const Shape& extents, const Shape& grains, int64_t points) {
     room /= units;
   }
   return sizes;
-}
-
-Shape extents_of(const Nest& nest, const std::vector<int>& axes) {
-  Shape extents;
-  for (const int axis : axes) extents.push_back(nest.axes[axis].extent);
-  return extents;
 }
 
 int64_t tile_count(const Shape& extents, const Shape& sizes) {

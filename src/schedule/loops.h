@@ -41,6 +41,8 @@ class LoopWriter {
   /// An index variable for a value in 0 .. extent - 1.
   Index bind(kernel::Value value, int64_t extent);
   kernel::Value value_of(const Index& index);
+  /// The variable that numbers the lanes of the sites that are evaluated from now on.
+  Index use_lanes(int lanes);
 
   /// Numbers the tiles of these sizes over these axes in row-major order, and gives the spans of tile `number`.
   std::vector<Span> tile(const std::vector<int>& axes, const Shape& sizes, kernel::Value number);
@@ -66,6 +68,7 @@ class LoopWriter {
 
   kernel::Value value_of(const Index& index, DType dtype);
   std::optional<Strided> as_strided(const Index& index);
+  bool moves_as_vector(int array, const Index& index, const Site& site, kernel::Value mask) const;
   Index at(const Index& index, Site& site);
   kernel::Value holds(const std::vector<Guard>& guards, Site& site);
 
@@ -79,7 +82,6 @@ class LoopWriter {
 /// cut evenly into multiples of its `grain`, and the outer ones take one grain each.
 Shape fit_tile(const Shape& extents, const Shape& grains, int64_t points);
 
-Shape extents_of(const Nest& nest, const std::vector<int>& axes);
 int64_t tile_count(const Shape& extents, const Shape& sizes);
 
 }  // namespace tenun

@@ -1,8 +1,10 @@
 #include "schedule/schedule.h"
 
-#include "platform/text.h"
-#include "schedule/product.h"
-#include "schedule/stream.h"
+#include "platform/error.h"
+#include "schedule/cpu/product.h"
+#include "schedule/cpu/stream.h"
+#include "schedule/gpu/product.h"
+#include "schedule/gpu/stream.h"
 
 namespace tenun {
 namespace {
@@ -12,7 +14,8 @@ bool is_product(const Nest& nest) { return !nest.axes_with(Role::Column).empty()
 }  // namespace
 
 std::string to_text(const Schedule& schedule) {
-  return text("tile {} unroll {} vector i{} x{}", schedule.tile, schedule.unroll, schedule.vector_axis, schedule.lanes);
+  return text("tile {} unroll {} vector i{} x{} threads {} team {}", schedule.tile, schedule.unroll,
+              schedule.vector_axis, schedule.lanes, schedule.threads, schedule.team);
 }
 
 Shape tile_sizes(const Schedule& schedule, const std::vector<int>& axes) {
@@ -21,12 +24,21 @@ Shape tile_sizes(const Schedule& schedule, const std::vector<int>& axes) {
   return sizes;
 }
 
-Schedule choose_schedule(const Nest& nest, const Target& target) {
-  return is_product(nest) ? choose_product_schedule(nest, target) : choose_stream_schedule(nest, target);
+std::vector<Schedule> candidate_schedules(const Nest& nest, const Target& target) {
+  if (!target.is_gpu()) {
+    return {is_product(nest) ? cpu::choose_product_schedule(nest, target) : cpu::choose_stream_schedule(nest, target)};
+  }
+  std::vector<Schedule> schedules =
+      is_product(nest) ? gpu::product_schedules(nest, target) : gpu::stream_schedules(nest, target);
+  if (schedules.empty()) throw DeviceError("no schedule of a matrix product fits a device with {}", target);
+  return schedules;
 }
 
+Schedule choose_schedule(const Nest& nest, const Target& target) { return candidate_schedules(nest, target).front(); }
+
 kernel::Kernel apply_schedule(const Nest& nest, const Schedule& schedule, const Target& target) {
-  return is_product(nest) ? write_product(nest, schedule, target) : write_stream(nest, schedule, target);
+  if (target.is_gpu()) return (is_product(nest) ? gpu::write_product : gpu::write_stream)(nest, schedule, target);
+  return (is_product(nest) ? cpu::write_product : cpu::write_stream)(nest, schedule, target);
 }
 
 }  // namespace tenun

@@ -178,10 +178,10 @@ Graph shrink(Backend& backend, Graph graph) {
   return graph;
 }
 
-void expect_agreement(std::string_view source) {
+void expect_agreement(Backend& backend, std::string_view source) {
   const Graph graph = parse_graph(source);
   ASSERT_TRUE(is_comparable(graph)) << "correct devices could differ on this graph:\n" << to_text(graph);
-  if (const auto fault = find_fault(device("cpu"), graph)) ADD_FAILURE() << *fault << "\n" << to_text(graph);
+  if (const auto fault = find_fault(backend, graph)) ADD_FAILURE() << *fault << "\n" << to_text(graph);
 }
 
 }  // namespace tenun::test

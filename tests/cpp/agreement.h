@@ -20,7 +20,7 @@ Graph tidy(const Graph& graph);
 /// A graph with as few nodes as can be found on which `backend` still has a fault.
 Graph shrink(Backend& backend, Graph graph);
 
-/// Fails the current test unless `cpu` runs the graph with this text as the reference does.
-void expect_agreement(std::string_view source);
+/// Fails the current test unless `backend` runs the graph with this text as the reference does.
+void expect_agreement(Backend& backend, std::string_view source);
 
 }  // namespace tenun::test

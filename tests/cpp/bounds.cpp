@@ -146,11 +146,13 @@ Bounds aggregated(Bounds term, Aggregate aggregate, int64_t count, DType dtype, 
   if (aggregate == Aggregate::Max || aggregate == Aggregate::Min) return term;
   const auto terms = static_cast<double>(std::max<int64_t>(count, 1));
   const bool is_sum = aggregate == Aggregate::Sum;
+  // Roundings mostly cancel, but those of equal terms all go one way, and reach the classical bound.
+  const double roundings = term.low == term.high ? std::max(terms / 2, 32.0) : 32;
   term.high = is_sum ? terms * term.size() : std::pow(std::max(term.size(), 1.0), terms);
   term.low = term.low >= 0 ? 0 : -term.high;
   if (term.whole && term.error == 0 && term.high * roundoff(dtype) < 1 && !transformed) return term;
   if (!is_sum || term.special || !(term.high < kModerate)) return kIncomparable;
-  term.error = terms * term.error + 32 * roundoff(dtype) * term.high;
+  term.error = terms * term.error + roundings * roundoff(dtype) * term.high;
   term.whole = false;
   return term;
 }

@@ -3,6 +3,8 @@
 #include <map>
 #include <string>
 
+#include "device_matrix.h"
+
 namespace tenun::test {
 namespace {
 
@@ -22,7 +24,7 @@ void for_each_place(const ValueType& type, const Layout& layout, const Visit& vi
 Backend& device(std::string_view name) {
   static std::map<std::string, std::unique_ptr<Backend>> backends;
   std::unique_ptr<Backend>& backend = backends[std::string(name)];
-  if (!backend) backend = open_backend(name);
+  if (!backend) backend = open_variant(name);
   return *backend;
 }
 

@@ -11,7 +11,7 @@ namespace tenun::test {
 /// A value's elements in row-major order.
 using Elements = std::vector<Scalar>;
 
-/// A device that stays open for all tests.
+/// A variant of a device, as device_matrix.h names them, that stays open for all tests.
 Backend& device(std::string_view name);
 
 /// Puts the elements into a new buffer, laid out as the `input` node asks, after `margin` unused elements.

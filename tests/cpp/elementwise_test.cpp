@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "device_matrix.h"
 #include "device_runner.h"
 #include "graph/graph.h"
 #include "platform/text.h"
@@ -30,14 +31,15 @@ Elements edge_values(DType dtype) {
 }
 
 /// Applies each of `nodes`, given its primitive and element type, to the leading operands on both devices.
-void expect_as_defined(const std::vector<Elements>& operands, const std::vector<std::pair<Op, DType>>& nodes) {
+void expect_as_defined(Backend& backend, const std::vector<Elements>& operands,
+                       const std::vector<std::pair<Op, DType>>& nodes) {
   const ValueType type{operands[0][0].dtype, {std::ssize(operands[0])}};
   Graph graph;
   for (int slot = 0; slot < std::ssize(operands); ++slot) graph.add({Op::Input, type, {}, Slot{slot}, {0}});
   for (const auto& [op, dtype] : nodes) {
     graph.outputs.push_back(graph.add({op, {dtype, type.shape}, row_major(info(op).least_operands)}));
   }
-  const std::vector<Elements> got = run_once(device("cpu"), graph, operands);
+  const std::vector<Elements> got = run_once(backend, graph, operands);
   const std::vector<Elements> wanted = run_once(device("reference"), graph, operands);
   for (size_t output = 0; output < nodes.size(); ++output) {
     for (size_t element = 0; element < operands[0].size(); ++element) {
@@ -51,27 +53,30 @@ void expect_as_defined(const std::vector<Elements>& operands, const std::vector<
   }
 }
 
-void expect_casts_as_defined(const Elements& values) {
+void expect_casts_as_defined(Backend& backend, const Elements& values) {
   std::vector<std::pair<Op, DType>> casts;
   for (const DType to : kDTypes) {
     if (to != values[0].dtype) casts.emplace_back(Op::Cast, to);
   }
-  expect_as_defined({values}, casts);
+  expect_as_defined(backend, {values}, casts);
 }
 
-TEST(Elementwise, CastsBetweenAllTypes) {
-  for (const DType from : kDTypes) expect_casts_as_defined(edge_values(from));
+class Elementwise : public DeviceTest {};
+INSTANTIATE_TEST_SUITE_P(Devices, Elementwise, testing::ValuesIn(plain_variants()), variant_name);
+
+TEST_P(Elementwise, CastsBetweenAllTypes) {
+  for (const DType from : kDTypes) expect_casts_as_defined(backend(), edge_values(from));
 }
 
-TEST(Elementwise, CastsEveryHalfValue) {
+TEST_P(Elementwise, CastsEveryHalfValue) {
   for (const DType half : {DType::F16, DType::BF16}) {
     Elements values;
     for (uint64_t bits = 0; bits < 1 << 16; ++bits) values.push_back({half, bits});
-    expect_casts_as_defined(values);
+    expect_casts_as_defined(backend(), values);
   }
 }
 
-TEST(Elementwise, RoundsEveryTieBetweenHalfValues) {
+TEST_P(Elementwise, RoundsEveryTieBetweenHalfValues) {
   for (const DType half : {DType::F16, DType::BF16}) {
     Elements values;
     for (uint64_t bits = 1; bits < 1 << 16; ++bits) {
@@ -79,11 +84,11 @@ TEST(Elementwise, RoundsEveryTieBetweenHalfValues) {
       const uint64_t tie = Scalar::from_double(DType::F32, middle).bits;
       for (const uint64_t near : {tie - 1, tie, tie + 1}) values.push_back({DType::F32, near & UINT32_MAX});
     }
-    expect_as_defined({values}, {{Op::Cast, half}});
+    expect_as_defined(backend(), {values}, {{Op::Cast, half}});
   }
 }
 
-TEST(Elementwise, ComputesExactPrimitivesOnAllPairsOfEdges) {
+TEST_P(Elementwise, ComputesExactPrimitivesOnAllPairsOfEdges) {
   for (const DType dtype : kDTypes) {
     if (is_half(dtype)) continue;
     const Elements edges = edge_values(dtype);
@@ -98,7 +103,7 @@ TEST(Elementwise, ComputesExactPrimitivesOnAllPairsOfEdges) {
       if (op.domain == Domain::Any || rounds_freely || !contains(op.domain, dtype)) continue;
       nodes.emplace_back(op.op, is_comparison(op.op) ? DType::Bool : dtype);
     }
-    expect_as_defined(operands, nodes);
+    expect_as_defined(backend(), operands, nodes);
   }
 }
 

@@ -5,11 +5,10 @@
 #include <limits>
 #include <numbers>
 
+#include "device_matrix.h"
 #include "device_runner.h"
 #include "dice.h"
-#include "graph/evaluate.h"
 #include "graph/parse.h"
-#include "kernel/builder.h"
 #include "platform/text.h"
 
 namespace tenun::test {
@@ -123,81 +122,44 @@ void expect_accuracy(const Evaluator& evaluator, int random_count) {
   }
 }
 
-Elements on_cpu(Op op, DType result, const std::vector<Elements>& operands) {
+Elements compute(Backend& backend, Op op, const std::vector<Elements>& operands) {
+  const DType result = operands[0][0].dtype;
   const Shape shape = {std::ssize(operands.front())};
   std::string source;
   for (size_t slot = 0; slot < operands.size(); ++slot)
     source += text("%{} = input {}{}\n", slot, operands[slot][0].dtype, shape);
   source += text("%y = {} {}{} %0 {}\nreturn %y", op, result, shape, operands.size() == 2 ? "%1" : "");
-  return run_once(device("cpu"), parse_graph(source), operands).front();
+  return run_once(backend, parse_graph(source), operands).front();
 }
 
-/// Runs a scalar kernel without loops, whose arrays have one element each, as a target without a fused multiply-add.
-void interpret(const kernel::Kernel& program, Elements& arrays) {
-  using kernel::Opcode;
-  Elements values(program.body.size());
-  bool skipping = false;
-  for (size_t id = 0; id < program.body.size(); ++id) {
-    const auto& [opcode, type, operands, immediate, op] = program.body[id];
-    skipping = skipping && opcode != Opcode::End;
-    if (skipping) continue;
-    std::array<Scalar, 3> in;
-    size_t count = 0;
-    for (const kernel::ValueId operand : operands) {
-      if (operand != kernel::kNone) in[count++] = values[operand];
-    }
-    switch (opcode) {
-      case Opcode::Constant: values[id] = {type.dtype, static_cast<uint64_t>(immediate)}; break;
-      case Opcode::Compute: values[id] = evaluate(op, type.dtype, std::span(in).first(count)); break;
-      case Opcode::Fma:
-        in[1] = evaluate(Op::Mul, type.dtype, std::span(in).first(2));
-        values[id] = evaluate(Op::Add, type.dtype, std::span(in).last(2));
-        break;
-      case Opcode::Load: values[id] = arrays[immediate]; break;
-      case Opcode::Store: arrays[immediate] = in[1]; break;
-      case Opcode::Write: values[operands[0]] = in[1]; break;
-      case Opcode::If: skipping = in[0].bits == 0; break;
-      default: values[id] = in[0];
-    }
-  }
+std::vector<Variant> math_variants() {
+  std::vector<Variant> variants = plain_variants();
+  variants.push_back({"interpreter/no-fma", 40});
+  return variants;
 }
 
-Elements without_fma(Op op, const std::vector<Elements>& operands) {
-  const DType dtype = operands[0][0].dtype;
-  kernel::Builder b(Target{.has_fma = false});
-  std::vector<kernel::Value> loaded(operands.size());
-  for (kernel::Value& value : loaded) value = b.load(b.add_array({kernel::Space::Input, dtype}), b.index(0), 1);
-  b.store(b.add_array({kernel::Space::Output, dtype}), b.index(0), b.compute(op, loaded, dtype));
-  const kernel::Kernel program = b.finish(1);
-  Elements results;
-  for (size_t element = 0; element < operands[0].size(); ++element) {
-    Elements arrays = {operands.front()[element], operands.back()[element], {}};
-    interpret(program, arrays);
-    results.push_back(arrays[operands.size()]);
-  }
-  return results;
+class Math : public DeviceTest {};
+INSTANTIATE_TEST_SUITE_P(Devices, Math, testing::ValuesIn(math_variants()), variant_name);
+
+TEST_P(Math, IsAccurate) {
+  expect_accuracy([](Op op, const auto& operands) { return compute(backend(), op, operands); },
+                  500 * static_cast<int>(GetParam().graphs) + 1);
 }
 
-TEST(Math, IsAccurateOnTheCpu) {
-  expect_accuracy([](Op op, const auto& operands) { return on_cpu(op, operands[0][0].dtype, operands); }, 200'001);
-}
-
-TEST(Math, IsAccurateWithoutFusedMultiplyAdd) { expect_accuracy(without_fma, 20'000); }
-
-TEST(Math, SaturatesExactly) {
+TEST_P(Math, SaturatesExactly) {
   for (const DType dtype : {DType::F32, DType::F64}) {
     const auto values = [&](double a, double b) {
       return Elements{Scalar::from_double(dtype, a), Scalar::from_double(dtype, b)};
     };
-    EXPECT_EQ(on_cpu(Op::Tanh, dtype, {values(25, -HUGE_VAL)}), values(1, -1));
-    EXPECT_EQ(on_cpu(Op::Erf, dtype, {values(7, -HUGE_VAL)}), values(1, -1));
-    EXPECT_EQ(on_cpu(Op::Exp, dtype, {values(0, -1e9)}), values(1, 0));
-    EXPECT_EQ(on_cpu(Op::Expm1, dtype, {values(-50, -HUGE_VAL)}), values(-1, -1));
-    EXPECT_EQ(on_cpu(Op::Cos, dtype, {values(0, -0.0)}), values(1, 1));
+    EXPECT_EQ(compute(backend(), Op::Tanh, {values(25, -HUGE_VAL)}), values(1, -1));
+    EXPECT_EQ(compute(backend(), Op::Erf, {values(7, -HUGE_VAL)}), values(1, -1));
+    EXPECT_EQ(compute(backend(), Op::Exp, {values(0, -1e9)}), values(1, 0));
+    EXPECT_EQ(compute(backend(), Op::Expm1, {values(-50, -HUGE_VAL)}), values(-1, -1));
+    EXPECT_EQ(compute(backend(), Op::Cos, {values(0, -0.0)}), values(1, 1));
   }
 }
 
-TEST(Math, RaisesSmallIntegersExactly) {
+TEST_P(Math, RaisesSmallIntegersExactly) {
   for (const DType dtype : {DType::F32, DType::F64}) {
     std::vector<Elements> operands(2);
     Elements powers;
@@ -209,7 +171,7 @@ TEST(Math, RaisesSmallIntegersExactly) {
         powers.push_back(Scalar::from_integer(dtype, power));
       }
     }
-    EXPECT_EQ(on_cpu(Op::Pow, dtype, operands), powers) << to_text(dtype);
+    EXPECT_EQ(compute(backend(), Op::Pow, operands), powers) << to_text(dtype);
   }
 }
 

@@ -1,4 +1,5 @@
-// TENUN_TEST_SEED chooses the first seed, TENUN_TEST_GRAPHS how many are tried, and TENUN_DEVICE the device.
+// TENUN_TEST_SEED chooses the first seed, and TENUN_DEVICE the devices. TENUN_TEST_GRAPHS sets how many graphs each
+// device gets, or TENUN_TEST_SCALE multiplies its usual number.
 
 #include "random_graph.h"
 
@@ -9,6 +10,7 @@
 #include <set>
 
 #include "agreement.h"
+#include "device_matrix.h"
 #include "device_runner.h"
 #include "graph/parse.h"
 #include "graph/verify.h"
@@ -24,7 +26,7 @@ uint64_t setting(const char* name, uint64_t usual) {
 }
 
 std::string as_test(uint64_t seed, const Graph& graph) {
-  return text("TEST(Regression, Seed{}) {{\n  expect_agreement(R\"(\n{})\");\n}}\n", seed, to_text(graph));
+  return text("TEST_P(Schedules, Seed{}) {{\n  expect_agreement(backend(), R\"(\n{})\");\n}}\n", seed, to_text(graph));
 }
 
 /// While it lives, a crash prints a note and then takes its usual course.
@@ -52,10 +54,15 @@ class CrashNote {
   static inline std::string note_;
 };
 
-TEST(RandomGraphs, AgreeWithTheReference) {
-  Backend& backend = device(environment_variable("TENUN_DEVICE").value_or("cpu"));
-  const uint64_t first = setting("TENUN_TEST_SEED", 0);
-  const uint64_t count = setting("TENUN_TEST_GRAPHS", 600);
+class RandomGraphsOn : public DeviceTest {};
+INSTANTIATE_TEST_SUITE_P(Devices, RandomGraphsOn, testing::ValuesIn(all_variants()), variant_name);
+
+TEST_P(RandomGraphsOn, AgreeWithTheReference) {
+  Backend& backend = DeviceTest::backend();
+  // Each variant has graphs of its own, so that a quick run covers more of them.
+  const uint64_t first =
+      setting("TENUN_TEST_SEED", std::stoull(to_text(digest(GetParam().name)).substr(0, 5), nullptr, 16));
+  const uint64_t count = setting("TENUN_TEST_GRAPHS", GetParam().graphs * setting("TENUN_TEST_SCALE", 1));
   int failures = 0;
   for (uint64_t seed = first; seed < first + count && failures < 5; ++seed) {
     const Graph graph = random_graph(seed);

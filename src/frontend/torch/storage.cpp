@@ -80,7 +80,8 @@ std::span<std::byte> bytes_of(const c10::Storage& host) {
 }
 
 c10::Storage host_storage(size_t bytes) {
-  return {c10::Storage::use_byte_size_t(), bytes, c10::GetAllocator(c10::kCPU), /*resizable=*/true};
+  return {c10::Storage::use_byte_size_t(), static_cast<int64_t>(bytes), c10::GetAllocator(c10::kCPU),
+          /*resizable=*/true};
 }
 
 c10::Storage download_value(const Tensor& value) {

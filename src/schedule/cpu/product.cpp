@@ -1,13 +1,13 @@
-#include "schedule/product.h"
+#include "schedule/cpu/product.h"
 
 #include <algorithm>
 #include <numeric>
 #include <set>
 
+#include "schedule/accesses.h"
 #include "schedule/loops.h"
-#include "schedule/stream.h"
 
-namespace tenun {
+namespace tenun::cpu {
 namespace {
 
 using kernel::Value;
@@ -298,4 +298,4 @@ kernel::Kernel write_product(const Nest& nest, const Schedule& schedule, const T
   return ProductWriter(nest, schedule, target).write();
 }
 
-}  // namespace tenun
+}  // namespace tenun::cpu

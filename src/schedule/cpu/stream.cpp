@@ -1,12 +1,13 @@
-#include "schedule/stream.h"
+#include "schedule/cpu/stream.h"
 
 #include <algorithm>
 #include <numeric>
 #include <tuple>
 
-#include "schedule/loops.h"
+#include "schedule/accesses.h"
+#include "schedule/reduction.h"
 
-namespace tenun {
+namespace tenun::cpu {
 namespace {
 
 using kernel::Value;
@@ -18,39 +19,6 @@ constexpr int64_t kTasksPerThread = 8;
 constexpr int64_t kWindowPoints = 27;
 /// The side of the tiles in which a transposition is done.
 constexpr int64_t kTransposeSide = 64;
-
-std::vector<int> kept_axes(const Nest& nest) {
-  std::vector<int> axes = row_major(nest.rank());
-  std::erase_if(axes, [&](int axis) { return nest.axes[axis].role == Role::Reduced; });
-  return axes;
-}
-
-std::vector<TermId> stored_terms(const Nest& nest) {
-  std::vector<TermId> terms;
-  for (const Store& store : nest.stores) terms.push_back(store.value);
-  return terms;
-}
-
-std::vector<const Term*> loads_of(const Nest& nest, const std::vector<TermId>& terms) {
-  std::vector<const Term*> loads;
-  for (const TermId id : nest.needed_by(terms)) {
-    if (nest.terms[id].kind == Term::Kind::Load) loads.push_back(&nest.terms[id]);
-  }
-  return loads;
-}
-
-int64_t work_of(const Nest& nest, const std::vector<TermId>& terms) {
-  int64_t work = 0;
-  for (const TermId id : nest.needed_by(terms)) {
-    work += nest.terms[id].kind == Term::Kind::Load ? 2 : info(nest.terms[id].op).cost;
-  }
-  return work;
-}
-
-double access_cost(const Index& index, int axis, int lanes) {
-  const int64_t stride = index.coefficient(axis);
-  return index.divides(axis) || (stride != 0 && stride != 1) ? lanes : 0;
-}
 
 /// The lanes of a vector of the widest float that the nest computes, or of 32-bit elements.
 int lanes_of(const Nest& nest, const Target& target) {
@@ -109,18 +77,6 @@ void choose_unrolling(const Nest& nest, const Target& target, Schedule& schedule
   if (!window && vectors > 0) schedule.unroll[schedule.vector_axis] = largest_divisor(vectors, std::min(room, most));
 }
 
-/// An axis along which some load is consecutive though the vectors run across it, or -1.
-int transposed_axis(const Nest& nest, int vector_axis) {
-  if (!nest.reductions.empty() || vector_axis < 0) return -1;
-  for (const Term* load : loads_of(nest, stored_terms(nest))) {
-    if (std::abs(load->index.coefficient(vector_axis)) < kTransposeSide / 4) continue;
-    for (const int axis : nest.axes_with(Role::Parallel)) {
-      if (load->index.coefficient(axis) == 1) return axis;
-    }
-  }
-  return -1;
-}
-
 void choose_tiles(const Nest& nest, const Target& target, Schedule& schedule) {
   const std::vector<int> parallel = nest.axes_with(Role::Parallel);
   const int64_t work_a_point =
@@ -169,24 +125,6 @@ class StreamWriter {
     return result;
   }
 
-  Value accumulate(const Reduction& reduction, Value total, Site& point, bool across_lanes) {
-    const Value first = writer_.evaluate(reduction.factors[0], point);
-    const Value next = reduction.factors.size() == 2
-                           ? builder_.fma(first, writer_.evaluate(reduction.factors[1], point), total)
-                           : builder_.compute(combiner(reduction.aggregate), {total, first});
-    return across_lanes && point.mask ? builder_.select(point.mask, next, total) : next;
-  }
-
-  Value combine_lanes(Op op, Value vector) {
-    for (int half = vector.type.lanes / 2; half > 0; half /= 2) {
-      std::vector<int> lanes = row_major(half);
-      const Value lower = builder_.shuffle(vector, vector, lanes);
-      for (int& lane : lanes) lane += half;
-      vector = builder_.compute(op, {lower, builder_.shuffle(vector, vector, lanes)});
-    }
-    return builder_.extract(vector, 0);
-  }
-
   /// Runs the reductions and leaves their results in the sites.
   void reduce(std::vector<Site>& sites) {
     const bool across_lanes = nest_.axes[schedule_.vector_axis].role == Role::Reduced;
@@ -194,9 +132,7 @@ class StreamWriter {
     const size_t count = nest_.reductions.size();
     std::vector<Value> totals;  // By site, chain and reduction.
     for (size_t each = 0; each < sites.size() * chains * count; ++each) {
-      const auto& [aggregate, factors] = nest_.reductions[each % count];
-      const Scalar start = identity(aggregate, nest_.terms[factors[0]].dtype);
-      totals.push_back(builder_.variable(builder_.constant(start, schedule_.lanes)));
+      totals.push_back(start_total(writer_, nest_, nest_.reductions[each % count], schedule_.lanes));
     }
     writer_.sweep(spans(nest_.axes_with(Role::Reduced), builder_.index(0)), sites, [&](std::vector<Site>& points) {
       const size_t steps = points.size() / sites.size();
@@ -205,7 +141,9 @@ class StreamWriter {
           for (size_t which = 0; which < count; ++which) {
             const Value total = totals[(site * chains + step % chains) * count + which];
             Site& point = points[site * steps + step];
-            builder_.write(total, accumulate(nest_.reductions[which], builder_.read(total), point, across_lanes));
+            const Value before = builder_.read(total);
+            const Value next = accumulate(writer_, nest_.reductions[which], before, point);
+            builder_.write(total, across_lanes && point.mask ? builder_.select(point.mask, next, before) : next);
           }
         }
       }
@@ -233,15 +171,6 @@ class StreamWriter {
 
 }  // namespace
 
-double vector_cost(const Nest& nest, const std::vector<TermId>& terms, int axis, int lanes) {
-  constexpr double kMaskedVector = 4;
-  auto cost = static_cast<double>(work_of(nest, terms)) + 1;
-  for (const Term* load : loads_of(nest, terms)) cost += access_cost(load->index, axis, lanes);
-  const int64_t extent = nest.axes[axis].extent;
-  return (cost * static_cast<double>(ceil_div(extent, lanes)) + (extent % lanes != 0 ? kMaskedVector : 0)) /
-         static_cast<double>(extent);
-}
-
 Schedule choose_stream_schedule(const Nest& nest, const Target& target) {
   Schedule schedule{extents_of(nest, row_major(nest.rank())), Shape(nest.rank(), 1)};
   schedule.vector_axis = choose_vector_axis(nest, lanes_of(nest, target));
@@ -255,4 +184,4 @@ kernel::Kernel write_stream(const Nest& nest, const Schedule& schedule, const Ta
   return StreamWriter(nest, schedule, target).write();
 }
 
-}  // namespace tenun
+}  // namespace tenun::cpu

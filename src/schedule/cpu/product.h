@@ -2,7 +2,7 @@
 
 #include "schedule/schedule.h"
 
-namespace tenun {
+namespace tenun::cpu {
 
 /// The schedule of matrix products and convolutions. A task owns a block of rows and columns. For each block of the
 /// reduced axes it copies its share of both factors into scratch memory, which is where padding, windows and casts are
@@ -13,4 +13,4 @@ kernel::Kernel write_product(const Nest& nest, const Schedule& schedule, const T
 /// Whether the second factor already lies in memory as panels of `width` columns, and needs no copy.
 bool is_packed(const Nest& nest, int64_t width);
 
-}  // namespace tenun
+}  // namespace tenun::cpu

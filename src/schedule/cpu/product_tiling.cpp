@@ -1,11 +1,12 @@
 #include <algorithm>
 #include <cmath>
 
+#include "schedule/accesses.h"
+#include "schedule/cpu/product.h"
 #include "schedule/loops.h"
-#include "schedule/product.h"
 #include "schedule/product_shape.h"
 
-namespace tenun {
+namespace tenun::cpu {
 namespace {
 
 constexpr std::array<int64_t, 14> kRowLimits = {6, 12, 24, 36, 48, 64, 72, 96, 128, 144, 192, 256, 384, 576};
@@ -100,4 +101,4 @@ Schedule choose_product_schedule(const Nest& nest, const Target& target) {
   return best;
 }
 
-}  // namespace tenun
+}  // namespace tenun::cpu

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+
+#include "kernel/target.h"
+#include "runtime/tuner.h"
+
+namespace tenun {
+
+/// How kernels are made for a device.
+struct KernelOptions {
+  /// What they are shaped for, in place of the device's own target. It must ask for no more than the device can do.
+  std::optional<Target> target = std::nullopt;
+  /// Which of each nest's candidate schedules is taken, counting round and round, in place of the tuner's choice.
+  std::optional<size_t> candidate = std::nullopt;
+  std::chrono::duration<double> tuning_budget = Tuner::default_budget();
+  std::optional<std::filesystem::path> cache_folder = DiskCache::default_folder();
+};
+
+}  // namespace tenun

@@ -1,0 +1,29 @@
+#include "schedule/reduction.h"
+
+namespace tenun {
+
+using kernel::Value;
+
+Value start_total(LoopWriter& writer, const Nest& nest, const Reduction& reduction, int lanes) {
+  const Scalar start = identity(reduction.aggregate, nest.terms[reduction.factors[0]].dtype);
+  return writer.builder().variable(writer.builder().constant(start, lanes));
+}
+
+Value accumulate(LoopWriter& writer, const Reduction& reduction, Value total, Site& point) {
+  const Value first = writer.evaluate(reduction.factors[0], point);
+  if (reduction.factors.size() == 1) return writer.builder().compute(combiner(reduction.aggregate), {total, first});
+  return writer.builder().fma(first, writer.evaluate(reduction.factors[1], point), total);
+}
+
+Value combine_lanes(Op op, Value vector) {
+  kernel::Builder& builder = *vector.builder;
+  for (int half = vector.type.lanes / 2; half > 0; half /= 2) {
+    std::vector<int> lanes = row_major(half);
+    const Value lower = builder.shuffle(vector, vector, lanes);
+    for (int& lane : lanes) lane += half;
+    vector = builder.compute(op, {lower, builder.shuffle(vector, vector, lanes)});
+  }
+  return builder.extract(vector, 0);
+}
+
+}  // namespace tenun

@@ -1,0 +1,131 @@
+#include "device_matrix.h"
+
+#include <algorithm>
+#include <functional>
+#include <map>
+#include <sstream>
+
+#include "device/driver.h"
+#include "device_runner.h"
+#include "interpreter/interpreter.h"
+#include "platform/error.h"
+#include "platform/system.h"
+#include "runtime/kernel_backend.h"
+
+namespace tenun::test {
+namespace {
+
+constexpr Target kAbleGpu = {.has_fma = true,
+                             .threads = 8192,
+                             .group_threads = 256,
+                             .shared_bytes = 48 << 10,
+                             .subgroup_threads = 32,
+                             .has_f16_tiles = true,
+                             .has_bf16_tiles = true};
+
+const std::map<std::string, std::function<void(Target&)>> kChanges = {
+    {"neon", [](Target& target) { std::tie(target.vector_bytes, target.vector_registers) = std::pair(16, 32); }},
+    {"avx2", [](Target& target) { std::tie(target.vector_bytes, target.vector_registers) = std::pair(32, 16); }},
+    {"avx512", [](Target& target) { std::tie(target.vector_bytes, target.vector_registers) = std::pair(64, 32); }},
+    {"cores64", [](Target& target) { target.threads = 64; }},
+    {"subgroup8", [](Target& target) { target.subgroup_threads = 8; }},
+    {"subgroup16", [](Target& target) { target.subgroup_threads = 16; }},
+    {"subgroup64", [](Target& target) { target.subgroup_threads = 64; }},
+    {"no-subgroups", [](Target& target) { target.subgroup_threads = 1; }},
+    {"no-tiles", [](Target& target) { target.has_f16_tiles = target.has_bf16_tiles = false; }},
+    {"no-fma", [](Target& target) { target.has_fma = false; }},
+    {"no-f64", [](Target& target) { target.has_f64 = false; }},
+    {"no-i64", [](Target& target) { target.has_64_bit_integers = false; }},
+    {"no-narrow", [](Target& target) { target.has_narrow_types = false; }},
+    {"large", [](Target& target) { target.threads = 270'000; }},
+    {"cramped",
+     [](Target& target) {
+       target.group_threads = 64;
+       target.shared_bytes = 8 << 10;
+       target.most_iterations = 400;
+       target.most_arguments = 10;
+       target.most_buffer_bytes = 16 << 10;
+     }},
+};
+
+std::vector<std::string> split(std::string_view list, char separator) {
+  std::vector<std::string> parts;
+  std::istringstream stream{std::string(list)};
+  for (std::string part; std::getline(stream, part, separator);) parts.push_back(part);
+  return parts;
+}
+
+/// `make test` installs a driver for all but CUDA, so only that one may be missing.
+bool is_expected(const Driver& driver) {
+  try {
+    return driver.name != "cuda" || !driver.list().empty();
+  } catch (const DeviceError&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<Backend> open_variant(std::string_view variant) {
+  const std::vector<std::string> parts = split(variant, '/');
+  if (parts[0] == "reference") return open_backend(parts[0]);
+  std::unique_ptr<Device> device = parts[0] == "interpreter" ? nullptr : open_device(parts[0]);
+  KernelOptions options{.target = device ? device->target() : kAbleGpu, .candidate = 0};
+  for (const std::string& change : std::span(parts).subspan(1)) {
+    constexpr std::string_view kCandidate = "candidate";
+    if (change.starts_with(kCandidate)) {
+      options.candidate = std::stoull(change.substr(kCandidate.size()));
+    } else {
+      kChanges.at(change)(*options.target);
+    }
+  }
+  if (!device) {
+    Target abilities = *options.target;
+    abilities.most_buffer_bytes = kAbleGpu.most_buffer_bytes;  // Arenas can be split, and single values cannot.
+    device = make_interpreter_device(abilities);
+  }
+  return make_kernel_backend(std::move(device), options);
+}
+
+std::vector<Variant> plain_variants() {
+  std::vector<Variant> variants;
+  if (const std::optional<std::string> chosen = environment_variable("TENUN_DEVICE")) {
+    for (const std::string& name : split(*chosen, ',')) variants.push_back({name, 100});
+    return variants;
+  }
+  for (const Driver& driver : drivers()) {
+    if (is_expected(driver)) variants.push_back({std::string(driver.name), driver.name == "cpu" ? 400U : 20U});
+  }
+  return variants;
+}
+
+std::vector<Variant> all_variants() {
+  std::vector<Variant> variants = plain_variants();
+  if (environment_variable("TENUN_DEVICE")) return variants;
+  for (const Variant& plain : plain_variants()) {
+    if (plain.name == "cpu") continue;
+    for (const char* change : {"/no-f64", "/no-i64", "/no-narrow", "/no-fma/cramped/candidate1"}) {
+      variants.push_back({plain.name + change, 4});
+    }
+  }
+  for (const char* name : {"cpu/neon", "cpu/avx2/no-fma", "cpu/avx512/cores64"}) variants.push_back({name, 80});
+  variants.push_back({"interpreter", 100});
+  for (const char* change :
+       {"subgroup8/candidate1", "subgroup16/candidate2", "subgroup64/candidate3", "no-subgroups/large",
+        "no-tiles/candidate4", "no-f64/candidate5", "no-i64", "no-narrow", "no-fma/cramped"}) {
+    variants.push_back({text("interpreter/{}", change), 25});
+  }
+  return variants;
+}
+
+Backend& DeviceTest::backend() { return device(GetParam().name); }
+
+std::string variant_name(const testing::TestParamInfo<Variant>& info) {
+  std::string name = info.param.name;
+  std::ranges::replace_if(name, [](char letter) { return std::isalnum(letter) == 0; }, '_');
+  return name;
+}
+
+void PrintTo(const Variant& variant, std::ostream* stream) { *stream << variant.name; }
+
+}  // namespace tenun::test

@@ -1,0 +1,105 @@
+// Computations that take the schedules' less common paths, which random graphs reach only now and then.
+
+#include "agreement.h"
+#include "device_matrix.h"
+#include "platform/text.h"
+
+namespace tenun::test {
+namespace {
+
+class Schedules : public DeviceTest {
+ protected:
+  /// Drivers take long to compile, so their variants with fewer abilities leave these to the interpreter.
+  void SetUp() override {
+    if (GetParam().graphs < 10) GTEST_SKIP();
+  }
+};
+INSTANTIATE_TEST_SUITE_P(Devices, Schedules, testing::ValuesIn(all_variants()), variant_name);
+
+TEST_P(Schedules, MultiplyHalfMatricesInEveryLayout) {
+  const auto expect_product = [](DType half, int rows, int columns, int depth, std::string_view left,
+                                 std::string_view right) {
+    expect_agreement(backend(), text(R"(
+      %a = input {0}[{1},{3}] layout {4}
+      %b = input {0}[{3},{2}] layout {5}
+      %wide_a = cast f32[{1},{3}] %a
+      %wide_b = cast f32[{3},{2}] %b
+      %c = contract f32[{1},{2}] %wide_a %wide_b sum over [{3}] (i0,i2) (i2,i1)
+      %narrow = cast {0}[{1},{2}] %c
+      return %narrow)",
+                                     half, rows, columns, depth, left, right));
+  };
+  expect_product(DType::BF16, 64, 48, 64, "[0,1]", "[0,1]");
+  expect_product(DType::F16, 40, 72, 24, "[1,0]", "[1,0]");
+  expect_product(DType::BF16, 37, 21, 45, "[0,1]", "[1,0]");
+}
+
+TEST_P(Schedules, ConvolveHalfValuesWithPadding) {
+  expect_agreement(backend(), R"(
+    %x = input f16[2,8,5,5] layout [0,2,3,1]
+    %w = input f16[20,8,3,3]
+    %wide_x = cast f32[2,8,5,5] %x
+    %wide_w = cast f32[20,8,3,3] %w
+    %y = contract f32[2,20,5,5] %wide_x %wide_w sum over [8,3,3] (i0,i4,i2+i5-1,i3+i6-1) (i1,i4,i5,i6)
+    return %y)");
+}
+
+TEST_P(Schedules, RunALongEpilogueOnALargeBlock) {
+  expect_agreement(backend(), R"(
+    %a = input f32[130,20]
+    %b = input f32[20,132]
+    %old = input f32[130,132] dying
+    %c = contract f32[130,132] %a %b sum over [20] (i0,i2) (i2,i1)
+    %t = tanh f32[130,132] %c
+    %new = add f32[130,132] %t %old
+    return %new %c)");
+}
+
+TEST_P(Schedules, SplitALongProductWithASmallResult) {
+  expect_agreement(backend(), R"(
+    %a = input f32[4500,5]
+    %b = input f32[4500,12]
+    %c = contract f32[5,12] %a %b sum over [4500] (i2,i0) (i2,i1)
+    return %c)");
+}
+
+TEST_P(Schedules, ReduceRowsAndColumnsInTeams) {
+  expect_agreement(backend(), R"(
+    %x = input f32[300,520]
+    %rows = contract f32[300] %x sum over [520] (i0,i1)
+    %peaks = contract f32[300] %x max over [520] (i0,i1)
+    %columns = contract f32[520] %x sum over [300] (i1,i0)
+    %dips = contract f32[520] %x min over [300] (i1,i0)
+    return %rows %peaks %columns %dips)");
+}
+
+TEST_P(Schedules, TransposeInPatches) {
+  expect_agreement(backend(), R"(
+    %x = input f32[3,40,28] layout [0,2,1]
+    %y = input f32[3,40,28]
+    %z = add f32[3,40,28] %x %y
+    return %z)");
+}
+
+TEST_P(Schedules, ScatterMoreValuesThanADriverLetsOneThreadLoopOver) {
+  expect_agreement(backend(), R"(
+    %base = input i32[8]
+    %places = input i32[70000]
+    %values = input i32[70000]
+    %sums = scatter i32[8] %base %places %values axis 0 sum
+    %last = scatter i32[8] %base %places %values axis 0 assign
+    return %sums %last)");
+}
+
+TEST_P(Schedules, ReadMoreArraysThanOneKernelCanTake) {
+  constexpr int kInputs = 128;
+  std::string source;
+  for (int id = 0; id < kInputs; ++id) source += text("%{} = input i32[5]\n", id);
+  for (int pair = 0; pair < kInputs - 1; ++pair) {
+    source += text("%{} = add i32[5] %{} %{}\n", kInputs + pair, 2 * pair, 2 * pair + 1);
+  }
+  expect_agreement(backend(), source + text("return %{}", 2 * kInputs - 2));
+}
+
+}  // namespace
+}  // namespace tenun::test
