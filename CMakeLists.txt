@@ -27,6 +27,7 @@ target_include_directories(tenun PUBLIC src)
 target_include_directories(tenun SYSTEM PUBLIC ${FMT_INCLUDE_DIR} PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(tenun PRIVATE Threads::Threads)
 include(cmake/llvm.cmake)
+include(cmake/vulkan.cmake)
 
 if(TENUN_PYTHON)
   include(cmake/python.cmake)

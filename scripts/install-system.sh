@@ -15,8 +15,14 @@ sys.exit(sys.version_info < (3, 10) or not os.path.exists(sysconfig.get_path("in
 apt_packages() {
   case $1 in
     python) has_python || echo ca-certificates python3 python3-venv python3-dev ;;
-    build) echo g++ cmake ninja-build ccache "llvm-$llvm-dev" libzstd-dev zlib1g-dev libfmt-dev libxxhash-dev ;;
-    test) echo libgtest-dev libgmock-dev ;;
+    build)
+      echo g++ cmake ninja-build ccache "llvm-$llvm-dev" libzstd-dev zlib1g-dev libfmt-dev libxxhash-dev
+      echo libvulkan-dev glslang-dev glslang-tools spirv-tools
+      ;;
+    test)
+      echo libgtest-dev libgmock-dev
+      echo mesa-vulkan-drivers vulkan-validationlayers spirv-cross
+      ;;
     lint) echo "clang-format-$llvm" "clang-tidy-$llvm" ;;
     dataset) echo dataset-fashion-mnist ;;
   esac
@@ -25,8 +31,8 @@ apt_packages() {
 brew_packages() {
   case $1 in
     python) has_python || echo python ;;
-    build) echo cmake ninja ccache "llvm@$llvm" zstd fmt xxhash ;;
-    test) echo googletest ;;
+    build) echo cmake ninja ccache "llvm@$llvm" zstd fmt xxhash vulkan-headers glslang spirv-tools ;;
+    test) echo googletest molten-vk vulkan-loader vulkan-validationlayers spirv-cross ;;
     lint) echo "llvm@$llvm" ;;
   esac
 }

@@ -5,6 +5,7 @@
 
 #include "device/cpu/cpu_device.h"
 #include "device/cuda/cuda_device.h"
+#include "device/vulkan/vulkan_device.h"
 #include "platform/error.h"
 
 namespace tenun {
@@ -13,6 +14,7 @@ std::span<const Driver> drivers() {
   static constexpr std::array kDrivers = {
       Driver{"cpu", list_cpu_devices, open_cpu_device},
       Driver{"cuda", list_cuda_devices, open_cuda_device},
+      Driver{"vulkan", list_vulkan_devices, open_vulkan_device},
   };
   return kDrivers;
 }

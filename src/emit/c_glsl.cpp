@@ -17,7 +17,7 @@ using kernel::Space;
 class GlslDialect final : public Dialect {
  public:
   // Vulkan may fuse `fma` or not, which is all that a target without `has_fma` asks.
-  GlslDialect(const kernel::Kernel& kernel, const Target& target)
+  GlslDialect(const kernel::Kernel& kernel, const Target& target, bool hides_constants)
       : Dialect({.exact = "precise ",
                  .abs = "abs",
                  .round = "roundEven",
@@ -26,6 +26,7 @@ class GlslDialect final : public Dialect {
                  .thread = "gl_LocalInvocationID.x",
                  .barrier = "barrier()"}),
         kernel_(kernel),
+        hides_constants_(hides_constants),
         widest_(kernel.arrays.size(), 4) {
     for (const kernel::Instruction& access : kernel.body) {
       if (access.opcode != Opcode::Load && access.opcode != Opcode::Store) continue;
@@ -48,13 +49,16 @@ class GlslDialect final : public Dialect {
   }
 
   std::string construct(DType dtype, int lanes, std::string_view from) const override {
-    return text("{}({})", type(dtype, lanes), from);
+    std::string made = text("{}({})", type(dtype, lanes), from);
+    if (!hides_constants_ || !is_float(dtype) || lanes > 1) return made;
+    return reinterpret(dtype, reinterpret(dtype == DType::F32 ? DType::U32 : DType::U64, made));
   }
 
   std::string reinterpret(DType to, std::string_view from) const override {
+    const std::string_view veil = hides_constants_ ? " ^ zero" : "";
     switch (to) {
-      case DType::F32: return text("uintBitsToFloat({})", from);
-      case DType::F64: return text("uint64BitsToDouble({})", from);
+      case DType::F32: return text("uintBitsToFloat({}{})", from, veil);
+      case DType::F64: return text("uint64BitsToDouble({}{})", from, veil);
       case DType::U32: return text("floatBitsToUint({})", from);
       default: return text("doubleBitsToUint64({})", from);
     }
@@ -85,6 +89,7 @@ class GlslDialect final : public Dialect {
   static std::string reference(DType dtype, int lanes) { return text("Of_{}x{}", dtype, lanes); }
 
   const kernel::Kernel& kernel_;
+  bool hides_constants_;
   std::vector<int> widest_;
   std::set<std::pair<DType, int>> references_;
 };
@@ -104,8 +109,8 @@ std::string extensions(const kernel::Kernel& kernel) {
 
 }  // namespace
 
-std::string glsl_source(const kernel::Kernel& kernel, const Target& target) {
-  const GlslDialect dialect(kernel, target);
+std::string glsl_source(const kernel::Kernel& kernel, const Target& target, bool hides_constants) {
+  const GlslDialect dialect(kernel, target, hides_constants);
   const std::string_view address = kernel.index_type == DType::I64 ? "uint64_t" : "uvec2";
   std::string shared;
   std::string arguments;
@@ -121,7 +126,7 @@ std::string glsl_source(const kernel::Kernel& kernel, const Target& target) {
   return text(R"(#version 460
 {}layout(local_size_x = {}) in;
 layout(buffer_reference, std430, buffer_reference_align = 8) readonly buffer Table {{ {} at[]; }};
-layout(push_constant) uniform Constants {{ Table table; uint first_task_low; uint first_task_high; }};
+layout(push_constant) uniform Constants {{ Table table; uint first_task_low; uint first_task_high; uint zero; }};
 {}{}void main() {{
 {}{}}}
 )",

@@ -18,10 +18,12 @@ std::string opencl_source(const kernel::Kernel& kernel, const std::string& name,
 struct ShaderConstants {
   uint64_t table = 0;  ///< The device address of the arguments' device addresses.
   uint64_t first_task = 0;
+  uint64_t zero = 0;
 };
 
-/// GLSL 4.6 for Vulkan. With 32-bit indices, no argument may be longer than `kMostShaderBytes`.
-std::string glsl_source(const kernel::Kernel& kernel, const Target& target);
+/// GLSL 4.6 for Vulkan. With 32-bit indices, no argument may be longer than `kMostShaderBytes`. With
+/// `hides_constants`, the driver cannot know any float before the shader runs.
+std::string glsl_source(const kernel::Kernel& kernel, const Target& target, bool hides_constants);
 inline constexpr int64_t kMostShaderBytes = int64_t{1} << 32;
 
 /// Changes whenever the same kernel could become other source code.

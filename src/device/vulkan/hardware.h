@@ -1,0 +1,27 @@
+#pragma once
+
+#include "device/driver.h"
+#include "device/vulkan/api.h"
+#include "emit/spirv.h"
+
+namespace tenun::vulkan {
+
+/// A physical device that has all that Tenun needs.
+struct Hardware {
+  VkPhysicalDevice handle = VK_NULL_HANDLE;
+  VkPhysicalDeviceType type = VK_PHYSICAL_DEVICE_TYPE_OTHER;
+  DeviceInfo info;
+  FloatControls float_controls;
+  uint32_t queue_family = 0;
+  uint32_t most_groups = 0;  ///< Of one dispatch.
+  VkPhysicalDeviceMemoryProperties memory = {};
+  uint32_t heap = 0;  ///< The largest that is local to the device.
+};
+
+/// Discrete GPUs come first, then other hardware. Throws DeviceError if there is none.
+std::vector<Hardware> find_hardware();
+
+/// A logical device with one queue, and the features that the target promises.
+VkDevice create_device(const Hardware& hardware);
+
+}  // namespace tenun::vulkan
