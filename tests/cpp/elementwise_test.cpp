@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "device_matrix.h"
@@ -30,6 +31,8 @@ Elements edge_values(DType dtype) {
   return values;
 }
 
+bool is_same_number(Scalar a, Scalar b) { return a == b || (std::isnan(a.to_double()) && std::isnan(b.to_double())); }
+
 /// Applies each of `nodes`, given its primitive and element type, to the leading operands on both devices.
 void expect_as_defined(Backend& backend, const std::vector<Elements>& operands,
                        const std::vector<std::pair<Op, DType>>& nodes) {
@@ -45,7 +48,7 @@ void expect_as_defined(Backend& backend, const std::vector<Elements>& operands,
     for (size_t element = 0; element < operands[0].size(); ++element) {
       const Scalar a = got[output][element];
       const Scalar b = wanted[output][element];
-      if (a == b || (std::isnan(a.to_double()) && std::isnan(b.to_double()))) continue;
+      if (is_same_number(a, b)) continue;
       ADD_FAILURE() << text("{} of the {} {} (and {}) to {} gave {}, not {}", nodes[output].first, type.dtype,
                             operands.front()[element], operands.back()[element], a.dtype, a, b);
       break;
@@ -104,6 +107,34 @@ TEST_P(Elementwise, ComputesExactPrimitivesOnAllPairsOfEdges) {
       nodes.emplace_back(op.op, is_comparison(op.op) ? DType::Bool : dtype);
     }
     expect_as_defined(backend(), operands, nodes);
+  }
+}
+
+/// Compilers are tempted by x * 0, x + 0, 0 / x, x - x and their like, which NaN, infinity or -0 make wrong.
+TEST_P(Elementwise, ComputesExactPrimitivesOnConstantsAndOnOneValueTwice) {
+  for (const DType dtype : {DType::F32, DType::F64}) {
+    const Elements edges = edge_values(dtype);
+    const Shape shape = {std::ssize(edges)};
+    for (const Op op : {Op::Add, Op::Sub, Op::Mul, Op::Div, Op::Max, Op::Min, Op::Eq, Op::Ne, Op::Lt, Op::Le}) {
+      Graph graph;
+      const NodeId x = graph.add({Op::Input, {dtype, shape}, {}, Slot{0}, {0}});
+      const auto add = [&](NodeId a, NodeId b) {
+        graph.outputs.push_back(graph.add({op, {is_comparison(op) ? DType::Bool : dtype, shape}, {a, b}}));
+      };
+      add(x, x);
+      for (const double number : std::initializer_list<double>{0, -0.0, 1, -1, HUGE_VAL, NAN}) {
+        const NodeId constant = graph.add({Op::Constant, {dtype, {}}, {}, Scalar::from_double(dtype, number)});
+        add(x, constant);
+        add(constant, x);
+      }
+      const std::vector<Elements> got = run_once(backend(), graph, {edges});
+      const std::vector<Elements> wanted = run_once(device("reference"), graph, {edges});
+      for (size_t output = 0; output < got.size(); ++output) {
+        const auto [a, b] = std::ranges::mismatch(got[output], wanted[output], is_same_number);
+        EXPECT_TRUE(a == got[output].end())
+            << text("output {} gave {}, not {}, for {} in\n{}", output, *a, *b, edges[a - got[output].begin()], graph);
+      }
+    }
   }
 }
 
