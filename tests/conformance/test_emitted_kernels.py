@@ -71,3 +71,18 @@ def test_ptx_assembles_and_contractions_do_not_spill(
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         faults = list(filter(None, pool.map(fault, emit(architecture, "ptx", recorded, tmp_path))))
     assert not faults, "\n".join(faults)
+
+
+@pytest.mark.parametrize("gpu", ["vulkan", "moltenvk"])
+def test_spirv_is_valid_and_becomes_metal(recorded: list[Path], gpu: str, tmp_path: Path) -> None:
+    commands = [["spirv-val", "--target-env", "vulkan1.2"]]
+    if gpu == "moltenvk":
+        commands.append(["spirv-cross", "--msl", "--msl-version", "30000"])
+
+    def fault(kernel: Path) -> str | None:
+        results = (subprocess.run([*command, kernel], capture_output=True, text=True) for command in commands)
+        return next((f"{kernel}:\n{result.stderr}" for result in results if result.returncode), None)
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        faults = list(filter(None, pool.map(fault, emit(gpu, "spv", recorded, tmp_path))))
+    assert not faults, "\n".join(faults)

@@ -14,6 +14,7 @@
 
 #include "device/cuda/gpu.h"
 #include "emit/llvm_ptx.h"
+#include "emit/spirv.h"
 #include "graph/parse.h"
 #include "passes/plan.h"
 #include "platform/error.h"
@@ -36,11 +37,24 @@ Format ptx(const cuda::Gpu& gpu) {
           }};
 }
 
+Format spirv(const Target& target, const FloatControls& controls) {
+  return {target, "spv",
+          [=](const auto& kernel, const auto& name) { return emit_spirv(kernel, name, target, controls); }};
+}
+
 Format find_format(std::string_view name) {
   // A T4 and an H100.
   if (name == "sm_75") return ptx({.capability = 75, .multiprocessors = 40, .level2_bytes = 4 << 20});
   if (name == "sm_90") {
     return ptx({.capability = 90, .multiprocessors = 132, .multiprocessor_threads = 2048, .level2_bytes = 50 << 20});
+  }
+  // A desktop GPU, and Apple's through MoltenVK.
+  if (name == "vulkan") {
+    return spirv({.threads = 1 << 16, .group_threads = 256, .shared_bytes = 64 << 10}, {{32, 64}, {32, 64}, {32, 64}});
+  }
+  if (name == "moltenvk") {
+    return spirv({.threads = 1 << 14, .group_threads = 256, .shared_bytes = 32 << 10, .has_f64 = false},
+                 {{32}, {}, {32}});
   }
   throw UsageError("there is no format '{}'", name);
 }
