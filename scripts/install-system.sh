@@ -17,11 +17,12 @@ apt_packages() {
     python) has_python || echo ca-certificates python3 python3-venv python3-dev ;;
     build)
       echo g++ cmake ninja-build ccache "llvm-$llvm-dev" libzstd-dev zlib1g-dev libfmt-dev libxxhash-dev
-      echo libvulkan-dev glslang-dev glslang-tools spirv-tools
+      echo libvulkan-dev glslang-dev glslang-tools spirv-tools opencl-c-headers
       ;;
     test)
       echo libgtest-dev libgmock-dev
       echo mesa-vulkan-drivers vulkan-validationlayers spirv-cross
+      echo ocl-icd-libopencl1 pocl-opencl-icd oclgrind
       ;;
     lint) echo "clang-format-$llvm" "clang-tidy-$llvm" ;;
     dataset) echo dataset-fashion-mnist ;;
@@ -31,7 +32,7 @@ apt_packages() {
 brew_packages() {
   case $1 in
     python) has_python || echo python ;;
-    build) echo cmake ninja ccache "llvm@$llvm" zstd fmt xxhash vulkan-headers glslang spirv-tools ;;
+    build) echo cmake ninja ccache "llvm@$llvm" zstd fmt xxhash vulkan-headers glslang spirv-tools opencl-headers ;;
     test) echo googletest molten-vk vulkan-loader vulkan-validationlayers spirv-cross ;;
     lint) echo "llvm@$llvm" ;;
   esac

@@ -5,16 +5,19 @@
 
 #include "device/cpu/cpu_device.h"
 #include "device/cuda/cuda_device.h"
+#include "device/opencl/opencl_device.h"
 #include "device/vulkan/vulkan_device.h"
 #include "platform/error.h"
 
 namespace tenun {
 
 std::span<const Driver> drivers() {
+  // Without settings, a GPU that several drivers reach is taken through the first.
   static constexpr std::array kDrivers = {
       Driver{"cpu", list_cpu_devices, open_cpu_device},
       Driver{"cuda", list_cuda_devices, open_cuda_device},
       Driver{"vulkan", list_vulkan_devices, open_vulkan_device},
+      Driver{"opencl", list_opencl_devices, open_opencl_device},
   };
   return kDrivers;
 }
