@@ -29,6 +29,7 @@ std::string_view flaw(const kernel::Kernel& kernel, const kernel::Instruction& i
       return target.is_gpu() && by_lane && type_of(0).lanes == 1 ? "has a vector mask at a scalar offset" : "";
     }
     case Opcode::Compute: {
+      if (op == Op::Rem && is_float(type.dtype) && target.is_gpu()) return "is not for GPUs";
       const bool extreme = (op == Op::Max || op == Op::Min) && is_float(type.dtype);
       const bool cast =
           op == Op::Cast && (is_half(type_of(0).dtype) || is_half(type.dtype) || type.dtype == DType::Bool);
