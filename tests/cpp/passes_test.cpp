@@ -1,0 +1,136 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "graph/parse.h"
+#include "passes/choose_layouts.h"
+#include "passes/plan.h"
+#include "passes/simplify.h"
+#include "passes/split_reductions.h"
+#include "platform/text.h"
+
+namespace tenun::test {
+namespace {
+
+using Kind = Plan::Allocation::Kind;
+using testing::Each;
+using testing::Le;
+using testing::SizeIs;
+
+constexpr Target kCpu = {.vector_bytes = 32, .threads = 2};
+
+std::string normal(std::string_view source) { return to_text(parse_graph(source)); }
+Plan plan_of(std::string_view source, const Target& target = kCpu) {
+  return make_plan(parse_graph(source), target, "");
+}
+
+TEST(Simplify, RemovesTransposesThatUndoEachOther) {
+  EXPECT_EQ(to_text(simplify(parse_graph(R"(
+    %x = input f32[2,3]
+    %a = view f32[3,2] %x strides [1,3] offset 0
+    %b = view f32[2,3] %a strides [1,2] offset 0
+    %y = neg f32[2,3] %b
+    return %y)"))),
+            normal("%x = input f32[2,3]\n%y = neg f32[2,3] %x\nreturn %y"));
+}
+
+TEST(Simplify, SharesEqualNodesAndFoldsConstants) {
+  EXPECT_EQ(to_text(simplify(parse_graph(R"(
+    %x = input f32[4]
+    %half = constant f32[] 0.5
+    %one = add f32[] %half %half
+    %a = exp f32[4] %x
+    %b = exp f32[4] %x
+    %c = mul f32[4] %b %one
+    %y = sub f32[4] %a %c
+    return %y)"))),
+            normal("%x = input f32[4]\n%a = exp f32[4] %x\n%y = sub f32[4] %a %a\nreturn %y"));
+}
+
+TEST(Simplify, KeepsACastThatRounds) {
+  const std::string source = "%x = input f32[4]\n%h = cast bf16[4] %x\n%y = cast f32[4] %h\nreturn %y";
+  EXPECT_EQ(to_text(simplify(parse_graph(source))), normal(source));
+}
+
+TEST(SplitReductions, LeavesNoLongRun) {
+  const Graph graph = split_reductions(parse_graph(R"(
+    %x = input f32[10000019]
+    %s = contract f32[] %x sum over [10000019] (i0)
+    return %s)"),
+                                       kCpu);
+  for (const Node& node : graph.nodes) {
+    if (node.op != Op::Contract) continue;
+    EXPECT_LE(element_count(node.get<Contraction>().reduced), 2048);
+  }
+}
+
+constexpr std::string_view kLayer = R"(
+  %x = input f32[2,16,8,8]
+  %w = input f32[32,16,3,3]
+  %v = input f32[32]
+  %y = contract f32[2,32,8,8] %x %w sum over [16,3,3] (i0,i4,i2+i5-1,i3+i6-1) (i1,i4,i5,i6)
+  %scale = sqrt f32[32] %v
+  %spread = view f32[2,32,8,8] %scale strides [0,1,0,0] offset 0
+  %scaled = mul f32[2,32,8,8] %y %spread
+  %zero = constant f32[] 0
+  %out = max f32[2,32,8,8] %scaled %zero
+  return %out)";
+
+TEST(ChooseLayouts, PutsAConvolutionAndItsReadersChannelsLast) {
+  const Graph graph = choose_layouts(parse_graph(kLayer));
+  EXPECT_EQ(graph[graph.outputs[0]].layout, (Layout{0, 2, 3, 1}));
+}
+
+TEST(Plan, RunsALayerAsOneKernelAfterItsWeightsAndCoefficients) {
+  const Plan plan = plan_of(kLayer);
+  ASSERT_THAT(plan.steps, SizeIs(3));
+  EXPECT_THAT(plan.steps.back().nest.reductions, SizeIs(1));
+  EXPECT_EQ(std::ranges::count(plan.allocations, Kind::Kept, &Plan::Allocation::kind), 1);
+}
+
+TEST(Plan, OverwritesAnInputOnlyIfItIsDyingAndReadInStep) {
+  const auto kind_of_result = [](std::string_view flag, std::string_view strides) {
+    const Plan plan = plan_of(text(R"(
+      %x = input f32[4,4] {}
+      %v = view f32[4,4] %x strides {} offset 0
+      %y = add f32[4,4] %x %v
+      return %y)",
+                                   flag, strides));
+    return plan.allocations[plan.outputs[0].allocation].kind;
+  };
+  EXPECT_EQ(kind_of_result("dying", "[4,1]"), Kind::Input);
+  EXPECT_EQ(kind_of_result("dying", "[1,4]"), Kind::Result);
+  EXPECT_EQ(kind_of_result("", "[4,1]"), Kind::Result);
+}
+
+TEST(Plan, CopiesAScrambledVectorOnceRatherThanForEachRow) {
+  const Plan plan = plan_of(R"(
+    %x = input f32[24,7,7] layout [1,2,0]
+    %w = input f32[64,1176]
+    %flat = view f32[1176] %x strides [1] offset 0
+    %y = contract f32[64] %flat %w sum over [1176] (i1) (i0,i1)
+    return %y)");
+  ASSERT_THAT(plan.steps, SizeIs(2));
+  EXPECT_EQ(plan.steps[1].nest.rank(), 2);
+}
+
+/// Products of 4 kB each, of which each reads the two before it.
+std::string chain_of_products(int length) {
+  std::string source = "%0 = input f32[32,32]\n%1 = input f32[32,32]\n";
+  for (int id = 2; id < length; ++id) {
+    source += text("%{} = contract f32[32,32] %{} %{} sum over [32] (i0,i2) (i2,i1)\n", id, id - 1, id - 2);
+  }
+  return source + text("return %{}", length - 1);
+}
+
+TEST(Plan, ReusesTheMemoryOfTemporaries) {
+  EXPECT_EQ(plan_of(chain_of_products(100)).arena_bytes, std::vector<size_t>{3 * 4096});
+}
+
+TEST(Plan, SplitsTemporariesOverBuffersThatTheDeviceCanHold) {
+  const Plan plan = plan_of(chain_of_products(100), {.most_buffer_bytes = 8192});
+  EXPECT_THAT(plan.arena_bytes, SizeIs(2));
+  EXPECT_THAT(plan.arena_bytes, Each(Le(8192)));
+}
+
+}  // namespace
+}  // namespace tenun::test
