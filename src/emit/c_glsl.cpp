@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <set>
 
+#include "emit/c_glsl_rounding.h"
 #include "emit/c_printer.h"
 #include "emit/c_source.h"
 #include "graph/shape.h"
@@ -22,6 +23,8 @@ class GlslDialect final : public Dialect {
                  .abs = "abs",
                  .round = "roundEven",
                  .fma = "fma",
+                 .divide_f32 = "exact_divide",
+                 .sqrt_f32 = "exact_sqrt",
                  .group = "gl_WorkGroupID.x",
                  .thread = "gl_LocalInvocationID.x",
                  .barrier = "barrier()"}),
@@ -107,6 +110,13 @@ std::string extensions(const kernel::Kernel& kernel) {
   return lines;
 }
 
+std::string_view functions(const kernel::Kernel& kernel) {
+  const auto needs_rounding = [](const kernel::Instruction& instruction) {
+    return (instruction.op == Op::Div || instruction.op == Op::Sqrt) && instruction.type.dtype == DType::F32;
+  };
+  return std::ranges::any_of(kernel.body, needs_rounding) ? kGlslRounding : "";
+}
+
 }  // namespace
 
 std::string glsl_source(const kernel::Kernel& kernel, const Target& target, bool hides_constants) {
@@ -127,10 +137,10 @@ std::string glsl_source(const kernel::Kernel& kernel, const Target& target, bool
 {}layout(local_size_x = {}) in;
 layout(buffer_reference, std430, buffer_reference_align = 8) readonly buffer Table {{ {} at[]; }};
 layout(push_constant) uniform Constants {{ Table table; uint first_task_low; uint first_task_high; uint zero; }};
-{}{}void main() {{
+{}{}{}void main() {{
 {}{}}}
 )",
-              extensions(kernel), kernel.threads, address, dialect.references(), shared, arguments,
+              extensions(kernel), kernel.threads, address, dialect.references(), shared, functions(kernel), arguments,
               print_body(kernel, target, dialect));
 }
 

@@ -15,6 +15,8 @@ class OpenClDialect final : public Dialect {
                  .abs = "fabs",
                  .round = "rint",
                  .fma = target.has_fma ? "fma" : "",
+                 .divide_f32 = "",
+                 .sqrt_f32 = "sqrt",
                  .group = "get_group_id(0)",
                  .thread = "get_local_id(0)",
                  .barrier = "barrier(CLK_LOCAL_MEM_FENCE)"}),

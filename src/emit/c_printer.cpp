@@ -161,7 +161,7 @@ class Printer {
     if (op == Op::Bitcast) return held_type(from) == held_type(to) ? a : dialect_.reinterpret(held_type(to), a);
     if (from == DType::Bool) return compute_bool(op, a, b);
     if (is_comparison(op)) return text("{} {} {}", by_value(a, from), symbol(op), by_value(b, from));
-    return is_float(from) ? compute_float(op, a, b) : compute_integer(op, from, a, b);
+    return is_float(from) ? compute_float(op, from, a, b) : compute_integer(op, from, a, b);
   }
 
   std::string cast(const std::string& a, DType from, DType to) const {
@@ -183,7 +183,11 @@ class Printer {
     }
   }
 
-  std::string compute_float(Op op, const std::string& a, const std::string& b) const {
+  std::string compute_float(Op op, DType dtype, const std::string& a, const std::string& b) const {
+    if (dtype == DType::F32 && op == Op::Sqrt) return text("{}({})", dialect_.words.sqrt_f32, a);
+    if (dtype == DType::F32 && op == Op::Div && !dialect_.words.divide_f32.empty()) {
+      return text("{}({}, {})", dialect_.words.divide_f32, a, b);
+    }
     switch (op) {
       case Op::Neg: return text("-{}", a);
       case Op::Abs: return text("{}({})", dialect_.words.abs, a);

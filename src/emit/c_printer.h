@@ -17,7 +17,9 @@ class Dialect {
     std::string_view exact;  ///< Before the declaration of a float whose operation must be done as written.
     std::string_view abs;
     std::string_view round;
-    std::string_view fma;  ///< Empty for a product and a sum.
+    std::string_view fma;         ///< Empty for a product and a sum.
+    std::string_view divide_f32;  ///< Empty for the operator.
+    std::string_view sqrt_f32;
     std::string_view group;
     std::string_view thread;
     std::string_view barrier;

@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <bit>
+#include <cmath>
 #include <numeric>
 #include <thread>
 
@@ -144,6 +146,38 @@ TEST(Vulkan, PassesVectorsOfEveryTypeThroughSharedMemory) {
     const std::array buffers = {buffer_of(vulkan(), bytes), buffer_of(vulkan(), bytes)};
     launch_once(vulkan(), b.finish(1, kThreads), {{buffers[0].get()}, {buffers[1].get()}});
     EXPECT_EQ(elements_of<uint8_t>(vulkan(), *buffers[1]), wanted) << to_text(dtype);
+  }
+}
+
+TEST(Vulkan, RoundsQuotientsAndRootsOfSinglesCorrectly) {
+  constexpr int64_t kCount = 1 << 20;
+  Dice dice(3);
+  // Few significant bits make exact results and ties.
+  const auto draw = [&] {
+    const auto bits = static_cast<uint32_t>(dice.bits()) >> dice.among({0, 0, 0, 1, 7, 20, 31});
+    return std::bit_cast<float>(bits & ~0U << dice.among({0, 0, 12, 20, 23}));
+  };
+  std::array<std::vector<float>, 2> operands;
+  for (std::vector<float>& operand : operands) std::generate_n(std::back_inserter(operand), kCount, draw);
+  const std::array buffers = {buffer_of(vulkan(), operands[0]), buffer_of(vulkan(), operands[1])};
+  Builder b(vulkan().target(), DType::I32);
+  const std::array arrays = {b.add_array({Space::Output, DType::F32}), b.add_array({Space::Output, DType::F32})};
+  const Value at = b.task() * b.index(64) + b.thread();
+  const Value x = b.load(arrays[0], at, 1);
+  b.store(arrays[0], at, x / b.load(arrays[1], at, 1));
+  b.store(arrays[1], at, b.compute(Op::Sqrt, {x}));
+  launch_once(vulkan(), b.finish(kCount / 64, 64), {{buffers[0].get()}, {buffers[1].get()}});
+
+  const auto is_same = [](float got, float wanted) {
+    return std::isnan(wanted) ? std::isnan(got) : std::bit_cast<uint32_t>(got) == std::bit_cast<uint32_t>(wanted);
+  };
+  const std::vector<float> quotients = elements_of<float>(vulkan(), *buffers[0]);
+  const std::vector<float> roots = elements_of<float>(vulkan(), *buffers[1]);
+  for (int64_t element = 0; element < kCount; ++element) {
+    const float first = operands[0][element];
+    const float second = operands[1][element];
+    ASSERT_TRUE(is_same(quotients[element], first / second)) << text("{:a} / {:a}", first, second);
+    ASSERT_TRUE(is_same(roots[element], std::sqrt(first))) << text("the root of {:a}", first);
   }
 }
 
