@@ -35,13 +35,14 @@ SANITIZE := -O1 -g1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sa
 FRESH_CACHE = rm -rf build/kernels && TENUN_CACHE_DIR=$(CURDIR)/build/kernels
 
 .NOTPARALLEL:
-.PHONY: demo test bench conformance format install lint tidy test-cpp test-sanitized test-python test-emitted ptxas linters cpp-tests
+.PHONY: demo test bench conformance format install lint tidy test-cpp test-sanitized test-python test-emitted test-validated \
+  ptxas linters cpp-tests
 
 demo: install
 	@$(SYSTEM) dataset
 	$(BIN)/python examples/train_vgg16.py $(DEMO_DATA) $(ARGS)
 
-test: lint test-cpp test-python test-emitted test-sanitized tidy
+test: lint test-cpp test-python test-emitted test-validated test-sanitized tidy
 
 bench: install
 	$(BIN)/python bench/speed.py --runners torch-nhwc,tenun $(ARGS)
@@ -90,6 +91,10 @@ test-python: install
 test-emitted: cpp-tests install ptxas
 	@$(UV_INSTALL) --group test
 	$(FRESH_CACHE) $(BIN)/python -m pytest -q tests/conformance/test_emitted_kernels.py -k 'train-mlp and x8'
+
+test-validated: cpp-tests $(BIN)/uv
+	@$(UV_INSTALL) --group test
+	$(FRESH_CACHE) TENUN_TEST_GRAPHS=10 $(BIN)/python -m pytest -q tests/conformance/test_vulkan_validation.py -k 'not suite'
 
 # Without the rest of NVIDIA's compiler, which would change the versions of PyTorch's libraries.
 ptxas: $(BIN)/uv

@@ -5,5 +5,5 @@ find_path(VULKAN_INCLUDE_DIR vulkan/vulkan_core.h REQUIRED)
 find_package(SPIRV-Tools-opt CONFIG QUIET)
 find_package(glslang CONFIG REQUIRED)
 
-target_include_directories(tenun SYSTEM PRIVATE ${VULKAN_INCLUDE_DIR})
+target_include_directories(tenun SYSTEM PUBLIC ${VULKAN_INCLUDE_DIR})
 target_link_libraries(tenun PRIVATE glslang::SPIRV glslang::glslang glslang::glslang-default-resource-limits)

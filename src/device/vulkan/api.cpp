@@ -67,7 +67,7 @@ Api load() {
 }  // namespace
 
 const Api& vk() {
-  static const Api api = load();
+  static Api api = load();  // Not const, so that tests can make its functions fail.
   return api;
 }
 
