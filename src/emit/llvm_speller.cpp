@@ -102,9 +102,20 @@ llvm::Value* LlvmSpeller::convert(llvm::Value* value, DType from, kernel::Type t
   return ir_.CreateIntCast(value, type, is_signed_integer(from));
 }
 
+/// LLVM takes `x < 0 ? x : 0` for a minimum, which on GPUs and Arm gives -0 for -0. It leaves a choice of bits alone.
+llvm::Value* LlvmSpeller::select(llvm::Value* condition, llvm::Value* a, llvm::Value* b) {
+  const auto is_zero = [](llvm::Value* value) {
+    return llvm::isa<llvm::Constant>(value) && llvm::cast<llvm::Constant>(value)->isZeroValue();
+  };
+  if (!llvm::isa<llvm::FCmpInst>(condition) || !(is_zero(a) || is_zero(b))) return ir_.CreateSelect(condition, a, b);
+  llvm::Type* type = a->getType();
+  llvm::Type* bits = type->getWithNewType(ir_.getIntNTy(type->getScalarSizeInBits()));
+  return ir_.CreateBitCast(ir_.CreateSelect(condition, ir_.CreateBitCast(a, bits), ir_.CreateBitCast(b, bits)), type);
+}
+
 llvm::Value* LlvmSpeller::compute(const Instruction& instruction, llvm::Value* a, llvm::Value* b, llvm::Value* c) {
   const DType dtype = kernel_.body[instruction.operands[0]].type.dtype;
-  if (instruction.op == Op::Select) return ir_.CreateSelect(a, b, c);
+  if (instruction.op == Op::Select) return select(a, b, c);
   if (instruction.op == Op::Cast) return convert(a, dtype, instruction.type);
   if (instruction.op == Op::Bitcast) return ir_.CreateBitCast(a, type_of(instruction.type));
   return is_float(dtype) ? compute_float(instruction.op, a, b)

@@ -56,6 +56,7 @@ class LlvmSpeller {
   llvm::Value* constant(const kernel::Instruction& instruction);
   llvm::Value* lane_numbers(kernel::Type type);
   llvm::Value* convert(llvm::Value* value, DType from, kernel::Type to);
+  llvm::Value* select(llvm::Value* condition, llvm::Value* a, llvm::Value* b);
   llvm::Value* compute(const kernel::Instruction& instruction, llvm::Value* a, llvm::Value* b, llvm::Value* c);
   llvm::Value* compute_float(Op op, llvm::Value* a, llvm::Value* b);
   llvm::Value* compute_integer(Op op, bool is_signed, llvm::Value* a, llvm::Value* b);
