@@ -34,6 +34,43 @@ constexpr intrinsic::ID kTileProducts[2][2][2] = {
     {{intrinsic::nvvm_wmma_m16n16k16_mma_row_row_bf16, intrinsic::nvvm_wmma_m16n16k16_mma_row_col_bf16},
      {intrinsic::nvvm_wmma_m16n16k16_mma_col_row_bf16, intrinsic::nvvm_wmma_m16n16k16_mma_col_col_bf16}}};
 
+/// The assembler saves registers, and may spill some, so that more blocks fit on a multiprocessor. That gains nothing
+/// if there are no more blocks, and little in a product of scalars, which hides its waits by working ahead.
+bool wants_registers(const kernel::Kernel& kernel, const Target& target) {
+  if (kernel.tasks <= target.threads / 8 / kernel.threads) return true;
+  bool works_in_blocks = false;
+  int depth = 0;
+  for (const Instruction& instruction : kernel.body) {
+    const Opcode opcode = instruction.opcode;
+    if (opcode == Opcode::TileFma) return false;
+    depth += (opcode == Opcode::Loop || opcode == Opcode::If ? 1 : 0) - (opcode == Opcode::End ? 1 : 0);
+    works_in_blocks |= opcode == Opcode::Barrier && depth > 0;
+  }
+  return works_in_blocks;
+}
+
+struct Split {
+  llvm::Value* rest;
+  uint64_t constant = 0;
+};
+
+/// Takes the constant terms out of a sum of multiples.
+Split split_constant(llvm::IRBuilder<>& ir, llvm::Value* sum, int depth = 8) {
+  if (const auto* number = llvm::dyn_cast<llvm::ConstantInt>(sum)) {
+    return {llvm::ConstantInt::get(sum->getType(), 0), number->getZExtValue()};
+  }
+  const auto* step = llvm::dyn_cast<llvm::BinaryOperator>(sum);
+  if (depth == 0 || step == nullptr) return {sum};
+  const bool adds = step->getOpcode() == llvm::Instruction::Add;
+  const bool scales = step->getOpcode() == llvm::Instruction::Mul && llvm::isa<llvm::ConstantInt>(step->getOperand(1));
+  if (!adds && !scales) return {sum};
+  const Split first = split_constant(ir, step->getOperand(0), depth - 1);
+  const Split second = split_constant(ir, step->getOperand(1), depth - 1);
+  const uint64_t constant = adds ? first.constant + second.constant : first.constant * second.constant;
+  if (constant == 0) return {sum};
+  return {adds ? ir.CreateAdd(first.rest, second.rest) : ir.CreateMul(first.rest, step->getOperand(1)), constant};
+}
+
 class PtxSpeller final : public LlvmSpeller {
  public:
   using LlvmSpeller::LlvmSpeller;
@@ -60,17 +97,20 @@ class PtxSpeller final : public LlvmSpeller {
   }
 
  private:
-  /// Tells the assembler how many registers a thread can have.
   void bound_launch(llvm::Function& entry) {
+    const auto annotate = [&]([[maybe_unused]] const char* attribute, [[maybe_unused]] const char* key, int64_t value) {
 #if LLVM_VERSION_MAJOR >= 21
-    entry.addFnAttr("nvvm.reqntid", std::to_string(kernel_.threads));
+      entry.addFnAttr(attribute, std::to_string(value));
 #else
-    llvm::LLVMContext& context = ir_.getContext();
-    module_.getOrInsertNamedMetadata("nvvm.annotations")
-        ->addOperand(
-            llvm::MDNode::get(context, {llvm::ValueAsMetadata::get(&entry), llvm::MDString::get(context, "reqntidx"),
-                                        llvm::ValueAsMetadata::get(ir_.getInt32(kernel_.threads))}));
+      llvm::LLVMContext& context = ir_.getContext();
+      module_.getOrInsertNamedMetadata("nvvm.annotations")
+          ->addOperand(
+              llvm::MDNode::get(context, {llvm::ValueAsMetadata::get(&entry), llvm::MDString::get(context, key),
+                                          llvm::ValueAsMetadata::get(ir_.getInt32(value))}));
 #endif
+    };
+    annotate("nvvm.reqntid", "reqntidx", kernel_.threads);
+    if (wants_registers(kernel_, target_)) annotate("nvvm.minctasm", "minctasm", 1);
   }
 
   llvm::Value* declare_shared(const kernel::Array& array) {
@@ -151,30 +191,16 @@ class PtxSpeller final : public LlvmSpeller {
                     {arguments[0]->getType()}, arguments);
   }
 
-  /// A sum without its constant terms, which are added to `constant`.
-  llvm::Value* without_constants(llvm::Value* sum, uint64_t& constant, int depth) {
-    if (const auto* number = llvm::dyn_cast<llvm::ConstantInt>(sum)) {
-      constant += number->getZExtValue();
-      return nullptr;
-    }
-    const auto* add = llvm::dyn_cast<llvm::BinaryOperator>(sum);
-    if (depth == 0 || add == nullptr || add->getOpcode() != llvm::Instruction::Add) return sum;
-    llvm::Value* first = without_constants(add->getOperand(0), constant, depth - 1);
-    llvm::Value* second = without_constants(add->getOperand(1), constant, depth - 1);
-    if (first == add->getOperand(0) && second == add->getOperand(1)) return sum;
-    if (first == nullptr || second == nullptr) return first != nullptr ? first : second;
-    return ir_.CreateAdd(first, second);
-  }
-
   /// Accesses a constant apart share one address register. LLVM cannot see to that, for fear that a sum of 32 bits
-  /// wraps; but an offset that is used is not negative, so taking a positive constant from it never does.
+  /// wraps. But an offset that is used is not negative: less a positive constant it is still a signed number, and less
+  /// a negative one it is an unsigned one.
   llvm::Value* address(const Instruction& access, llvm::Value* offset) {
     llvm::Type* element = memory_type({access.type.dtype});
-    llvm::Value* array = arrays_[access.immediate];
-    uint64_t constant = 0;
-    llvm::Value* rest = without_constants(offset, constant, 4);
-    if (rest == nullptr || constant == 0 || constant > INT32_MAX) return ir_.CreateGEP(element, array, offset);
-    return ir_.CreateConstGEP1_64(element, ir_.CreateGEP(element, array, rest), constant);
+    const auto [rest, bits] = split_constant(ir_, offset);
+    const int64_t constant = llvm::SignExtend64(bits, offset->getType()->getIntegerBitWidth());
+    llvm::Value* start =
+        ir_.CreateGEP(element, arrays_[access.immediate], ir_.CreateIntCast(rest, ir_.getInt64Ty(), constant >= 0));
+    return ir_.CreateConstGEP1_64(element, start, constant);
   }
 
   /// Narrow lanes travel as whole words, and are taken apart only where they are used.

@@ -24,7 +24,7 @@ class CudaDevice final : public Device {
   Memory& memory() override { return memory_; }
 
   std::string fingerprint() const override {
-    return text("{} capability {} grid {} {}", driver_name(), gpu_.capability, gpu_.grid_width,
+    return text("{} {} capability {} grid {} {}", gpu_.name, driver_name(), gpu_.capability, gpu_.grid_width,
                 emitter_fingerprint(processor_));
   }
 
