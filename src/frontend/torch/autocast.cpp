@@ -2,6 +2,8 @@
 
 #include <ATen/autocast_mode.h>
 
+#include <span>
+
 #include "frontend/torch/boxed.h"
 
 namespace tenun::bridge {
