@@ -9,6 +9,7 @@ ARGS ?=
 # The random graphs of `make conformance`.
 SEED ?= 1000000
 GRAPHS ?= 20000
+CUDA_GRAPHS := 60
 
 export LLVM_VERSION
 export CMAKE_GENERATOR := Ninja
@@ -36,19 +37,20 @@ FRESH_CACHE = rm -rf build/kernels && TENUN_CACHE_DIR=$(CURDIR)/build/kernels
 
 .NOTPARALLEL:
 .PHONY: demo test bench conformance format install lint tidy test-cpp test-sanitized test-python test-emitted test-validated \
-  ptxas linters cpp-tests
+  test-cuda ptxas linters cpp-tests
 
 demo: install
 	@$(SYSTEM) dataset
 	$(BIN)/python examples/train_vgg16.py $(DEMO_DATA) $(ARGS)
 
-test: lint test-cpp test-python test-emitted test-validated test-sanitized tidy
+test: lint test-cpp test-cuda test-python test-emitted test-validated test-sanitized tidy
 
 bench: install
 	$(BIN)/python bench/speed.py --runners torch-nhwc,tenun $(ARGS)
 	$(BIN)/python bench/matmul.py
 
-conformance: cpp-tests install ptxas
+conformance: CUDA_GRAPHS := 3000
+conformance: cpp-tests test-cuda install ptxas
 	@$(UV_INSTALL) --group test
 	$(FRESH_CACHE) $(BIN)/python -m pytest -q tests/conformance
 	$(FRESH_CACHE) TENUN_TEST_SEED=$(SEED) TENUN_TEST_GRAPHS=$(GRAPHS) \
@@ -77,6 +79,14 @@ tidy: linters install cpp-tests
 
 test-cpp: cpp-tests
 	$(FRESH_CACHE) build/release/tenun_tests --gtest_brief=1
+
+# On the test double of NVIDIA's driver, which only Linux has.
+test-cuda: cpp-tests
+ifeq ($(shell uname),Linux)
+	build/release/cuda_tests --gtest_brief=1
+	$(FRESH_CACHE) LD_LIBRARY_PATH=build/release/cuda_double TENUN_DEVICE=cuda TENUN_TEST_GRAPHS=$(CUDA_GRAPHS) \
+	  build/release/tenun_tests --gtest_brief=1 --gtest_filter='Devices/*'
+endif
 
 test-sanitized:
 	@$(SYSTEM) build test
