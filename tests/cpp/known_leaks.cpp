@@ -1,0 +1,3 @@
+/// LeakSanitizer asks this for the leaks to ignore: those inside drivers. The validation layer still reports any of
+/// Tenun's Vulkan objects that outlives its device.
+extern "C" const char* __lsan_default_suppressions() { return "leak:libvulkan_lvp.so\n"; }
