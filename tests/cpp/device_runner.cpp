@@ -1,5 +1,7 @@
 #include "device_runner.h"
 
+#include <gtest/gtest.h>
+
 #include <map>
 #include <string>
 
@@ -19,10 +21,17 @@ void for_each_place(const ValueType& type, const Layout& layout, const Visit& vi
   }
 }
 
+std::map<std::string, std::unique_ptr<Backend>> backends;
+
+/// Closes the devices while their drivers' own static objects still exist.
+struct Closer final : testing::Environment {
+  void TearDown() override { backends.clear(); }
+};
+const testing::Environment* const kCloser = testing::AddGlobalTestEnvironment(new Closer);
+
 }  // namespace
 
 Backend& device(std::string_view name) {
-  static std::map<std::string, std::unique_ptr<Backend>> backends;
   std::unique_ptr<Backend>& backend = backends[std::string(name)];
   if (!backend) backend = open_variant(name);
   return *backend;
