@@ -32,18 +32,19 @@ SYSTEM := PYTHON=$(PYTHON) scripts/install-system.sh
 UV_INSTALL := $(BIN)/uv pip install --python $(BIN)/python
 CXX_FILES = $(shell find src tests bench -name '*.cpp' -o -name '*.h')
 SANITIZE := -O1 -g1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
-# Tests start from an empty kernel cache, and leave the user's alone.
-FRESH_CACHE = rm -rf build/kernels && TENUN_CACHE_DIR=$(CURDIR)/build/kernels
+# Tests start from an empty kernel cache and no settings, and leave the user's alone.
+FRESH_CACHE = rm -rf build/kernels && TENUN_CACHE_DIR=$(CURDIR)/build/kernels XDG_CONFIG_HOME=$(CURDIR)/build/kernels \
+  POCL_CACHE_DIR=$(CURDIR)/build/pocl
 
 .NOTPARALLEL:
 .PHONY: demo test bench conformance format install lint tidy test-cpp test-sanitized test-python test-emitted test-validated \
-  test-cuda ptxas linters cpp-tests
+  test-cuda test-oclgrind ptxas linters cpp-tests
 
 demo: install
 	@$(SYSTEM) dataset
 	$(BIN)/python examples/train_vgg16.py $(DEMO_DATA) $(ARGS)
 
-test: lint test-cpp test-cuda test-python test-emitted test-validated test-sanitized tidy
+test: lint test-cpp test-cuda test-python test-emitted test-validated test-oclgrind test-sanitized tidy
 
 bench: install
 	$(BIN)/python bench/speed.py --runners torch-nhwc,tenun $(ARGS)
@@ -105,6 +106,10 @@ test-emitted: cpp-tests install ptxas
 test-validated: cpp-tests $(BIN)/uv
 	@$(UV_INSTALL) --group test
 	$(FRESH_CACHE) TENUN_TEST_GRAPHS=10 $(BIN)/python -m pytest -q tests/conformance/test_vulkan_validation.py -k 'not suite'
+
+test-oclgrind: cpp-tests install
+	@$(UV_INSTALL) --group test
+	$(FRESH_CACHE) $(BIN)/python -m pytest -q tests/conformance/test_oclgrind.py -k 'race or sample'
 
 # Without the rest of NVIDIA's compiler, which would change the versions of PyTorch's libraries.
 ptxas: $(BIN)/uv

@@ -84,6 +84,15 @@ TEST_F(OpenCl, BuffersMayBeEmptyAndOutliveTheirDevice) {
   EXPECT_EQ(empty->bytes(), 0);
 }
 
+/// This also shows that Oclgrind is watching, where it should be.
+TEST_F(OpenCl, ThreadsThatRaceLeaveOneOfTheirValues) {
+  kernel::Builder b(device->target(), DType::I32);
+  b.store(b.add_array({Space::Output, DType::I32}), b.index(0), b.thread());
+  const std::shared_ptr<Buffer> buffer = buffer_of<int32_t>(*device, {-1});
+  launch_once(*device, b.finish(1, 2), {{buffer.get()}});
+  EXPECT_THAT(elements_of<int32_t>(*device, *buffer), ElementsAre(testing::AnyOf(0, 1)));
+}
+
 TEST_F(OpenCl, NoDownloadSucceedsAfterALaunchHasFailed) {
   kernel::Builder b(device->target(), DType::I32);
   b.store(b.add_array({Space::Output, DType::I32}), b.index(0), b.thread(), equal(b.thread(), b.index(0)));

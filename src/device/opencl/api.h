@@ -33,7 +33,7 @@ const Api& api();
 /// What a user without a device is told.
 inline constexpr std::string_view kRemedy =
     "Install your GPU's OpenCL driver: NVIDIA's comes with its graphics driver, Intel's is intel-opencl-icd, and AMD's "
-    "is rocm-opencl-icd or mesa-opencl-icd.";
+    "comes with ROCm or as mesa-opencl-icd.";
 
 /// Throws DeviceError unless `status` is success. `action` goes after "OpenCL could not".
 void check(cl_int status, std::string_view action);

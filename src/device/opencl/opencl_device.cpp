@@ -1,10 +1,10 @@
 #include "device/opencl/opencl_device.h"
 
 #include <algorithm>
+#include <mutex>
 
 #include "device/opencl/queue.h"
 #include "emit/c_source.h"
-#include "platform/dump.h"
 #include "platform/error.h"
 
 namespace tenun {
@@ -84,10 +84,12 @@ class OpenClDevice final : public Device {
   std::string compile(const kernel::Kernel& kernel, const std::string& name) const override {
     const Owned<cl_program> program = from_source(kernel, name);
     size_t size = 0;
-    if (api().clGetProgramInfo(program.get(), CL_PROGRAM_BINARY_SIZES, sizeof size, &size, nullptr) != CL_SUCCESS) return {};
+    if (api().clGetProgramInfo(program.get(), CL_PROGRAM_BINARY_SIZES, sizeof size, &size, nullptr) != CL_SUCCESS)
+      return {};
     std::string binary(size, '\0');
     char* place = binary.data();
-    const cl_int status = api().clGetProgramInfo(program.get(), CL_PROGRAM_BINARIES, sizeof place, static_cast<void*>(&place), nullptr);
+    const cl_int status =
+        api().clGetProgramInfo(program.get(), CL_PROGRAM_BINARIES, sizeof place, static_cast<void*>(&place), nullptr);
     return status == CL_SUCCESS ? binary : std::string();
   }
 
@@ -113,13 +115,14 @@ class OpenClDevice final : public Device {
   void wait() override { queue_.wait(); }
 
  private:
+  /// One at a time: OpenCL allows more, but not every driver's compiler survives it.
   cl_int build(cl_program program) const {
+    const std::scoped_lock lock(compiler_);
     return api().clBuildProgram(program, 1, &adapter_.device, adapter_.build_options.c_str(), nullptr, nullptr);
   }
 
   Owned<cl_program> from_source(const kernel::Kernel& kernel, const std::string& name) const {
     const std::string source = opencl_source(kernel, name, target());
-    if (dumping()) dump(text("kernels/{}.cl", name), source);
     const char* characters = source.c_str();
     cl_int status = CL_SUCCESS;
     Owned<cl_program> program(api().clCreateProgramWithSource(queue_.context(), 1, &characters, nullptr, &status));
@@ -141,6 +144,7 @@ class OpenClDevice final : public Device {
 
   Adapter adapter_;
   Queue queue_;
+  mutable std::mutex compiler_;
 };
 
 }  // namespace
