@@ -29,7 +29,8 @@ def with_headers(source: Path) -> list[Path]:
     files = [source]
     for file in files:
         for name in re.findall(r'#include "(.+)"', file.read_text()):
-            files += [path for path in (file.parent / name, Path("src", name)) if path.exists() and path not in files]
+            paths = dict.fromkeys(folder / name for folder in (file.parent, Path("src"), Path("tests/cpp")))
+            files += [path for path in paths if path.exists() and path not in files]
     return files
 
 

@@ -1,9 +1,6 @@
 #include "runtime/disk_cache.h"
 
-#include <fstream>
-#include <random>
-#include <sstream>
-
+#include "platform/files.h"
 #include "platform/system.h"
 #include "platform/text.h"
 
@@ -25,29 +22,19 @@ std::optional<fs::path> DiskCache::default_folder() {
 
 std::optional<std::string> DiskCache::find(const Digest& key) const {
   if (!folder_) return std::nullopt;
-  std::ostringstream stream;
-  stream << std::ifstream(*folder_ / to_text(key), std::ios::binary).rdbuf();
-  const std::string content = std::move(stream).str();
+  const std::string content = read_file(*folder_ / to_text(key)).value_or("");
   std::string binary = content.substr(content.find('\n') + 1);
   return content.starts_with(seal(key, binary)) ? std::optional(std::move(binary)) : std::nullopt;
 }
 
 void DiskCache::put(const Digest& key, std::string_view binary) {
   if (!folder_ || !writable_) return;
-  const fs::path partial = *folder_ / text("{}.{:08x}.partial", key, std::random_device()());
-  std::error_code error;
-  // The files are code that this process will run, so no other user may write them.
-  if (fs::create_directories(*folder_, error)) fs::permissions(*folder_, fs::perms::owner_all, error);
-  if (!error && !(std::ofstream(partial, std::ios::binary) << seal(key, binary) << binary << std::flush)) {
-    error = {errno, std::generic_category()};
-  }
-  if (!error) fs::rename(partial, *folder_ / to_text(key), error);
+  const std::error_code error = replace_file(*folder_ / to_text(key), seal(key, binary).append(binary));
   if (!error) return;
   writable_ = false;
   warn(text(
       "cannot keep compiled kernels in {} ({}), so each run will compile them; TENUN_CACHE_DIR chooses another folder",
       folder_->string(), error.message()));
-  fs::remove(partial, error);
 }
 
 }  // namespace tenun

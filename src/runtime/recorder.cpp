@@ -7,6 +7,7 @@
 #include "graph/verify.h"
 #include "platform/error.h"
 #include "platform/system.h"
+#include "runtime/device_choice.h"
 
 namespace tenun {
 namespace {
@@ -70,7 +71,7 @@ Recorder::Recorder(std::unique_ptr<Backend> backend)
 Recorder& Recorder::instance() {
   // Never destroyed: tensors and threads may outlive the static objects.
   static Recorder* const recorder = [] {
-    auto* made = new Recorder(open_backend(environment_variable("TENUN_DEVICE").value_or("cpu")));
+    auto* made = new Recorder(open_backend(default_device()));
     const auto unlock = [] { instance().mutex_.unlock(); };
     at_fork([] { instance().mutex_.lock(); }, unlock, unlock);
     return made;
@@ -173,6 +174,11 @@ void Recorder::wait() {
   const std::scoped_lock lock(mutex_);
   run_pending();
   backend().wait();
+}
+
+void Recorder::settle() {
+  const std::scoped_lock lock(mutex_);
+  if (fork_count() == forks_) backend_->wait();
 }
 
 void Recorder::mark() {

@@ -14,7 +14,7 @@ namespace tenun {
 /// its own plans again. Every method may be called from any thread.
 class Recorder {
  public:
-  /// The process's recorder, on the device that TENUN_DEVICE names. Throws UsageError while that names none.
+  /// The process's recorder, on the `default_device`. Throws for as long as that cannot be opened.
   static Recorder& instance();
 
   /// Checks the node, whose `operands` are filled in here, and adds it to the pending graph.
@@ -40,6 +40,8 @@ class Recorder {
   void cut();
   /// Also waits until the device has done all its work.
   void wait();
+  /// Waits for the device but runs nothing more. For the end of the process, which a driver at work may not survive.
+  void settle();
 
   /// Marks a point that a loop passes once a step, such as the end of a backward pass. The graph is cut at the second
   /// mark since the last cut.

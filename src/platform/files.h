@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <system_error>
+
+namespace tenun {
+
+/// All of a file, unless it cannot be opened.
+std::optional<std::string> read_file(const std::filesystem::path& file);
+
+/// Writes a file so that other processes see all of it or none. A missing folder is made for this user alone, since
+/// the files may be code that the process will run.
+[[nodiscard]] std::error_code replace_file(const std::filesystem::path& file, std::string_view content);
+
+/// The system's folder for a user's settings, if the user has one.
+std::optional<std::filesystem::path> user_settings_folder();
+
+/// False if the system has none of the device files through which drivers reach a GPU. It loads no driver.
+bool may_have_gpu();
+
+}  // namespace tenun

@@ -1,0 +1,265 @@
+// The self-test, the settings and the choice of a device, on interpreters that stand in for GPUs.
+
+#include "runtime/device_choice.h"
+
+#include <gmock/gmock.h>
+
+#include <random>
+
+#include "interpreter/interpreter.h"
+#include "platform/error.h"
+#include "platform/files.h"
+#include "runtime/self_test.h"
+#include "runtime/self_test_graphs.h"
+
+namespace tenun::test {
+namespace {
+
+using kernel::Instruction;
+using kernel::Opcode;
+using testing::AllOf;
+using testing::Contains;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+using testing::ThrowsMessage;
+
+constexpr Target kGpu = {.has_fma = true,
+                         .threads = 2048,
+                         .group_threads = 128,
+                         .shared_bytes = 32 << 10,
+                         .subgroup_threads = 32,
+                         .has_f16_tiles = true,
+                         .has_bf16_tiles = true};
+
+/// What a bad compiler does to an instruction.
+using Mistake = std::function<void(const kernel::Kernel&, Instruction&)>;
+
+Mistake confuses(Op meant, Op made, DType dtype) {
+  return [=](const kernel::Kernel& kernel, Instruction& instruction) {
+    if (instruction.op == meant && kernel.body[instruction.operands[0]].type.dtype == dtype) instruction.op = made;
+  };
+}
+
+class Miscompiler final : public Device {
+ public:
+  explicit Miscompiler(Mistake mistake, std::string version = "", const Target& target = kGpu)
+      : mistake_(std::move(mistake)), version_(std::move(version)), inner_(make_interpreter_device(target)) {}
+
+  const Target& target() const override { return inner_->target(); }
+  Memory& memory() override { return inner_->memory(); }
+  std::string fingerprint() const override { return inner_->fingerprint() + version_; }
+  std::string compile(const kernel::Kernel& kernel, const std::string& name) const override {
+    return inner_->compile(kernel, name);
+  }
+  std::unique_ptr<Program> load(const kernel::Kernel& kernel, const std::string& name,
+                                std::string_view binary) override {
+    kernel::Kernel spoilt = kernel;
+    for (Instruction& instruction : spoilt.body) {
+      if (mistake_) mistake_(kernel, instruction);
+    }
+    ++loads;
+    return inner_->load(spoilt, name, binary);
+  }
+  std::unique_ptr<Sequence> record(std::span<const Program* const> programs) override {
+    return inner_->record(programs);
+  }
+  void copy(BufferView to, BufferView from, size_t bytes) override { inner_->copy(to, from, bytes); }
+  void wait() override {}
+
+  static inline int loads = 0;
+
+ private:
+  Mistake mistake_;
+  std::string version_;
+  std::unique_ptr<Device> inner_;
+};
+
+std::vector<std::string> failing(Mistake mistake, SelfTestDepth depth = SelfTestDepth::Full) {
+  std::vector<std::string> operations;
+  for (const SelfTestFailure& failure : self_test(std::make_unique<Miscompiler>(std::move(mistake)), depth)) {
+    operations.push_back(failure.operation);
+  }
+  return operations;
+}
+
+TEST(SelfTest, PassesRightDevicesAndLeavesOutTheTypesThatTheyLack) {
+  const auto operations_tried = [](std::unique_ptr<Device> device) {
+    size_t count = 0;
+    for (const auto& [operation, problem] : self_test(std::move(device), SelfTestDepth::Full, [&](auto) { ++count; })) {
+      ADD_FAILURE() << operation << ": " << problem;
+    }
+    return count;
+  };
+  const size_t all = operations_tried(open_device("cpu"));
+  EXPECT_GT(all, self_test_graphs().size());
+  EXPECT_EQ(operations_tried(make_interpreter_device(kGpu)), all);
+  Target modest = kGpu;
+  modest.has_f64 = false;
+  modest.most_iterations = 1000;
+  EXPECT_EQ(operations_tried(make_interpreter_device(modest)), all - 1);
+}
+
+TEST(SelfTest, NamesWhatIsMiscompiled) {
+  EXPECT_THAT(failing(confuses(Op::Sqrt, Op::Abs, DType::F32)), ElementsAre("square root"));
+  EXPECT_THAT(failing(confuses(Op::Round, Op::Trunc, DType::F32)), Contains("rounding"));
+  EXPECT_THAT(failing(confuses(Op::Max, Op::Min, DType::I64)), Contains("int64 arithmetic"));
+}
+
+TEST(SelfTest, FindsACompilerThatAssumesThereIsNoNaN) {
+  const auto folds_self_comparison = [](const kernel::Kernel& /*kernel*/, Instruction& instruction) {
+    if (instruction.op == Op::Ne && instruction.operands[0] == instruction.operands[1]) instruction.op = Op::Lt;
+  };
+  EXPECT_THAT(failing(folds_self_comparison, SelfTestDepth::Quick), ElementsAre("NaN, infinity and signed zero"));
+}
+
+TEST(SelfTest, FindsMatrixUnitsThatTransposeAnOperand) {
+  const auto transposes = [](const kernel::Kernel& /*kernel*/, Instruction& instruction) {
+    if (instruction.type.tile == kernel::Tile::Left) instruction.type.tile = kernel::Tile::LeftTransposed;
+  };
+  EXPECT_THAT(failing(transposes), ElementsAre("float16 matrix product", "bfloat16 matrix product"));
+}
+
+TEST(SelfTest, FindsADriverThatEndsLongLoopsEarly) {
+  const auto caps_counts = [](const kernel::Kernel& kernel, Instruction& instruction) {
+    const auto is_count = [&](const Instruction& user) {
+      return user.opcode == Opcode::Loop && kernel.body[user.operands[0]].opcode == Opcode::Load;
+    };
+    if (instruction.opcode == Opcode::Load && std::ranges::any_of(kernel.body, is_count)) {
+      instruction = {.opcode = Opcode::Constant, .type = instruction.type, .immediate = 65'535};
+    }
+  };
+  EXPECT_THAT(failing(caps_counts, SelfTestDepth::Quick), ElementsAre("long loop"));
+}
+
+class InAFolder : public testing::Test {
+ protected:
+  ~InAFolder() override { std::filesystem::remove_all(folder); }
+
+  std::filesystem::path folder = text("{}/tenun-{:x}", testing::TempDir(), std::random_device()());
+};
+
+class SettingsFile : public InAFolder {
+ protected:
+  void expect_refused(std::string_view content, const std::string& reason) {
+    ASSERT_FALSE(replace_file(file, content));
+    EXPECT_THAT(
+        [&] { read_settings(file); },
+        ThrowsMessage<UsageError>(AllOf(HasSubstr(file.string()), HasSubstr(reason), HasSubstr("tenun setup"))));
+  }
+
+  std::filesystem::path file = folder / "new" / "settings.ini";
+};
+
+TEST_F(SettingsFile, GivesBackWhatWasWrittenLast) {
+  EXPECT_EQ(read_settings(file), std::nullopt);
+  const Settings settings{"vulkan", "A = B #2 {} (\u2122)", 1};
+  write_settings(file, {"cpu", "any"});
+  write_settings(file, settings);
+  EXPECT_EQ(read_settings(file), settings);
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(file.parent_path()), {}), 1);
+}
+
+TEST_F(SettingsFile, IsNamedIfDamagedOrNewer) {
+  expect_refused("", "has no 'format'");
+  expect_refused("\xff\xfe=\n", "has no 'format'");
+  expect_refused("format = one\n", "'format' is no number");
+  expect_refused("format = 2\n[anything]\n", "has format 2, from a newer Tenun");
+  expect_refused("format = 1\ndriver = cuda\ndescr", "has no 'description'");
+  expect_refused("format = 1\ndriver = cuda\ndescription = A\nordinal = -1\n", "'ordinal' is no number");
+  expect_refused("format = 1\ndriver = cuda\ndriver = cpu\ndescription = A\nordinal = 0\n", "line 3");
+  expect_refused("format = 1\ndriver = cuda\ndescription = A\nordinal = 0\ndevice = cpu\n", "a key beside");
+}
+
+TEST_F(SettingsFile, IsNamedIfItCannotBeWritten) {
+  ASSERT_FALSE(replace_file(folder / "new", "a file where the folder should be"));
+  EXPECT_THAT([&] { write_settings(file, {"cpu", "any"}); }, ThrowsMessage<UsageError>(HasSubstr(file.string())));
+}
+
+class Choice : public InAFolder {
+ protected:
+  struct Card {
+    std::string description;
+    bool is_hardware = true;
+    Mistake mistake = nullptr;
+  };
+
+  static std::vector<DeviceInfo> list_cards() {
+    ++listings;
+    std::vector<DeviceInfo> devices;
+    devices.reserve(cards.size());
+    for (const Card& card : cards) devices.push_back({card.description, "", 0, card.is_hardware, kGpu});
+    return devices;
+  }
+  static std::unique_ptr<Device> open_card(size_t index) {
+    if (cards[index].description == "Busy") throw DeviceError("another process has it");
+    return std::make_unique<Miscompiler>(cards[index].mistake, cards[index].description);
+  }
+
+  DeviceChoice choose(const std::optional<Settings>& settings = std::nullopt, bool search = true) {
+    static constexpr std::array kDrivers = {
+        Driver{"absent", []() -> std::vector<DeviceInfo> { throw DeviceError("no such library"); }, nullptr},
+        Driver{"card", list_cards, open_card}};
+    listings = Miscompiler::loads = 0;
+    return choose_device(kDrivers, settings, search, DiskCache(folder));
+  }
+
+  static inline std::vector<Card> cards;
+  static inline int listings = 0;
+  const Card faulty{"Faulty", true, confuses(Op::Div, Op::Mul, DType::F32)};
+};
+
+TEST_F(Choice, IsTheFirstHardwareGpuThatPasses) {
+  cards = {{"Software", false}, faulty, {"Busy"}, {"Good"}, {"Other"}};
+  const auto [name, notice] = choose();
+  EXPECT_EQ(name, "card:3");
+  EXPECT_THAT(notice,
+              AllOf(HasSubstr("using card:3 (Good)"), HasSubstr("card:1 (Faulty) fails the self-test of division"),
+                    HasSubstr("card:2 (Busy) cannot be opened: another process has it")));
+}
+
+TEST_F(Choice, IsNeverASoftwareDriverUnlessThatWasSaved) {
+  cards = {{"Software", false}};
+  EXPECT_EQ(choose().name, "cpu");
+  EXPECT_EQ(Miscompiler::loads, 0);
+  EXPECT_EQ(choose(Settings{"card", "Software"}).name, "card:0");
+}
+
+TEST_F(Choice, LoadsNoDriverWithoutNeed) {
+  cards = {{"Good"}};
+  EXPECT_THAT(choose(std::nullopt, false).notice, HasSubstr("using the CPU, having found no GPU"));
+  EXPECT_EQ(listings, 0);
+  EXPECT_EQ(choose(Settings{"cpu", "with other cores"}).name, "cpu");
+  EXPECT_EQ(listings, 0);
+}
+
+TEST_F(Choice, RemembersAPassButNoFailure) {
+  cards = {faulty};
+  EXPECT_EQ(choose().name, "cpu");
+  cards[0].mistake = nullptr;
+  EXPECT_EQ(choose().name, "card:0");
+  EXPECT_GT(Miscompiler::loads, 0);
+  EXPECT_EQ(choose().name, "card:0");
+  EXPECT_EQ(Miscompiler::loads, 0);
+}
+
+TEST_F(Choice, FollowsTheSavedDeviceWhenTheOrderChanges) {
+  const Settings second_twin{"card", "Twin", 1};
+  cards = {{"Twin"}, {"Twin"}, {"Other"}};
+  EXPECT_EQ(choose(second_twin).name, "card:1");
+  std::swap(cards[0], cards[2]);
+  EXPECT_EQ(choose(second_twin).name, "card:2");
+  EXPECT_THAT(choose(second_twin).notice, IsEmpty());
+}
+
+TEST_F(Choice, SaysSoIfTheSavedDeviceIsGoneOrHasGoneWrong) {
+  cards = {faulty, {"Good"}};
+  for (const char* driver : {"card", "absent", "unknown"}) {
+    EXPECT_THAT(choose(Settings{driver, "Gone"}).notice,
+                AllOf(HasSubstr("using card:1"), HasSubstr(text("Gone on {}, is not there", driver))));
+  }
+  EXPECT_THAT(choose(Settings{"card", "Faulty"}).notice, AllOf(HasSubstr("using card:1"), HasSubstr("division")));
+}
+
+}  // namespace
+}  // namespace tenun::test
