@@ -30,7 +30,7 @@ def current_device() -> int:
 
 
 def set_device(device: _Device) -> None:
-    """Accepts the one device that there is. TENUN_DEVICE chooses the hardware behind it."""
+    """Accepts the one device that there is. `tenun setup` or TENUN_DEVICE chooses the hardware behind it."""
     index = device if device is None or isinstance(device, int) else _torch.device(device).index
     if index is not None and index > 0:
         raise RuntimeError(f"there is no device tenun:{index}, only tenun:0")

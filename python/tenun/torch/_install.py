@@ -1,5 +1,6 @@
 """Loads the bridge and tells PyTorch about the device."""
 
+import atexit
 from collections.abc import Callable
 from pathlib import Path
 
@@ -39,6 +40,7 @@ def install() -> None:
     # Whatever can be refused comes first, so that a failed import leaves PyTorch as it was.
     bridge = _find_bridge()
     _core.open_device()
+    atexit.register(_core.settle)
     torch.ops.load_library(str(bridge))  # type: ignore[no-untyped-call]
     torch.ops.tenun.register_device()
     torch.utils.rename_privateuse1_backend("tenun")

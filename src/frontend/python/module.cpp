@@ -2,6 +2,7 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
 
+#include "frontend/python/devices.h"
 #include "platform/error.h"
 #include "runtime/recorder.h"
 #include "runtime/stats.h"
@@ -40,8 +41,10 @@ void translate(const std::exception_ptr& exception, void* /*payload*/) {
 NB_MODULE(_core, core) {
   nb::register_exception_translator(tenun::translate);
   core.attr("version") = TENUN_VERSION;
+  tenun::bind_devices(core);
   core.def("stats", tenun::counters);
   core.def("open_device", [] { tenun::Recorder::instance(); });
+  core.def("settle", [] { tenun::Recorder::instance().settle(); }, nb::call_guard<nb::gil_scoped_release>());
   core.def("cut", [] { tenun::Recorder::instance().cut(); }, nb::call_guard<nb::gil_scoped_release>());
   core.def("wait", [] { tenun::Recorder::instance().wait(); }, nb::call_guard<nb::gil_scoped_release>());
 }

@@ -1,0 +1,3 @@
+from tenun._cli import main
+
+main(prog_name="tenun")

@@ -1,0 +1,13 @@
+"""The `tenun` command. It imports no framework, and loads drivers only in child processes."""
+
+import click
+
+from tenun import __version__
+from tenun._cli._devices import devices
+from tenun._cli._setup import setup
+
+
+@click.group(commands=[devices, setup])
+@click.version_option(__version__, prog_name="tenun")
+def main() -> None:
+    """Tenun, a tensor compiler and runtime."""

@@ -1,0 +1,113 @@
+"""`tenun setup`"""
+
+import dataclasses
+import functools
+import os
+import sys
+
+import click
+from rich.console import Console
+from rich.text import Text
+
+from tenun import _core
+from tenun._cli._child import Announce, ChildError, run_in_child
+from tenun._cli._survey import Device, list_devices, make_console, print_absences, survey, time_limit_option
+
+
+@dataclasses.dataclass
+class _Verdict:
+    problems: list[str]
+    operations_per_second: float = 0
+    bytes_per_second: float = 0
+
+    @property
+    def merit(self) -> float:
+        """Networks are bound by both rates, so twice the one counts for as much as twice the other."""
+        return self.operations_per_second * self.bytes_per_second
+
+
+@click.command()
+@click.option("--yes", "-y", is_flag=True, help="Save the fastest device without asking.")
+@click.option("--device", "name", metavar="NAME", help="Test this device alone, and save it if it passes.")
+@time_limit_option
+def setup(yes: bool, name: str | None, time_limit: float) -> None:
+    """Test and time each device, and save which one programs use."""
+    file = _core.settings_file()
+    if file is None:
+        raise click.ClickException("there is no folder for settings: set HOME or XDG_CONFIG_HOME")
+    console = make_console()
+    if name is None:
+        found = survey(_core.driver_names(), time_limit)
+        print_absences(console, found)
+        candidates = found.devices
+    else:
+        candidates = [_find(name, time_limit)]
+
+    verdicts = {device: _try(device, console, time_limit) for device in candidates}
+    passed = [device for device in candidates if not verdicts[device].problems]
+    if not passed:
+        raise click.ClickException("no device that was tested passed, so nothing was saved")
+    chosen = max(passed, key=lambda device: verdicts[device].merit)
+    if name is None:
+        console.print(f"\nThe fastest device that passed is {chosen}.")
+        chosen = chosen if yes else _ask(passed, chosen)
+
+    try:
+        _core.write_settings(file, _core.Settings(chosen.driver, chosen.description, chosen.ordinal))
+    except RuntimeError as error:
+        raise click.ClickException(str(error)) from None
+    console.print(f"Saved {chosen} in {file}.")
+    if override := os.environ.get("TENUN_DEVICE"):
+        console.print(f"TENUN_DEVICE={override} overrides this choice while it is set.")
+
+
+def _find(name: str, time_limit: float) -> Device:
+    driver = name.partition(":")[0]
+    if driver not in _core.driver_names():
+        choices = ", ".join(_core.driver_names())
+        raise click.BadParameter(f"'{name}' is none of {choices}, with an optional :N", param_hint="--device")
+    found = survey([driver], time_limit)
+    for device in found.devices:
+        if name in (driver, f"{driver}:{device.index}"):
+            return device
+    reason = found.absences.get(driver) or f"the last of its kind is {found.devices[-1].name}"
+    raise click.ClickException(f"there is no device '{name}': {reason}")
+
+
+def _try(device: Device, console: Console, time_limit: float) -> _Verdict:
+    with console.status(Text(str(device))) as status:
+        try:
+            verdict = run_in_child(
+                functools.partial(_examine, device), time_limit, lambda step: status.update(Text(f"{device}, {step}"))
+            )
+        except ChildError as error:
+            verdict = _Verdict([str(error)])
+    if verdict.problems:
+        console.print(Text.assemble(f"{device} ", ("failed", "bold red"), ":"))
+        for problem in verdict.problems:
+            console.print(f"  {problem}")
+    else:
+        rates = f"{verdict.operations_per_second / 1e9:,.1f} GFLOP/s, {verdict.bytes_per_second / 1e9:,.1f} GB/s"
+        console.print(Text.assemble(f"{device} ", ("passed", "green"), f": {rates}"))
+    return verdict
+
+
+def _examine(device: Device, announce: Announce) -> _Verdict:
+    if (device.name, device.description) not in [
+        (d.name, d.description) for d in list_devices(device.driver, announce)
+    ]:
+        return _Verdict(["the driver has changed its list of devices meanwhile"])
+    announce("while opening the device")
+    failures = _core.self_test(device.name, lambda operation: announce(f"while testing {operation}"))
+    if failures:
+        return _Verdict([f"{failure.operation}: {failure.problem}" for failure in failures])
+    announce("while being timed")
+    speed = _core.measure_speed(device.name)
+    return _Verdict([], speed.operations_per_second, speed.bytes_per_second)
+
+
+def _ask(passed: list[Device], proposed: Device) -> Device:
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise click.ClickException("nothing was saved, as there is no terminal to ask at: give --yes or --device")
+    by_name = {device.name: device for device in passed}
+    return by_name[click.prompt("Device to save", default=proposed.name, type=click.Choice(list(by_name)))]

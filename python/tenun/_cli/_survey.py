@@ -1,0 +1,89 @@
+"""Finds the devices of this machine."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable
+
+import click
+from rich.console import Console
+
+from tenun import _core
+from tenun._cli._child import Announce, ChildError, run_in_child
+
+time_limit_option = click.option(
+    "--time-limit",
+    type=click.FloatRange(0, 86_400, min_open=True),
+    default=60,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long a driver may take over one step before it counts as hung.",
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Device:
+    driver: str
+    index: int
+    description: str
+    ordinal: int  # Among the driver's devices with this description.
+    driver_version: str
+    memory_bytes: int
+    is_hardware_gpu: bool
+    types: tuple[str, ...]
+    tile_types: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return self.driver if self.driver == "cpu" else f"{self.driver}:{self.index}"
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.description})"
+
+
+@dataclasses.dataclass
+class Survey:
+    devices: list[Device]
+    absences: dict[str, str]  # For each driver without a device, the reason.
+
+
+def make_console() -> Console:
+    """Drivers' words are never taken for markup, and a pipe gets whole lines."""
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 10_000
+    return console
+
+
+def survey(drivers: Iterable[str], time_limit: float) -> Survey:
+    found = Survey([], {})
+    for driver in drivers:
+        try:
+            found.devices += run_in_child(functools.partial(list_devices, driver), time_limit)
+        except ChildError as error:
+            found.absences[driver] = str(error)
+    return found
+
+
+def list_devices(driver: str, announce: Announce) -> list[Device]:
+    """Loads the driver, and so belongs in a child process."""
+    announce("while listing devices")
+    listed = _core.list_devices(driver)
+    return [
+        Device(
+            driver=driver,
+            index=index,
+            description=info.description,
+            ordinal=sum(other.description == info.description for other in listed[:index]),
+            driver_version=info.driver,
+            memory_bytes=info.memory_bytes,
+            is_hardware_gpu=info.is_hardware_gpu,
+            types=tuple(info.types),
+            tile_types=tuple(info.tile_types),
+        )
+        for index, info in enumerate(listed)
+    ]
+
+
+def print_absences(console: Console, found: Survey) -> None:
+    for driver, reason in found.absences.items():
+        console.print(f"No {driver} device: {reason}", style="dim")
