@@ -197,11 +197,11 @@ void Builder::block(const Instruction& opening, const std::function<void(Value)>
   std::ranges::copy(inner, std::back_inserter(blocks_.back().instructions));
 }
 
-void Builder::loop(Value count, const std::function<void(Value)>& body) {
+void Builder::loop(Value count, const std::function<void(Value)>& body, int64_t most) {
   const auto known = as_constant(count);
   if (known && known->to_integer() <= 0) return;
   if (known && known->to_integer() == 1) return body(index(0));
-  block({Opcode::Loop, {index_type_}, {count.id, kNone, kNone}}, body);
+  block({Opcode::Loop, {index_type_}, {count.id, kNone, kNone}, most}, body);
 }
 
 void Builder::when(Value condition, const std::function<void()>& body) {

@@ -73,7 +73,8 @@ class Builder {
   Value read(Value variable);
   void write(Value variable, Value value);
 
-  void loop(Value count, const std::function<void(Value)>& body);
+  /// `most` bounds a count that is no constant.
+  void loop(Value count, const std::function<void(Value)>& body, int64_t most = 0);
   void when(Value condition, const std::function<void()>& body);
 
   Kernel finish(int64_t tasks, int64_t threads = 1) const;

@@ -39,6 +39,24 @@ std::optional<DType> missing_type(const Kernel& kernel, const Target& target) {
   return std::nullopt;
 }
 
+bool loops_too_long(const Kernel& kernel, const Target& target) {
+  if (target.most_iterations == INT64_MAX) return false;
+  double iterations = 0;
+  std::vector<double> runs = {1};  // Of each open block.
+  for (const Instruction& instruction : kernel.body) {
+    if (instruction.opcode == Opcode::End) runs.pop_back();
+    if (instruction.opcode == Opcode::If) runs.push_back(runs.back());
+    if (instruction.opcode != Opcode::Loop) continue;
+    const Instruction& count = kernel.body[instruction.operands[0]];
+    const int64_t most = (count.opcode == Opcode::Constant ? count : instruction).immediate;
+    if (most == 0) return true;
+    // A driver may count the test that ends a loop.
+    iterations += runs.back() * static_cast<double>(most + 1);
+    runs.push_back(runs.back() * static_cast<double>(most));
+  }
+  return iterations > static_cast<double>(target.most_iterations);
+}
+
 std::string to_text(const Array& array) {
   const std::string size = array.elements == 0 ? "" : text("[{}]", array.elements);
   return text("{} {}{}", kSpaceNames[static_cast<size_t>(array.space)], array.dtype, size);

@@ -61,6 +61,7 @@ enum class Opcode : uint8_t {
   Read,       ///< (variable)
   Write,      ///< (variable, value)
   Loop,       ///< (count): opens a block that runs with this value at 0 .. count - 1. The count may be negative.
+              ///< If it is no constant, `immediate` is the most that it can be, or 0 where that is unknown.
   If,         ///< (Bool scalar): opens a block.
   End,        ///< Closes the innermost block, whose values go out of scope.
 };
@@ -105,6 +106,9 @@ size_t argument_count(const Kernel& kernel);
 
 /// A type that the kernel uses and the target lacks, if there is one.
 std::optional<DType> missing_type(const Kernel& kernel, const Target& target);
+
+/// Whether one thread might run more loop iterations than the target lets it.
+bool loops_too_long(const Kernel& kernel, const Target& target);
 
 std::string to_text(const Array& array);
 /// One line of a listing.

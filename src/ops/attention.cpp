@@ -8,7 +8,6 @@
 #include "ops/matmul.h"
 #include "ops/movement.h"
 #include "ops/reduce.h"
-#include "ops/softmax.h"
 #include "platform/error.h"
 
 namespace tenun::ops {
@@ -77,13 +76,26 @@ Tensor masked(Tensor scores, const Attention& arguments) {
 
 Tensor flip(const Tensor& matrices) { return transpose(matrices, -2, -1); }
 
+Tensor scores_of(const Attention& arguments) {
+  const Tensor products = matmul(kName, widen(arguments.query), flip(repeat_heads(arguments.key, arguments)));
+  return masked(scaled(products, arguments), arguments);
+}
+
+/// A factor with the precision of the query. PyTorch's kernels round so too, and matrix units take nothing wider.
+Tensor as_factor(const Tensor& x, const Attention& arguments) { return widen(cast(x, arguments.query.dtype())); }
+
 }  // namespace
 
 Attended attention(const Attention& arguments) {
   check(arguments);
-  const Tensor products = matmul(kName, widen(arguments.query), flip(repeat_heads(arguments.key, arguments)));
-  const Tensor weights = safe_softmax(masked(scaled(products, arguments), arguments), -1);
-  return {matmul(kName, weights, repeat_heads(arguments.value, arguments)), weights};
+  const Tensor scores = scores_of(arguments);
+  const Tensor greatest = reduce(Aggregate::Max, scores, {-1}, true);
+  const Tensor vacant = equal(greatest, prim::constant(Scalar::lowest(scores.dtype())));
+  const Tensor zero = constant(scores, 0);
+  const Tensor shift = where(vacant, zero, greatest);
+  const Tensor powers = exp(scores - shift);
+  const Tensor scale = where(vacant, zero, 1.0 / sum(powers, {-1}, true));
+  return {matmul(kName, as_factor(powers, arguments), repeat_heads(arguments.value, arguments)) * scale, shift, scale};
 }
 
 AttentionGradients attention_backward(const Tensor& gradient, const Attention& arguments, const Attended& forward) {
@@ -93,11 +105,13 @@ AttentionGradients attention_backward(const Tensor& gradient, const Attention& a
   // Softmax's gradient subtracts the weighted mean of each row. That is a sum over the output too, which is smaller
   // and known before the row is.
   const Tensor level = sum(dy * forward.output, {-1}, true);
-  const Tensor scores = forward.weights * (matmul(kName, dy, flip(repeat_heads(value, arguments))) - level);
+  const Tensor weights = exp(scores_of(arguments) - forward.shift) * forward.scale;
+  const Tensor scores = weights * (matmul(kName, dy, flip(repeat_heads(value, arguments))) - level);
+  const Tensor factor = as_factor(scores, arguments);
   return {
-      .query = gather_heads(scaled(matmul(kName, scores, repeat_heads(key, arguments)), arguments), query, false),
-      .key = gather_heads(scaled(matmul(kName, flip(scores), widen(query)), arguments), key, grouped),
-      .value = gather_heads(matmul(kName, flip(forward.weights), dy), value, grouped),
+      .query = gather_heads(scaled(matmul(kName, factor, repeat_heads(key, arguments)), arguments), query, false),
+      .key = gather_heads(scaled(matmul(kName, flip(factor), widen(query)), arguments), key, grouped),
+      .value = gather_heads(matmul(kName, flip(as_factor(weights, arguments)), dy), value, grouped),
       .mask = mask && is_float(mask.dtype()) ? gather_heads(scores, mask, false) : Tensor(),
   };
 }

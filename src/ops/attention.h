@@ -22,10 +22,12 @@ struct Attention {
   bool grouped = false;
 };
 
-/// Neither part is rounded to a half type, for the sake of the backward pass.
+/// What the backward pass needs, not rounded to a half type. It computes the weights again, as they are far larger.
 struct Attended {
   Tensor output;
-  Tensor weights;  ///< [..., queries, keys]
+  /// Each is [..., queries, 1]. A key's weight is `exp(score - shift) * scale`.
+  Tensor shift;
+  Tensor scale;
 };
 
 struct AttentionGradients {

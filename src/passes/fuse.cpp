@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 
+#include "schedule/chain_shape.h"
 #include "schedule/product_shape.h"
 
 namespace tenun {
@@ -38,6 +39,7 @@ class Fuser {
   struct Size {
     size_t terms = 0;
     int64_t arrays = 0;
+    bool is_chain = false;
   };
 
   /// A way to read a node. The index is absent for a read element for element.
@@ -71,8 +73,9 @@ class Fuser {
     if (sizes_[group].terms + alone.terms.size() > kMostTerms) return false;
     if (sizes_[group].arrays + std::ssize(alone.arrays) > target_.most_arguments) return false;
     if (graph_[domain_of(graph_, id)].elements() != graph_[domain_of(graph_, first)].elements()) return false;
-    if (reduces(node) && (!reduces(leader) || product_shape(node) || product_shape(leader) ||
-                          node.get<Contraction>().reduced != leader.get<Contraction>().reduced)) {
+    if (reduces(node) &&
+        (!reduces(leader) || is_chain(alone) || sizes_[group].is_chain || product_shape(node) ||
+         product_shape(leader) || node.get<Contraction>().reduced != leader.get<Contraction>().reduced)) {
       return false;
     }
     return std::ranges::all_of(reads, [&](const Read& read) {
@@ -105,7 +108,7 @@ class Fuser {
     const int group = joined == candidates.end() ? static_cast<int>(groups_.size()) : *joined;
     if (joined == candidates.end()) {
       groups_.emplace_back();
-      sizes_.emplace_back();
+      sizes_.push_back({.is_chain = is_chain(alone.nest)});
     }
     groups_[group].members.push_back(id);
     sizes_[group].terms += alone.nest.terms.size();

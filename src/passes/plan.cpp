@@ -3,6 +3,7 @@
 #include "graph/verify.h"
 #include "passes/choose_layouts.h"
 #include "passes/choose_roots.h"
+#include "passes/fold_products.h"
 #include "passes/fuse.h"
 #include "passes/hoist_small.h"
 #include "passes/pack_weights.h"
@@ -30,7 +31,7 @@ Plan make_plan(const Graph& graph, const Target& target, std::string_view name) 
   stage("choose_layouts", choose_layouts(current));
   if (!target.is_gpu()) stage("pack_weights", pack_weights(current, target));
   stage("hoist_small", hoist_small(current));
-  const std::vector<bool> is_root = choose_roots(current, target);
+  const std::vector<bool> is_root = fold_products(current, choose_roots(current, target), target);
   const std::vector<Group> groups = fuse(current, is_root, target);
   if (dumping()) {
     std::string lines;

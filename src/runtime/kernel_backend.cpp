@@ -1,6 +1,7 @@
 #include "runtime/kernel_backend.h"
 
 #include <chrono>
+#include <set>
 
 #include "device/driver.h"
 #include "platform/dump.h"
@@ -138,14 +139,14 @@ class KernelBackend final : public Backend {
     std::vector<std::unique_ptr<Stage>> stages;
     for (size_t first = 0, end = 1; first < kernels.size(); first = end++) {
       const Plan::Step& step = plan.steps[first];
-      if (const std::optional<DType> missing = kernels[first]->missing_type) {
-        Context& host = host_for(*missing);
+      if (!kernels[first]->program) {
+        Context& host = host_for(kernels[first]->lack);
         stages.push_back(
             make_host_stage(device, *host.device, plan, step, host.kernels.get(std::array{&step.nest})[0]));
       } else if (is_kept(first)) {
         stages.push_back(make_kept_stage(device, plan, step, kernels[first]));
       } else {
-        while (!dumping() && end < kernels.size() && !kernels[end]->missing_type && !is_kept(end)) ++end;
+        while (!dumping() && end < kernels.size() && kernels[end]->program && !is_kept(end)) ++end;
         stages.push_back(make_launch_stage(device, std::span(plan.steps).subspan(first, end - first),
                                            kernels.subspan(first, end - first)));
       }
@@ -153,19 +154,18 @@ class KernelBackend final : public Backend {
     return stages;
   }
 
-  Context& host_for(DType missing) {
-    if (!host_) {
-      host_.emplace(open_device("cpu"), KernelOptions());
-      warn(
-          text("the device lacks {}, so kernels that need a type it lacks run on the CPU, which is slow. "
-               "tenun.stats() counts them.",
-               missing));
+  Context& host_for(const std::string& lack) {
+    if (!host_) host_.emplace(open_device("cpu"), KernelOptions());
+    if (announced_.insert(lack).second) {
+      warn(text("a kernel runs on the CPU, which is slow, since the device lacks {}. tenun.stats() counts these.",
+                lack));
     }
     return *host_;
   }
 
   Context context_;
   std::optional<Context> host_;
+  std::set<std::string> announced_;
   int plans_ = 0;
 };
 

@@ -113,7 +113,9 @@ std::vector<KernelCache::Handle> KernelCache::build(std::vector<Job> jobs) {
     const auto [found, added] = entries.try_emplace(job.key, by_kernel_[job.key].lock());
     if (!added || found->second) continue;
     if (const std::optional<DType> dtype = missing_type(job.kernel, target_)) {
-      found->second = std::make_shared<Entry>(Entry{job.key, nullptr, dtype});
+      found->second = std::make_shared<Entry>(Entry{job.key, nullptr, text("the type {}", *dtype)});
+    } else if (loops_too_long(job.kernel, target_)) {
+      found->second = std::make_shared<Entry>(Entry{job.key, nullptr, "loops that are long enough"});
     } else {
       missing.push_back(&job);
     }

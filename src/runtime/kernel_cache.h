@@ -17,7 +17,7 @@ class KernelCache {
   struct Entry {
     Digest key;
     std::unique_ptr<Program> program;
-    std::optional<DType> missing_type = std::nullopt;  ///< Why there is no program.
+    std::string lack = {};  ///< What the device lacks, if there is no program.
   };
   using Handle = std::shared_ptr<const Entry>;
 

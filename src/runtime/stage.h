@@ -39,7 +39,7 @@ std::unique_ptr<Stage> make_launch_stage(Device& device, std::span<const Plan::S
 std::unique_ptr<Stage> make_kept_stage(Device& device, const Plan& plan, const Plan::Step& step,
                                        const KernelCache::Handle& kernel);
 
-/// A step that `device` lacks a type for: its arguments are copied to `host`, and its results back.
+/// A step that `device` cannot run: its arguments are copied to `host`, and its results back.
 std::unique_ptr<Stage> make_host_stage(Device& device, Device& host, const Plan& plan, const Plan::Step& step,
                                        const KernelCache::Handle& kernel);
 

@@ -20,7 +20,8 @@ bool is_narrow(const Index& index) {
 
 std::vector<int> kept_axes(const Nest& nest) {
   std::vector<int> axes = row_major(nest.rank());
-  std::erase_if(axes, [&](int axis) { return nest.axes[axis].role == Role::Reduced; });
+  std::erase_if(axes,
+                [&](int axis) { return nest.axes[axis].role == Role::Reduced || nest.axes[axis].role == Role::Inner; });
   return axes;
 }
 

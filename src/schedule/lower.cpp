@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "schedule/chain_shape.h"
 #include "schedule/product_shape.h"
 
 namespace tenun {
@@ -33,11 +34,13 @@ class Lowering {
       } else if (graph_[id].op == Op::Scatter) {
         scatter(id, position);
       } else {
-        members_[id] = compute(graph_[id], position, {});
+        members_[id] = graph_[id].op == Op::Contract ? contract(graph_[id], position, {}, false)
+                                                     : compute(graph_[id], position, {});
         if (std::ranges::count(group.stored, id) > 0)
           nest_.stores.push_back({output(id), result_.element, members_[id]});
       }
     }
+    if (is_chain(nest_)) arrange_chain(nest_);
     return std::move(result_);
   }
 
@@ -161,7 +164,7 @@ class Lowering {
         return apply(Op::Select, node.dtype(), {within, value, constant({node.dtype(), 0})});
       }
       case Op::Pack: return read(node.operands[0], position, guards);
-      case Op::Contract: return contract(node, std::move(position));
+      case Op::Contract: return contract(node, std::move(position), guards, true);
       default: break;
     }
     std::vector<TermId> operands;
@@ -171,20 +174,23 @@ class Lowering {
     return apply(node.op, node.dtype(), std::move(operands));
   }
 
-  TermId contract(const Node& node, Position indices) {
+  TermId contract(const Node& node, Position indices, const Guards& guards, bool is_inner) {
     const auto& [aggregate, reduced, maps] = node.get<Contraction>();
-    if (!reduced.empty()) indices.insert(indices.end(), reduced_.begin(), reduced_.end());
+    if (is_inner && inner_.empty()) {
+      for (const int64_t extent : reduced) inner_.push_back(add_axis(extent, Role::Inner));
+    }
+    if (!reduced.empty()) std::ranges::copy(is_inner ? inner_ : reduced_, std::back_inserter(indices));
     std::vector<TermId> factors;
     for (size_t operand = 0; operand < maps.size(); ++operand) {
       Position position;
       for (const Affine& affine : maps[operand])
         position.push_back(flatten(indices, affine.coefficients) + affine.offset);
-      factors.push_back(read_or(node.operands[operand], position, {}, identity(aggregate, node.dtype())));
+      factors.push_back(read_or(node.operands[operand], position, guards, identity(aggregate, node.dtype())));
     }
     if (reduced.empty()) return factors.size() == 1 ? factors[0] : apply(Op::Mul, node.dtype(), factors);
     if (const auto product = product_shape(node); product && product->column_operand == 0)
       std::swap(factors[0], factors[1]);
-    nest_.reductions.push_back({aggregate, std::move(factors)});
+    nest_.reductions.push_back({aggregate, std::move(factors), is_inner});
     return add(
         {.kind = Term::Kind::Reduced, .dtype = node.dtype(), .source = static_cast<int>(nest_.reductions.size()) - 1});
   }
@@ -218,6 +224,7 @@ class Lowering {
   Lowered result_;
   Nest& nest_ = result_.nest;
   Position reduced_;
+  Position inner_;
   std::map<NodeId, TermId> members_;
   std::map<Term, TermId> known_terms_;
   std::map<std::tuple<NodeId, Position, Guards>, TermId> known_reads_;

@@ -32,7 +32,8 @@ struct Lowered {
 
 /// Writes out a group as loops over its domain, in that domain's layout. The base of an update or a scatter is taken to
 /// be in the result's array already.
-/// Needs: layouts chosen, and no empty value but the members.
+/// Needs: layouts chosen, no empty value but the members, and equal reduced extents in the contractions that are no
+/// roots.
 Lowered lower(const Graph& graph, const std::vector<bool>& is_root, const Group& group);
 
 }  // namespace tenun

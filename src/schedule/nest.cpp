@@ -138,7 +138,7 @@ void simplify_axes(Nest& nest) {
 }
 
 std::string to_text(const Nest& nest) {
-  constexpr std::array<std::string_view, 5> kRoles = {"parallel", "row", "column", "reduced", "serial"};
+  constexpr std::array<std::string_view, 6> kRoles = {"parallel", "row", "column", "reduced", "inner", "serial"};
   std::string lines;
   for (int axis = 0; axis < nest.rank(); ++axis) {
     lines += text("i{} < {} {}\n", axis, nest.axes[axis].extent, kRoles[static_cast<size_t>(nest.axes[axis].role)]);
@@ -146,7 +146,8 @@ std::string to_text(const Nest& nest) {
   for (size_t id = 0; id < nest.arrays.size(); ++id) lines += text("@{} = {}\n", id, nest.arrays[id]);
   for (size_t id = 0; id < nest.terms.size(); ++id) lines += text("%{} = {}\n", id, print(nest.terms[id]));
   for (size_t id = 0; id < nest.reductions.size(); ++id) {
-    lines += text("#{} = {} {}\n", id, nest.reductions[id].aggregate, nest.reductions[id].factors);
+    const auto& [aggregate, factors, is_inner] = nest.reductions[id];
+    lines += text("#{} = {}{} {}\n", id, is_inner ? "inner " : "", aggregate, factors);
   }
   for (const auto& [array, index, value, condition] : nest.stores) {
     lines += text("store @{}[{}] %{}{}\n", array, index, value, condition == kNoTerm ? "" : text(" if %{}", condition));

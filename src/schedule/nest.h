@@ -15,6 +15,7 @@ enum class Role : uint8_t {
   Row,       ///< Parallel, and only the first factor of a matrix product depends on it.
   Column,    ///< Parallel, and only the second does. A matrix product has exactly one.
   Reduced,   ///< The reductions run over it.
+  Inner,     ///< The inner reductions run over it.
   Serial,    ///< Its iterations may store to one place, and must run in order.
 };
 
@@ -66,6 +67,8 @@ struct Term {
 struct Reduction {
   Aggregate aggregate = Aggregate::Sum;
   std::vector<TermId> factors;
+  /// Whether it runs over the Inner axes instead, at each point of the Reduced ones. Such a nest is a chain.
+  bool is_inner = false;
 };
 
 struct Store {
@@ -76,7 +79,7 @@ struct Store {
 };
 
 /// What one kernel computes, with nothing yet said of how: loops, outermost first, around scalar expressions. At each
-/// point of the axes that are not Reduced, the reductions run, then all values are computed, then all are stored.
+/// point of the axes that are not reduced, the reductions run, then all values are computed, then all are stored.
 struct Nest {
   std::vector<Axis> axes;
   /// Arguments. `elements` is given for a packed one, which may be read up to there, and is otherwise zero.

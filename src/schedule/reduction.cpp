@@ -1,8 +1,17 @@
 #include "schedule/reduction.h"
 
+#include <algorithm>
+
 namespace tenun {
 
 using kernel::Value;
+
+TermId result_of(const Nest& nest, const Reduction& reduction) {
+  const auto is_result = [&](const Term& term) {
+    return term.kind == Term::Kind::Reduced && &nest.reductions[term.source] == &reduction;
+  };
+  return static_cast<TermId>(std::ranges::find_if(nest.terms, is_result) - nest.terms.begin());
+}
 
 Value start_total(LoopWriter& writer, const Nest& nest, const Reduction& reduction, int lanes) {
   const Scalar start = identity(reduction.aggregate, nest.terms[reduction.factors[0]].dtype);

@@ -1,8 +1,11 @@
 #include "schedule/schedule.h"
 
 #include "platform/error.h"
+#include "schedule/chain_shape.h"
+#include "schedule/cpu/plain.h"
 #include "schedule/cpu/product.h"
 #include "schedule/cpu/stream.h"
+#include "schedule/gpu/chain.h"
 #include "schedule/gpu/product.h"
 #include "schedule/gpu/stream.h"
 
@@ -26,8 +29,10 @@ Shape tile_sizes(const Schedule& schedule, const std::vector<int>& axes) {
 
 std::vector<Schedule> candidate_schedules(const Nest& nest, const Target& target) {
   if (!target.is_gpu()) {
+    if (is_chain(nest)) return {cpu::choose_plain_schedule(nest, target)};
     return {is_product(nest) ? cpu::choose_product_schedule(nest, target) : cpu::choose_stream_schedule(nest, target)};
   }
+  if (is_chain(nest)) return gpu::chain_schedules(nest, target);
   std::vector<Schedule> schedules =
       is_product(nest) ? gpu::product_schedules(nest, target) : gpu::stream_schedules(nest, target);
   if (schedules.empty()) throw DeviceError("no schedule of a matrix product fits a device with {}", target);
@@ -37,6 +42,7 @@ std::vector<Schedule> candidate_schedules(const Nest& nest, const Target& target
 Schedule choose_schedule(const Nest& nest, const Target& target) { return candidate_schedules(nest, target).front(); }
 
 kernel::Kernel apply_schedule(const Nest& nest, const Schedule& schedule, const Target& target) {
+  if (is_chain(nest)) return (target.is_gpu() ? gpu::write_chain : cpu::write_plain)(nest, schedule, target);
   if (target.is_gpu()) return (is_product(nest) ? gpu::write_product : gpu::write_stream)(nest, schedule, target);
   return (is_product(nest) ? cpu::write_product : cpu::write_stream)(nest, schedule, target);
 }

@@ -17,6 +17,7 @@ namespace {
 
 constexpr Target kAbleGpu = {.has_fma = true,
                              .threads = 8192,
+                             .level2_bytes = 0,
                              .group_threads = 256,
                              .shared_bytes = 48 << 10,
                              .subgroup_threads = 32,

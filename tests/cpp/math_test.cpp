@@ -10,6 +10,7 @@
 #include "dice.h"
 #include "graph/parse.h"
 #include "platform/text.h"
+#include "runtime/stats.h"
 
 namespace tenun::test {
 namespace {
@@ -144,6 +145,14 @@ INSTANTIATE_TEST_SUITE_P(Devices, Math, testing::ValuesIn(math_variants()), vari
 TEST_P(Math, IsAccurate) {
   expect_accuracy([](Op op, const auto& operands) { return compute(backend(), op, operands); },
                   500 * static_cast<int>(GetParam().graphs) + 1);
+}
+
+TEST(MathOnAGpu, NeedsNo64BitTypeForSinglePrecision) {
+  const int64_t before = stats().kernels_on_host;
+  for (const auto& [op, truth, most_ulps] : kFunctions) {
+    compute(device("interpreter/no-f64/no-i64"), op, arguments(op, DType::F32, 1));
+  }
+  EXPECT_EQ(stats().kernels_on_host, before);
 }
 
 TEST_P(Math, SaturatesExactly) {

@@ -73,9 +73,9 @@ struct AttentionFunction : torch::autograd::Function<AttentionFunction> {
                             const at::Tensor& value, const OptionalTensor& mask, bool causal,
                             std::optional<double> scale, bool grouped) {
     const at::Tensor given_mask = mask.value_or(at::Tensor());
-    const auto [output, weights] =
+    const auto [output, shift, row_scale] =
         ops::attention({read(query), read(key), read(value), read(given_mask), causal, scale, grouped});
-    context->save_for_backward({query, key, value, given_mask, wrap(output), wrap(weights)});
+    context->save_for_backward({query, key, value, given_mask, wrap(output), wrap(shift), wrap(row_scale)});
     context->saved_data["options"] = std::tuple(causal, scale, grouped);
     // PyTorch's fused kernel, which takes four dimensions, lays its result out like the query.
     const bool like_query = query.dim() == 4 && query.sizes().equals(output.shape()) && query.stride(-1) == 1;
@@ -100,7 +100,7 @@ struct AttentionFunction : torch::autograd::Function<AttentionFunction> {
       const ops::Attention arguments{read(saved[0]), read(saved[1]), read(saved[2]), read(saved[3]),
                                      causal,         scale,          grouped};
       const auto [query, key, value, mask] =
-          ops::attention_backward(read(gradients[0]), arguments, {read(saved[4]), read(saved[5])});
+          ops::attention_backward(read(gradients[0]), arguments, {read(saved[4]), read(saved[5]), read(saved[6])});
       result = wrap_all({query, key, value, mask});
     }
     result.resize(7);  // One for each argument.

@@ -44,7 +44,7 @@ Value finite_log(Value x, Value correction = {}) {
   return fma(power, ln2_head(x), fma(s, fma(z, series, -f), tail) + f);
 }
 
-/// An F64 sum that is not rounded, and so has twice the precision.
+/// A sum that is not rounded, and so has twice the precision.
 struct Pair {
   Value head;
   Value tail;
@@ -61,7 +61,7 @@ Pair exact_product(Value a, Value b) {
   if (a.builder->target().has_fma) return {head, fma(a, b, -head)};
   // Dekker's product, on halves that are split off by a mask so that nothing overflows.
   const auto split = [](Value x) {
-    const Value upper = from_bits(to_bits(x) & pattern(to_bits(x), -(int64_t{1} << 27)));
+    const Value upper = from_bits(to_bits(x) & pattern(to_bits(x), -(int64_t{1} << (is_single(x) ? 12 : 27))));
     return Pair{upper, x - upper};
   };
   const Pair x = split(a);
@@ -74,7 +74,7 @@ Pair product(const Pair& a, const Pair& b) {
   return {heads.head, fma(a.head, b.tail, fma(a.tail, b.head, heads.tail))};
 }
 
-/// The logarithm of a positive and finite F64 to some 64 bits, since a power multiplies its error by up to 745.
+/// The logarithm of a positive and finite number to some 11 more bits, since a power multiplies its error by up to 745.
 Pair precise_log(Value x) {
   const auto [power, f] = decompose(x);
   const Pair divisor = exact_sum(literal(x, 2), f);
@@ -88,7 +88,8 @@ Pair precise_log(Value x) {
   const Value series =
       polynomial(z, {0.40000000000002256, 0.28571428570099555, 0.22222222519929255, 0.18181784366519987,
                      0.15386757357295594, 0.1325681721493792, 0.1319633283195521});
-  const Pair factor = exact_sum(literal(x, 0x1.5555555555555p-1), fma(z, series, literal(x, 0x1.5555555555555p-55)));
+  const Pair factor = exact_sum(either(x, 0x1.555554p-1, 0x1.5555555555555p-1),
+                                fma(z, series, either(x, 0x1.555556p-25, 0x1.5555555555555p-55)));
   const Pair cubic = product(product(square, {s, literal(x, 0)}), factor);
   const Pair near = exact_sum(s + s, cubic.head);
   const Pair whole = exact_sum(power * ln2_head(x), near.head);
@@ -99,8 +100,6 @@ Pair precise_log(Value x) {
 
 /// x^y for an x that is not negative, but for the cases that are 1 by definition.
 Value unsigned_pow(Value x, Value y) {
-  Builder& b = *x.builder;
-  if (is_single(x)) return b.cast(exp(b.cast(y, DType::F64) * log(b.cast(x, DType::F64))), DType::F32);
   const Pair logarithm = precise_log(x);
   const Value zero = literal(x, 0);
   const Pair exponent = product({with_edges(x, logarithm.head), logarithm.tail}, {y, zero});

@@ -67,9 +67,12 @@ Value remainder(Value x, Value y) {
   Value most = b.extract(left, 0);
   for (int lane = 1; lane < lanes; ++lane) most = greatest(most, b.extract(left, lane));
   const Value stride = literal(most, kStepsInLoop * step_bits);
-  b.loop(b.cast(b.raw(Op::Div, most + stride - literal(most, 1), stride), b.index_type()), [&](Value /*round*/) {
-    for (int count = 0; count < kStepsInLoop; ++count) step();
-  });
+  b.loop(
+      b.cast(b.raw(Op::Div, most + stride - literal(most, 1), stride), b.index_type()),
+      [&](Value /*round*/) {
+        for (int count = 0; count < kStepsInLoop; ++count) step();
+      },
+      (2 * exponent_bias(x) + fraction_bits(x)) / (kStepsInLoop * step_bits) + 1);
 
   const Value size = join({b.read(rest.significand), divisor.doublings}, x);
   const Value result = b.bitcast(size | b.bitcast(sign_bit(x), word), x.dtype());

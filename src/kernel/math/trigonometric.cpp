@@ -22,7 +22,7 @@ constexpr std::array<uint32_t, 38> kTurnsPerRadian = {
 constexpr int kWindowWords = 6;
 constexpr double kLeastLargeAngle = 0x1p20;
 
-/// An F64 angle as `quadrant * pi / 2 + rest`. The quadrant is an I64, of which the low two bits count.
+/// An angle as `quadrant * pi / 2 + rest`. The quadrant is an integer, of which the low two bits count.
 struct Angle {
   Value quadrant;
   Value rest;
@@ -83,6 +83,48 @@ Angle reduce_large(Value x, bool was_single) {
   return {quadrant, fma(b.cast(head - (quadrant << 62), DType::F64), unit, fine)};
 }
 
+/// Payne and Hanek's reduction of an F32 in 32-bit arithmetic alone, which is all that some GPUs do, or do fast.
+Angle reduce_single(Value x) {
+  Builder& b = *x.builder;
+  const Value bits = b.bitcast(x, DType::U32);
+  const auto word = [&](uint32_t number) { return pattern(bits, number); };
+  const Value significand = (bits & word(0x7fffff)) | word(0x800000);
+  const Value start = b.compute(Op::Max, {bits >> 23, word(126)}) - word(118);
+  const auto table = [&](size_t place) {
+    Value found = word(kTurnsPerRadian[place]);
+    for (uint32_t skip = 1; skip <= 4; ++skip)
+      found = select(start >= word(32 * skip), word(kTurnsPerRadian[place + skip]), found);
+    return found;
+  };
+  // A byte times the significand, with the carry, just fits a word.
+  std::array<Value, 3> turns;
+  Value carry = word(0);
+  const Value shift = start & word(31);
+  for (size_t place = turns.size(); place-- > 0;) {
+    const Value factor = b.raw(Op::Shl, table(place), shift) | b.raw(Op::Shr, table(place + 1) >> 1, word(31) - shift);
+    turns[place] = word(0);
+    for (int bit = 0; bit < 32; bit += 8) {
+      const Value sum = ((factor >> bit) & word(0xff)) * significand + carry;
+      turns[place] = turns[place] | ((sum & word(0xff)) << bit);
+      carry = sum >> 8;
+    }
+  }
+  const Value tail = b.bitcast(turns[1], DType::I32);
+  const Value head = b.bitcast(turns[0], DType::I32) - (tail >> 31);
+  const Value quadrant = (head + literal(head, 0x1p29)) >> 30;
+  const Value within = head - (quadrant << 30);
+  // The coarse part and the unit's head have 12 bits each, so that their product is exact.
+  const Value coarse = ((within + literal(head, 0x1p17)) >> 18) << 18;
+  const Value fine = fma(b.cast(tail, DType::F32), literal(x, 0x1p-32), b.cast(within - coarse, DType::F32));
+  constexpr double kUnit = 2 * std::numbers::pi * 0x1p-32;
+  constexpr double kUnitHead = 0x1.922p-30;
+  const Value large = b.cast(coarse, DType::F32);
+  const Value small = fma(fine, literal(x, kUnitHead), (large + fine) * literal(x, kUnit - kUnitHead));
+  const Value rest = fma(large, literal(x, kUnitHead), small) + (x - x);
+  const Value is_reduced = x < literal(x, 0.75);
+  return {select(is_reduced, literal(quadrant, 0), quadrant), select(is_reduced, x, rest)};
+}
+
 Value any_lane(Value mask) {
   Builder& b = *mask.builder;
   const int lanes = mask.type.lanes;
@@ -97,6 +139,7 @@ Value any_lane(Value mask) {
 
 Angle reduce(Value size) {
   Builder& b = *size.builder;
+  if (is_single(size) && b.target().is_gpu()) return reduce_single(size);
   const Value x = b.cast(size, DType::F64);
   const Value large = (size >= literal(size, kLeastLargeAngle)) & (size < literal(size, HUGE_VAL));
   const Angle small = reduce_small(x);

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "schedule/accesses.h"
-#include "schedule/loops.h"
+#include "schedule/reduction.h"
 
 namespace tenun::cpu {
 namespace {
@@ -240,11 +240,10 @@ class ProductWriter {
   }
 
   void epilogue() {
-    const auto result = std::ranges::find(nest_.terms, Term::Kind::Reduced, &Term::kind) - nest_.terms.begin();
     writer_.sweep(joined(rows_, {columns_}), {base_}, [&](std::vector<Site>& sites) {
       Site& site = sites[0];
       const Index place = place_in(rows_, site) * sums_stride_ + site.position[column_] - columns_.origin;
-      site.values[static_cast<TermId>(result)] = writer_.load(sums_, place, {site.position, site.lanes});
+      site.values[result_of(nest_, nest_.reductions[0])] = writer_.load(sums_, place, {site.position, site.lanes});
       writer_.finish_point(site);
     });
   }

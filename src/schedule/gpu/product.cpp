@@ -1,233 +1,133 @@
 #include "schedule/gpu/product.h"
 
 #include <algorithm>
+#include <map>
 
-#include "schedule/accesses.h"
-#include "schedule/gpu/panel.h"
+#include "schedule/gpu/task_block.h"
 
 namespace tenun::gpu {
 namespace {
 
 using kernel::kTileSide;
-using kernel::Tile;
-using kernel::Value;
 
-/// An epilogue of more work than this is written once, in a loop, rather than for each row of a thread's sums.
-constexpr int64_t kMostUnrolledWork = 12;
+constexpr size_t kCandidates = 6;
+constexpr std::array<int64_t, 5> kSides = {8, 16, 32, 64, 128};
 
-class ProductWriter {
+// Costs in instructions of one thread.
+constexpr double kSharedElement = 1;
+constexpr double kFetchedElement = 6;
+constexpr double kBlock = 60;
+constexpr double kTileProduct = 8;
+/// The share of the threads that a device can hold that is enough to keep it busy.
+constexpr double kBusyShare = 0.125;
+
+class Tiler {
  public:
-  ProductWriter(const Nest& nest, const Schedule& schedule, const Target& target)
+  Tiler(const Nest& nest, const Target& target)
       : nest_(nest),
-        schedule_(schedule),
-        writer_(nest, target),
-        builder_(writer_.builder()),
-        batch_(nest, nest.axes_with(Role::Parallel)),
-        rows_(nest, nest.axes_with(Role::Row)),
-        columns_(nest, nest.axes_with(Role::Column)),
-        depth_axis_(nest.axes_with(Role::Reduced).back()),
-        height_(schedule.tile[rows_.axes.back()]),
-        width_(schedule.tile[columns_.axes[0]]),
-        depth_(schedule.tile[depth_axis_]),
-        own_height_(schedule.unroll[rows_.axes.back()]),
-        own_width_(schedule.unroll[columns_.axes[0]]),
-        base_(writer_.origin()) {}
+        target_(target),
+        rows_(nest.points(nest.axes_with(Role::Row))),
+        columns_(nest.points(nest.axes_with(Role::Column))),
+        depth_(nest.points(nest.axes_with(Role::Reduced))),
+        dtype_(nest.terms[nest.reductions[0].factors[0]].dtype) {}
 
-  kernel::Kernel write() {
-    const Shape grid = {batch_.points, ceil_div(rows_.points, height_), ceil_div(columns_.points, width_)};
-    const Position task = digits(writer_, writer_.bind(builder_.task(), element_count(grid)), grid);
-    batch_.place(writer_, task[0], 1, base_);
-    row_block_ = task[1];
-    column_block_ = task[2];
-    const Position thread = digits(writer_, writer_.bind(builder_.thread(), schedule_.threads),
-                                   {height_ / own_height_, width_ / own_width_, schedule_.team});
-    owner_row_ = thread[0];
-    owner_column_ = thread[1];
-    member_ = thread[2];
-
-    const std::vector<TermId>& factors = nest_.reductions[0].factors;
-    const auto sizes = [&](int64_t width) { return Panel::Sizes{width, depth_, schedule_.threads, uses_tiles()}; };
-    Panel left(writer_, nest_, factors[0], rows_, row_block_, base_, sizes(height_));
-    Panel right(writer_, nest_, factors[1], columns_, column_block_, base_, sizes(width_));
-    const Value zero =
-        uses_tiles() ? builder_.zero_tile() : builder_.constant({nest_.terms[factors[0]].dtype, 0}, schedule_.lanes);
-    const int64_t elements = uses_tiles() ? kTileSide * kTileSide : schedule_.lanes;
-    for (int64_t each = 0; each < own_height_ * own_width_ / elements; ++each) sums_.push_back(builder_.variable(zero));
-    multiply_blocks(left, right);
-    uses_tiles() ? finish_tiles() : finish_registers();
-    return builder_.finish(element_count(grid), schedule_.threads);
+  std::vector<Schedule> schedules() const {
+    std::vector<Schedule> result;
+    if (const int64_t team = team_for(nest_, nest_.reductions[0], target_); team > 1)
+      result = best({16, 32, 64}, {16, 32}, team);
+    return result.empty() ? best({1, 2, 4, 8}, {4, 8, 16}, 1) : result;
   }
 
  private:
-  bool uses_tiles() const { return schedule_.team > 1; }
-
-  /// The next block is on its way from memory while this one is multiplied, and one barrier a block is enough.
-  void multiply_blocks(Panel& left, Panel& right) {
-    const int64_t blocks = ceil_div(nest_.points(nest_.axes_with(Role::Reduced)), depth_);
-    const auto both_panels = [&](void (Panel::*step)(const Index&), const Index& block) {
-      (left.*step)(block);
-      (right.*step)(block);
-    };
-    both_panels(&Panel::fetch, 0);
-    both_panels(&Panel::deposit, 0);
-    builder_.loop(builder_.index(blocks), [&](Value counter) {
-      builder_.barrier();
-      const Value following = counter + builder_.index(1);
-      const Value more = following < builder_.index(blocks);
-      builder_.when(more, [&] { both_panels(&Panel::fetch, writer_.bind(following, blocks)); });
-      const Index block = writer_.bind(counter, blocks);
-      uses_tiles() ? multiply_tiles(left, right, block) : multiply_registers(left, right, block);
-      builder_.when(more, [&] { both_panels(&Panel::deposit, writer_.bind(following, blocks)); });
-    });
-  }
-
-  // A thread's rows and columns come in vectors, which alternate with those of the other threads.
-  Index own_row(const Index& row) {
-    const Position parts = digits(writer_, row, {own_height_ / row_lanes(), row_lanes()});
-    return (parts[0] * (height_ / own_height_) + owner_row_) * row_lanes() + parts[1];
-  }
-  Index own_column(int64_t vector) const { return (owner_column_ + vector * (width_ / own_width_)) * schedule_.lanes; }
-  int row_lanes() const { return static_cast<int>(std::min<int64_t>(schedule_.lanes, own_height_)); }
-
-  void multiply_registers(const Panel& left, const Panel& right, const Index& block) {
-    const int64_t vectors = own_width_ / schedule_.lanes;
-    const int64_t unroll = schedule_.unroll[depth_axis_];
-    builder_.loop(builder_.index(depth_ / unroll), [&](Value counter) {
-      for (int64_t turn = 0; turn < unroll; ++turn) {
-        const Index step = writer_.bind(counter, depth_ / unroll) * unroll + turn;
-        const auto load = [&](const Panel& panel, const Index& place, int lanes) {
-          return builder_.load(panel.array(), writer_.value_of(panel.offset(block, place, step)), lanes);
-        };
-        std::vector<Value> columns;
-        for (int64_t vector = 0; vector < vectors; ++vector)
-          columns.push_back(load(right, own_column(vector), schedule_.lanes));
-        Value rows;
-        for (int64_t row = 0; row < own_height_; ++row) {
-          const auto lane = static_cast<int>(row % row_lanes());
-          if (lane == 0) rows = load(left, own_row(row), row_lanes());
-          for (int64_t vector = 0; vector < vectors; ++vector) {
-            const Value sum = sums_[row * vectors + vector];
-            builder_.write(sum, builder_.fma(builder_.extract(rows, lane), columns[vector], builder_.read(sum)));
+  /// The cheapest tiling for each size of block, cheapest first.
+  std::vector<Schedule> best(const Shape& own_sides, const Shape& depths, int64_t team) const {
+    std::multimap<double, Tiling> by_cost;
+    for (const int64_t height : kSides) {
+      for (const int64_t width : kSides) {
+        std::optional<Tiling> chosen;
+        for (const int64_t own_height : own_sides) {
+          for (const int64_t own_width : own_sides) {
+            for (const int64_t depth : depths) {
+              const Tiling tiling{height, width, depth, own_height, own_width, team};
+              if (fits(tiling) && (!chosen || cost(tiling) < cost(*chosen))) chosen = tiling;
+            }
           }
         }
-      }
-    });
-  }
-
-  void multiply_tiles(const Panel& left, const Panel& right, const Index& block) {
-    const int64_t across = own_width_ / kTileSide;
-    for (int64_t step = 0; step < depth_; step += kTileSide) {
-      const auto load = [&](const Panel& panel, const Index& place, Tile tile) {
-        return builder_.load_tile(panel.array(), writer_.value_of(panel.offset(block, place, step)), panel.stride(),
-                                  tile);
-      };
-      std::vector<Value> columns;
-      for (int64_t column = 0; column < own_width_; column += kTileSide) {
-        columns.push_back(load(right, owner_column_ * own_width_ + column,
-                               right.is_depth_inner() ? Tile::RightTransposed : Tile::Right));
-      }
-      for (int64_t down = 0; down < own_height_ / kTileSide; ++down) {
-        const Value rows = load(left, owner_row_ * own_height_ + down * kTileSide,
-                                left.is_depth_inner() ? Tile::Left : Tile::LeftTransposed);
-        for (int64_t column = 0; column < across; ++column) {
-          const Value sum = sums_[down * across + column];
-          builder_.write(sum, builder_.tile_fma(rows, columns[column], builder_.read(sum)));
-        }
+        if (chosen) by_cost.emplace(cost(*chosen), *chosen);
       }
     }
-  }
-
-  /// Runs the epilogue on a vector of sums, at a row and a column of the task's block.
-  void finish(const Index& row_in_block, const Index& column_in_block, Value sums) {
-    const auto result = std::ranges::find(nest_.terms, Term::Kind::Reduced, &Term::kind) - nest_.terms.begin();
-    const int lanes = columns_.points % sums.type.lanes == 0 ? sums.type.lanes : 1;
-    const Index row = row_block_ * height_ + row_in_block;
-    for (int lane = 0; lane < sums.type.lanes; lane += lanes) {
-      const Index column = (column_block_ * width_ + column_in_block + lane) / lanes;
-      builder_.when(rows_.contains(writer_, row, 1) & columns_.contains(writer_, column, lanes), [&] {
-        Site site = base_;
-        writer_.use_lanes(1);
-        rows_.place(writer_, row, 1, site);
-        columns_.place(writer_, column, lanes, site);
-        site.values[static_cast<TermId>(result)] = lanes == 1 ? builder_.extract(sums, lane) : sums;
-        writer_.finish_point(site);
-      });
+    std::vector<Schedule> result;
+    for (const auto& [cost, tiling] : by_cost) {
+      if (result.size() < kCandidates) result.push_back(schedule_of(tiling));
     }
+    return result;
   }
 
-  void finish_registers() {
-    const int64_t vectors = own_width_ / schedule_.lanes;
-    const auto finish_row = [&](const Index& row, int64_t held_at) {
-      for (int64_t vector = 0; vector < vectors; ++vector) {
-        finish(own_row(row), own_column(vector), builder_.read(sums_[held_at * vectors + vector]));
-      }
-    };
-    if (work_of(nest_, stored_terms(nest_)) <= kMostUnrolledWork) {
-      for (int64_t row = 0; row < own_height_; ++row) finish_row(row, row);
-      return;
-    }
-    // Registers cannot be indexed, so the rows move up one place in each iteration.
-    builder_.loop(builder_.index(own_height_), [&](Value row) {
-      finish_row(writer_.bind(row, own_height_), 0);
-      for (size_t each = vectors; each < sums_.size(); ++each)
-        builder_.write(sums_[each - vectors], builder_.read(sums_[each]));
-    });
+  bool fits(const Tiling& tiling) const {
+    if (tiling.own_height > tiling.height || tiling.own_width > tiling.width) return false;
+    const int64_t panels = 2 * (block_bytes(tiling, tiling.height, dtype_) + block_bytes(tiling, tiling.width, dtype_));
+    return tiling.threads() <= target_.group_threads && panels + passage_bytes(tiling) <= target_.shared_bytes &&
+           fits_registers(tiling, dtype_);
   }
 
-  /// Only the hardware knows which thread holds which sum of a tile, so each tile passes through shared memory.
-  void finish_tiles() {
-    constexpr int64_t kElements = kTileSide * kTileSide;
-    const int64_t team = schedule_.team;
-    const int lanes = schedule_.lanes;
-    const int array = builder_.add_array({kernel::Space::Shared, DType::F32, schedule_.threads / team * kElements});
-    const Index start = (owner_row_ * (width_ / own_width_) + owner_column_) * kElements;
-    builder_.loop(builder_.index(std::ssize(sums_)), [&](Value counter) {
-      for (int64_t each = 0; each < std::ssize(sums_); ++each) {
-        builder_.when(equal(counter, builder_.index(each)), [&] {
-          builder_.store_tile(array, writer_.value_of(start), kTileSide, builder_.read(sums_[each]));
-        });
-      }
-      builder_.barrier();
-      const Position tile =
-          digits(writer_, writer_.bind(counter, std::ssize(sums_)), {own_height_ / kTileSide, own_width_ / kTileSide});
-      const int64_t turns = kElements / lanes / team;
-      builder_.loop(builder_.index(turns), [&](Value turn) {
-        const Index vector = writer_.bind(turn, turns) * team + member_;
-        const Position place = digits(writer_, vector, {kTileSide, kTileSide / lanes});
-        finish(owner_row_ * own_height_ + tile[0] * kTileSide + place[0],
-               owner_column_ * own_width_ + tile[1] * kTileSide + place[1] * lanes,
-               builder_.load(array, writer_.value_of(start + vector * lanes), lanes));
-      });
-      builder_.barrier();
-    });
+  double cost(const Tiling& tiling) const {
+    const auto real = [](int64_t number) { return static_cast<double>(number); };
+    const auto [height, width, depth, own_height, own_width, team] = tiling;
+    const double multiply = team > 1 ? kTileProduct * real(own_height * own_width) / (kTileSide * kTileSide * kTileSide)
+                                     : real(own_height * own_width);
+    const double step = multiply + kSharedElement * real(own_height + own_width) / real(team) +
+                        kFetchedElement * real(height + width) / real(tiling.threads());
+    const double thread = real(ceil_div(depth_, depth)) * (real(depth) * step + kBlock) +
+                          kFetchedElement * real(own_height * own_width) / real(team);
+    // Hardware runs threads in groups of up to 64, whether or not there are that many.
+    const double threads = real(nest_.points(nest_.axes_with(Role::Parallel))) * real(ceil_div(rows_, height)) *
+                           real(ceil_div(columns_, width)) * real(std::max<int64_t>(tiling.threads(), 64));
+    return thread * (threads + kBusyShare * real(target_.threads));
+  }
+
+  Schedule schedule_of(const Tiling& tiling) const {
+    const int row = nest_.axes_with(Role::Row).back();
+    const int column = nest_.axes_with(Role::Column)[0];
+    const int reduced = nest_.axes_with(Role::Reduced).back();
+    Schedule schedule{Shape(nest_.rank(), 1), Shape(nest_.rank(), 1), column, 1, tiling.threads(), tiling.team};
+    schedule.tile[row] = tiling.height;
+    schedule.tile[column] = tiling.width;
+    schedule.tile[reduced] = tiling.depth;
+    schedule.unroll[row] = tiling.own_height;
+    schedule.unroll[column] = tiling.own_width;
+    schedule.unroll[reduced] = 4;
+    return schedule;
   }
 
   const Nest& nest_;
-  const Schedule& schedule_;
-  LoopWriter writer_;
-  kernel::Builder& builder_;
-  FlatAxes batch_;
-  FlatAxes rows_;
-  FlatAxes columns_;
-  int depth_axis_;
-  int64_t height_;  ///< Of a task's block.
-  int64_t width_;
+  const Target& target_;
+  int64_t rows_;
+  int64_t columns_;
   int64_t depth_;
-  int64_t own_height_;  ///< Of the sums of one owner, which is a thread or a subgroup.
-  int64_t own_width_;
-  Site base_;
-  Index row_block_;
-  Index column_block_;
-  Index owner_row_;
-  Index owner_column_;
-  Index member_;             ///< This thread's number in its owner.
-  std::vector<Value> sums_;  ///< Vectors or tiles, in row-major order.
+  DType dtype_;
 };
 
 }  // namespace
 
+std::vector<Schedule> product_schedules(const Nest& nest, const Target& target) {
+  return Tiler(nest, target).schedules();
+}
+
 kernel::Kernel write_product(const Nest& nest, const Schedule& schedule, const Target& target) {
-  return ProductWriter(nest, schedule, target).write();
+  const FlatAxes reduced(nest, nest.axes_with(Role::Reduced));
+  const int row = nest.axes_with(Role::Row).back();
+  const int column = schedule.vector_axis;
+  const Tiling tiling{schedule.tile[row],   schedule.tile[column],   schedule.tile[reduced.axes.back()],
+                      schedule.unroll[row], schedule.unroll[column], schedule.team};
+  const Reduction& product = nest.reductions[0];
+  LoopWriter writer(nest, target);
+  const TaskBlock block(writer, nest, tiling.height, tiling.width);
+  Panel left(writer, nest, product.factors[0], block.rows, reduced, block.base, tiling);
+  Panel right(writer, nest, product.factors[1], block.columns, reduced, block.base, tiling);
+  BlockSums sums(writer, tiling, {nest.terms[product.factors[0]].dtype});
+  sums.multiply_all(0, left, right, schedule.unroll[reduced.axes.back()]);
+  block.finish(writer, nest, product, sums);
+  return writer.builder().finish(block.tasks, tiling.threads());
 }
 
 }  // namespace tenun::gpu

@@ -1,0 +1,105 @@
+#include "passes/fold_products.h"
+
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <set>
+
+#include "schedule/chain_shape.h"
+#include "schedule/gpu/chain.h"
+#include "schedule/lower.h"
+#include "schedule/product_shape.h"
+
+namespace tenun {
+namespace {
+
+/// How many times the elements of its larger operand a product must have.
+constexpr int64_t kLeastGrowth = 8;
+/// Past this depth, computing an element again costs more than moving it.
+constexpr int64_t kMostDepth = 256;
+constexpr size_t kMostBetween = 48;
+constexpr size_t kMostTerms = 200;
+
+struct Fold {
+  std::set<NodeId> folded;  ///< The product, and the values between it and its readers.
+  std::set<NodeId> readers;
+};
+
+bool is_worth_folding(const Graph& graph, const Node& node, const Target& target) {
+  const auto is_small = [&](NodeId operand) { return graph[operand].elements() <= node.elements() / kLeastGrowth; };
+  return product_shape(node) && element_count(node.get<Contraction>().reduced) <= kMostDepth &&
+         node.type.bytes() > target.level2_bytes && std::ranges::all_of(node.operands, is_small);
+}
+
+/// Nothing if some value on the way must be stored. An output has the reader -1.
+std::optional<Fold> follow(const Graph& graph, const std::vector<std::vector<NodeId>>& readers, NodeId product) {
+  Fold fold{{product}, {}};
+  for (auto next = fold.folded.begin(); next != fold.folded.end(); ++next) {
+    for (const NodeId reader : readers[*next]) {
+      if (reader < 0 || fold.folded.size() > kMostBetween) return std::nullopt;
+      const Node& node = graph[reader];
+      const bool reduces = node.op == Op::Contract && !node.get<Contraction>().reduced.empty();
+      if (!reduces && node.op != Op::View && !is_elementwise(node.op)) return std::nullopt;
+      (reduces ? fold.readers : fold.folded).insert(reader);
+    }
+  }
+  return fold;
+}
+
+bool has_schedule(const Graph& graph, const std::vector<bool>& is_root, NodeId reader, const Target& target) {
+  Nest nest = lower(graph, is_root, {{reader}, {reader}}).nest;
+  if (!is_chain(nest)) return true;  // It reads nothing but padding.
+  const auto is_held = [&](const kernel::Array& array) { return target.holds(array.dtype); };
+  return std::ranges::all_of(nest.arrays, is_held) && nest.terms.size() <= kMostTerms &&
+         std::ssize(nest.arrays) <= target.most_arguments && arrange_chain(nest) &&
+         !gpu::chain_schedules(nest, target).empty();
+}
+
+/// The products that some reader cannot take in, if all of `folds` are folded.
+std::set<NodeId> refused(const Graph& graph, const std::vector<bool>& is_root, const std::map<NodeId, Fold>& folds,
+                         const Target& target) {
+  std::map<NodeId, std::vector<NodeId>> by_reader;
+  for (const auto& [product, fold] : folds) {
+    for (const NodeId reader : fold.readers) by_reader[reader].push_back(product);
+  }
+  std::set<NodeId> result;
+  for (const auto& [reader, products] : by_reader) {
+    // The products of a chain share their axes, and none of them is a chain itself.
+    const Shape& depth = graph[products[0]].get<Contraction>().reduced;
+    for (const NodeId product : products) {
+      if (folds.contains(reader) || graph[product].get<Contraction>().reduced != depth) result.insert(product);
+    }
+  }
+  if (!result.empty()) return result;
+  for (const auto& [reader, products] : by_reader) {
+    if (!has_schedule(graph, is_root, reader, target)) result.insert(products.begin(), products.end());
+  }
+  return result;
+}
+
+}  // namespace
+
+std::vector<bool> fold_products(const Graph& graph, const std::vector<bool>& is_root, const Target& target) {
+  if (!target.is_gpu()) return is_root;
+  std::vector<std::vector<NodeId>> readers(graph.size());
+  for (const NodeId output : graph.outputs) readers[output].push_back(-1);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    for (const NodeId operand : graph[id].operands) readers[operand].push_back(id);
+  }
+  std::map<NodeId, Fold> folds;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (!is_worth_folding(graph, graph[id], target)) continue;
+    if (std::optional<Fold> fold = follow(graph, readers, id)) folds.emplace(id, *std::move(fold));
+  }
+  while (true) {
+    std::vector<bool> result = is_root;
+    for (const auto& [product, fold] : folds) {
+      for (const NodeId id : fold.folded) result[id] = false;
+    }
+    const std::set<NodeId> products = refused(graph, result, folds, target);
+    if (products.empty()) return result;
+    for (const NodeId product : products) folds.erase(product);
+  }
+}
+
+}  // namespace tenun

@@ -1,0 +1,168 @@
+#include "schedule/gpu/block_sums.h"
+
+#include <algorithm>
+
+namespace tenun::gpu {
+
+using kernel::kTileSide;
+using kernel::Tile;
+using kernel::Value;
+
+BlockSums::BlockSums(LoopWriter& writer, const Tiling& tiling, const std::vector<DType>& dtypes)
+    : writer_(writer), builder_(writer.builder()), tiling_(tiling), lanes_(static_cast<int>(tiling.own_width)) {
+  const Position thread = digits(writer, writer.bind(builder_.thread(), tiling.threads()),
+                                 {tiling.height / tiling.own_height, tiling.width / tiling.own_width, tiling.team});
+  owner_row_ = thread[0];
+  owner_column_ = thread[1];
+  member_ = thread[2];
+  for (const DType dtype : dtypes) lanes_ = std::min(lanes_, builder_.target().lanes(dtype));
+  const int64_t count = tiling.own_height * tiling.own_width / (tiling.uses_tiles() ? kTileSide * kTileSide : lanes_);
+  for (const DType dtype : dtypes) {
+    const Value zero = tiling.uses_tiles() ? builder_.zero_tile() : builder_.constant({dtype, 0}, lanes_);
+    std::generate_n(std::back_inserter(sums_.emplace_back()), count, [&] { return builder_.variable(zero); });
+  }
+}
+
+void BlockSums::multiply_all(size_t product, Panel& left, Panel& right, int64_t unroll) {
+  const int64_t blocks = left.block_count();
+  const auto both_panels = [&](void (Panel::*step)(const Index&), const Index& block) {
+    (left.*step)(block);
+    (right.*step)(block);
+  };
+  both_panels(&Panel::fetch, 0);
+  both_panels(&Panel::deposit, 0);
+  builder_.loop(builder_.index(blocks), [&](Value counter) {
+    builder_.barrier();
+    const Value following = counter + builder_.index(1);
+    const Value more = following < builder_.index(blocks);
+    builder_.when(more, [&] { both_panels(&Panel::fetch, writer_.bind(following, blocks)); });
+    multiply(product, left.shared(), right.shared(), writer_.bind(counter, blocks), unroll);
+    builder_.when(more, [&] { both_panels(&Panel::deposit, writer_.bind(following, blocks)); });
+  });
+}
+
+void BlockSums::multiply(size_t product, const SharedBlocks& left, const SharedBlocks& right, const Index& block,
+                         int64_t unroll) {
+  if (tiling_.uses_tiles()) {
+    for (int64_t step = 0; step < tiling_.depth; step += kTileSide) multiply_tiles(product, left, right, block, step);
+    return;
+  }
+  const int64_t iterations = tiling_.depth / unroll;
+  builder_.loop(builder_.index(iterations), [&](Value counter) {
+    for (int64_t turn = 0; turn < unroll; ++turn) {
+      multiply_step(product, left, right, block, writer_.bind(counter, iterations) * unroll + turn);
+    }
+  });
+}
+
+// A thread's rows and columns come in vectors, which alternate with those of the other threads.
+Index BlockSums::own_row(const Index& row) {
+  const Position parts = digits(writer_, row, {tiling_.own_height / row_lanes(), row_lanes()});
+  return (parts[0] * (tiling_.height / tiling_.own_height) + owner_row_) * row_lanes() + parts[1];
+}
+
+Index BlockSums::own_column(int64_t vector) const {
+  return (owner_column_ + vector * (tiling_.width / tiling_.own_width)) * lanes_;
+}
+
+void BlockSums::multiply_step(size_t product, const SharedBlocks& left, const SharedBlocks& right, const Index& block,
+                              const Index& step) {
+  const auto load = [&](const SharedBlocks& factor, const Index& place, int lanes) {
+    return builder_.load(factor.array, writer_.value_of(factor.offset(block, place, step)), lanes);
+  };
+  std::vector<Value> columns;
+  for (int64_t vector = 0; vector < vectors(); ++vector) columns.push_back(load(right, own_column(vector), lanes_));
+  Value rows;
+  for (int64_t row = 0; row < tiling_.own_height; ++row) {
+    const auto lane = static_cast<int>(row % row_lanes());
+    if (lane == 0) rows = load(left, own_row(row), row_lanes());
+    for (int64_t vector = 0; vector < vectors(); ++vector) {
+      const Value sum = sums_[product][row * vectors() + vector];
+      builder_.write(sum, builder_.fma(builder_.extract(rows, lane), columns[vector], builder_.read(sum)));
+    }
+  }
+}
+
+void BlockSums::multiply_tiles(size_t product, const SharedBlocks& left, const SharedBlocks& right, const Index& block,
+                               int64_t step) {
+  const auto load = [&](const SharedBlocks& factor, const Index& place, Tile tile) {
+    return builder_.load_tile(factor.array, writer_.value_of(factor.offset(block, place, step)), factor.stride, tile);
+  };
+  std::vector<Value> columns;
+  for (int64_t column = 0; column < tiling_.own_width; column += kTileSide) {
+    columns.push_back(load(right, owner_column_ * tiling_.own_width + column,
+                           right.depth_inner ? Tile::RightTransposed : Tile::Right));
+  }
+  auto sum = sums_[product].begin();
+  for (int64_t row = 0; row < tiling_.own_height; row += kTileSide) {
+    const Value rows =
+        load(left, owner_row_ * tiling_.own_height + row, left.depth_inner ? Tile::Left : Tile::LeftTransposed);
+    for (const Value column : columns) {
+      builder_.write(*sum, builder_.tile_fma(rows, column, builder_.read(*sum)));
+      ++sum;
+    }
+  }
+}
+
+void BlockSums::visit(bool long_visit, const Visit& each) {
+  if (tiling_.uses_tiles()) return visit_tiles(each);
+  const auto visit_row = [&](const Index& row, int64_t held_at) {
+    for (int64_t vector = 0; vector < vectors(); ++vector) {
+      std::vector<Value> values;
+      values.reserve(sums_.size());
+      for (const std::vector<Value>& sums : sums_) values.push_back(builder_.read(sums[held_at * vectors() + vector]));
+      each(own_row(row), own_column(vector), values);
+    }
+  };
+  if (!long_visit) {
+    for (int64_t row = 0; row < tiling_.own_height; ++row) visit_row(row, row);
+    return;
+  }
+  // Registers cannot be indexed, so the rows move up one place in each iteration.
+  builder_.loop(builder_.index(tiling_.own_height), [&](Value row) {
+    visit_row(writer_.bind(row, tiling_.own_height), 0);
+    for (const std::vector<Value>& sums : sums_) {
+      for (size_t place = vectors(); place < sums.size(); ++place)
+        builder_.write(sums[place - vectors()], builder_.read(sums[place]));
+    }
+  });
+}
+
+/// Only the hardware knows which thread holds which sum of a tile, so each tile passes through shared memory.
+void BlockSums::visit_tiles(const Visit& each) {
+  constexpr int64_t kElements = kTileSide * kTileSide;
+  const int64_t all_elements = tiling_.threads() / tiling_.team * kElements;
+  const int array = builder_.add_array({kernel::Space::Shared, DType::F32, std::ssize(sums_) * all_elements});
+  const auto start = [&](size_t product) {
+    return (owner_row_ * (tiling_.width / tiling_.own_width) + owner_column_) * kElements +
+           static_cast<int64_t>(product) * all_elements;
+  };
+  const int64_t tiles = std::ssize(sums_[0]);
+  builder_.loop(builder_.index(tiles), [&](Value counter) {
+    for (int64_t tile = 0; tile < tiles; ++tile) {
+      builder_.when(equal(counter, builder_.index(tile)), [&] {
+        for (size_t product = 0; product < sums_.size(); ++product) {
+          builder_.store_tile(array, writer_.value_of(start(product)), kTileSide, builder_.read(sums_[product][tile]));
+        }
+      });
+    }
+    builder_.barrier();
+    const Position tile =
+        digits(writer_, writer_.bind(counter, tiles), {tiling_.own_height / kTileSide, tiling_.own_width / kTileSide});
+    const int64_t turns = kElements / lanes_ / tiling_.team;
+    builder_.loop(builder_.index(turns), [&](Value turn) {
+      const Index vector = writer_.bind(turn, turns) * tiling_.team + member_;
+      const Position place = digits(writer_, vector, {kTileSide, kTileSide / lanes_});
+      std::vector<Value> values;
+      values.reserve(sums_.size());
+      for (size_t product = 0; product < sums_.size(); ++product) {
+        values.push_back(builder_.load(array, writer_.value_of(start(product) + vector * lanes_), lanes_));
+      }
+      each(owner_row_ * tiling_.own_height + tile[0] * kTileSide + place[0],
+           owner_column_ * tiling_.own_width + tile[1] * kTileSide + place[1] * lanes_, values);
+    });
+    builder_.barrier();
+  });
+}
+
+}  // namespace tenun::gpu

@@ -1,0 +1,54 @@
+#include "schedule/gpu/task_block.h"
+
+#include "schedule/accesses.h"
+#include "schedule/reduction.h"
+
+namespace tenun::gpu {
+namespace {
+
+/// An epilogue of more work than this is written once, in a loop, rather than for each row of a thread's sums.
+constexpr int64_t kMostUnrolledWork = 12;
+
+}  // namespace
+
+TaskBlock::TaskBlock(LoopWriter& writer, const Nest& nest, int64_t height, int64_t width)
+    : rows{{nest, nest.axes_with(Role::Row)}, 0, height},
+      columns{{nest, nest.axes_with(Role::Column)}, 0, width},
+      base(writer.origin()) {
+  const FlatAxes batch(nest, nest.axes_with(Role::Parallel));
+  const Shape grid = {batch.points, ceil_div(rows.axes.points, height), ceil_div(columns.axes.points, width)};
+  tasks = element_count(grid);
+  const Position task = digits(writer, writer.bind(writer.builder().task(), tasks), grid);
+  batch.place(writer, task[0], 1, base);
+  rows.first = task[1];
+  columns.first = task[2];
+}
+
+void TaskBlock::finish(LoopWriter& writer, const Nest& nest, const Reduction& reduction, BlockSums& sums) const {
+  const bool is_long = work_of(nest, stored_terms(nest)) > kMostUnrolledWork;
+  sums.visit(
+      is_long, [&](const Index& row_in_block, const Index& column_in_block, const std::vector<kernel::Value>& values) {
+        const Index row = rows.first * rows.width + row_in_block;
+        for_each_part(columns.axes, columns.first * columns.width + column_in_block, values[0].type.lanes,
+                      [&](int lanes, const Index& column, int lane) {
+                        writer.builder().when(
+                            rows.axes.contains(writer, row, 1) & columns.axes.contains(writer, column, lanes), [&] {
+                              Site site = base;
+                              writer.use_lanes(1);
+                              rows.axes.place(writer, row, 1, site);
+                              columns.axes.place(writer, column, lanes, site);
+                              site.values[result_of(nest, reduction)] =
+                                  lanes == 1 ? writer.builder().extract(values[0], lane) : values[0];
+                              writer.finish_point(site);
+                            });
+                      });
+      });
+}
+
+void for_each_part(const FlatAxes& axes, const Index& point, int lanes,
+                   const std::function<void(int, const Index&, int)>& each) {
+  const int part = axes.extents.back() % lanes == 0 ? lanes : 1;
+  for (int lane = 0; lane < lanes; lane += part) each(part, (point + lane) / part, lane);
+}
+
+}  // namespace tenun::gpu

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+
+#include "kernel/target.h"
+#include "schedule/nest.h"
+
+namespace tenun::gpu {
+
+/// How a task's threads share a block of a matrix product. All sizes are powers of two.
+struct Tiling {
+  int64_t height = 1;
+  int64_t width = 1;
+  int64_t depth = 1;
+  /// Of the sums of one owner, which is a thread, or a subgroup with its matrix units.
+  int64_t own_height = 1;
+  int64_t own_width = 1;
+  int64_t team = 1;  ///< The threads of an owner.
+
+  bool uses_tiles() const { return team > 1; }
+  int64_t threads() const { return height / own_height * (width / own_width) * team; }
+};
+
+/// Whether the term is `condition ? x : 0`.
+bool is_padded_with_zeros(const Nest& nest, const Term& term);
+
+/// The half type whose values a factor merely widens, if it does.
+std::optional<DType> half_type_of(const Nest& nest, TermId factor);
+
+/// The threads that can hold the sums of this product together: a subgroup if matrix units take its factors, else 1.
+int64_t team_for(const Nest& nest, const Reduction& product, const Target& target);
+
+/// The elements that follow each line of a block in shared memory, to spread the lines over its banks.
+int64_t line_padding(int64_t element_bytes);
+
+/// The most shared memory that one block of a factor takes, with `side` rows or columns.
+int64_t block_bytes(const Tiling& tiling, int64_t side, DType dtype);
+/// The shared memory through which the sums leave the matrix units.
+int64_t passage_bytes(const Tiling& tiling);
+
+/// Whether the sums, and the parts of both factors that are on their way to shared memory, fit a thread's registers.
+bool fits_registers(const Tiling& tiling, DType dtype);
+
+}  // namespace tenun::gpu
