@@ -44,6 +44,6 @@ def install() -> None:
     torch.ops.load_library(str(bridge))  # type: ignore[no-untyped-call]
     torch.ops.tenun.register_device()
     torch.utils.rename_privateuse1_backend("tenun")
-    torch._register_device_module("tenun", _device_module)  # type: ignore[no-untyped-call]
+    torch._register_device_module("tenun", _device_module)  # type: ignore[no-untyped-call, unused-ignore]
     optimizer.register_optimizer_step_post_hook(lambda *_: _device_module._end_step())
     _print_from_the_host()
