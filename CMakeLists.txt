@@ -3,6 +3,7 @@ project(tenun VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TENUN_PYTHON "Build the Python module and the PyTorch bridge" ON)
 option(TENUN_TESTS "Build the C++ tests" OFF)
+set(TENUN_KIT "" CACHE PATH "A folder from `make gpu-kit`, whose core library is used instead of building one")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -14,6 +15,16 @@ string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 raises these falsely inside the standard library's strings and vectors.
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+endif()
+
+if(TENUN_KIT)
+  set(FMT_INCLUDE_DIR ${TENUN_KIT}/include)
+  add_library(tenun SHARED IMPORTED)
+  set_target_properties(tenun PROPERTIES IMPORTED_LOCATION ${TENUN_KIT}/libtenun.so SYSTEM OFF)
+  target_include_directories(tenun INTERFACE src)
+  target_include_directories(tenun SYSTEM INTERFACE ${FMT_INCLUDE_DIR})
+  include(cmake/python.cmake)
+  return()
 endif()
 
 find_path(FMT_INCLUDE_DIR fmt/core.h REQUIRED)

@@ -38,7 +38,7 @@ FRESH_CACHE = rm -rf build/kernels && TENUN_CACHE_DIR=$(CURDIR)/build/kernels XD
 
 .NOTPARALLEL:
 .PHONY: demo test bench conformance format install lint tidy test-cpp test-sanitized test-python test-emitted test-validated \
-  test-cuda test-oclgrind ptxas linters cpp-tests
+  test-cuda test-oclgrind gpu-kit ptxas linters cpp-tests
 
 demo: install
 	@$(SYSTEM) dataset
@@ -56,6 +56,9 @@ conformance: cpp-tests test-cuda install ptxas
 	$(FRESH_CACHE) $(BIN)/python -m pytest -q tests/conformance
 	$(FRESH_CACHE) TENUN_TEST_SEED=$(SEED) TENUN_TEST_GRAPHS=$(GRAPHS) \
 	  build/release/tenun_tests --gtest_filter=RandomGraphs.AgreeWithTheReference
+
+gpu-kit: cpp-tests
+	$(PYTHON) tools/gpu-check --pack build/release
 
 format: linters
 	@$(CLANG_FORMAT) -i $(CXX_FILES)
