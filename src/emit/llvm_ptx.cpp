@@ -3,6 +3,8 @@
 #include <llvm/Config/llvm-config.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
+#include <algorithm>
+
 #include "emit/llvm_compile.h"
 #include "emit/llvm_speller.h"
 #include "graph/shape.h"
@@ -35,18 +37,15 @@ constexpr intrinsic::ID kTileProducts[2][2][2] = {
      {intrinsic::nvvm_wmma_m16n16k16_mma_col_row_bf16, intrinsic::nvvm_wmma_m16n16k16_mma_col_col_bf16}}};
 
 /// The assembler saves registers, and may spill some, so that more blocks fit on a multiprocessor. That gains nothing
-/// if there are no more blocks, and little in a product of scalars, which hides its waits by working ahead.
+/// if there are no more blocks, and little in a product without tiles, which hides its waits by working ahead.
 bool wants_registers(const kernel::Kernel& kernel, const Target& target) {
-  if (kernel.tasks <= target.threads / 8 / kernel.threads) return true;
-  bool works_in_blocks = false;
-  int depth = 0;
-  for (const Instruction& instruction : kernel.body) {
-    const Opcode opcode = instruction.opcode;
-    if (opcode == Opcode::TileFma) return false;
-    depth += (opcode == Opcode::Loop || opcode == Opcode::If ? 1 : 0) - (opcode == Opcode::End ? 1 : 0);
-    works_in_blocks |= opcode == Opcode::Barrier && depth > 0;
-  }
-  return works_in_blocks;
+  const auto is_shared = [&](kernel::ValueId id) {
+    return kernel.body[id].opcode == Opcode::Load && kernel.arrays[kernel.body[id].immediate].space == Space::Shared;
+  };
+  const auto multiplies = [&](const Instruction& instruction) {
+    return instruction.opcode == Opcode::Fma && std::ranges::any_of(instruction.operands, is_shared);
+  };
+  return kernel.tasks <= target.threads / 8 / kernel.threads || std::ranges::any_of(kernel.body, multiplies);
 }
 
 struct Split {

@@ -54,15 +54,7 @@ def test_ptx_assembles_and_contractions_do_not_spill(
     recorded: list[Path], architecture: str, ptxas: str, tmp_path: Path
 ) -> None:
     def fault(kernel: Path) -> str | None:
-        command = [
-            ptxas,
-            "--verbose",
-            "--gpu-name",
-            architecture,
-            "--output-file",
-            kernel.with_suffix(".cubin"),
-            kernel,
-        ]
+        command = [ptxas, "-v", "-arch", architecture, "-o", kernel.with_suffix(".cubin"), kernel]
         result = subprocess.run(command, capture_output=True, text=True)
         local_bytes = re.findall(r"(\d+) bytes (?:stack frame|spill stores|spill loads)", result.stderr)
         spills = kernel.name.startswith("contraction") and set(local_bytes) != {"0"}

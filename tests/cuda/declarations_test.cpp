@@ -20,14 +20,15 @@ constexpr bool passes_alike() {
       return passes_alike<OurTarget, TheirTarget>();
     }
     return std::is_scalar_v<OurTarget> == std::is_scalar_v<TheirTarget>;
+  } else {
+    return !std::is_pointer_v<Ours> && !std::is_pointer_v<Theirs> && sizeof(Ours) == sizeof(Theirs);
   }
-  return !std::is_pointer_v<Ours> && !std::is_pointer_v<Theirs> && sizeof(Ours) == sizeof(Theirs);
 }
 
 template <typename Ours, typename Theirs>
 constexpr bool kAgree = false;
 template <typename... Ours, typename... Theirs>
-constexpr bool kAgree<Result(Ours...), CUresult(Theirs...)> = (passes_alike<Ours, Theirs>() && ...);
+constexpr bool kAgree<Result(Ours...), CUresult(Theirs...)> = std::conjunction_v<std::bool_constant<passes_alike<Ours, Theirs>()>...>;
 
 /// The header redefines a name whose symbol has been superseded.
 constexpr bool is_right_version(std::string_view symbol, std::string_view redefined) {
