@@ -40,6 +40,7 @@ struct Padding {
 /// its index along `axis`, or zero for an index out of range.
 /// scatter(base, indices, values): `base` with each of `values` aggregated into the element that gather would have
 /// read, in order along `axis`. An index out of range touches nothing.
+/// scan(source): each element aggregates those of `source` along `axis`, up to and with its own.
 struct Indexing {
   int axis = 0;
   Aggregate aggregate = Aggregate::Assign;

@@ -28,6 +28,7 @@ constexpr std::array kOps = {
     structural(Op::Update, "update", OpClass::Anchor, 2, 3),
     structural(Op::Scatter, "scatter", OpClass::Anchor, 3, 3),
     structural(Op::Contract, "contract", OpClass::Anchor, 1, 2),
+    structural(Op::Scan, "scan", OpClass::Anchor, 1, 1),
     elementwise(Op::Cast, "cast", 1, Domain::Any),
     elementwise(Op::Bitcast, "bitcast", 1, Domain::Any, 0),
     elementwise(Op::Neg, "neg", 1, Domain::Number),

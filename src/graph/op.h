@@ -14,7 +14,7 @@ namespace tenun {
 enum class Op : uint8_t {
   Input, Parameter, Constant, Iota, Blank,
   View, Pad, Gather,
-  Pack, Update, Scatter, Contract,
+  Pack, Update, Scatter, Contract, Scan,
   Cast, Bitcast,
   Neg, Abs, Not, Floor, Ceil, Trunc, Round, Sqrt, Exp, Expm1, Log, Log1p, Sin, Cos, Tanh, Erf,
   Add, Sub, Mul, Div, Rem, Pow, Max, Min, And, Or, Xor, Shl, Shr, Random,
@@ -54,7 +54,8 @@ bool contains(Domain domain, DType dtype);
 /// The type of an elementwise result; `requested` is that of a cast. Throws UsageError for operands it does not take.
 DType result_type(Op op, std::span<const DType> operands, DType requested);
 
-/// How a contraction or a scatter combines values. On Bool, Max is "any" and Min is "all". Assign is for scatters.
+/// How a contraction, a scan or a scatter combines values. On Bool, Max is "any" and Min is "all". Assign is for
+/// scatters.
 enum class Aggregate : uint8_t { Sum, Product, Max, Min, Assign };
 
 std::string_view to_text(Aggregate aggregate);

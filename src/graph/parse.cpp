@@ -202,6 +202,7 @@ class Parser {
         return Padding{std::move(before), parse_scalar(line, node.dtype())};
       }
       case Op::Gather:
+      case Op::Scan:
       case Op::Scatter:
         line.expect("axis");
         return Indexing{line.integer<int>(), line.named(Aggregate::Assign, "aggregate")};

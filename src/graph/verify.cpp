@@ -32,6 +32,7 @@ class NodeChecker {
       case Op::Update: return update();
       case Op::Scatter: return scatter();
       case Op::Contract: return contraction();
+      case Op::Scan: return scan();
       default: return;
     }
   }
@@ -105,6 +106,13 @@ class NodeChecker {
     require(operand(0) == node_.type, "the result lacks the shape of the base");
     require(operand(2) == ValueType{node_.dtype(), operand(1).shape}, "the values do not match the indices and base");
     if (node_.get<Indexing>().aggregate != Aggregate::Assign) aggregate(node_.get<Indexing>().aggregate);
+  }
+
+  void scan() const {
+    const auto [axis, kind] = attribute<Indexing>();
+    require(operand(0) == node_.type, "the shape changes");
+    require(axis >= 0 && axis < node_.rank(), "the axis is out of range");
+    aggregate(kind);
   }
 
   void aggregate(Aggregate kind) const {

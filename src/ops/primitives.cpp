@@ -47,6 +47,10 @@ Tensor scatter(const Tensor& base, const Tensor& indices, const Tensor& values, 
   return record(Op::Scatter, base.type(), {&base, &indices, &values}, Indexing{axis, aggregate});
 }
 
+Tensor scan(const Tensor& source, int axis, Aggregate aggregate) {
+  return record(Op::Scan, source.type(), {&source}, Indexing{axis, aggregate});
+}
+
 Tensor contract(Shape shape, Contraction contraction, const Tensor& operand) {
   return record(Op::Contract, {operand.dtype(), std::move(shape)}, {&operand}, std::move(contraction));
 }

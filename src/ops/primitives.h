@@ -22,6 +22,7 @@ Tensor update(const Tensor& base, const Tensor& value, Strides strides, int64_t 
 Tensor gather(const Tensor& source, const Tensor& indices, int axis);
 Tensor scatter(const Tensor& base, const Tensor& indices, const Tensor& values, int axis, Aggregate aggregate);
 
+Tensor scan(const Tensor& source, int axis, Aggregate aggregate);
 Tensor contract(Shape shape, Contraction contraction, const Tensor& operand);
 Tensor contract(Shape shape, Contraction contraction, const Tensor& a, const Tensor& b);
 

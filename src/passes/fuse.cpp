@@ -69,7 +69,7 @@ class Fuser {
     const Node& node = graph_[id];
     const NodeId first = groups_[group].members[0];
     const Node& leader = graph_[first];
-    if (node.op == Op::Scatter || leader.op == Op::Scatter) return false;
+    if (node.op == Op::Scan || node.op == Op::Scatter || leader.op == Op::Scatter) return false;
     if (sizes_[group].terms + alone.terms.size() > kMostTerms) return false;
     if (sizes_[group].arrays + std::ssize(alone.arrays) > target_.most_arguments) return false;
     if (graph_[domain_of(graph_, id)].elements() != graph_[domain_of(graph_, first)].elements()) return false;

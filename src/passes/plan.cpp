@@ -10,7 +10,7 @@
 #include "passes/plan_memory.h"
 #include "passes/simplify.h"
 #include "passes/split_reductions.h"
-#include "passes/split_scatters.h"
+#include "passes/split_serial.h"
 #include "platform/dump.h"
 #include "platform/text.h"
 
@@ -27,7 +27,7 @@ Plan make_plan(const Graph& graph, const Target& target, std::string_view name) 
   stage("record", graph);
   stage("simplify", simplify(current));
   stage("split_reductions", split_reductions(current, target));
-  stage("split_scatters", split_scatters(current, target));
+  stage("split_serial", split_serial(current, target));
   stage("choose_layouts", choose_layouts(current));
   if (!target.is_gpu()) stage("pack_weights", pack_weights(current, target));
   stage("hoist_small", hoist_small(current));

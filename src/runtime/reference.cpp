@@ -89,6 +89,7 @@ class Interpreter {
     });
     if (node.op == Op::Update) update(node, *result);
     if (node.op == Op::Scatter) scatter(node, *result);
+    if (node.op == Op::Scan) scan(node, *result);
     return result;
   }
 
@@ -116,6 +117,7 @@ class Interpreter {
       }
       case Op::Gather: return operand(node, 0).get_or(indexed(node, element, position), zero);
       case Op::Pack:
+      case Op::Scan:
       case Op::Update:
       case Op::Scatter: return operand(node, 0).get(element);
       case Op::Contract: return contract(node, position);
@@ -165,6 +167,20 @@ class Interpreter {
     const Array& value = operand(node, 1);
     for_each_element(value.shape(), [&](int64_t element, const Coordinates& position) {
       result.set(start + offset_of(position, placement.strides), value.get(element));
+    });
+  }
+
+  static void scan(const Node& node, Array& values) {
+    const Indexing along = node.get<Indexing>();
+    const DType wide = is_float(node.dtype()) ? DType::F64 : node.dtype();
+    const int64_t stride = row_major_strides(node.shape())[along.axis];
+    for_each_element(node.shape(), [&](int64_t first, const Coordinates& position) {
+      if (position[along.axis] != 0) return;
+      Scalar total = identity(along.aggregate, wide);
+      for (int64_t step = 0; step < node.shape()[along.axis]; ++step) {
+        total = combine(combiner(along.aggregate), total, cast(values.get(first + step * stride), wide));
+        values.set(first + step * stride, cast(total, node.dtype()));
+      }
     });
   }
 

@@ -59,7 +59,7 @@ class Lowering {
       for (const int dim : product->rows) roles[dim] = Role::Row;
       roles[product->column] = Role::Column;
     }
-    if (node.op == Op::Scatter) roles[node.get<Indexing>().axis] = Role::Serial;
+    if (node.op == Op::Scatter || node.op == Op::Scan) roles[node.get<Indexing>().axis] = Role::Serial;
     for (const int dim : domain.layout) {
       result_.element = result_.element * domain.shape()[dim] + add_axis(domain.shape()[dim], roles[dim]);
     }
@@ -164,6 +164,8 @@ class Lowering {
         return apply(Op::Select, node.dtype(), {within, value, constant({node.dtype(), 0})});
       }
       case Op::Pack: return read(node.operands[0], position, guards);
+      case Op::Scan:
+        return result_of(node, {node.get<Indexing>().aggregate, {read(node.operands[0], position, guards)}});
       case Op::Contract: return contract(node, std::move(position), guards, true);
       default: break;
     }
@@ -190,7 +192,11 @@ class Lowering {
     if (reduced.empty()) return factors.size() == 1 ? factors[0] : apply(Op::Mul, node.dtype(), factors);
     if (const auto product = product_shape(node); product && product->column_operand == 0)
       std::swap(factors[0], factors[1]);
-    nest_.reductions.push_back({aggregate, std::move(factors), is_inner});
+    return result_of(node, {aggregate, std::move(factors), is_inner});
+  }
+
+  TermId result_of(const Node& node, Reduction reduction) {
+    nest_.reductions.push_back(std::move(reduction));
     return add(
         {.kind = Term::Kind::Reduced, .dtype = node.dtype(), .source = static_cast<int>(nest_.reductions.size()) - 1});
   }

@@ -40,7 +40,8 @@ std::optional<std::pair<int, int64_t>> helpful_split(const Nest& nest, const Ind
       if (atom.dividend || atom.variable >= nest.rank() || quotient.bound % coefficient != 0) continue;
       const int64_t inner = quotient.bound / std::abs(coefficient);
       const Axis& axis = nest.axes[atom.variable];
-      if (axis.role != Role::Column && inner < axis.extent && axis.extent % inner == 0) return {{atom.variable, inner}};
+      const bool may_split = axis.role != Role::Column && axis.role != Role::Serial;
+      if (may_split && inner < axis.extent && axis.extent % inner == 0) return {{atom.variable, inner}};
     }
     if (const auto split = helpful_split(nest, *quotient.dividend)) return split;
   }

@@ -16,7 +16,7 @@ enum class Role : uint8_t {
   Column,    ///< Parallel, and only the second does. A matrix product has exactly one.
   Reduced,   ///< The reductions run over it.
   Inner,     ///< The inner reductions run over it.
-  Serial,    ///< Its iterations may store to one place, and must run in order.
+  Serial,    ///< Its iterations run in order: they may store to one place, or be those of a scan. There is at most one.
 };
 
 /// Axis `a` of a nest is variable `a` of its indices.
@@ -63,7 +63,8 @@ struct Term {
   auto operator<=>(const Term&) const = default;
 };
 
-/// Aggregates the product of one or two terms over the Reduced axes.
+/// Aggregates the product of one or two terms over the Reduced axes. In a nest with a Serial axis it is a scan: it runs
+/// over that axis, and its result at each point covers the points so far.
 struct Reduction {
   Aggregate aggregate = Aggregate::Sum;
   std::vector<TermId> factors;
@@ -94,6 +95,7 @@ struct Nest {
   /// The terms that these depend on, themselves included, without looking into reductions.
   std::vector<TermId> needed_by(const std::vector<TermId>& roots) const;
   std::vector<TermId> all_factors() const;
+  bool is_scan() const { return !reductions.empty() && !axes_with(Role::Serial).empty(); }
 };
 
 /// Splits axes so that quotients vanish from the indices, then merges the neighbours that every index walks as one.

@@ -7,6 +7,7 @@
 #include "schedule/cpu/stream.h"
 #include "schedule/gpu/chain.h"
 #include "schedule/gpu/product.h"
+#include "schedule/gpu/scan.h"
 #include "schedule/gpu/stream.h"
 
 namespace tenun {
@@ -33,6 +34,7 @@ std::vector<Schedule> candidate_schedules(const Nest& nest, const Target& target
     return {is_product(nest) ? cpu::choose_product_schedule(nest, target) : cpu::choose_stream_schedule(nest, target)};
   }
   if (is_chain(nest)) return gpu::chain_schedules(nest, target);
+  if (nest.is_scan()) return gpu::scan_schedules(nest, target);
   std::vector<Schedule> schedules =
       is_product(nest) ? gpu::product_schedules(nest, target) : gpu::stream_schedules(nest, target);
   if (schedules.empty()) throw DeviceError("no schedule of a matrix product fits a device with {}", target);
@@ -43,6 +45,7 @@ Schedule choose_schedule(const Nest& nest, const Target& target) { return candid
 
 kernel::Kernel apply_schedule(const Nest& nest, const Schedule& schedule, const Target& target) {
   if (is_chain(nest)) return (target.is_gpu() ? gpu::write_chain : cpu::write_plain)(nest, schedule, target);
+  if (target.is_gpu() && nest.is_scan()) return gpu::write_scan(nest, schedule, target);
   if (target.is_gpu()) return (is_product(nest) ? gpu::write_product : gpu::write_stream)(nest, schedule, target);
   return (is_product(nest) ? cpu::write_product : cpu::write_stream)(nest, schedule, target);
 }

@@ -191,6 +191,10 @@ Bounds float_bounds(const Graph& graph, const Node& node, const std::vector<Boun
       return aggregated(either(operand(0), operand(2)), aggregate, count, node.dtype());
     }
     case Op::Contract: return contracted(graph, node, operand(0), earlier[node.operands.back()]);
+    case Op::Scan: {
+      const auto& [axis, aggregate] = node.get<Indexing>();
+      return aggregated(operand(0), aggregate, node.shape()[axis], node.dtype());
+    }
     case Op::Bitcast: return {.special = true};
     default:
       return float_elementwise(node.op, node.dtype(), operand(node.op == Op::Select ? 1 : 0),

@@ -127,7 +127,8 @@ class Generator {
 
   NodeId step(NodeId id) {
     const int64_t choice = dice_.between(0, 99);
-    if (choice < 42) return elementwise(id);
+    if (choice < 38) return elementwise(id);
+    if (choice < 42) return scan(id);
     if (choice < 60) return view(id);
     if (choice < 65) return pad(id);
     if (choice < 72) return update(id);
@@ -162,6 +163,14 @@ class Generator {
     if (op == Op::Select) operands.insert(operands.begin(), value_or_scalar({DType::Bool, type.shape}));
     if (is_comparison(op)) type.dtype = DType::Bool;
     return add({op, type, operands});
+  }
+
+  NodeId scan(NodeId id) {
+    if (graph_[id].rank() == 0) throw Incomparable{};
+    const Indexing along{static_cast<int>(dice_.between(0, graph_[id].rank() - 1)),
+                         static_cast<Aggregate>(dice_.between(0, static_cast<int>(Aggregate::Min)))};
+    id = within(info(combiner(along.aggregate)).domain, id);
+    return add({Op::Scan, type_of(id), {id}, along});
   }
 
   NodeId view(NodeId id) {

@@ -139,6 +139,26 @@ TEST(Chains, KeepTheScoresOutOfAGpusMemory) {
   EXPECT_LT(bytes, 4096 * 2048 / 4);
 }
 
+TEST_P(Schedules, ScanShortAndLongAxes) {
+  expect_agreement(backend(), R"(
+    %x = input i32[3,2500,2]
+    %short = scan i32[3,2500,2] %x axis 2 max
+    %long = scan i32[3,2500,2] %x axis 1 sum
+    %flat = view i32[15000] %x strides [1] offset 0
+    %all = scan i32[15000] %flat axis 0 sum
+    return %short %long %all)");
+}
+
+TEST_P(Schedules, ScatterValuesThatTakeADivisionToFind) {
+  expect_agreement(backend(), R"(
+    %base = input i32[8]
+    %places = input i32[24]
+    %grid = input i32[4,6] layout [1,0]
+    %values = view i32[24] %grid strides [1] offset 0
+    %last = scatter i32[8] %base %places %values axis 0 assign
+    return %last)");
+}
+
 TEST_P(Schedules, TransposeInPatches) {
   expect_agreement(backend(), R"(
     %x = input f32[3,40,28] layout [0,2,1]

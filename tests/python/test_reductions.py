@@ -74,3 +74,13 @@ REFUSED = {
 @pytest.mark.parametrize("name", REFUSED)
 def test_refuses_what_the_cpu_refuses(name):
     assert_refused_like_cpu(REFUSED[name], sample(2, 3))
+
+
+@pytest.mark.parametrize("scan", [torch.cumsum, torch.cumprod])
+def test_scans(scan):
+    assert_matches_cpu(lambda x: [scan(x, 0), scan(x.t(), -1), scan(x[0, 0], 0), scan(x[:0], 1)], sample(5, 7))
+    assert_matches_cpu(lambda x: [scan(x, 1), scan(x > 0, 0), scan(x, 0, dtype=torch.float64)], sample(5, 7).int())
+
+
+def test_a_long_running_sum_does_not_stall():
+    assert torch.ones(1 << 25, device="tenun").cumsum(0)[-1].item() == 1 << 25

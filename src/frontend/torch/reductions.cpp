@@ -1,4 +1,4 @@
-// Sums, means, extremes, variances and norms.
+// Sums, scans, means, extremes, variances and norms.
 
 #include <algorithm>
 #include <cmath>
@@ -50,6 +50,19 @@ void accumulate(Call& call, Aggregate aggregate, const Reduction& input) {
       computable(call.dtype_or(call.size() - 1, is_float(input.x.dtype()) ? input.x.dtype() : DType::I64));
   if (dtype == DType::Bool) throw Unsupported();
   call.give(prim::cast(ops::reduce(aggregate, ops::widen(prim::cast(input.x, dtype)), input.dims, input.keep), dtype));
+}
+
+template <Aggregate aggregate>
+void cumulate(Call& call) {
+  const Tensor x = call.value(0);
+  const int dim = ops::normalize_dim("scan", call.integer(1), std::max(x.rank(), 1));
+  const DType usual = call.destination()    ? to_dtype(call.destination()->scalar_type())
+                      : is_float(x.dtype()) ? x.dtype()
+                                            : DType::I64;
+  const DType dtype = computable(call.dtype_or(2, usual));
+  if (dtype == DType::Bool) throw Unsupported();
+  const Tensor terms = ops::widen(prim::cast(x, dtype));
+  call.give(prim::cast(x.rank() == 0 ? terms : prim::scan(terms, dim, aggregate), dtype));
 }
 
 void nansum(Call& call) {
@@ -124,6 +137,8 @@ void equal(Call& call) {
 const Operators kOperators = {
     {"sum sum.dim_IntList", [](Call& call) { accumulate(call, Aggregate::Sum, Reduction(call)); }},
     {"prod prod.dim_int", [](Call& call) { accumulate(call, Aggregate::Product, Reduction(call)); }},
+    {"cumsum", cumulate<Aggregate::Sum>},
+    {"cumprod", cumulate<Aggregate::Product>},
     {"nansum", nansum},
     {"mean mean.dim", mean},
     {"count_nonzero.dim_IntList", count_nonzero},

@@ -107,8 +107,9 @@ class StreamWriter {
       : nest_(nest), schedule_(schedule), writer_(nest, target), builder_(writer_.builder()) {}
 
   kernel::Kernel write() {
-    const std::vector<int> kept = kept_axes(nest_);
+    const std::vector<int> kept = nest_.is_scan() ? nest_.axes_with(Role::Parallel) : kept_axes(nest_);
     writer_.sweep(spans(kept, builder_.task()), {writer_.origin()}, [&](std::vector<Site>& sites) {
+      if (nest_.is_scan()) return scan(sites[0]);
       if (!nest_.reductions.empty()) reduce(sites);
       for (Site& site : sites) writer_.finish_point(site);
     });
@@ -123,6 +124,16 @@ class StreamWriter {
       if (span.axis == schedule_.vector_axis) span.lanes = schedule_.lanes;
     }
     return result;
+  }
+
+  void scan(const Site& site) {
+    const Reduction& reduction = nest_.reductions[0];
+    const Value total = start_total(writer_, nest_, reduction, schedule_.lanes);
+    writer_.sweep(spans(nest_.axes_with(Role::Serial), builder_.index(0)), {site}, [&](std::vector<Site>& points) {
+      const Value next = accumulate(writer_, reduction, builder_.read(total), points[0]);
+      builder_.write(total, points[0].values[result_of(nest_, reduction)] = next);
+      writer_.finish_point(points[0]);
+    });
   }
 
   /// Runs the reductions and leaves their results in the sites.
@@ -175,7 +186,7 @@ Schedule choose_stream_schedule(const Nest& nest, const Target& target) {
   Schedule schedule{extents_of(nest, row_major(nest.rank())), Shape(nest.rank(), 1)};
   schedule.vector_axis = choose_vector_axis(nest, lanes_of(nest, target));
   if (schedule.vector_axis >= 0) schedule.lanes = lanes_of(nest, target);
-  if (!nest.reductions.empty()) choose_unrolling(nest, target, schedule);
+  if (!nest.reductions.empty() && !nest.is_scan()) choose_unrolling(nest, target, schedule);
   choose_tiles(nest, target, schedule);
   return schedule;
 }
