@@ -6,9 +6,9 @@ LLVM_VERSION ?= 19
 TORCH_INDEX ?=
 # Options for the demo, such as ARGS=--full, or for the benchmark, such as ARGS=train-vgg16.
 ARGS ?=
-# The random graphs of `make conformance`.
-SEED ?= 1000000
-GRAPHS ?= 20000
+# `make conformance` gives each device this many times its usual random graphs, from this seed on.
+SCALE ?= 20
+SEED ?= 2000000
 CUDA_GRAPHS := 60
 
 export LLVM_VERSION
@@ -50,12 +50,11 @@ bench: install
 	$(BIN)/python bench/speed.py --runners torch-nhwc,tenun $(ARGS)
 	$(BIN)/python bench/matmul.py
 
-conformance: CUDA_GRAPHS := 3000
+conformance: CUDA_GRAPHS := 1000
 conformance: cpp-tests test-cuda install ptxas
 	@$(UV_INSTALL) --group test
 	$(FRESH_CACHE) $(BIN)/python -m pytest -q tests/conformance
-	$(FRESH_CACHE) TENUN_TEST_SEED=$(SEED) TENUN_TEST_GRAPHS=$(GRAPHS) \
-	  build/release/tenun_tests --gtest_filter=RandomGraphs.AgreeWithTheReference
+	$(FRESH_CACHE) TENUN_TEST_SEED=$(SEED) TENUN_TEST_SCALE=$(SCALE) build/release/tenun_tests --gtest_brief=1
 
 gpu-kit: cpp-tests
 	$(PYTHON) tools/gpu-check --pack build/release
@@ -92,11 +91,12 @@ ifeq ($(shell uname),Linux)
 	  build/release/tenun_tests --gtest_brief=1 --gtest_filter='Devices/*'
 endif
 
+# The drivers have tests of their own here, but compile too slowly to repeat the device suite.
 test-sanitized:
 	@$(SYSTEM) build test
 	cmake -B build/sanitized -DTENUN_TESTS=ON -DTENUN_PYTHON=OFF -DCMAKE_CXX_FLAGS='$(SANITIZE)' --log-level=WARNING
-	cmake --build build/sanitized
-	$(FRESH_CACHE) TENUN_TEST_GRAPHS=300 build/sanitized/tenun_tests --gtest_brief=1
+	cmake --build build/sanitized --target tenun_tests
+	$(FRESH_CACHE) TENUN_DEVICE=cpu,interpreter build/sanitized/tenun_tests --gtest_brief=1
 
 test-python: install
 	@$(UV_INSTALL) --group test

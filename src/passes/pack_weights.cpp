@@ -90,12 +90,40 @@ class Packer {
   std::map<std::vector<int64_t>, NodeId> packed_;
 };
 
+/// A GPU's threads read a filter in runs if its taps come in the order in which they are summed, and its columns last.
+NodeId reorder_filter(Graph& graph, NodeId filter, const std::vector<Affine>& map, int column) {
+  const Node node = graph[filter];
+  if (node.op == Op::Cast && size_of(node.dtype()) > size_of(graph[node.operands[0]].dtype())) {
+    const NodeId narrow = reorder_filter(graph, node.operands[0], map, column);
+    return graph.add({Op::Cast, node.type, {narrow}, {}, graph[narrow].layout});
+  }
+  Layout layout = row_major(node.rank());
+  std::ranges::stable_sort(layout, {}, [&](int dim) {
+    const std::vector<int64_t>& coefficients = map[dim].coefficients;
+    const auto last = std::find_if(coefficients.rbegin(), coefficients.rend(), [](int64_t each) { return each != 0; });
+    return std::pair(coefficients[column] != 0, coefficients.rend() - last);
+  });
+  if (node.op == Op::Input && node.layout == layout) return filter;
+  return graph.add({Op::Pack, node.type, {filter}, {}, std::move(layout)});
+}
+
+void reorder_weights(Graph& graph, Node& node, const ProductShape& product) {
+  const auto& [aggregate, reduced, maps] = node.get<Contraction>();
+  NodeId& operand = node.operands[product.column_operand];
+  const Node* input = input_behind(graph, operand);
+  if (reduced.size() > 1 && input != nullptr && graph[operand].elements() <= input->elements()) {
+    operand = reorder_filter(graph, operand, maps[product.column_operand], product.column);
+  }
+}
+
 }  // namespace
 
 Graph pack_weights(const Graph& graph, const Target& target) {
   Packer packer(target);
   return rewrite(graph, [&](Graph& result, Node node) {
-    if (const std::optional<ProductShape> product = product_shape(node)) packer.pack(result, node, *product);
+    if (const std::optional<ProductShape> product = product_shape(node)) {
+      target.is_gpu() ? reorder_weights(result, node, *product) : packer.pack(result, node, *product);
+    }
     return result.add(std::move(node));
   });
 }

@@ -7,8 +7,9 @@ namespace tenun {
 
 /// Where the column operand of a matrix product comes straight from an input, as weights do, rearranges it once into
 /// the panels that the product reads, rather than once a task. Products that share an operand share its panels, and a
-/// plan keeps them for as long as the input does not change. Needs:      layouts chosen. Guarantees: the new nodes have
-/// layouts too.
+/// plan keeps them for as long as the input does not change. A GPU needs only the filters of convolutions reordered.
+/// Needs:      layouts chosen.
+/// Guarantees: the new nodes have layouts too.
 [[nodiscard]] Graph pack_weights(const Graph& graph, const Target& target);
 
 }  // namespace tenun

@@ -29,7 +29,7 @@ Plan make_plan(const Graph& graph, const Target& target, std::string_view name) 
   stage("split_reductions", split_reductions(current, target));
   stage("split_serial", split_serial(current, target));
   stage("choose_layouts", choose_layouts(current));
-  if (!target.is_gpu()) stage("pack_weights", pack_weights(current, target));
+  stage("pack_weights", pack_weights(current, target));
   stage("hoist_small", hoist_small(current));
   const std::vector<bool> is_root = fold_products(current, choose_roots(current, target), target);
   const std::vector<Group> groups = fuse(current, is_root, target);

@@ -42,9 +42,14 @@ struct Plan {
   };
 
   std::vector<Allocation> allocations;
-  std::vector<Step> steps;
+  std::vector<Step> steps;  ///< Those that write a Kept allocation come first.
   std::vector<Output> outputs;
   std::vector<size_t> arena_bytes;
+
+  bool is_kept(const Step& step) const {
+    return step.arguments.size() == 2 && step.nest.arrays[1].space == kernel::Space::Output &&
+           allocations[step.arguments[1].allocation].kind == Allocation::Kind::Kept;
+  }
 
   /// The bytes that a step can reach through an argument.
   size_t bytes_from(Argument argument) const {

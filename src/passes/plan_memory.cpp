@@ -75,6 +75,7 @@ class MemoryPlanner {
       if (allocation.kind == Kind::Temporary) allocation.kind = Kind::Result;
       plan_.outputs.push_back({home_[output], graph_[output].layout});
     }
+    std::ranges::stable_partition(plan_.steps, [&](const Plan::Step& step) { return plan_.is_kept(step); });
     lay_out_arenas(plan_, target_.most_buffer_bytes);
     return std::move(plan_);
   }

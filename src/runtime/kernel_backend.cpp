@@ -67,7 +67,7 @@ class KernelExecutable final : public Executable {
     for (size_t id = 0; id < plan_.allocations.size(); ++id) {
       const auto [kind, bytes, place, arena] = plan_.allocations[id];
       BufferView& view = frame.views[id];
-      const auto allocate = [&](size_t size) { return view = {(frame.owners[id] = memory.allocate(size)).get()}; };
+      const auto allocate = [&](size_t size) { return frame.hold(id, memory.allocate(size)); };
       if (kind == Kind::Temporary) view = {context_.workspace.arena(arena), place};
       if (kind == Kind::Result) allocate(bytes);
       if (kind == Kind::Parameters && !parameters.empty()) {
@@ -130,12 +130,6 @@ class KernelBackend final : public Backend {
  private:
   std::vector<std::unique_ptr<Stage>> make_stages(const Plan& plan, std::span<const KernelCache::Handle> kernels) {
     Device& device = *context_.device;
-    const auto is_kept = [&](size_t step) {
-      const std::vector<Plan::Argument>& arguments = plan.steps[step].arguments;
-      return arguments.size() == 2 && plan.allocations[arguments[0].allocation].kind == Kind::Input &&
-             plan.allocations[arguments[1].allocation].kind == Kind::Kept &&
-             plan.steps[step].nest.arrays[1].space == kernel::Space::Output;
-    };
     std::vector<std::unique_ptr<Stage>> stages;
     for (size_t first = 0, end = 1; first < kernels.size(); first = end++) {
       const Plan::Step& step = plan.steps[first];
@@ -143,10 +137,10 @@ class KernelBackend final : public Backend {
         Context& host = host_for(kernels[first]->lack);
         stages.push_back(
             make_host_stage(device, *host.device, plan, step, host.kernels.get(std::array{&step.nest})[0]));
-      } else if (is_kept(first)) {
+      } else if (plan.is_kept(step)) {
         stages.push_back(make_kept_stage(device, plan, step, kernels[first]));
       } else {
-        while (!dumping() && end < kernels.size() && kernels[end]->program && !is_kept(end)) ++end;
+        while (!dumping() && end < kernels.size() && kernels[end]->program) ++end;
         stages.push_back(make_launch_stage(device, std::span(plan.steps).subspan(first, end - first),
                                            kernels.subspan(first, end - first)));
       }

@@ -59,8 +59,7 @@ class KeptStage final : public Stage {
 
   void prepare(Frame& frame) override {
     const std::shared_ptr<Buffer>& known = kept(frame);
-    frame.owners[result_.allocation] = known ? known : memory_.allocate(bytes_);
-    frame.views[result_.allocation] = {frame.owners[result_.allocation].get()};
+    frame.hold(result_.allocation, known ? known : memory_.allocate(bytes_));
   }
 
   void run(const Frame& frame) override {
@@ -93,10 +92,14 @@ class HostStage final : public Stage {
       const Plan::Argument argument = step.arguments[place];
       const bool written = step.nest.arrays[place].space == kernel::Space::Output;
       transfers_.push_back({argument, plan.bytes_from(argument), written});
+      if (written && plan.is_kept(step))
+        kept_.emplace(argument.allocation, plan.allocations[argument.allocation].bytes);
     }
   }
 
   void prepare(Frame& frame) override {
+    // A result that would have been kept is made anew in each run instead.
+    if (kept_) frame.hold(kept_->first, memory_.allocate(kept_->second));
     views_.clear();
     for (const Transfer& transfer : transfers_) {
       views_.push_back({frame.owners.emplace_back(host_memory_.allocate(transfer.bytes)).get()});
@@ -128,6 +131,7 @@ class HostStage final : public Stage {
   Memory& host_memory_;
   Launcher launcher_;
   std::vector<Transfer> transfers_;
+  std::optional<std::pair<int, size_t>> kept_;  ///< An allocation and its bytes.
   std::vector<BufferView> views_;
 };
 

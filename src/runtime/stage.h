@@ -16,6 +16,10 @@ struct Frame {
   std::vector<std::shared_ptr<Buffer>> owners;  ///< By allocation. Null for a temporary.
   std::vector<BufferView> views;                ///< By allocation.
 
+  BufferView hold(size_t allocation, std::shared_ptr<Buffer> buffer) {
+    owners[allocation] = std::move(buffer);
+    return views[allocation] = {owners[allocation].get()};
+  }
   BufferView view(Plan::Argument argument) const {
     return {views[argument.allocation].buffer, views[argument.allocation].offset + argument.offset};
   }

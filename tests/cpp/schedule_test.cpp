@@ -5,6 +5,7 @@
 #include "device_runner.h"
 #include "graph/parse.h"
 #include "passes/plan.h"
+#include "platform/system.h"
 #include "platform/text.h"
 #include "runtime/stats.h"
 
@@ -13,9 +14,9 @@ namespace {
 
 class Schedules : public DeviceTest {
  protected:
-  /// Drivers take long to compile, so their variants with fewer abilities leave these to the interpreter.
+  /// Drivers take long to compile, so a quick run leaves their variants with fewer abilities to the interpreter.
   void SetUp() override {
-    if (GetParam().graphs < 10) GTEST_SKIP();
+    if (GetParam().graphs < 10 && !environment_variable("TENUN_TEST_SCALE")) GTEST_SKIP();
   }
 };
 INSTANTIATE_TEST_SUITE_P(Devices, Schedules, testing::ValuesIn(all_variants()), variant_name);

@@ -11,6 +11,8 @@ namespace {
 using kernel::kTileSide;
 
 constexpr size_t kCandidates = 6;
+/// A thread's multiply-adds of one block are written out in full.
+constexpr int64_t kMostUnrolled = 512;
 constexpr std::array<int64_t, 5> kSides = {8, 16, 32, 64, 128};
 
 // Costs in instructions of one thread.
@@ -66,8 +68,9 @@ class Tiler {
   bool fits(const Tiling& tiling) const {
     if (tiling.own_height > tiling.height || tiling.own_width > tiling.width) return false;
     const int64_t panels = 2 * (block_bytes(tiling, tiling.height, dtype_) + block_bytes(tiling, tiling.width, dtype_));
-    return tiling.threads() <= target_.group_threads && panels + passage_bytes(tiling) <= target_.shared_bytes &&
-           fits_registers(tiling, dtype_);
+    const int64_t products = tiling.own_height * tiling.own_width * tiling.depth;
+    return (tiling.uses_tiles() || products <= kMostUnrolled) && tiling.threads() <= target_.group_threads &&
+           panels + passage_bytes(tiling) <= target_.shared_bytes && fits_registers(tiling, dtype_);
   }
 
   double cost(const Tiling& tiling) const {
@@ -95,7 +98,7 @@ class Tiler {
     schedule.tile[reduced] = tiling.depth;
     schedule.unroll[row] = tiling.own_height;
     schedule.unroll[column] = tiling.own_width;
-    schedule.unroll[reduced] = 4;
+    schedule.unroll[reduced] = tiling.depth;
     return schedule;
   }
 
