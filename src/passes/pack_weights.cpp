@@ -12,17 +12,40 @@ namespace {
 /// Panels may take this many times the elements of the input, which windows and broadcasts would far exceed.
 constexpr int64_t kMostGrowth = 4;
 
-/// The input that a node merely rearranges or casts, or null.
-const Node* input_behind(const Graph& graph, NodeId id) {
-  while (graph[id].op == Op::View || graph[id].op == Op::Cast) id = graph[id].operands[0];
-  return graph[id].op == Op::Input ? &graph[id] : nullptr;
-}
+/// Finds the values that are rearranged or computed element by element from one input alone.
+class Origins {
+ public:
+  /// That input, or null.
+  const Node* input_behind(const Graph& graph, NodeId id) {
+    while (std::ssize(origins_) <= id) origins_.push_back(origin_of(graph, static_cast<NodeId>(origins_.size())));
+    return origins_[id] >= 0 ? &graph[origins_[id]] : nullptr;
+  }
+
+ private:
+  static constexpr NodeId kNone = -1;
+  static constexpr NodeId kMixed = -2;
+
+  NodeId origin_of(const Graph& graph, NodeId id) const {
+    const Node& node = graph[id];
+    if (node.op == Op::Input) return id;
+    if (node.op == Op::Constant || node.op == Op::Iota) return kNone;
+    if (node.op != Op::View && node.op != Op::Pack && !is_elementwise(node.op)) return kMixed;
+    NodeId origin = kNone;
+    for (const NodeId operand : node.operands) {
+      if (origins_[operand] != kNone)
+        origin = origin == kNone || origin == origins_[operand] ? origins_[operand] : kMixed;
+    }
+    return origin;
+  }
+
+  std::vector<NodeId> origins_;
+};
 
 class Packer {
  public:
   explicit Packer(const Target& target) : target_(target) {}
 
-  void pack(Graph& graph, Node& node, const ProductShape& product) {
+  void pack(Graph& graph, Node& node, const ProductShape& product, int64_t input_elements) {
     NodeId& operand = node.operands[product.column_operand];
     std::vector<Affine>& map = std::get<Contraction>(node.attributes).maps[product.column_operand];
     const Shape extents = index_extents(node);
@@ -47,8 +70,7 @@ class Packer {
     shape.push_back(width);
     old_indices[product.column].coefficients[panel] = width;
     old_indices[product.column].coefficients.back() = 1;
-    const Node* input = input_behind(graph, operand);
-    if (input == nullptr || element_count(shape) > kMostGrowth * input->elements()) return;
+    if (element_count(shape) > kMostGrowth * input_elements) return;
 
     Node panels{Op::Contract,
                 {node.dtype(), shape},
@@ -107,11 +129,10 @@ NodeId reorder_filter(Graph& graph, NodeId filter, const std::vector<Affine>& ma
   return graph.add({Op::Pack, node.type, {filter}, {}, std::move(layout)});
 }
 
-void reorder_weights(Graph& graph, Node& node, const ProductShape& product) {
+void reorder_weights(Graph& graph, Node& node, const ProductShape& product, int64_t input_elements) {
   const auto& [aggregate, reduced, maps] = node.get<Contraction>();
   NodeId& operand = node.operands[product.column_operand];
-  const Node* input = input_behind(graph, operand);
-  if (reduced.size() > 1 && input != nullptr && graph[operand].elements() <= input->elements()) {
+  if (reduced.size() > 1 && graph[operand].elements() <= input_elements) {
     operand = reorder_filter(graph, operand, maps[product.column_operand], product.column);
   }
 }
@@ -120,9 +141,13 @@ void reorder_weights(Graph& graph, Node& node, const ProductShape& product) {
 
 Graph pack_weights(const Graph& graph, const Target& target) {
   Packer packer(target);
+  Origins origins;
   return rewrite(graph, [&](Graph& result, Node node) {
-    if (const std::optional<ProductShape> product = product_shape(node)) {
-      target.is_gpu() ? reorder_weights(result, node, *product) : packer.pack(result, node, *product);
+    const std::optional<ProductShape> product = product_shape(node);
+    if (const Node* input = product ? origins.input_behind(result, node.operands[product->column_operand]) : nullptr) {
+      const int64_t elements = input->elements();
+      target.is_gpu() ? reorder_weights(result, node, *product, elements)
+                      : packer.pack(result, node, *product, elements);
     }
     return result.add(std::move(node));
   });

@@ -5,7 +5,7 @@
 
 namespace tenun {
 
-/// Where the column operand of a matrix product comes straight from an input, as weights do, rearranges it once into
+/// Where the column operand of a matrix product comes from one input alone, as weights do, rearranges it once into
 /// the panels that the product reads, rather than once a task. Products that share an operand share its panels, and a
 /// plan keeps them for as long as the input does not change. A GPU needs only the filters of convolutions reordered.
 /// Needs:      layouts chosen.

@@ -11,6 +11,7 @@
 #include "passes/simplify.h"
 #include "passes/split_reductions.h"
 #include "passes/split_serial.h"
+#include "passes/winograd.h"
 #include "platform/dump.h"
 #include "platform/text.h"
 
@@ -29,6 +30,7 @@ Plan make_plan(const Graph& graph, const Target& target, std::string_view name) 
   stage("split_reductions", split_reductions(current, target));
   stage("split_serial", split_serial(current, target));
   stage("choose_layouts", choose_layouts(current));
+  stage("winograd", winograd(current, target));
   stage("pack_weights", pack_weights(current, target));
   stage("hoist_small", hoist_small(current));
   const std::vector<bool> is_root = fold_products(current, choose_roots(current, target), target);

@@ -49,16 +49,19 @@ Index LoopWriter::use_lanes(int lanes) {
   return lane;
 }
 
+Index LoopWriter::in_lane(const Index& index, int lane) const {
+  return index.substitute([&](const Index::Atom& atom) {
+    return atom.variable == lane_ ? Index(lane) : Index::variable(atom.variable, atom.bound);
+  });
+}
+
 std::optional<LoopWriter::Strided> LoopWriter::as_strided(const Index& index) {
   int64_t stride = 0;
-  const auto without_lane = [&](const Index::Atom& atom) {
-    return atom.variable == lane_ ? Index() : Index::variable(atom.variable, atom.bound);
-  };
   if (lane_ >= 0) {
     if (index.divides(lane_)) return std::nullopt;
     stride = index.coefficient(lane_);
   }
-  const Value first = value_of(stride == 0 ? index : index.substitute(without_lane));
+  const Value first = value_of(stride == 0 ? index : in_lane(index, 0));
   if (first.type.lanes > 1) return std::nullopt;
   return Strided{first, stride};
 }

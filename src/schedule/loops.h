@@ -43,6 +43,8 @@ class LoopWriter {
   kernel::Value value_of(const Index& index);
   /// The variable that numbers the lanes of the sites that are evaluated from now on.
   Index use_lanes(int lanes);
+  /// An index of such a site in one of its lanes.
+  Index in_lane(const Index& index, int lane) const;
 
   /// Numbers the tiles of these sizes over these axes in row-major order, and gives the spans of tile `number`.
   std::vector<Span> tile(const std::vector<int>& axes, const Shape& sizes, kernel::Value number);

@@ -19,6 +19,12 @@ std::optional<ProductShape> product_shape(const Node& node) {
     if (node.shape()[dim] > 1 && first != depends_on(maps[1], dim)) own[first ? 0 : 1].push_back(dim);
   }
   if (own[0].empty() || own[1].empty() || element_count(reduced) < 2) return std::nullopt;
+  // A small table that mixes a few elements is cheaper to apply in passing than to make blocks for.
+  constexpr int64_t kSmall = 8;
+  const auto is_small = [&](const std::vector<int>& dims) {
+    return dims.size() == 1 && node.shape()[dims[0]] <= kSmall;
+  };
+  if (element_count(reduced) <= kSmall && std::ranges::any_of(own, is_small)) return std::nullopt;
   // Columns should fill vectors, and be all that is their operand's own, as output channels are for a filter.
   const auto merit = [&](int side, int dim) {
     const bool alone = own[side].size() == 1;

@@ -87,6 +87,20 @@ TEST(Plan, RunsALayerAsOneKernelAfterItsWeightsAndCoefficients) {
   EXPECT_EQ(std::ranges::count(plan.allocations, Kind::Kept, &Plan::Allocation::kind), 1);
 }
 
+TEST(Plan, HalvesTheMultiplicationsOfALargeConvolutionAndKeepsItsTransformedFilter) {
+  const Plan plan = plan_of(R"(
+    %x = input f32[4,128,12,12]
+    %w = input f32[128,128,3,3]
+    %y = contract f32[4,128,12,12] %x %w sum over [128,3,3] (i0,i4,i2+i5-1,i3+i6-1) (i1,i4,i5,i6)
+    return %y)");
+  int64_t products = 0;
+  for (const Plan::Step& step : plan.steps) {
+    if (!step.nest.axes_with(Role::Column).empty()) products += step.nest.points(row_major(step.nest.rank()));
+  }
+  EXPECT_EQ(products, 4 * 128 * 12 * 12 * 128 * 9 / 2);
+  EXPECT_TRUE(plan.is_kept(plan.steps.front()));
+}
+
 TEST(Plan, OverwritesAnInputOnlyIfItIsDyingAndReadInStep) {
   const auto kind_of_result = [](std::string_view flag, std::string_view strides) {
     const Plan plan = plan_of(text(R"(

@@ -160,6 +160,15 @@ TEST_P(Schedules, ScatterValuesThatTakeADivisionToFind) {
     return %last)");
 }
 
+TEST_P(Schedules, TransposeInSquares) {
+  expect_agreement(backend(), R"(
+    %x = input f16[2,80,32] layout [0,2,1]
+    %wide = cast f32[2,80,32] %x
+    %y = input f32[2,80,32]
+    %z = add f32[2,80,32] %y %wide
+    return %z)");
+}
+
 TEST_P(Schedules, TransposeInPatches) {
   expect_agreement(backend(), R"(
     %x = input f32[3,40,28] layout [0,2,1]

@@ -17,8 +17,11 @@ constexpr int64_t kTaskWork = 60'000;
 constexpr int64_t kTasksPerThread = 8;
 /// A reduction of up to this many points, such as a window, is written out in full.
 constexpr int64_t kWindowPoints = 27;
+constexpr int64_t kShortAxis = 6;
 /// The side of the tiles in which a transposition is done.
 constexpr int64_t kTransposeSide = 64;
+/// A transposition with no more work than this is written out for a whole square of vectors.
+constexpr int64_t kMostSquareWork = 24;
 
 /// The lanes of a vector of the widest float that the nest computes, or of 32-bit elements.
 int lanes_of(const Nest& nest, const Target& target) {
@@ -63,6 +66,16 @@ void choose_unrolling(const Nest& nest, const Target& target, Schedule& schedule
       window ? 4 : std::min<int64_t>(target.vector_registers * 5 / 8 / std::ssize(nest.reductions), 100 / (work + 1));
   const std::vector<const Term*> loads = loads_of(nest, nest.all_factors());
   const std::vector<int> kept = kept_axes(nest);
+  // A short axis along which whole vectors are used again is taken whole, so that they are read once.
+  const auto reuses_vectors = [&](int axis) {
+    return nest.axes[axis].extent <= kShortAxis && std::ranges::any_of(loads, [&](const Term* load) {
+             return load->index.depends_on(schedule.vector_axis) && !load->index.depends_on(axis);
+           });
+  };
+  if (const auto axis = std::ranges::find_if(kept, reuses_vectors); window && axis != kept.end()) {
+    schedule.unroll[*axis] = nest.axes[*axis].extent;
+    return;
+  }
   for (auto axis = kept.rbegin(); axis != kept.rend(); ++axis) {
     const bool shared = std::ranges::any_of(loads, [&](const Term* load) {
       return !load->index.depends_on(*axis) &&
@@ -111,6 +124,7 @@ class StreamWriter {
     writer_.sweep(spans(kept, builder_.task()), {writer_.origin()}, [&](std::vector<Site>& sites) {
       if (nest_.is_scan()) return scan(sites[0]);
       if (!nest_.reductions.empty()) reduce(sites);
+      if (nest_.reductions.empty() && sites.size() > 1) transpose(sites);
       for (Site& site : sites) writer_.finish_point(site);
     });
     return builder_.finish(tile_count(extents_of(nest_, kept), tile_sizes(schedule_, kept)));
@@ -122,6 +136,39 @@ class StreamWriter {
     for (Span& span : result) {
       span.unroll = schedule_.unroll[span.axis];
       if (span.axis == schedule_.vector_axis) span.lanes = schedule_.lanes;
+    }
+    return result;
+  }
+
+  /// The sites are a square. A load that runs across its vectors is read in rows, which are turned in registers.
+  void transpose(std::vector<Site>& sites) {
+    const int across = transposed_axis(nest_, schedule_.vector_axis);
+    for (const TermId id : nest_.needed_by(stored_terms(nest_))) {
+      const Term& term = nest_.terms[id];
+      if (term.kind != Term::Kind::Load || !term.guards.empty() || nest_.needed_by({id}).size() > 1 ||
+          term.index.coefficient(across) != 1 || term.index.divides(across) ||
+          !term.index.depends_on(schedule_.vector_axis)) {
+        continue;
+      }
+      const int lanes = schedule_.lanes;
+      std::vector<Value> rows;
+      for (int lane = 0; lane < lanes; ++lane) {
+        const Index first = writer_.in_lane(substitute(term.index, sites[0].position), lane);
+        rows.push_back(builder_.load(term.source, writer_.value_of(first), lanes));
+      }
+      for (int round = 1; round < lanes; round *= 2) rows = interleave(rows);
+      for (int row = 0; row < lanes; ++row) sites[row].values[id] = rows[row];
+    }
+  }
+
+  /// Zips each row of the first half with its fellow in the second.
+  std::vector<Value> interleave(const std::vector<Value>& rows) {
+    const int lanes = static_cast<int>(rows.size());
+    std::vector<Value> result;
+    for (int row = 0; row < lanes; ++row) {
+      std::vector<int> picks(lanes);
+      for (int lane = 0; lane < lanes; ++lane) picks[lane] = lane % 2 * lanes + row % 2 * lanes / 2 + lane / 2;
+      result.push_back(builder_.shuffle(rows[row / 2], rows[(row + lanes) / 2], picks));
     }
     return result;
   }
@@ -187,6 +234,12 @@ Schedule choose_stream_schedule(const Nest& nest, const Target& target) {
   schedule.vector_axis = choose_vector_axis(nest, lanes_of(nest, target));
   if (schedule.vector_axis >= 0) schedule.lanes = lanes_of(nest, target);
   if (!nest.reductions.empty() && !nest.is_scan()) choose_unrolling(nest, target, schedule);
+  const int across = transposed_axis(nest, schedule.vector_axis);
+  const auto is_whole = [&](int axis) { return nest.axes[axis].extent % schedule.lanes == 0; };
+  if (across >= 0 && is_whole(across) && is_whole(schedule.vector_axis) &&
+      work_of(nest, stored_terms(nest)) <= kMostSquareWork) {
+    schedule.unroll[across] = schedule.lanes;
+  }
   choose_tiles(nest, target, schedule);
   return schedule;
 }

@@ -1,0 +1,41 @@
+"""Convolutions that are large enough to be transformed, against float64."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from device_checks import sample
+
+# The image, the filter and the options.
+CASES = {
+    "square": ((4, 128, 12, 12), (128, 128, 3, 3), {"padding": 1}),
+    "ragged": ((5, 120, 13, 9), (136, 120, 3, 3), {"padding": (0, 2)}),
+    "one_axis": ((4, 160, 8, 30), (144, 160, 2, 3), {"padding": 1, "stride": (2, 1)}),
+    "groups": ((4, 256, 12, 12), (256, 128, 3, 3), {"padding": 1, "groups": 2}),
+}
+
+
+def results(image, weight, options):
+    image, weight = image.requires_grad_(), weight.requires_grad_()
+    output = F.conv2d(image, weight, **options)
+    return [output.detach(), *torch.autograd.grad(output, [image, weight], sample(*output.shape, seed=2).to(output))]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_error_stays_near_that_of_a_plain_sum(name):
+    image, weight, options = CASES[name]
+    image, weight = sample(*image).relu(), sample(*weight, seed=1)
+    exact = results(image.double(), weight.double(), options)
+    for actual, expected in zip(results(image.to("tenun"), weight.to("tenun"), options), exact, strict=True):
+        error = actual.cpu().double() - expected
+        assert error.norm() < 1.5e-6 * expected.norm()
+        assert error.abs().max() < 2e-5 * expected.square().mean().sqrt()
+
+
+def test_a_nan_stays_visible_and_within_its_tiles():
+    image, weight = sample(4, 128, 16, 16), sample(128, 128, 3, 3)
+    image[1, 5, 9, 9] = math.nan
+    spoiled = F.conv2d(image.to("tenun"), weight.to("tenun"), padding=1).isnan().cpu()
+    assert spoiled[1, :, 8:11, 8:11].all()
+    assert spoiled.sum() == spoiled[1, :, 8:12, 8:12].sum()
