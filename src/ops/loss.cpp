@@ -80,6 +80,17 @@ void check_probabilities(const Comparison& arguments, const Tensor& weight) {
   }
 }
 
+Tensor require_probabilities(const Tensor& result, const Comparison& arguments) {
+  const Tensor x = widen(arguments.input);
+  const Tensor y = widen(arguments.target);
+  const UsageError failure(
+      "binary_cross_entropy: all elements of the input {} and the target should be between 0 and 1. For raw scores, "
+      "use binary_cross_entropy_with_logits.",
+      arguments.input);
+  return require_all(result, (minimum(x, y) >= constant(x, 0)) & (maximum(x, y) <= constant(x, 1)),
+                     std::make_exception_ptr(failure));
+}
+
 }  // namespace
 
 LikelihoodLoss nll_loss(const Likelihood& arguments) {
@@ -139,22 +150,15 @@ Tensor binary_cross_entropy(const Comparison& arguments, const Tensor& weight) {
   const auto bounded = [](const Tensor& logarithm) { return maximum(logarithm, constant(logarithm, kLeastLogarithm)); };
   Tensor losses = (y - 1) * bounded(prim::unary(Op::Log1p, -x)) - y * bounded(log(x));
   if (weight) losses = losses * cast(weight, x.dtype());
-  const Tensor valid = (minimum(x, y) >= constant(x, 0)) & (maximum(x, y) <= constant(x, 1));
-  const UsageError failure(
-      "binary_cross_entropy: all elements of the input {} and the target should be between 0 and 1. For raw scores, "
-      "use "
-      "binary_cross_entropy_with_logits.",
-      arguments.input);
-  return Recorder::instance().require(reduced(losses, arguments),
-                                      reduce(Aggregate::Min, valid, row_major(x.rank()), false),
-                                      std::make_exception_ptr(failure));
+  return require_probabilities(reduced(losses, arguments), arguments);
 }
 
 Tensor binary_cross_entropy_backward(const Tensor& gradient, const Comparison& arguments, const Tensor& weight) {
   check_probabilities(arguments, weight);
   const Tensor x = widen(arguments.input);
   const Tensor slopes = (x - widen(arguments.target)) / maximum((1.0 - x) * x, constant(x, kLeastVariance));
-  return chained(gradient, weight ? slopes * cast(weight, x.dtype()) : slopes, arguments);
+  return require_probabilities(chained(gradient, weight ? slopes * cast(weight, x.dtype()) : slopes, arguments),
+                               arguments);
 }
 
 }  // namespace tenun::ops

@@ -53,7 +53,11 @@ int64_t level2_cache_bytes() {
   return int64_t{512} << 10;
 }
 
-size_t physical_memory() { return static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE); }
+size_t physical_memory() {
+  const size_t installed = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  size_t allowed = 0;
+  return std::ifstream("/sys/fs/cgroup/memory.max") >> allowed ? std::min(installed, allowed) : installed;
+}
 
 void* allocate_memory(size_t bytes) {
   if (bytes < kHugePage) return operator new(bytes, kAlignment, std::nothrow);

@@ -10,6 +10,12 @@ Stored fresh(std::shared_ptr<Buffer> buffer, Layout layout) {
   return {std::move(buffer), 0, std::move(layout), std::make_shared<Derived>()};
 }
 
+void Backend::copy(BufferView to, BufferView from, size_t bytes) {
+  std::vector<std::byte> passing(bytes);
+  memory().download(passing, from);
+  memory().upload(to, passing);
+}
+
 std::unique_ptr<Backend> open_backend(std::string_view name) {
   if (name == "reference" || name == "reference:0") return make_reference_backend();
   return make_kernel_backend(open_device(name));

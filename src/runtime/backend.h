@@ -13,8 +13,9 @@
 namespace tenun {
 
 /// What has been computed from a buffer's bytes alone and is worth keeping, such as packed weights: by the kernel that
-/// made it and the offset from which that read.
-using Derived = std::map<std::pair<Digest, size_t>, std::shared_ptr<Buffer>>;
+/// made it and that kernel's offset into its input. The input may be any stretch of the buffer, and only the result for
+/// the latest one is kept, with that stretch's offset.
+using Derived = std::map<std::pair<Digest, size_t>, std::pair<size_t, std::shared_ptr<Buffer>>>;
 
 /// A value in a device's memory.
 struct Stored {
@@ -45,6 +46,7 @@ class Backend {
   virtual ~Backend() = default;
   virtual Memory& memory() = 0;
   virtual std::unique_ptr<Executable> compile(const Graph& graph) = 0;
+  virtual void copy(BufferView to, BufferView from, size_t bytes);
   /// Returns once all that has been run is done.
   virtual void wait() {}
   /// Whether a forked child can go on using it.

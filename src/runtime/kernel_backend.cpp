@@ -110,6 +110,7 @@ class KernelBackend final : public Backend {
   KernelBackend(std::unique_ptr<Device> device, const KernelOptions& options) : context_(std::move(device), options) {}
 
   Memory& memory() override { return context_.device->memory(); }
+  void copy(BufferView to, BufferView from, size_t bytes) override { context_.device->copy(to, from, bytes); }
   void wait() override { context_.device->wait(); }
   bool survives_fork() const override { return !context_.target.is_gpu(); }
 

@@ -102,16 +102,21 @@ Tensor Recorder::view(const Tensor& source, Shape shape, Placement placement) {
   const std::scoped_lock lock(mutex_);
   cut_if_full(node);
   const Value& whole = *source.value_;
-  if (node.elements() == 0 || !is_stored_row_major(whole.stored, source.shape())) {
+  const bool is_flat = is_stored_row_major(whole.stored, source.shape());
+  if (node.elements() == 0 || !whole.stored.buffer || (!is_flat && whole.stored.layout[0] != 0)) {
     return append(std::move(node), {&source});
   }
+  // The stretch of memory that the view spans becomes an input of its own: in elements, or else in outermost rows.
   auto& [strides, offset] = std::get<Placement>(node.attributes);
-  const auto [first, last] = affine_range(strides, offset, node.shape());
-  if (last - first + 1 == source.elements()) return append(std::move(node), {&source});
-  // The stretch of memory that the view spans becomes an input of its own.
-  const Tensor stretch(std::make_shared<Value>(Value{{source.dtype(), {last - first + 1}}}));
-  stretch.value_->stored = {whole.stored.buffer, whole.stored.offset + first * size_of(source.dtype()), row_major(1),
-                            whole.stored.derived};
+  const auto [least, greatest] = affine_range(strides, offset, node.shape());
+  const int64_t unit = is_flat ? 1 : source.elements() / source.dim(0);
+  const int64_t first = least / unit * unit;
+  Shape spanned = is_flat ? Shape(1) : source.shape();
+  spanned[0] = (greatest - first) / unit + 1;
+  if (spanned[0] * unit == source.elements()) return append(std::move(node), {&source});
+  const Tensor stretch(std::make_shared<Value>(Value{{source.dtype(), std::move(spanned)}}));
+  stretch.value_->stored = {whole.stored.buffer, whole.stored.offset + first * size_of(source.dtype()),
+                            is_flat ? row_major(1) : whole.stored.layout, whole.stored.derived};
   stretch.value_->failure = whole.failure;
   offset -= first;
   return append(std::move(node), {&stretch});
@@ -157,7 +162,11 @@ void Recorder::read(const Tensor& tensor, std::span<std::byte> bytes) {
   check_size(tensor.type(), bytes.size());
   const std::scoped_lock lock(mutex_);
   const Value& value = *tensor.value_;
-  if (!value.stored.buffer) run_pending();
+  try {
+    if (!value.stored.buffer) run_pending();
+  } catch (const OutOfMemoryError&) {
+    run_alone(value.node);
+  }
   if (value.failure) std::rethrow_exception(value.failure);
   if (is_row_major(tensor.shape(), value.stored.layout)) return backend().memory().download(bytes, value.stored.view());
   std::vector<std::byte> permuted(bytes.size());
@@ -167,7 +176,7 @@ void Recorder::read(const Tensor& tensor, std::span<std::byte> bytes) {
 
 void Recorder::cut() {
   const std::scoped_lock lock(mutex_);
-  run_pending();
+  if (const std::exception_ptr broken = run_pending()) std::rethrow_exception(broken);
 }
 
 void Recorder::wait() {
@@ -229,71 +238,6 @@ void Recorder::cut_if_full(const Node& next) {
   const auto first_made = std::ranges::find_if(nodes, [](const Node& node) { return node.op != Op::Input; });
   const bool starts_over = next.op == Op::Input || first_made == nodes.end() ? repeats(nodes[0]) : repeats(*first_made);
   if (starts_over || fullness >= kHardFactor) run_pending();
-}
-
-void Recorder::run_pending() {
-  Graph& graph = pending_.graph;
-  graph.outputs.clear();
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    const std::shared_ptr<Value>& value = pending_.values[id];
-    const bool held = value.use_count() > 1;
-    if (graph[id].op == Op::Input) {
-      const Stored& stored = value->stored;
-      std::get<Slot>(graph.nodes[id].attributes).dying =
-          !held && stored.buffer.use_count() == 1 && std::cmp_equal(stored.buffer->bytes(), value->type.bytes());
-    } else if (held) {
-      graph.outputs.push_back(id);
-    }
-  }
-  const size_t held = graph.outputs.size();
-  std::vector<Requirement> requirements;
-  if (!pending_.requirements.empty()) {
-    const std::vector<bool> live = live_nodes(graph);
-    for (const Requirement& requirement : pending_.requirements) {
-      if (!live[requirement.subject]) continue;
-      requirements.push_back(requirement);
-      graph.outputs.push_back(requirement.holds);
-    }
-  }
-  if (held > 0) {
-    std::ignore = backend();
-    std::vector<Stored> inputs;
-    inputs.reserve(pending_.inputs.size());
-    for (const NodeId id : pending_.inputs) inputs.push_back(pending_.values[id]->stored);
-    std::vector<Stored> results = plans_.get(graph).run(inputs, pending_.parameters);
-    const std::vector<std::exception_ptr> failed = failures(requirements, std::span(results).subspan(held));
-    for (size_t output = 0; output < held; ++output) {
-      Value& value = *pending_.values[graph.outputs[output]];
-      value.stored = std::move(results[output]);
-      if (!failed.empty()) value.failure = failed[graph.outputs[output]];
-    }
-  }
-  for (const std::shared_ptr<Value>& value : pending_.values) value->node = -1;
-  pending_ = {};
-}
-
-/// For each node of the graph that has just run, the failure that it depends on. Empty if there is none at all.
-std::vector<std::exception_ptr> Recorder::failures(std::span<const Requirement> requirements,
-                                                   std::span<const Stored> verdicts) {
-  std::vector<std::exception_ptr> failed;
-  const auto fail = [&](NodeId id, const std::exception_ptr& failure) {
-    failed.resize(pending_.graph.size());
-    failed[id] = failure;
-  };
-  for (const NodeId id : pending_.inputs) {
-    if (pending_.values[id]->failure) fail(id, pending_.values[id]->failure);
-  }
-  for (size_t index = 0; index < requirements.size(); ++index) {
-    std::byte holds{};
-    backend().memory().download({&holds, 1}, verdicts[index].view());
-    if (holds == std::byte{0}) fail(requirements[index].subject, requirements[index].failure);
-  }
-  for (NodeId id = 0; id < std::ssize(failed); ++id) {
-    for (const NodeId operand : pending_.graph[id].operands) {
-      if (failed[operand]) failed[id] = failed[operand];
-    }
-  }
-  return failed;
 }
 
 }  // namespace tenun

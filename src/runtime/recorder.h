@@ -32,13 +32,15 @@ class Recorder {
   /// throws `failure`.
   Tensor require(const Tensor& subject, const Tensor& holds, std::exception_ptr failure);
 
-  /// Both take the elements in row-major order.
+  /// Both take the elements in row-major order. Where the pending graph does not fit the device, a read computes no
+  /// more than its own value.
   Tensor upload(ValueType type, std::span<const std::byte> bytes);
   void read(const Tensor& tensor, std::span<std::byte> bytes);
 
-  /// Runs the pending graph. If that throws, the graph is still pending and no value has changed.
+  /// Runs the pending graph, then throws the failure of any requirement that turned out false. After any other
+  /// exception, the graph is still pending and no value has changed.
   void cut();
-  /// Also waits until the device has done all its work.
+  /// Runs the pending graph, and waits until the device has done all its work.
   void wait();
   /// Waits for the device but runs nothing more. For the end of the process, which a driver at work may not survive.
   void settle();
@@ -77,8 +79,13 @@ class Recorder {
   Tensor append(Node node, std::initializer_list<const Tensor*> operands);
   Tensor append_parameter(Scalar value);
   void cut_if_full(const Node& next);
-  void run_pending();
-  std::vector<std::exception_ptr> failures(std::span<const Requirement> requirements, std::span<const Stored> verdicts);
+  /// These two give the first requirement that turned out false, if any did.
+  std::exception_ptr run_pending();
+  std::exception_ptr compute(const std::vector<NodeId>& wanted);
+  /// Computes one value, and leaves the graph pending.
+  void run_alone(NodeId id);
+  void detach_stretches();
+  std::vector<std::exception_ptr> failures(std::span<const Requirement> broken) const;
 
   std::mutex mutex_;
   std::unique_ptr<Backend> backend_;

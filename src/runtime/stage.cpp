@@ -58,21 +58,21 @@ class KeptStage final : public Stage {
         bytes_(plan.allocations[result_.allocation].bytes) {}
 
   void prepare(Frame& frame) override {
-    const std::shared_ptr<Buffer>& known = kept(frame);
-    frame.hold(result_.allocation, known ? known : memory_.allocate(bytes_));
+    const auto& [offset, known] = kept(frame);
+    frame.hold(result_.allocation, known && offset == frame.inputs[slot_].offset ? known : memory_.allocate(bytes_));
   }
 
   void run(const Frame& frame) override {
-    std::shared_ptr<Buffer>& known = kept(frame);
+    auto& [offset, known] = kept(frame);
     if (known == frame.owners[result_.allocation]) return;
     launcher_.launch(std::array{frame.view(source_), frame.view(result_)});
+    offset = frame.inputs[slot_].offset;
     known = frame.owners[result_.allocation];
   }
 
  private:
-  std::shared_ptr<Buffer>& kept(const Frame& frame) const {
-    const Stored& input = frame.inputs[slot_];
-    return (*input.derived)[{key_, input.offset + source_.offset}];
+  Derived::mapped_type& kept(const Frame& frame) const {
+    return (*frame.inputs[slot_].derived)[{key_, source_.offset}];
   }
 
   Memory& memory_;

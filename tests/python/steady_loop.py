@@ -23,8 +23,11 @@ def main(kind, steps):
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, total_steps=steps)
     total = torch.zeros((), device="tenun")
     compiled, memory = [], []
-    for _ in range(steps):
+    table = torch.randn(steps + 256, 256).to("tenun")
+    for step in range(steps):
         images, labels = torch.randn(16, 3, 32, 32).to("tenun"), torch.randint(10, (16,)).to("tenun")
+        if kind == "train":
+            total += (images.view(-1, 256)[:16] @ table[step : step + 256]).sum()
         with torch.set_grad_enabled(kind != "score"):
             loss = F.cross_entropy(model(images), labels)
         if kind != "score":

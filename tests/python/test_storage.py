@@ -136,3 +136,41 @@ def test_tied_weights_survive_the_move_and_the_way_back():
     model[1].weight = model[0].weight
     for device in ("tenun", "cpu"):
         assert [weight.device.type for weight in model.to(device).parameters()] == [device]
+
+
+def test_a_write_through_a_bool_view_leaves_the_other_bytes():
+    def write(u):
+        u[2:3].view(torch.bool).fill_(True)
+
+    assert_matches_cpu(write, torch.tensor([7, 9, 0, 200], dtype=torch.uint8))
+
+
+def test_batches_of_a_rearranged_dataset_share_a_plan():
+    images = sample(40, 3, 3, 2)
+    data = images.to("tenun").permute(0, 3, 1, 2).contiguous()
+    torch.tenun.synchronize()
+    plans = tenun.stats()["plans_built"]
+    for first in range(0, 40, 4):
+        assert (data[first : first + 4] * 2).cpu().equal(images.permute(0, 3, 1, 2)[first : first + 4] * 2)
+    assert tenun.stats()["plans_built"] == plans + 1
+
+
+def test_adding_to_a_row_does_not_copy_the_others():
+    table = torch.ones(1000, 4).to("tenun")
+    launches = tenun.stats()["kernels_launched"]
+    for row in (3, 998, 3):
+        table[row] += 2
+        torch.tenun.synchronize()
+    assert tenun.stats()["kernels_launched"] == launches + 3
+    assert table.cpu()[[2, 3, 998], 0].tolist() == [1, 5, 3]
+
+
+def test_work_that_does_not_fit_leaves_other_tensors_readable():
+    small = torch.ones(1 << 15, device="tenun") * 2
+    # Together they pass any machine's memory, though none of them does, and none is ever written.
+    huge = [small[:, None] + small[None, :] + number for number in range(1 << 10)]
+    with pytest.raises(torch.OutOfMemoryError):
+        torch.accelerator.synchronize()
+    assert small.sum().item() == 1 << 16
+    del huge
+    assert (small + 1).sum().item() == 3 << 15

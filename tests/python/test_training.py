@@ -132,3 +132,23 @@ def test_there_is_one_device():
     assert torch.zeros(1, device="tenun").device == torch.device("tenun:0")
     with pytest.raises(RuntimeError, match="no device tenun:1"):
         torch.zeros(1, device="tenun:1")
+
+
+def test_a_step_on_bad_values_raises_though_its_loss_is_never_read():
+    model = make_model().to("tenun")
+    optimizer = optim.SGD(model.parameters())
+    F.binary_cross_entropy(model(INPUTS.to("tenun")) + 5, torch.ones(6, 3, device="tenun")).backward()
+    with pytest.raises(RuntimeError, match="between 0 and 1"):
+        optimizer.step()
+
+
+def test_a_stock_transformer_is_evaluated_with_padding():
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    encoder = nn.TransformerEncoder(layer, 1, mask_check=False).double().eval()
+    padding = torch.tensor([[False, False, True], [False, False, False]])
+    with torch.no_grad():
+        assert_matches_cpu(
+            lambda x, mask: copy.deepcopy(encoder).to(x.device)(x, src_key_padding_mask=mask),
+            sample(2, 3, 8).double(),
+            padding,
+        )

@@ -40,7 +40,8 @@ def _details(device: Device) -> str:
 
 def _choice(found: list[Device]) -> str:
     if name := os.environ.get("TENUN_DEVICE"):
-        return f"TENUN_DEVICE chooses {name}."
+        names = {"reference:0", *(device.name for device in found)}
+        return f"TENUN_DEVICE chooses {name}{'' if names & {name, f'{name}:0'} else ', which is not there'}."
     file = _core.settings_file()
     try:
         saved = _core.read_settings(file) if file else None

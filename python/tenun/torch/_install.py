@@ -47,3 +47,5 @@ def install() -> None:
     torch._register_device_module("tenun", _device_module)  # type: ignore[no-untyped-call, unused-ignore]
     optimizer.register_optimizer_step_post_hook(lambda *_: _device_module._end_step())
     _print_from_the_host()
+    # PyTorch takes every added device for one that has its fused Transformer kernels and nested tensors.
+    torch.backends.mha.set_fastpath_enabled(False)

@@ -32,6 +32,8 @@ void translate(const std::exception_ptr& exception, void* /*payload*/) {
     std::rethrow_exception(exception);
   } catch (const OutOfMemoryError& error) {
     PyErr_SetString(PyExc_MemoryError, error.what());
+  } catch (const IndexError& error) {
+    PyErr_SetString(PyExc_IndexError, error.what());
   }
 }
 

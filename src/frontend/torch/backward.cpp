@@ -3,6 +3,7 @@
 #include <c10/core/AutogradState.h>
 #include <torch/csrc/autograd/engine.h>
 
+#include "frontend/torch/errors.h"
 #include "runtime/recorder.h"
 
 namespace tenun::bridge {
@@ -16,7 +17,8 @@ void watch_backward_pass() {
   if (!watched.expired()) return;
   const auto token = std::make_shared<bool>();
   watched = token;
-  torch::autograd::Engine::get_default_engine().queue_callback([token] { Recorder::instance().mark(); });
+  torch::autograd::Engine::get_default_engine().queue_callback(
+      [token] { with_torch_errors([] { Recorder::instance().mark(); }); });
 }
 
 }  // namespace tenun::bridge

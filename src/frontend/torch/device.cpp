@@ -7,6 +7,7 @@
 
 #include "frontend/torch/cell.h"
 #include "frontend/torch/dispatch.h"
+#include "frontend/torch/errors.h"
 #include "frontend/torch/fallback.h"
 #include "frontend/torch/generator.h"
 #include "frontend/torch/storage.h"
@@ -36,9 +37,14 @@ class Guard final : public c10::impl::NoOpDeviceGuardImpl<c10::kPrivateUse1> {
   void block(void* /*event*/, const c10::Stream& /*stream*/) const override {}
   bool queryEvent(void* /*event*/) const override { return true; }
 
-  void synchronizeEvent(void* /*event*/) const override { Recorder::instance().wait(); }
-  void synchronizeStream(const c10::Stream& /*stream*/) const override { Recorder::instance().wait(); }
-  void synchronizeDevice(c10::DeviceIndex /*index*/) const override { Recorder::instance().wait(); }
+  void synchronizeEvent(void* /*event*/) const override { wait(); }
+  void synchronizeStream(const c10::Stream& /*stream*/) const override { wait(); }
+  void synchronizeDevice(c10::DeviceIndex /*index*/) const override { wait(); }
+
+ private:
+  static void wait() {
+    with_torch_errors([] { Recorder::instance().wait(); });
+  }
 };
 
 class Hooks final : public at::PrivateUse1HooksInterface {

@@ -11,6 +11,7 @@
 #include "frontend/torch/backward.h"
 #include "frontend/torch/boxed.h"
 #include "frontend/torch/call.h"
+#include "frontend/torch/errors.h"
 #include "frontend/torch/fallback.h"
 #include "ops/primitives.h"
 
@@ -41,20 +42,16 @@ std::string describe_call(const c10::FunctionSchema& schema, const torch::jit::S
 /// Runs `body`, which leaves the arguments on the stack if it throws. Its errors become PyTorch's, and name the call.
 template <typename Body>
 void run_operator(const c10::OperatorHandle& op, const torch::jit::Stack& stack, const Body& body) {
-  const auto message = [&](const Error& error) { return describe_call(op.schema(), stack) + ": " + error.what(); };
-  try {
-    watch_backward_pass();
-    body();
-  } catch (const IndexError& error) {
-    C10_THROW_ERROR(IndexError, message(error));
-  } catch (const OutOfMemoryError& error) {
-    C10_THROW_ERROR(OutOfMemoryError, message(error));
-  } catch (const Error& error) {
-    C10_THROW_ERROR(Error, message(error));
-  } catch (c10::Error& error) {
-    error.add_context("in " + describe_call(op.schema(), stack));
-    throw;
-  }
+  const auto run = [&] {
+    try {
+      watch_backward_pass();
+      body();
+    } catch (c10::Error& error) {
+      error.add_context("in " + describe_call(op.schema(), stack));
+      throw;
+    }
+  };
+  with_torch_errors(run, [&] { return describe_call(op.schema(), stack) + ": "; });
 }
 
 class NativeKernel final : public c10::OperatorKernel {

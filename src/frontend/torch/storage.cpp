@@ -167,7 +167,7 @@ Tensor read(const at::Tensor& tensor) {
                     tensor.storage_offset());
 }
 
-void write(const at::Tensor& tensor, const Tensor& value) {
+void write(const at::Tensor& tensor, Tensor value) {
   if (!is_plain(tensor)) throw Unsupported();
   if (to_dtype(tensor.scalar_type()) != value.dtype() || !tensor.sizes().equals(value.shape())) {
     throw UsageError("cannot write {} into {}", value, describe(tensor));
@@ -176,6 +176,9 @@ void write(const at::Tensor& tensor, const Tensor& value) {
   Cell& cell = cell_of(tensor.storage());
   if (covers_storage(tensor)) return cell.set(tensor.is_contiguous() ? value : ops::permute(value, nesting(tensor)));
   const std::scoped_lock lock(cell.mutex);
+  // Bools among other bytes are written as bytes, which leaves the others as they are.
+  if (value.dtype() == DType::Bool && cell.value && cell.value.dtype() != DType::Bool)
+    value = prim::cast(value, DType::U8);
   const Tensor base = elements_of(cell, value.dtype(), tensor.storage().nbytes());
   if (!may_overlap_itself(tensor)) {
     cell.value = prim::update(base, value, tensor.strides().vec(), tensor.storage_offset());
@@ -188,7 +191,10 @@ void write(const at::Tensor& tensor, const Tensor& value) {
 }
 
 bool try_share(const at::Tensor& to, const at::Tensor& from) {
-  if (!have_same_elements_in_same_order(to, from) || !covers_storage(to) || !covers_storage(from)) return false;
+  if (!have_same_elements_in_same_order(to, from)) return false;
+  // Python ends `x[i] += y` by assigning the part to itself.
+  if (to.is_alias_of(from) && to.storage_offset() == from.storage_offset()) return true;
+  if (!covers_storage(to) || !covers_storage(from)) return false;
   cell_of(to.storage()).set(cell_of(from.storage()).get());
   return true;
 }

@@ -38,7 +38,7 @@ at::Tensor wrap(const Tensor& value, at::IntArrayRef strides = {});
 /// The elements of a tensor on the device, whatever its strides and offset. No value for an undefined tensor.
 Tensor read(const at::Tensor& tensor);
 /// Replaces the elements of `tensor` with `value`, which has its type and shape.
-void write(const at::Tensor& tensor, const Tensor& value);
+void write(const at::Tensor& tensor, Tensor value);
 /// Makes `to` a copy of `from` at no cost, if both lay the same elements over their whole storages.
 bool try_share(const at::Tensor& to, const at::Tensor& from);
 
