@@ -12,6 +12,11 @@ SEED ?= 2000000
 CUDA_GRAPHS := 60
 
 export LLVM_VERSION
+# One name for the compiler in all builds, so that they share ccache's objects.
+ifeq ($(origin CXX),default)
+  CXX := c++
+endif
+export CXX
 export CMAKE_GENERATOR := Ninja
 export CMAKE_CXX_COMPILER_LAUNCHER := ccache
 export CCACHE_BASEDIR := $(CURDIR)

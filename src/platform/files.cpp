@@ -24,7 +24,8 @@ std::optional<std::string> read_file(const fs::path& file) {
 std::error_code replace_file(const fs::path& file, std::string_view content) {
   const fs::path partial = text("{}.{:08x}.partial", file.string(), std::random_device()());
   std::error_code error;
-  if (fs::create_directories(file.parent_path(), error)) fs::permissions(file.parent_path(), fs::perms::owner_all, error);
+  if (fs::create_directories(file.parent_path(), error))
+    fs::permissions(file.parent_path(), fs::perms::owner_all, error);
   if (!error && !(std::ofstream(partial, std::ios::binary) << content << std::flush)) {
     error = {errno, std::generic_category()};
   }

@@ -27,8 +27,8 @@ class Entries {
       line = trimmed(line);
       if (line.empty() || line.starts_with('#')) continue;
       const size_t sign = line.find('=');
-      const bool added =
-          sign != std::string::npos && values_.emplace(trimmed(line.substr(0, sign)), trimmed(line.substr(sign + 1))).second;
+      const bool added = sign != std::string::npos &&
+                         values_.emplace(trimmed(line.substr(0, sign)), trimmed(line.substr(sign + 1))).second;
       if (!added && bad_line_ == 0) bad_line_ = number;
     }
   }
@@ -43,7 +43,8 @@ class Entries {
     const std::string digits = take(key);
     size_t number = 0;
     const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
-    if (error != std::errc() || end != digits.data() + digits.size()) throw UsageError("is damaged: its '{}' is no number", key);
+    if (error != std::errc() || end != digits.data() + digits.size())
+      throw UsageError("is damaged: its '{}' is no number", key);
     return number;
   }
 
@@ -61,7 +62,8 @@ class Entries {
 Settings parse(const std::string& content) {
   Entries entries(content);
   const size_t format = entries.take_number("format");
-  if (format > kFormat) throw UsageError("has format {}, from a newer Tenun; this one reads format {}", format, kFormat);
+  if (format > kFormat)
+    throw UsageError("has format {}, from a newer Tenun; this one reads format {}", format, kFormat);
   if (format == 0) throw UsageError("is damaged: there is no format 0");
   Settings settings{entries.take("driver"), entries.take("description"), entries.take_number("ordinal")};
   entries.finish();
@@ -92,8 +94,9 @@ void write_settings(const std::filesystem::path& file, const Settings& settings)
   if ((driver + description).find('\n') != std::string::npos) {
     throw UsageError("cannot save a device whose description has several lines");
   }
-  const std::string content = text("# Written by `tenun setup`.\nformat = {}\ndriver = {}\ndescription = {}\nordinal = {}\n",
-                                   kFormat, driver, description, ordinal);
+  const std::string content =
+      text("# Written by `tenun setup`.\nformat = {}\ndriver = {}\ndescription = {}\nordinal = {}\n", kFormat, driver,
+           description, ordinal);
   if (const std::error_code error = replace_file(file, content)) {
     throw UsageError("cannot write the settings file {}: {}", file.string(), error.message());
   }

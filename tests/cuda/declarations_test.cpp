@@ -28,7 +28,8 @@ constexpr bool passes_alike() {
 template <typename Ours, typename Theirs>
 constexpr bool kAgree = false;
 template <typename... Ours, typename... Theirs>
-constexpr bool kAgree<Result(Ours...), CUresult(Theirs...)> = std::conjunction_v<std::bool_constant<passes_alike<Ours, Theirs>()>...>;
+constexpr bool kAgree<Result(Ours...), CUresult(Theirs...)> =
+    std::conjunction_v<std::bool_constant<passes_alike<Ours, Theirs>()>...>;
 
 /// The header redefines a name whose symbol has been superseded.
 constexpr bool is_right_version(std::string_view symbol, std::string_view redefined) {

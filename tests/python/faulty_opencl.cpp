@@ -44,7 +44,8 @@ cl_int get_event_info(cl_event event, cl_event_info name, size_t size, void* val
   cl_command_type type = 0;
   driver->clGetEventInfo(event, CL_EVENT_COMMAND_TYPE, sizeof type, &type, nullptr);
   auto* state = static_cast<cl_int*>(value);
-  if (has_fault("loses-work") && type == CL_COMMAND_NDRANGE_KERNEL && *state == CL_COMPLETE) *state = CL_OUT_OF_RESOURCES;
+  if (has_fault("loses-work") && type == CL_COMMAND_NDRANGE_KERNEL && *state == CL_COMPLETE)
+    *state = CL_OUT_OF_RESOURCES;
   return status;
 }
 

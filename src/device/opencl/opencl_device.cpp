@@ -55,7 +55,8 @@ class List final : public Sequence {
   template <typename T>
   void set(cl_kernel kernel, cl_uint place, T value) {
     // NOLINTNEXTLINE(bugprone-sizeof-expression): a buffer is passed as its handle.
-    queue_.require(api().clSetKernelArg(kernel, place, sizeof(T), static_cast<const void*>(&value)), "pass an argument");
+    queue_.require(api().clSetKernelArg(kernel, place, sizeof(T), static_cast<const void*>(&value)),
+                   "pass an argument");
   }
 
   void set_wide(cl_kernel kernel, cl_uint place, uint64_t number) {

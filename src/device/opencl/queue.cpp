@@ -45,7 +45,8 @@ cl_mem Queue::handle(BufferView view) {
 
 std::unique_ptr<Buffer> Queue::make_buffer(size_t bytes) {
   cl_int status = CL_SUCCESS;
-  Owned<cl_mem> memory(api().clCreateBuffer(context(), CL_MEM_READ_WRITE, std::max<size_t>(bytes, 1), nullptr, &status));
+  Owned<cl_mem> memory(
+      api().clCreateBuffer(context(), CL_MEM_READ_WRITE, std::max<size_t>(bytes, 1), nullptr, &status));
   if (status == CL_SUCCESS) {
     // A driver may put off the allocation until the buffer's first use, when it would be too late to recover.
     static constexpr char kAnyByte = 0;
@@ -64,8 +65,9 @@ void Queue::upload(BufferView to, std::span<const std::byte> from) {
   const bool blocks = from.size() > kMostStagedBytes;
   std::vector<std::byte> staged(from.begin(), blocks ? from.begin() : from.end());
   cl_event event = nullptr;
-  const cl_int status = api().clEnqueueWriteBuffer(queue_.get(), handle(to), blocks ? CL_TRUE : CL_FALSE, to.offset,
-                                                   from.size(), blocks ? from.data() : staged.data(), 0, nullptr, &event);
+  const cl_int status =
+      api().clEnqueueWriteBuffer(queue_.get(), handle(to), blocks ? CL_TRUE : CL_FALSE, to.offset, from.size(),
+                                 blocks ? from.data() : staged.data(), 0, nullptr, &event);
   if (status == CL_SUCCESS) track(event, std::move(staged));
   require(status, "upload");
 }
