@@ -88,8 +88,8 @@ TEST_F(Caches, TheTunerKeepsItsWinnerAndLeavesSmallNestsAlone) {
   const Nest large{{{100'000'000}}, {}, {}, {}, {}};
   const Nest small{{{1000}}, {}, {}, {}, {}};
   const std::vector<Schedule> candidates = {{{1}, {1}}, {{2}, {1}}, {{3}, {1}}};
-  const std::vector<std::shared_ptr<const Program>> programs = {std::make_shared<Program>(), nullptr,
-                                                                std::make_shared<Program>()};
+  std::vector<std::shared_ptr<const Program>> programs = {std::make_shared<Program>(), nullptr,
+                                                          std::make_shared<Program>()};
   RiggedDevice rigged(programs[2].get());
   int builds = 0;
   const auto choose = [&](std::string context) {

@@ -51,13 +51,15 @@ void register_all(torch::Library& library, std::initializer_list<const char*> na
 
 #define TENUN_NAME(name, ...) #name __VA_OPT__("." #__VA_ARGS__),
 
+// NOLINTBEGIN(bugprone-suspicious-missing-comma): an overload's name is joined to its operator's.
 TORCH_LIBRARY_IMPL(aten, AutocastPrivateUse1, library) {
-  register_all<Policy::Lower>(library, {AT_FORALL_LOWER_PRECISION_FP(TENUN_NAME) "lstm.input"});
+  register_all<Policy::Lower>(library, {"lstm.input", AT_FORALL_LOWER_PRECISION_FP(TENUN_NAME)});
   register_all<Policy::Single>(
-      library, {AT_FORALL_FP32(TENUN_NAME) "norm.Scalar", "norm.ScalarOpt_dim", "binary_cross_entropy"});
+      library, {"norm.Scalar", "norm.ScalarOpt_dim", "binary_cross_entropy", AT_FORALL_FP32(TENUN_NAME)});
   register_all<Policy::SingleResult>(library, {AT_FORALL_FP32_SET_OPT_DTYPE(TENUN_NAME)});
   register_all<Policy::Widest>(library, {AT_FORALL_PROMOTE(TENUN_NAME)});
 }
+// NOLINTEND(bugprone-suspicious-missing-comma)
 
 TORCH_LIBRARY_IMPL(_, AutocastPrivateUse1, library) { library.fallback(torch::CppFunction::makeFallthrough()); }
 
