@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "passes/node_kinds.h"
 #include "schedule/lower.h"
 #include "schedule/product_shape.h"
 
@@ -34,8 +35,7 @@ struct Expression {
 
 /// Whether the node gives its operand's values again, so that it is never better to store it than the operand.
 bool only_moves(const Graph& graph, const Node& node) {
-  const bool widens = node.op == Op::Cast && size_of(node.dtype()) > size_of(graph[node.operands[0]].dtype());
-  return node.op == Op::View || node.op == Op::Pad || widens;
+  return node.op == Op::View || node.op == Op::Pad || widens(graph, node);
 }
 
 bool rereads(const Graph& graph, const Node& node, size_t operand) {

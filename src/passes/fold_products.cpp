@@ -5,6 +5,7 @@
 #include <optional>
 #include <set>
 
+#include "passes/node_kinds.h"
 #include "schedule/chain_shape.h"
 #include "schedule/gpu/chain.h"
 #include "schedule/lower.h"
@@ -38,9 +39,8 @@ std::optional<Fold> follow(const Graph& graph, const std::vector<std::vector<Nod
     for (const NodeId reader : readers[*next]) {
       if (reader < 0 || fold.folded.size() > kMostBetween) return std::nullopt;
       const Node& node = graph[reader];
-      const bool reduces = node.op == Op::Contract && !node.get<Contraction>().reduced.empty();
-      if (!reduces && node.op != Op::View && !is_elementwise(node.op)) return std::nullopt;
-      (reduces ? fold.readers : fold.folded).insert(reader);
+      if (!reduces(node) && node.op != Op::View && !is_elementwise(node.op)) return std::nullopt;
+      (reduces(node) ? fold.readers : fold.folded).insert(reader);
     }
   }
   return fold;

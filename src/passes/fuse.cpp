@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 
+#include "passes/node_kinds.h"
 #include "schedule/chain_shape.h"
 #include "schedule/product_shape.h"
 
@@ -12,8 +13,6 @@ namespace {
 
 /// Bounds a kernel's size, and with it the time to compile it and the streams of memory that it walks at once.
 constexpr size_t kMostTerms = 160;
-
-bool reduces(const Node& node) { return node.op == Op::Contract && !node.get<Contraction>().reduced.empty(); }
 
 class Fuser {
  public:

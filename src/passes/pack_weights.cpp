@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "passes/node_kinds.h"
 #include "passes/rewrite.h"
 #include "schedule/product_shape.h"
 
@@ -115,7 +116,7 @@ class Packer {
 /// A GPU's threads read a filter in runs if its taps come in the order in which they are summed, and its columns last.
 NodeId reorder_filter(Graph& graph, NodeId filter, const std::vector<Affine>& map, int column) {
   const Node node = graph[filter];
-  if (node.op == Op::Cast && size_of(node.dtype()) > size_of(graph[node.operands[0]].dtype())) {
+  if (widens(graph, node)) {
     const NodeId narrow = reorder_filter(graph, node.operands[0], map, column);
     return graph.add({Op::Cast, node.type, {narrow}, {}, graph[narrow].layout});
   }

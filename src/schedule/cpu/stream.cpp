@@ -206,9 +206,8 @@ class StreamWriter {
         }
       }
     });
-    for (TermId id = 0; id < std::ssize(nest_.terms); ++id) {
-      if (nest_.terms[id].kind != Term::Kind::Reduced) continue;
-      const int which = nest_.terms[id].source;
+    for (size_t which = 0; which < nest_.reductions.size(); ++which) {
+      const TermId id = result_of(nest_, nest_.reductions[which]);
       const Op op = combiner(nest_.reductions[which].aggregate);
       for (size_t site = 0; site < sites.size(); ++site) {
         const auto chain = [&](size_t number) {

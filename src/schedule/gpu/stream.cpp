@@ -115,9 +115,8 @@ class StreamWriter {
       }
     });
     writer_.use_lanes(lanes_);
-    for (TermId id = 0; id < std::ssize(nest_.terms); ++id) {
-      if (nest_.terms[id].kind != Term::Kind::Reduced) continue;
-      const int which = nest_.terms[id].source;
+    for (size_t which = 0; which < nest_.reductions.size(); ++which) {
+      const TermId id = result_of(nest_, nest_.reductions[which]);
       const Op op = combiner(nest_.reductions[which].aggregate);
       const Value total = builder_.read(totals[which]);
       site.values[id] = combine_team(op, along_reduced_ ? combine_lanes(op, total) : total);
