@@ -16,6 +16,8 @@ class Buffer {
   Buffer& operator=(const Buffer&) = delete;
 
   size_t bytes() const { return bytes_; }
+  /// A hint that its bytes will not be read for a long time.
+  virtual void set_aside() const {}
 
  private:
   size_t bytes_;
@@ -36,6 +38,13 @@ class Memory {
   /// `from` may be reused as soon as this returns.
   virtual void upload(BufferView to, std::span<const std::byte> from) = 0;
   virtual void download(std::span<std::byte> to, BufferView from) = 0;
+  /// A buffer that is only ever read. It may be `bytes` themselves, so they must outlive it and stay as they are.
+  /// `is_mapped` says that they lie in a `FileBytes` that is mapped.
+  virtual std::shared_ptr<Buffer> borrow(std::span<const std::byte> bytes, bool /*is_mapped*/) {
+    std::shared_ptr<Buffer> buffer = allocate(bytes.size());
+    upload({buffer.get()}, bytes);
+    return buffer;
+  }
   /// No buffer can be larger than this.
   virtual size_t capacity() const = 0;
 };

@@ -52,6 +52,14 @@ class Recorder {
   /// The most bytes that one value can take on the device.
   size_t capacity() const { return backend_->memory().capacity(); }
 
+  /// The device and its plans, for work that bypasses the pending graph. Other threads wait for as long as it lives.
+  struct Loan {
+    std::unique_lock<std::mutex> lock;
+    Backend& backend;
+    PlanCache& plans;
+  };
+  Loan borrow() { return {std::unique_lock(mutex_), backend(), plans_}; }
+
  private:
   using Value = Tensor::Value;
 

@@ -31,6 +31,7 @@ class Tensor {
 
  private:
   friend class Recorder;
+  friend class Trace;
 
   struct Value {
     ValueType type;
