@@ -2,10 +2,12 @@
 
 import typing as _typing
 
-from tenun import _core
+from tenun import _core, _lines
 
 __all__ = ["__version__", "stats"]
 __version__: str = _core.version
+
+_lines.mark_libraries()
 
 
 class _Stats(_typing.TypedDict):

@@ -8,6 +8,7 @@
 #include "platform/error.h"
 #include "platform/system.h"
 #include "runtime/device_choice.h"
+#include "runtime/origin.h"
 
 namespace tenun {
 namespace {
@@ -138,9 +139,10 @@ Tensor Recorder::update(const Tensor& base, const Tensor& value, Placement place
 
 Tensor Recorder::require(const Tensor& subject, const Tensor& holds, std::exception_ptr failure) {
   if (holds.type() != ValueType{DType::Bool, {}}) throw UsageError("require: {} is no bool scalar", holds);
+  std::shared_ptr<const Origin> origin = OriginScope::find();
   const std::scoped_lock lock(mutex_);
   Tensor result = append({Op::View, subject.type(), {}, Placement{row_major_strides(subject.shape())}}, {&subject});
-  pending_.requirements.push_back({result.value_->node, node_of(holds.value_), std::move(failure)});
+  pending_.requirements.push_back({result.value_->node, node_of(holds.value_), std::move(failure), std::move(origin)});
   return result;
 }
 
@@ -165,9 +167,12 @@ void Recorder::read(const Tensor& tensor, std::span<std::byte> bytes) {
   try {
     if (!value.stored.buffer) run_pending();
   } catch (const OutOfMemoryError&) {
-    run_alone(value.node);
+    run_alone({value.node});
   }
-  if (value.failure) std::rethrow_exception(value.failure);
+  if (value.failure) {
+    unthrown_ = nullptr;
+    std::rethrow_exception(value.failure);
+  }
   if (is_row_major(tensor.shape(), value.stored.layout)) return backend().memory().download(bytes, value.stored.view());
   std::vector<std::byte> permuted(bytes.size());
   backend().memory().download(permuted, value.stored.view());
@@ -176,7 +181,8 @@ void Recorder::read(const Tensor& tensor, std::span<std::byte> bytes) {
 
 void Recorder::cut() {
   const std::scoped_lock lock(mutex_);
-  if (const std::exception_ptr broken = run_pending()) std::rethrow_exception(broken);
+  run_pending();
+  if (unthrown_) std::rethrow_exception(std::exchange(unthrown_, nullptr));
 }
 
 void Recorder::wait() {
@@ -221,6 +227,10 @@ Tensor Recorder::append(Node node, std::initializer_list<const Tensor*> operands
   auto value = std::make_shared<Value>(Value{node.type});
   value->node = pending_.graph.add(std::move(node));
   pending_.values.push_back(value);
+  if (checker_) {
+    pending_.origins.resize(pending_.graph.size());
+    pending_.origins.back() = OriginScope::known();
+  }
   return Tensor(std::move(value));
 }
 

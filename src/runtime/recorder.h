@@ -9,6 +9,9 @@
 
 namespace tenun {
 
+class Checker;
+struct Origin;
+
 /// Collects operations into a pending graph, and runs that graph when it is cut: where a pending value is read, where a
 /// front end says that a step has ended, and at a cap on its size. Cuts depend on the program alone, so a loop finds
 /// its own plans again. Every method may be called from any thread.
@@ -29,7 +32,7 @@ class Recorder {
   Tensor update(const Tensor& base, const Tensor& value, Placement placement);
 
   /// The same value as `subject`. If the Bool scalar `holds` turns out false, reading it or anything computed from it
-  /// throws `failure`.
+  /// throws `failure`, which then names the origin of this call. The caller must hold no lock.
   Tensor require(const Tensor& subject, const Tensor& holds, std::exception_ptr failure);
 
   /// Both take the elements in row-major order. Where the pending graph does not fit the device, a read computes no
@@ -37,8 +40,8 @@ class Recorder {
   Tensor upload(ValueType type, std::span<const std::byte> bytes);
   void read(const Tensor& tensor, std::span<std::byte> bytes);
 
-  /// Runs the pending graph, then throws the failure of any requirement that turned out false. After any other
-  /// exception, the graph is still pending and no value has changed.
+  /// Runs the pending graph, then throws the failure of any requirement that has turned out false and not been thrown.
+  /// After any other exception but a CheckError, the graph is still pending and no value has changed.
   void cut();
   /// Runs the pending graph, and waits until the device has done all its work.
   void wait();
@@ -48,6 +51,12 @@ class Recorder {
   /// Marks a point that a loop passes once a step, such as the end of a backward pass. The graph is cut at the second
   /// mark since the last cut.
   void mark();
+
+  /// Notes where an optimizer's step begins.
+  void begin_step();
+  /// For after a step that did not fit the device. Each history lists the values that one variable has had, oldest
+  /// first. It is cut back to the latest that is from before the step and can be computed, if there is such a one.
+  void undo_step(std::span<std::vector<Tensor>> histories);
 
   /// The most bytes that one value can take on the device.
   size_t capacity() const { return backend_->memory().capacity(); }
@@ -67,6 +76,7 @@ class Recorder {
     NodeId subject;
     NodeId holds;
     std::exception_ptr failure;
+    std::shared_ptr<const Origin> origin;
   };
 
   struct Pending {
@@ -75,6 +85,8 @@ class Recorder {
     std::vector<NodeId> inputs;                  ///< By slot.
     std::vector<uint64_t> parameters;            ///< By slot.
     std::vector<Requirement> requirements;
+    std::vector<std::shared_ptr<const Origin>> origins;  ///< By node, in check mode.
+    NodeId step_start = 0;
     int64_t bytes_uploaded = 0;
     bool marked = false;
   };
@@ -87,19 +99,21 @@ class Recorder {
   Tensor append(Node node, std::initializer_list<const Tensor*> operands);
   Tensor append_parameter(Scalar value);
   void cut_if_full(const Node& next);
-  /// These two give the first requirement that turned out false, if any did.
-  std::exception_ptr run_pending();
+  void run_pending();
+  /// Computes some values, and leaves the graph pending.
+  void run_alone(const std::vector<NodeId>& wanted);
+  /// Gives what check mode has found, if anything.
   std::exception_ptr compute(const std::vector<NodeId>& wanted);
-  /// Computes one value, and leaves the graph pending.
-  void run_alone(NodeId id);
   void detach_stretches();
   std::vector<std::exception_ptr> failures(std::span<const Requirement> broken) const;
 
   std::mutex mutex_;
   std::unique_ptr<Backend> backend_;
   PlanCache plans_;
+  std::shared_ptr<Checker> checker_;  ///< Null unless in check mode.
   int forks_;
   Pending pending_;
+  std::exception_ptr unthrown_;  ///< The first failure since one was last thrown.
 };
 
 }  // namespace tenun

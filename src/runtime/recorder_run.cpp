@@ -4,11 +4,30 @@
 #include <map>
 #include <utility>
 
+#include "platform/error.h"
+#include "runtime/origin.h"
 #include "runtime/recorder.h"
 
 namespace tenun {
+namespace {
 
-std::exception_ptr Recorder::run_pending() {
+std::exception_ptr naming(const Origin& origin, const std::exception_ptr& failure) {
+  constexpr std::string_view kPattern = "{}. The call was {}";
+  if (origin.operation.empty() && origin.place.empty()) return failure;
+  try {
+    std::rethrow_exception(failure);
+  } catch (const IndexError& error) {
+    return std::make_exception_ptr(IndexError(kPattern, error.what(), origin));
+  } catch (const Error& error) {
+    return std::make_exception_ptr(UsageError(kPattern, error.what(), origin));
+  } catch (...) {
+    return failure;
+  }
+}
+
+}  // namespace
+
+void Recorder::run_pending() {
   detach_stretches();
   Graph& graph = pending_.graph;
   std::vector<NodeId> wanted;
@@ -23,19 +42,22 @@ std::exception_ptr Recorder::run_pending() {
       wanted.push_back(id);
     }
   }
-  const std::exception_ptr broken = wanted.empty() ? nullptr : compute(wanted);
+  const std::exception_ptr finding = wanted.empty() ? nullptr : compute(wanted);
   for (const std::shared_ptr<Value>& value : pending_.values) value->node = -1;
   pending_ = {};
-  return broken;
+  if (finding) std::rethrow_exception(finding);
 }
 
-void Recorder::run_alone(NodeId id) {
+void Recorder::run_alone(const std::vector<NodeId>& wanted) {
   for (const NodeId input : pending_.inputs) std::get<Slot>(pending_.graph.nodes[input].attributes).dying = false;
-  compute({id});
-  // The node stays for its readers, and the value is an input to those that come later.
-  std::shared_ptr<Value>& value = pending_.values[id];
-  value->node = -1;
-  value = std::make_shared<Value>(Value{value->type});
+  const std::exception_ptr finding = compute(wanted);
+  for (const NodeId id : wanted) {
+    // The node stays for its readers, and the value is an input to those that come later.
+    std::shared_ptr<Value>& value = pending_.values[id];
+    value->node = -1;
+    value = std::make_shared<Value>(Value{value->type});
+  }
+  if (finding) std::rethrow_exception(finding);
 }
 
 /// An update that reads parts of its own base, as `x[i] += 1` does, would have to copy all of the base, since the parts
@@ -93,7 +115,10 @@ std::exception_ptr Recorder::compute(const std::vector<NodeId>& wanted) {
   for (size_t index = 0; index < requirements.size(); ++index) {
     std::byte holds{};
     backend().memory().download({&holds, 1}, results[wanted.size() + index].view());
-    if (holds == std::byte{0}) broken.push_back(requirements[index]);
+    if (holds != std::byte{0}) continue;
+    Requirement& requirement = broken.emplace_back(requirements[index]);
+    requirement.failure = naming(*requirement.origin, requirement.failure);
+    if (!unthrown_) unthrown_ = requirement.failure;
   }
   const std::vector<std::exception_ptr> failed = failures(broken);
   for (size_t output = 0; output < wanted.size(); ++output) {
@@ -101,24 +126,26 @@ std::exception_ptr Recorder::compute(const std::vector<NodeId>& wanted) {
     value.stored = std::move(results[output]);
     if (!failed.empty()) value.failure = failed[wanted[output]];
   }
-  return broken.empty() ? nullptr : broken.front().failure;
+  return nullptr;
 }
 
-/// For each node of the graph that has just run, the failure that it depends on. Empty if there is none at all.
+/// For each node of the graph that has just run, the earliest failure that it depends on. Empty if there is none.
 std::vector<std::exception_ptr> Recorder::failures(std::span<const Requirement> broken) const {
   std::vector<std::exception_ptr> failed;
+  std::vector<NodeId> causes;
   const auto fail = [&](NodeId id, const std::exception_ptr& failure) {
     failed.resize(pending_.graph.size());
+    causes.resize(pending_.graph.size(), pending_.graph.size());
     failed[id] = failure;
+    causes[id] = id;
   };
   for (const NodeId id : pending_.inputs) {
     if (pending_.values[id]->failure) fail(id, pending_.values[id]->failure);
   }
   for (const Requirement& requirement : broken) fail(requirement.subject, requirement.failure);
   for (NodeId id = 0; id < std::ssize(failed); ++id) {
-    for (const NodeId operand : pending_.graph[id].operands) {
-      if (failed[operand]) failed[id] = failed[operand];
-    }
+    for (const NodeId operand : pending_.graph[id].operands) causes[id] = std::min(causes[id], causes[operand]);
+    if (causes[id] < id) failed[id] = failed[causes[id]];
   }
   return failed;
 }

@@ -32,6 +32,7 @@ class Tensor {
  private:
   friend class Recorder;
   friend class Trace;
+  friend class WeakTensor;
 
   struct Value {
     ValueType type;
@@ -45,6 +46,18 @@ class Tensor {
   explicit Tensor(std::shared_ptr<Value> value) : value_(std::move(value)) {}
 
   std::shared_ptr<Value> value_;
+};
+
+/// Finds a value for as long as a handle or the pending graph holds it, and does not cause it to be computed or kept.
+class WeakTensor {
+ public:
+  explicit WeakTensor(const Tensor& tensor) : value_(tensor.value_) {}
+
+  /// Holds no value once that is gone.
+  Tensor lock() const { return Tensor(value_.lock()); }
+
+ private:
+  std::weak_ptr<Tensor::Value> value_;
 };
 
 inline std::string to_text(const Tensor& tensor) { return to_text(tensor.type()); }

@@ -1,7 +1,6 @@
 """`torch.tenun`: what PyTorch expects of a device's module. There is one device, so `device` arguments are unused."""
 
 import contextlib as _contextlib
-from collections.abc import Callable as _Callable
 
 import torch as _torch
 
@@ -43,16 +42,8 @@ def device(device: _Device) -> _contextlib.AbstractContextManager[None]:
 
 def synchronize(device: _Device = None) -> None:
     """Computes every tensor that is still pending, and waits for the device."""
-    _run(_core.wait)
-
-
-def _end_step() -> None:
-    _run(_core.cut)
-
-
-def _run(work: _Callable[[], None]) -> None:
     try:
-        work()
+        _core.wait()
     except MemoryError as error:
         raise _torch.OutOfMemoryError(*error.args) from None
 

@@ -1,14 +1,12 @@
 """Loads the bridge and tells PyTorch about the device."""
 
 import atexit
-from collections.abc import Callable
 from pathlib import Path
 
 import torch
-from torch.optim import optimizer
 
-from tenun import _core
-from tenun.torch import _device_module
+from tenun import _core, _lines
+from tenun.torch import _by_way_of_host, _device_module, _steps
 
 _BRIDGE_PREFIX = "libtenun_torch-"
 
@@ -26,14 +24,9 @@ def _find_bridge() -> Path:
     return bridges[version]
 
 
-def _print_from_the_host() -> None:
-    """PyTorch formats a tensor through dozens of operators, for which kernels are not worth compiling."""
-    format_elements: Callable[[torch.Tensor, int], str] = torch._tensor_str._tensor_str
-
-    def format_on_host(self: torch.Tensor, indent: int) -> str:
-        return format_elements(self.cpu() if self.device.type == "tenun" else self, indent)
-
-    torch._tensor_str._tensor_str = format_on_host
+def _offer_gloo() -> None:
+    if torch.distributed.is_available():
+        torch.distributed.Backend.default_device_backend_map["tenun"] = "gloo"
 
 
 def install() -> None:
@@ -45,7 +38,9 @@ def install() -> None:
     torch.ops.tenun.register_device()
     torch.utils.rename_privateuse1_backend("tenun")
     torch._register_device_module("tenun", _device_module)  # type: ignore[no-untyped-call, unused-ignore]
-    optimizer.register_optimizer_step_post_hook(lambda *_: _device_module._end_step())
-    _print_from_the_host()
+    _steps.watch_optimizers()
+    _lines.pass_over(torch.__file__)
+    _by_way_of_host.reroute()
+    _offer_gloo()
     # PyTorch takes every added device for one that has its fused Transformer kernels and nested tensors.
     torch.backends.mha.set_fastpath_enabled(False)

@@ -3,6 +3,7 @@
 #include <nanobind/stl/string.h>
 
 #include "frontend/python/devices.h"
+#include "frontend/python/program_line.h"
 #include "platform/error.h"
 #include "runtime/recorder.h"
 #include "runtime/stats.h"
@@ -44,9 +45,11 @@ NB_MODULE(_core, core) {
   nb::register_exception_translator(tenun::translate);
   core.attr("version") = TENUN_VERSION;
   tenun::bind_devices(core);
+  tenun::bind_program_line(core);
   core.def("stats", tenun::counters);
   core.def("open_device", [] { tenun::Recorder::instance(); });
   core.def("settle", [] { tenun::Recorder::instance().settle(); }, nb::call_guard<nb::gil_scoped_release>());
+  core.def("begin_step", [] { tenun::Recorder::instance().begin_step(); }, nb::call_guard<nb::gil_scoped_release>());
   core.def("cut", [] { tenun::Recorder::instance().cut(); }, nb::call_guard<nb::gil_scoped_release>());
   core.def("wait", [] { tenun::Recorder::instance().wait(); }, nb::call_guard<nb::gil_scoped_release>());
 }

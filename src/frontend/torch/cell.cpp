@@ -1,5 +1,7 @@
 #include "frontend/torch/cell.h"
 
+#include <c10/core/CachingDeviceAllocator.h>
+
 #include <algorithm>
 #include <list>
 
@@ -18,7 +20,8 @@ struct Allocation {
   std::list<Allocation>::iterator place;
 };
 
-class CellAllocator final : public c10::Allocator {
+/// Its counters are of the bytes of live storages, whether or not their values have been computed.
+class CellAllocator final : public c10::DeviceAllocator {
  public:
   static CellAllocator& instance() {
     // Never destroyed: storages may outlive the static objects.
@@ -41,11 +44,69 @@ class CellAllocator final : public c10::Allocator {
     next_address_ += round_up(static_cast<int64_t>(bytes), 64);
     allocation.bytes = bytes;
     allocation.place = live_.begin();
+    storages_.increase(1);
+    bytes_.increase(bytes);
     return {allocation.address, &allocation, release, kDevice};
   }
 
   void copy_data(void* /*to*/, const void* /*from*/, size_t /*bytes*/) const override {
     TORCH_CHECK_NOT_IMPLEMENTED(false, "the memory of a tensor on tenun cannot be reached through a pointer");
+  }
+
+  bool initialized() override { return true; }
+  void emptyCache(c10::MempoolId_t /*pool*/) override {}
+  void recordStream(const c10::DataPtr& /*data*/, c10::Stream /*stream*/) override {}
+
+  c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex /*index*/) override {
+    const std::scoped_lock lock(mutex_);
+    c10::CachingDeviceAllocator::DeviceStats stats;
+    stats.allocation[0] = stats.active[0] = storages_;
+    stats.allocated_bytes[0] = stats.reserved_bytes[0] = stats.active_bytes[0] = stats.requested_bytes[0] = bytes_;
+    return stats;
+  }
+
+  void resetAccumulatedStats(c10::DeviceIndex /*index*/) override {
+    const std::scoped_lock lock(mutex_);
+    storages_.reset_accumulated();
+    bytes_.reset_accumulated();
+  }
+
+  void resetPeakStats(c10::DeviceIndex /*index*/) override {
+    const std::scoped_lock lock(mutex_);
+    storages_.reset_peak();
+    bytes_.reset_peak();
+  }
+
+  std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex /*index*/) override {
+    const size_t capacity = Recorder::instance().capacity();
+    const std::scoped_lock lock(mutex_);
+    return {capacity - std::min<size_t>(capacity, bytes_.current), capacity};
+  }
+
+  void undo_step() {
+    const std::scoped_lock lock(mutex_);
+    std::vector<Cell*> cells;
+    std::vector<std::unique_lock<std::mutex>> locks;
+    std::vector<std::vector<Tensor>> histories;
+    for (Allocation& allocation : live_) {
+      Cell& cell = allocation.cell;
+      std::unique_lock cell_lock(cell.mutex);
+      std::vector<Tensor> history;
+      for (const WeakTensor& earlier : cell.earlier) {
+        history.push_back(earlier.lock());
+        if (!history.back()) history.clear();
+      }
+      if (history.empty() || !cell.value) continue;
+      history.push_back(cell.value);
+      cells.push_back(&cell);
+      locks.push_back(std::move(cell_lock));
+      histories.push_back(std::move(history));
+    }
+    Recorder::instance().undo_step(histories);
+    for (size_t index = 0; index < cells.size(); ++index) {
+      cells[index]->value = histories[index].back();
+      cells[index]->earlier.clear();
+    }
   }
 
   Cell& find(const c10::Storage& storage) {
@@ -64,16 +125,21 @@ class CellAllocator final : public c10::Allocator {
     std::list<Allocation> released;  // Its value is freed once the lock is.
     const std::scoped_lock lock(instance().mutex_);
     released.splice(released.end(), instance().live_, static_cast<Allocation*>(context)->place);
+    instance().storages_.decrease(1);
+    instance().bytes_.decrease(released.front().bytes);
   }
 
   std::mutex mutex_;
   std::list<Allocation> live_;
+  c10::CachingAllocator::Stat storages_;
+  c10::CachingAllocator::Stat bytes_;
   uintptr_t next_address_ = uintptr_t{1} << 58;  // Past all that a process can map.
 };
 
 }  // namespace
 
 c10::Allocator& storage_allocator() { return CellAllocator::instance(); }
+void undo_step() { CellAllocator::instance().undo_step(); }
 Cell& cell_of(const c10::Storage& storage) { return CellAllocator::instance().find(storage); }
 
 }  // namespace tenun::bridge

@@ -5,7 +5,10 @@
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <torch/library.h>
 
+#include <chrono>
+
 #include "frontend/torch/cell.h"
+#include "frontend/torch/collectives.h"
 #include "frontend/torch/dispatch.h"
 #include "frontend/torch/errors.h"
 #include "frontend/torch/fallback.h"
@@ -32,8 +35,21 @@ class Guard final : public c10::impl::NoOpDeviceGuardImpl<c10::kPrivateUse1> {
   c10::Stream getNewStream(c10::Device device, int /*priority*/) const override { return getStream(device); }
   c10::Stream exchangeStream(c10::Stream /*stream*/) const noexcept override { return getStream(kDevice); }
 
-  void record(void** /*event*/, const c10::Stream& /*stream*/, c10::DeviceIndex /*index*/,
-              c10::EventFlag /*flag*/) const override {}
+  /// An event that tells the time waits for the work before it.
+  void record(void** event, const c10::Stream& /*stream*/, c10::DeviceIndex /*index*/,
+              c10::EventFlag flag) const override {
+    if (flag == c10::EventFlag::PYTORCH_DEFAULT) return;
+    wait();
+    if (*event == nullptr) *event = new Time;
+    *static_cast<Time*>(*event) = std::chrono::steady_clock::now();
+  }
+  double elapsedTime(void* start, void* end, c10::DeviceIndex /*index*/) const override {
+    TORCH_CHECK(start != nullptr && end != nullptr, "both events must have been recorded with enable_timing=True");
+    return std::chrono::duration<double, std::milli>(*static_cast<Time*>(end) - *static_cast<Time*>(start)).count();
+  }
+  void destroyEvent(void* event, c10::DeviceIndex /*index*/) const noexcept override {
+    delete static_cast<Time*>(event);
+  }
   void block(void* /*event*/, const c10::Stream& /*stream*/) const override {}
   bool queryEvent(void* /*event*/) const override { return true; }
 
@@ -42,6 +58,8 @@ class Guard final : public c10::impl::NoOpDeviceGuardImpl<c10::kPrivateUse1> {
   void synchronizeDevice(c10::DeviceIndex /*index*/) const override { wait(); }
 
  private:
+  using Time = std::chrono::steady_clock::time_point;
+
   static void wait() {
     with_torch_errors([] { Recorder::instance().wait(); });
   }
@@ -65,12 +83,18 @@ class Hooks final : public at::PrivateUse1HooksInterface {
   }
 };
 
+void refuse_sparse(const c10::OperatorHandle& /*op*/, torch::jit::Stack* /*stack*/) {
+  C10_THROW_ERROR(NotImplementedError,
+                  "tenun holds no sparse tensors. Keep them on the CPU, and make an embedding with sparse=False.");
+}
+
 /// This is not left to static constructors, in which an error would end the process.
 void register_device() {
   TORCH_CHECK(!at::isPrivateUse1HooksRegistered() && !c10::is_privateuse1_backend_registered(),
               "PyTorch has room for one external device, and '", c10::get_privateuse1_backend(), "' has taken it");
   fallback_is_error();
   register_operators();
+  register_collectives();
   c10::SetAllocator(kDevice.type(), &storage_allocator());
   c10::impl::registerDeviceGuard(kDevice.type(), new Guard);
   at::RegisterPrivateUse1HooksInterface(new Hooks);
@@ -78,7 +102,16 @@ void register_device() {
 
 }  // namespace
 
+TORCH_LIBRARY_IMPL(_, SparsePrivateUse1, library) {
+  library.fallback(torch::CppFunction::makeFromBoxedFunction<refuse_sparse>());
+}
+
+TORCH_LIBRARY_IMPL(_, SparseCsrPrivateUse1, library) {
+  library.fallback(torch::CppFunction::makeFromBoxedFunction<refuse_sparse>());
+}
+
 TORCH_LIBRARY(tenun, library) {
+  library.def("undo_step", [] { with_torch_errors(undo_step); });
   library.def("register_device", register_device);
   library.def("default_generator", []() -> at::Generator { return default_generator(); });
 }

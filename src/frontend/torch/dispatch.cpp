@@ -8,11 +8,11 @@
 #include <set>
 #include <sstream>
 
-#include "frontend/torch/backward.h"
 #include "frontend/torch/boxed.h"
 #include "frontend/torch/call.h"
 #include "frontend/torch/errors.h"
 #include "frontend/torch/fallback.h"
+#include "frontend/torch/scope.h"
 #include "ops/primitives.h"
 
 namespace tenun::bridge {
@@ -44,7 +44,7 @@ template <typename Body>
 void run_operator(const c10::OperatorHandle& op, const torch::jit::Stack& stack, const Body& body) {
   const auto run = [&] {
     try {
-      watch_backward_pass();
+      const OperatorScope scope(op.schema().name());
       body();
     } catch (c10::Error& error) {
       error.add_context("in " + describe_call(op.schema(), stack));

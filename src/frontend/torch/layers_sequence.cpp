@@ -13,6 +13,7 @@
 #include <algorithm>
 
 #include "frontend/torch/call.h"
+#include "frontend/torch/scope.h"
 #include "ops/attention.h"
 #include "ops/primitives.h"
 #include "ops/recurrent.h"
@@ -72,6 +73,7 @@ struct AttentionFunction : torch::autograd::Function<AttentionFunction> {
   static at::Tensor forward(AutogradContext* context, const at::Tensor& query, const at::Tensor& key,
                             const at::Tensor& value, const OptionalTensor& mask, bool causal,
                             std::optional<double> scale, bool grouped) {
+    const OperatorScope scope("scaled_dot_product_attention");
     const at::Tensor given_mask = mask.value_or(at::Tensor());
     const auto [output, shift, row_scale] =
         ops::attention({read(query), read(key), read(value), read(given_mask), causal, scale, grouped});
@@ -97,6 +99,7 @@ struct AttentionFunction : torch::autograd::Function<AttentionFunction> {
       };
       result = differentiate(pieces, {saved.begin(), saved.begin() + 4}, gradients);
     } else {
+      const OperatorScope scope("scaled_dot_product_attention_backward");
       const ops::Attention arguments{read(saved[0]), read(saved[1]), read(saved[2]), read(saved[3]),
                                      causal,         scale,          grouped};
       const auto [query, key, value, mask] =
@@ -131,6 +134,7 @@ struct LstmFunction : torch::autograd::Function<LstmFunction> {
   static Tensors forward(AutogradContext* context, const at::Tensor& input, const at::Tensor& hidden,
                          const at::Tensor& cell, const at::Tensor& input_weight, const at::Tensor& hidden_weight,
                          const OptionalTensor& input_bias, const OptionalTensor& hidden_bias) {
+    const OperatorScope scope("lstm");
     Tensors saved{input,
                   hidden,
                   cell,
@@ -147,6 +151,7 @@ struct LstmFunction : torch::autograd::Function<LstmFunction> {
   static Tensors backward(AutogradContext* context, const Tensors& gradients) {
     const Tensors saved = context->get_saved_variables();
     if (needs_pieces(gradients)) return differentiate(pieces, {saved.begin(), saved.begin() + kArguments}, gradients);
+    const OperatorScope scope("lstm_backward");
     const ops::LstmHistory history{read(saved[kArguments]), read(saved[kArguments + 1]), read(saved[kArguments + 2])};
     const auto [input, state, weights] = ops::lstm_backward(
         read(gradients[0]), {read(gradients[1]), read(gradients[2])}, read(saved[0]), weights_of(saved), history);

@@ -180,14 +180,12 @@ void write(const at::Tensor& tensor, Tensor value) {
   if (value.dtype() == DType::Bool && cell.value && cell.value.dtype() != DType::Bool)
     value = prim::cast(value, DType::U8);
   const Tensor base = elements_of(cell, value.dtype(), tensor.storage().nbytes());
-  if (!may_overlap_itself(tensor)) {
-    cell.value = prim::update(base, value, tensor.strides().vec(), tensor.storage_offset());
-    return;
-  }
+  if (!may_overlap_itself(tensor))
+    return cell.set_locked(prim::update(base, value, tensor.strides().vec(), tensor.storage_offset()));
   const Tensor places =
       prim::view(prim::iota(DType::I64, base.shape()), value.shape(), tensor.strides().vec(), tensor.storage_offset());
   const auto flat = [](const Tensor& x) { return ops::reshape(x, {x.elements()}); };
-  cell.value = prim::scatter(flat(base), flat(places), flat(value), 0, Aggregate::Assign);
+  cell.set_locked(prim::scatter(flat(base), flat(places), flat(value), 0, Aggregate::Assign));
 }
 
 bool try_share(const at::Tensor& to, const at::Tensor& from) {

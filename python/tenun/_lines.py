@@ -1,0 +1,24 @@
+"""Tells the core which files are not the user's, so that an error can name the user's own line."""
+
+import os
+import site
+import sysconfig
+from pathlib import Path
+
+from tenun import _core
+
+
+def pass_over(package_file: str) -> None:
+    """No line of the package whose `__file__` this is will be named."""
+    _core.add_framework(_prefix(Path(package_file).parent))
+
+
+def mark_libraries() -> None:
+    for folder in {sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()}:
+        _core.add_library(_prefix(Path(folder)))
+    _core.add_framework("<frozen ")
+    pass_over(__file__)
+
+
+def _prefix(folder: Path) -> str:
+    return f"{folder}{os.sep}".encode(errors="backslashreplace").decode()

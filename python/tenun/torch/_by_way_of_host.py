@@ -1,0 +1,60 @@
+"""The parts of PyTorch that would reach for a tensor's memory, which here they find in a copy on the host."""
+
+from collections.abc import Callable
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+import torch
+from torch.multiprocessing import reductions
+
+
+def reroute() -> None:
+    _reroute_printing()
+    _reroute_byte_swaps()
+    for kind in (torch.Tensor, torch.nn.Parameter):
+        ForkingPickler.register(kind, _reduce_for_another_process)
+
+
+def _reroute_printing() -> None:
+    """PyTorch formats a tensor through dozens of operators, for which kernels are not worth compiling."""
+    format_elements: Callable[[torch.Tensor, int], str] = torch._tensor_str._tensor_str
+
+    def format_on_host(self: torch.Tensor, indent: int) -> str:
+        return format_elements(self.cpu() if self.device.type == "tenun" else self, indent)
+
+    torch._tensor_str._tensor_str = format_on_host
+
+
+def _reroute_byte_swaps() -> None:
+    swap: Callable[[Any, int], None] = torch.UntypedStorage._byteswap
+
+    def swap_on_host(self: Any, element_size: int) -> None:
+        if self.device.type != "tenun":
+            return swap(self, element_size)
+        host = self.cpu()
+        swap(host, element_size)
+        self.copy_(host)
+        return None
+
+    torch.UntypedStorage._byteswap = swap_on_host  # type: ignore[method-assign]
+
+
+def _reduce_for_another_process(tensor: torch.Tensor) -> Any:
+    """Processes cannot share the device's memory, so a queue or a loader's worker passes on a copy."""
+    if tensor.device.type != "tenun":
+        return reductions.reduce_tensor(tensor)  # type: ignore[no-untyped-call]
+    is_parameter = isinstance(tensor, torch.nn.Parameter)
+    try:
+        return _arrive, (tensor.detach().cpu(), tensor.requires_grad, is_parameter)
+    except (RuntimeError, IndexError) as error:
+        # A queue pickles on a thread of its own, where an error would leave the receiver waiting for ever.
+        return _fail, (f"another process could not send a tensor: {error}",)
+
+
+def _arrive(host: torch.Tensor, requires_grad: bool, is_parameter: bool) -> torch.Tensor:
+    tensor = host.to("tenun")
+    return torch.nn.Parameter(tensor, requires_grad) if is_parameter else tensor.requires_grad_(requires_grad)
+
+
+def _fail(message: str) -> None:
+    raise RuntimeError(message)
