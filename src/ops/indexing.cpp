@@ -11,7 +11,6 @@ namespace tenun::ops {
 namespace {
 
 Tensor number(int64_t value) { return prim::parameter(Scalar::from_integer(DType::I64, value)); }
-Tensor at_least_a_vector(const Tensor& x) { return x.rank() == 0 ? reshape(x, {1}) : x; }
 
 /// `shape` with its `count` dimensions from `dim` on replaced by those of `middle`.
 Shape spliced(Shape shape, int dim, int count, const Shape& middle) {
@@ -31,18 +30,9 @@ Tensor scatter_any_type(const Tensor& base, const Tensor& indices, const Tensor&
   if (base.dtype() != values.dtype()) throw UsageError("scatter: cannot put {} into {}", values, base);
   if (aggregate == Aggregate::Assign) return prim::scatter(base, indices, values, dim, aggregate);
   if (base.dtype() == DType::Bool && aggregate == Aggregate::Sum) aggregate = Aggregate::Max;
+  if (base.dtype() == DType::Bool && aggregate == Aggregate::Product) aggregate = Aggregate::Min;
   const Tensor wide = widen(base);
   return cast(prim::scatter(wide, indices, widen(values), dim, aggregate), base.dtype());
-}
-
-Tensor take_unchecked(const Tensor& x, int dim, const Tensor& indices) {
-  return reshape(prim::gather(x, spread(indices, x.shape(), dim), dim), spliced(x.shape(), dim, 1, indices.shape()));
-}
-
-Tensor put_unchecked(const Tensor& base, int dim, const Tensor& indices, const Tensor& values, Aggregate aggregate) {
-  const Tensor places = spread(indices, base.shape(), dim);
-  const Tensor slices = expand(values, spliced(base.shape(), dim, 1, indices.shape()));
-  return scatter_any_type(base, places, reshape(slices, places.shape()), dim, aggregate);
 }
 
 /// Indexing by several arrays, restated as indexing by one.
@@ -127,6 +117,16 @@ Tensor scatter(const Tensor& base, int dim, const Tensor& indices, const Tensor&
   }
   const Tensor used = prim::view(all, places.shape(), row_major_strides(all.shape()));
   return reshape(scatter_any_type(target, places, used, dim, aggregate), base.shape());
+}
+
+Tensor take_unchecked(const Tensor& x, int dim, const Tensor& indices) {
+  return reshape(prim::gather(x, spread(indices, x.shape(), dim), dim), spliced(x.shape(), dim, 1, indices.shape()));
+}
+
+Tensor put_unchecked(const Tensor& base, int dim, const Tensor& indices, const Tensor& values, Aggregate aggregate) {
+  const Tensor places = spread(indices, base.shape(), dim);
+  const Tensor slices = expand(values, spliced(base.shape(), dim, 1, indices.shape()));
+  return scatter_any_type(base, places, reshape(slices, places.shape()), dim, aggregate);
 }
 
 Tensor take(std::string_view name, const Tensor& x, int dim, const Tensor& indices) {

@@ -25,6 +25,11 @@ Tensor take(std::string_view name, const Tensor& x, int dim, const Tensor& indic
 Tensor put(std::string_view name, const Tensor& base, int dim, const Tensor& indices, const Tensor& values,
            Aggregate aggregate);
 
+/// The same without a check, for indices that an operation has made itself. One out of range takes zeros, or puts
+/// nothing.
+Tensor take_unchecked(const Tensor& x, int dim, const Tensor& indices);
+Tensor put_unchecked(const Tensor& base, int dim, const Tensor& indices, const Tensor& values, Aggregate aggregate);
+
 /// The gradient of a table of `rows` rows, given that of the rows taken from it. The row `frozen` gets none.
 Tensor embedding_gradient(const Tensor& gradient, const Tensor& indices, int64_t rows, int64_t frozen);
 

@@ -15,6 +15,9 @@ int normalize_dim(std::string_view name, int64_t dim, int rank);
 Shape broadcast_shape(std::string_view name, const Shape& a, const Shape& b);
 
 Tensor reshape(const Tensor& x, Shape shape);
+inline Tensor flatten(const Tensor& x) { return reshape(x, {x.elements()}); }
+/// A scalar as a vector of one element, and anything else as it is.
+inline Tensor at_least_a_vector(const Tensor& x) { return x.rank() == 0 ? flatten(x) : x; }
 Tensor expand(const Tensor& x, const Shape& shape);
 Tensor permute(const Tensor& x, const std::vector<int>& order);
 Tensor transpose(const Tensor& x, int first, int second);

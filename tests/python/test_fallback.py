@@ -27,21 +27,21 @@ def test_is_counted_each_time_and_announced_once():
 def test_can_be_forbidden(monkeypatch):
     monkeypatch.setenv("TENUN_FALLBACK", "error")
     x, before = sample(3).to("tenun"), tenun.stats()["fallbacks"]
-    with pytest.raises(RuntimeError, match=r"aten::lgamma.*TENUN_FALLBACK=error"):
-        x.lgamma_()
+    with pytest.raises(RuntimeError, match=r"aten::igamma.*TENUN_FALLBACK=error"):
+        x.igamma_(x)
     assert x.cpu().equal(sample(3))
     assert tenun.stats()["fallbacks"] == before
 
 
 CALLS = {
     "gradient": lambda x: torch.linalg.inv(x[:, :3]),
-    "write_into_a_view": lambda x: x.t()[1].lgamma_(),
-    "resized_out": lambda x: torch.nonzero(x > 0, out=x.new_empty(0, dtype=torch.int64)),
-    "several_results": lambda x: torch.unique(x.round(), return_inverse=True, return_counts=True),
+    "write_into_a_view": lambda x: x.t()[1].igamma_(x[:, 0].abs()),
+    "resized_out": lambda x: torch.special.airy_ai(x, out=x.new_empty(0)),
+    "several_results": lambda x: torch.geqrf(x),
     "list_of_results": lambda x: torch.histogramdd(x[:, :2], bins=[2, 2]),
-    "optional_tensor": lambda x: torch.bincount(x[0].abs().long(), x[1]),
-    "empty": lambda x: x[:0].lgamma().nonzero(),
-    "cpu_mask": lambda x: x[torch.tensor([True, False, True])],
+    "optional_tensor": lambda x: torch.histogram(x[0], 3, weight=x[1]),
+    "empty": lambda x: torch.special.airy_ai(x[:0]),
+    "cpu_scalar": lambda x: torch.igamma(x.abs(), torch.tensor(2.0)),
     "device_argument": lambda x: torch.tril_indices(3, 3, device=x.device),
     "complex": lambda x: torch.fft.rfft(x) * 2,
 }
@@ -62,7 +62,7 @@ def test_writes_back_statistics_that_the_schema_does_not_declare():
 def test_refuses_what_the_cpu_refuses():
     assert_refused_like_cpu(torch.linalg.cholesky, -torch.eye(2))
     with pytest.raises(RuntimeError, match="same device"):
-        torch.hypot(sample(3).to("tenun"), sample(3))
+        torch.igamma(sample(3).to("tenun"), sample(3))
 
 
 def run_python(code, **settings):

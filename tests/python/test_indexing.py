@@ -46,8 +46,8 @@ def test_assignment(dtype):
     assert_matches_cpu(assign, sample(3, 4, 5, dtype=dtype), INDICES, sample(4, 5, dtype=torch.bool))
 
 
-def test_a_mask_selects_through_the_fallback(recwarn):
-    assert_matches_cpu(lambda x: x[x > 0], sample(3, 4), falls_back=True)
+def test_a_mask_selects(recwarn):
+    assert_matches_cpu(lambda x: x[x > 0], sample(3, 4))
 
 
 def test_factories():

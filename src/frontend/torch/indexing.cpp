@@ -8,6 +8,7 @@
 #include "frontend/torch/numbers.h"
 #include "ops/movement.h"
 #include "ops/pointwise.h"
+#include "ops/selection.h"
 
 namespace tenun::bridge {
 namespace {
@@ -104,13 +105,24 @@ Tensor read_index(const at::Tensor& index) {
   return index.is_cpu() ? upload(index) : read(index);
 }
 
-/// A `Tensor?[]` of integers. A mask selects a number of elements that depends on its values, so it falls back.
-std::vector<Tensor> integer_indices(const c10::IValue& list) {
+/// Whether `index` is a mask over the dimensions of `x` from `first` on.
+bool is_mask_of(const at::Tensor& index, const Tensor& x, int64_t first) {
+  return index.scalar_type() == at::kBool && index.dim() > 0 && first + index.dim() <= x.rank() &&
+         index.sizes() == at::IntArrayRef(x.shape()).slice(first, index.dim());
+}
+
+/// A `Tensor?[]` that indexes `x`, with each mask replaced by the positions at which it is true.
+std::vector<Tensor> integer_indices(const c10::IValue& list, const Tensor& x) {
   std::vector<Tensor> indices;
   for (const c10::IValue& element : list.toListRef()) {
     const at::Tensor index = element.isNone() ? at::Tensor() : element.toTensor();
-    if (index.defined() && index.scalar_type() != at::kLong && index.scalar_type() != at::kInt) throw Unsupported();
-    indices.push_back(index.defined() ? read_index(index) : Tensor());
+    if (!index.defined() || index.scalar_type() == at::kLong || index.scalar_type() == at::kInt) {
+      indices.push_back(index.defined() ? read_index(index) : Tensor());
+      continue;
+    }
+    if (!is_mask_of(index, x, std::ssize(indices))) throw Unsupported();
+    const Tensor places = index.is_cpu() ? upload(index.nonzero()) : ops::nonzero(read(index));
+    for (int dim = 0; dim < index.dim(); ++dim) indices.push_back(ops::select(places, 1, dim));
   }
   return indices;
 }
@@ -122,8 +134,7 @@ Tensor sole_mask(const c10::IValue& list, const Tensor& x) {
   if (std::ranges::count_if(indices, is_given) != 1 || !is_given(indices.back())) return {};
   const at::Tensor& mask = indices.back().toTensor();
   const int64_t first = std::ssize(indices) - 1;
-  if (mask.scalar_type() != at::kBool || mask.dim() == 0 || first + mask.dim() > x.rank()) return {};
-  if (mask.sizes() != at::IntArrayRef(x.shape()).slice(first, mask.dim())) return {};
+  if (!is_mask_of(mask, x, first)) return {};
   Shape shape = mask.sizes().vec();
   shape.resize(x.rank() - first, 1);
   return ops::reshape(read_index(mask), shape);
@@ -132,7 +143,7 @@ Tensor sole_mask(const c10::IValue& list, const Tensor& x) {
 void index(Call& call) {
   check_no_overlap(call, {0});
   const Tensor x = call.value(0);
-  call.give(ops::index(x, integer_indices(call[1])));
+  call.give(ops::index(x, integer_indices(call[1], x)));
 }
 
 void index_put(Call& call) {
@@ -144,7 +155,8 @@ void index_put(Call& call) {
   if (const Tensor mask = values.rank() == 0 && !accumulates ? sole_mask(call[1], base) : Tensor()) {
     return call.give(ops::where(mask, values, base));
   }
-  call.give(ops::index_put(base, integer_indices(call[1]), values, accumulates ? Aggregate::Sum : Aggregate::Assign));
+  const std::vector<Tensor> indices = integer_indices(call[1], base);
+  call.give(ops::index_put(base, indices, values, accumulates ? Aggregate::Sum : Aggregate::Assign));
 }
 
 const Operators kOperators = {

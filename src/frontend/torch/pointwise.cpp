@@ -6,6 +6,7 @@
 
 #include "frontend/torch/elementwise.h"
 #include "frontend/torch/numbers.h"
+#include "ops/trigonometry.h"
 
 namespace tenun::bridge {
 namespace {
@@ -137,7 +138,17 @@ const Operators kOperators(elementwise_operators({
     {"sin", "x", AsFloats, unary<Op::Sin>},
     {"cos", "x", AsFloats, unary<Op::Cos>},
     {"tan", "x", AsFloats, [](X x) { return ops::tan(x[0]); }},
+    {"asin", "x", AsFloats, [](X x) { return ops::asin(x[0]); }},
+    {"acos", "x", AsFloats, [](X x) { return ops::acos(x[0]); }},
+    {"atan", "x", AsFloats, [](X x) { return ops::atan(x[0]); }},
+    {"atan2", "xx", AsFloats, [](X x) { return ops::atan2(x[0], x[1]); }},
+    {"hypot", "xx", Floats, [](X x) { return ops::hypot(x[0], x[1]); }},
+    {"sinh", "x", AsFloats, [](X x) { return ops::sinh(x[0]); }},
+    {"cosh", "x", AsFloats, [](X x) { return ops::cosh(x[0]); }},
     {"tanh", "x", AsFloats, unary<Op::Tanh>},
+    {"asinh", "x", AsFloats, [](X x) { return ops::asinh(x[0]); }},
+    {"acosh", "x", AsFloats, [](X x) { return ops::acosh(x[0]); }},
+    {"atanh", "x", AsFloats, [](X x) { return ops::atanh(x[0]); }},
     {"erf", "x", AsFloats, unary<Op::Erf>},
 
     {"eq.Tensor eq.Scalar", "xx", All, binary<Op::Eq>},

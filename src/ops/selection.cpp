@@ -1,0 +1,130 @@
+#include "ops/selection.h"
+
+#include "ops/indexing.h"
+#include "ops/layer.h"
+#include "ops/movement.h"
+#include "ops/pointwise.h"
+#include "ops/reduce.h"
+#include "ops/sorting.h"
+#include "platform/error.h"
+#include "runtime/recorder.h"
+
+namespace tenun::ops {
+namespace {
+
+/// The last of running totals, or zero if there are none.
+Tensor last_total(const Tensor& totals) {
+  return totals.elements() == 0 ? zeros(totals.dtype(), {}) : select(totals, 0, totals.elements() - 1);
+}
+
+/// [elements of a slice, slices along `dim`]
+Tensor slices_as_columns(const Tensor& x, int dim) {
+  std::vector<int> order = row_major(x.rank());
+  order.erase(order.begin() + dim);
+  order.push_back(dim);
+  return reshape(permute(x, order), {x.elements() / x.dim(dim), x.dim(dim)});
+}
+
+/// The positions that sort the columns. Each round ranks the keys within their rows, and joins neighbouring rows.
+Tensor lexicographic_order(Tensor keys) {
+  const int64_t columns = keys.dim(1);
+  if (keys.dim(0) == 0) return prim::iota(DType::I64, {columns});
+  while (keys.dim(0) > 1) {
+    const int64_t pairs = ceil_div(keys.dim(0), 2);
+    const Tensor ranks = search_sorted(sort(keys, 1, false).values, keys, false);
+    const Tensor even = prim::pad(ranks, {2 * pairs, columns}, {0, 0}, {DType::I64, 0});
+    keys = slice(even, 0, 0, pairs, 2) * static_cast<double>(columns) + slice(even, 0, 1, pairs, 2);
+  }
+  return sort(select(keys, 0, 0), 0, false).positions;
+}
+
+}  // namespace
+
+int64_t read_integer(const Tensor& x) {
+  int64_t element = 0;
+  Recorder::instance().read(cast(x, DType::I64), std::as_writable_bytes(std::span(&element, 1)));
+  return element;
+}
+
+Tensor nonzero_positions(const Tensor& x, std::optional<int64_t> count) {
+  const Tensor chosen = flatten(is_nonzero(widen(x)));
+  const Tensor seen = prim::scan(cast(chosen, x.elements() <= INT32_MAX ? DType::I32 : DType::I64), 0, Aggregate::Sum);
+  const Shape shape{count ? *count : read_integer(last_total(seen))};
+  const Tensor places = where(chosen, seen, constant(seen, 0)) - 1;
+  const Tensor missing = prim::constant(Scalar::from_integer(DType::I64, -1), shape);
+  return prim::scatter(missing, places, prim::iota(DType::I64, places.shape()), 0, Aggregate::Assign);
+}
+
+Tensor unravel(const Tensor& flat, const Shape& shape) {
+  const int64_t count = flat.elements();
+  if (shape.empty() || element_count(shape) == 0) return zeros(DType::I64, {count, std::ssize(shape)});
+  const Strides strides = row_major_strides(shape);
+  const Tensor column = reshape(flat, {count, 1});
+  std::vector<Tensor> columns;
+  for (size_t dim = 0; dim < shape.size(); ++dim) {
+    const Tensor steps = column / static_cast<double>(strides[dim]);
+    columns.push_back(dim == 0 ? steps : binary(Op::Rem, steps, constant(steps, static_cast<double>(shape[dim]))));
+  }
+  return concatenate(columns, 1);
+}
+
+Tensor nonzero(const Tensor& x) { return unravel(nonzero_positions(x), x.shape()); }
+
+Tensor masked_select(const Tensor& x, const Tensor& mask) {
+  expect_dtype("masked_select", "mask", mask, DType::Bool);
+  const Shape shape = broadcast_shape("masked_select", x.shape(), mask.shape());
+  const Tensor places = nonzero_positions(expand(mask, shape));
+  return prim::gather(flatten(expand(x, shape)), places, 0);
+}
+
+Tensor masked_scatter(const Tensor& base, const Tensor& mask, const Tensor& source) {
+  expect_dtype("masked_scatter", "mask", mask, DType::Bool);
+  expect_dtype("masked_scatter", "source", source, base.dtype());
+  const Tensor seen = prim::scan(cast(flatten(expand(mask, base.shape())), DType::I64), 0, Aggregate::Sum);
+  const Tensor suffices = last_total(seen) <= prim::parameter(Scalar::from_integer(DType::I64, source.elements()));
+  const UsageError failure("this value comes from an earlier masked_scatter whose source {} was too small", source);
+  const Tensor result = where(mask, reshape(prim::gather(flatten(source), seen - 1, 0), base.shape()), base);
+  return require_all(result, suffices, std::make_exception_ptr(failure));
+}
+
+Tensor repeated_positions(const Tensor& counts, std::optional<int64_t> total) {
+  expect_type("repeat_interleave", "tensor of counts", counts, {DType::I64, {counts.elements()}});
+  const UsageError negative("repeat_interleave: a count is negative");
+  Tensor ends = prim::scan(counts, 0, Aggregate::Sum);
+  ends = require_all(ends, counts >= constant(counts, 0), std::make_exception_ptr(negative));
+  if (total) {
+    const UsageError differs("this value comes from an earlier repeat_interleave whose counts do not sum to {}",
+                             *total);
+    const Tensor agrees = equal(last_total(ends), prim::parameter(Scalar::from_integer(DType::I64, *total)));
+    ends = require_all(ends, agrees, std::make_exception_ptr(differs));
+  }
+  return search_sorted(ends, prim::iota(DType::I64, {total ? *total : read_integer(last_total(ends))}), true);
+}
+
+Unique unique(const Tensor& x, int64_t dim) {
+  const int axis = normalize_dim("unique", dim, x.rank());
+  if (x.dim(axis) == 0) return unique_consecutive(x, axis);
+  const Tensor order = lexicographic_order(slices_as_columns(x, axis));
+  Unique result = unique_consecutive(take_unchecked(x, axis, order), axis);
+  result.firsts = prim::gather(order, result.firsts, 0);
+  result.inverse = prim::scatter(zeros(DType::I64, order.shape()), order, result.inverse, 0, Aggregate::Assign);
+  return result;
+}
+
+Unique unique_consecutive(const Tensor& x, int64_t dim) {
+  const int axis = normalize_dim("unique_consecutive", dim, x.rank());
+  const int64_t length = x.dim(axis);
+  if (length == 0) {
+    const Tensor none = zeros(DType::I64, {0});
+    return {x, none, none, none};
+  }
+  const Tensor columns = widen(slices_as_columns(x, axis));
+  const Tensor changes = unequal(slice(columns, 1, 1, length - 1), slice(columns, 1, 0, length - 1));
+  const Tensor starts = prim::pad(reduce(Aggregate::Max, changes, {0}, false), {length}, {1}, {DType::Bool, 1});
+  const Tensor firsts = nonzero_positions(starts);
+  const Tensor ends = prim::pad(firsts, firsts.shape(), {-1}, Scalar::from_integer(DType::I64, length));
+  return {take_unchecked(x, axis, firsts), firsts, prim::scan(cast(starts, DType::I64), 0, Aggregate::Sum) - 1,
+          ends - firsts};
+}
+
+}  // namespace tenun::ops

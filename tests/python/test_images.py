@@ -1,0 +1,57 @@
+"""Padding, resizing and sampling."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from device_checks import assert_matches_cpu, assert_refused_like_cpu, sample
+
+
+def image(*shape: int) -> torch.Tensor:
+    return sample(*shape, dtype=torch.float64).requires_grad_()
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate"])
+def test_padding_and_cropping(mode):
+    assert_matches_cpu(lambda x: F.pad(x, (4, -2, 0, 3), mode), image(2, 3, 4, 5))
+
+
+RESIZINGS = {
+    "nearest": {"size": (10, 4)},
+    "nearest-exact": {"scale_factor": (1.7, 0.6)},
+    "bilinear": {"size": (1, 20), "align_corners": True},
+    "bicubic": {"scale_factor": (2.5, 0.4)},
+    "bilinear smooth": {"size": (3, 11), "antialias": True},
+    "bicubic smooth": {"size": (3, 4), "antialias": True},
+}
+
+
+@pytest.mark.parametrize("name", RESIZINGS)
+def test_resizing(name):
+    assert_matches_cpu(lambda x: F.interpolate(x, mode=name.split()[0], **RESIZINGS[name]), image(2, 3, 7, 9))
+
+
+def test_resizing_keeps_channels_last():
+    x = sample(1, 4, 3, 3).to("tenun", memory_format=torch.channels_last)
+    assert F.interpolate(x, scale_factor=2).is_contiguous(memory_format=torch.channels_last)
+
+
+@pytest.mark.parametrize(
+    ("mode", "padding", "aligned"),
+    [("bilinear", "reflection", False), ("nearest", "border", True), ("bicubic", "zeros", False)],
+)
+def test_grid_sampling_inside_and_far_outside(mode, padding, aligned):
+    grid = (sample(2, 4, 6, 2, dtype=torch.float64, seed=1) / 2).requires_grad_()
+    assert_matches_cpu(lambda x, grid: F.grid_sample(x, grid, mode, padding, aligned), image(2, 3, 4, 5), grid)
+
+
+MISTAKES = {
+    "reflection_too_wide": lambda x: F.pad(x, (5, 0, 0, 0), "reflect"),
+    "no_size": lambda x: F.interpolate(x, size=(0, 2)),
+    "integers": lambda x: F.interpolate(x.long(), size=(2, 2), mode="bilinear"),
+    "grid_of_another_batch": lambda x: F.grid_sample(x, x[:1, :, :, :2], align_corners=False),
+}
+
+
+@pytest.mark.parametrize("name", MISTAKES)
+def test_refuses_what_the_cpu_refuses(name):
+    assert_refused_like_cpu(MISTAKES[name], sample(2, 3, 4, 5))

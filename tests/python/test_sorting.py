@@ -1,0 +1,80 @@
+"""Sorting and searching, and operators whose shapes depend on values."""
+
+import math
+
+import pytest
+import torch
+from device_checks import assert_matches_cpu, assert_refused_like_cpu, sample
+
+SPECIAL = torch.tensor([0.0, math.nan, -0.0, math.inf, 1e-45, -math.inf, -math.nan, 0.0, -1e-45, 2.0, 2.0])
+
+
+@pytest.mark.parametrize(("shape", "dim"), [((2, 129), 1), ((300, 3), 0), ((5003,), 0), ((0, 4), 1), ((), 0)])
+def test_sort_is_stable_at_any_length(shape, dim):
+    def both_ways(x):
+        return [x.sort(dim=dim, descending=descending, stable=True) for descending in (False, True)]
+
+    assert_matches_cpu(both_ways, sample(*shape).round())
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64])
+def test_nan_sorts_last_and_the_zeros_are_equal(dtype):
+    assert_matches_cpu(lambda x: (x.sort(stable=True), x.sort(descending=True, stable=True)), SPECIAL.to(dtype))
+
+
+def test_the_greatest_integer_is_told_from_padding():
+    extremes = torch.tensor([2**63 - 1, -(2**63), 2**63 - 2]).repeat(43)
+    assert_matches_cpu(lambda x: (x.sort(stable=True), x.sort(descending=True, stable=True)), extremes)
+
+
+@pytest.mark.parametrize("count", [0, 1, 200])
+def test_topk_of_long_rows(count):
+    assert_matches_cpu(lambda x: (x.topk(count), x.topk(count, largest=False)), sample(2, 1000).requires_grad_())
+
+
+def test_order_statistics_with_nan():
+    x = torch.tensor([[3, math.nan, 1, 2], [math.nan] * 4, [4, 1, 3, 2]])
+    assert_matches_cpu(lambda x: (x.median(1), x.nanmedian(1)[0], x.median(), x.nanmedian(), x.kthvalue(4)[0]), x)
+    assert_matches_cpu(lambda x: x.mode(0), torch.tensor([[0, 5], [2, 1], [0, 1], [2, 5], [7, 5]]))
+
+
+def test_search_finds_either_end_of_a_run():
+    def search(boundaries, x):
+        return torch.searchsorted(boundaries, x), torch.bucketize(x, boundaries, right=True, out_int32=True)
+
+    assert_matches_cpu(search, torch.tensor([-1, 0, 0, 2, 2]), SPECIAL)
+
+
+SELECTIONS = {
+    "nonzero": lambda x: (x > 0).nonzero(),
+    "none_chosen": lambda x: (x[x > 99], (x > 99).nonzero(), x[:0].nonzero()),
+    "static": lambda x: torch.nonzero_static(x > 4, size=9, fill_value=-7),
+    "mask_beside_indices": lambda x: x[torch.tensor([True, False, True]), :, [0, 1]],
+    "write_through_a_mask": lambda x: x.index_put_((x[:, :, 0] > 0,), x[0, 0].clone()),
+    "masked_scatter": lambda x: x.masked_scatter(x[0] > 0, -x),
+    "repeat_interleave": lambda x: x.repeat_interleave(x[0, :, 0].abs().long(), dim=1),
+    "unique": lambda x: x.unique(return_inverse=True, return_counts=True),
+    "unique_slices": lambda x: (x.view(12, 5)[:, :3] > 0).long().unique(dim=0, return_inverse=True, return_counts=True),
+    "unique_consecutive": lambda x: x.sign().unique_consecutive(return_inverse=True, return_counts=True),
+}
+
+
+@pytest.mark.parametrize("name", SELECTIONS)
+def test_shapes_that_depend_on_values(name):
+    assert_matches_cpu(SELECTIONS[name], sample(3, 4, 5).round())
+
+
+MISTAKES = {
+    "k_too_large": lambda x: x.topk(5),
+    "k_of_zero": lambda x: x.kthvalue(0),
+    "no_such_dim": lambda x: x.sort(2),
+    "mask_of_another_shape": lambda x: x[x[0] > 0],
+    "mask_of_floats": lambda x: x.masked_select(x),
+    "negative_count": lambda x: x.repeat_interleave(x[0].long() * 0 - 1, dim=1),
+    "source_too_small": lambda x: x.masked_scatter(x == x, x[0]).cpu(),
+}
+
+
+@pytest.mark.parametrize("name", MISTAKES)
+def test_refuses_what_the_cpu_refuses(name):
+    assert_refused_like_cpu(MISTAKES[name], sample(3, 4))
