@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "platform/file_bytes.h"
 #include "platform/system.h"
 
 namespace tenun {
@@ -10,12 +11,12 @@ namespace {
 /// The system's allocator keeps smaller blocks at hand itself.
 constexpr size_t kLeastKept = size_t{32} << 10;
 
-class HostBuffer final : public Buffer {
+/// Smaller arrays are copied, which aligns them.
+constexpr size_t kLeastBorrowed = size_t{64} << 10;
+
+class HostBuffer : public Buffer {
  public:
-  explicit HostBuffer(size_t bytes) : Buffer(bytes), data_(static_cast<std::byte*>(allocate_memory(bytes))) {}
-  ~HostBuffer() override {
-    if (data_ != nullptr) free_memory(data_, bytes());
-  }
+  HostBuffer(size_t bytes, std::byte* data) : Buffer(bytes), data_(data) {}
 
   std::byte* data() const { return data_; }
 
@@ -23,8 +24,30 @@ class HostBuffer final : public Buffer {
   std::byte* data_;
 };
 
+class OwnBuffer final : public HostBuffer {
+ public:
+  explicit OwnBuffer(size_t bytes) : HostBuffer(bytes, static_cast<std::byte*>(allocate_memory(bytes))) {}
+  ~OwnBuffer() override {
+    if (data() != nullptr) free_memory(data(), bytes());
+  }
+};
+
+/// It may begin at any byte, as the tensors in a file do. The processors that Tenun runs on load from anywhere.
+class BorrowedBuffer final : public HostBuffer {
+ public:
+  BorrowedBuffer(std::span<const std::byte> bytes, bool is_mapped)
+      : HostBuffer(bytes.size(), const_cast<std::byte*>(bytes.data())), is_mapped_(is_mapped) {}
+
+  void set_aside() const override {
+    if (is_mapped_) release_mapped({data(), bytes()});
+  }
+
+ private:
+  bool is_mapped_;
+};
+
 std::unique_ptr<Buffer> make_buffer(size_t bytes) {
-  auto buffer = std::make_unique<HostBuffer>(bytes);
+  auto buffer = std::make_unique<OwnBuffer>(bytes);
   return buffer->data() == nullptr ? nullptr : std::move(buffer);
 }
 
@@ -39,6 +62,11 @@ void HostMemory::upload(BufferView to, std::span<const std::byte> from) { std::r
 
 void HostMemory::download(std::span<std::byte> to, BufferView from) {
   std::copy_n(address(from), to.size(), to.begin());
+}
+
+std::shared_ptr<Buffer> HostMemory::borrow(std::span<const std::byte> bytes, bool is_mapped) {
+  if (bytes.size() < kLeastBorrowed) return Memory::borrow(bytes, is_mapped);
+  return std::make_shared<BorrowedBuffer>(bytes, is_mapped);
 }
 
 std::byte* HostMemory::address(BufferView view) { return static_cast<HostBuffer*>(view.buffer)->data() + view.offset; }

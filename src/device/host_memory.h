@@ -12,6 +12,7 @@ class HostMemory final : public Memory {
   std::shared_ptr<Buffer> allocate(size_t bytes) override { return pool_.take(bytes); }
   void upload(BufferView to, std::span<const std::byte> from) override;
   void download(std::span<std::byte> to, BufferView from) override;
+  std::shared_ptr<Buffer> borrow(std::span<const std::byte> bytes, bool is_mapped) override;
   size_t capacity() const override { return capacity_; }
 
   /// Where a view of a buffer from this class begins.

@@ -1,11 +1,13 @@
 #include "platform/thread_pool.h"
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
 #include <system_error>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "platform/system.h"
@@ -15,6 +17,8 @@ namespace {
 
 /// How long an idle thread stays awake: kernels follow each other faster than a sleeping thread wakes.
 constexpr std::chrono::microseconds kSpin{1000};
+
+thread_local int thread_limit = 0;
 
 /// One turn of a wait. Now and then it gives way, in case the awaited thread has no core.
 void relax(int64_t turn) {
@@ -36,8 +40,12 @@ class Pool {
     }
   }
 
-  void run(int64_t tasks, const std::function<void(int64_t, int)>& body) {
-    const auto threads = std::ssize(runs_);
+  void run(int64_t tasks, int threads, const std::function<void(int64_t, int)>& body) {
+    if (threads != allowed_) {
+      const std::scoped_lock lock(mutex_);
+      allowed_ = threads;
+      allow_.notify_all();
+    }
     body_ = &body;
     for (int64_t thread = 0; thread < threads; ++thread) {
       runs_[thread].next.store((tasks * thread + threads - 1) / threads, std::memory_order_relaxed);
@@ -61,8 +69,9 @@ class Pool {
   };
 
   void work(int thread) {
-    for (size_t step = 0; step < runs_.size(); ++step) {
-      Run& run = runs_[(thread + step) % runs_.size()];
+    const int threads = allowed_;
+    for (int step = 0; step < threads && thread < threads; ++step) {
+      Run& run = runs_[(thread + step) % threads];
       for (int64_t task = run.next++; task < run.end; task = run.next++) (*body_)(task, thread);
     }
   }
@@ -81,6 +90,10 @@ class Pool {
 
   [[noreturn]] void serve(int thread) {
     for (uint64_t seen = 0;;) {
+      if (thread >= allowed_) {
+        std::unique_lock lock(mutex_);
+        allow_.wait(lock, [&] { return thread < allowed_; });
+      }
       await_change(seen);
       seen = round_;
       if (seen % 2 == 0) continue;
@@ -95,8 +108,10 @@ class Pool {
   alignas(64) std::atomic<uint64_t> round_ = 0;  ///< Odd while there may be tasks to take.
   alignas(64) std::atomic<int> working_ = 0;
   std::atomic<int> sleepers_ = 0;
+  alignas(64) std::atomic<int> allowed_ = 0;  ///< The threads from this one on sleep through all rounds.
   std::mutex mutex_;
   std::condition_variable wake_;
+  std::condition_variable allow_;
 };
 
 /// Never destroyed, as its threads never end. A forked child has none of them, and starts a pool of its own.
@@ -116,8 +131,12 @@ int thread_count() {
   return count;
 }
 
+ThreadLimit::ThreadLimit(int threads) : outer_(std::exchange(thread_limit, threads)) {}
+ThreadLimit::~ThreadLimit() { thread_limit = outer_; }
+
 void parallel_for(int64_t tasks, const std::function<void(int64_t, int)>& body) {
-  if (tasks > 1 && thread_count() > 1) return pool().run(tasks, body);
+  const int threads = thread_limit > 0 ? std::min(thread_limit, thread_count()) : thread_count();
+  if (tasks > 1 && threads > 1) return pool().run(tasks, threads, body);
   for (int64_t task = 0; task < tasks; ++task) body(task, 0);
 }
 

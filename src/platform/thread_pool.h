@@ -8,6 +8,18 @@ namespace tenun {
 /// The threads that `parallel_for` uses, the caller's among them: one for each usable core.
 int thread_count();
 
+/// While it lives, this thread's calls of `parallel_for` use at most `threads` threads. Zero sets no limit.
+class ThreadLimit {
+ public:
+  explicit ThreadLimit(int threads);
+  ~ThreadLimit();
+  ThreadLimit(const ThreadLimit&) = delete;
+  ThreadLimit& operator=(const ThreadLimit&) = delete;
+
+ private:
+  int outer_;
+};
+
 /// Calls `body(task, thread)` for each task in 0 .. tasks - 1, and returns when all have. Each thread starts on its own
 /// run of neighbouring tasks, so that it meets the same data from call to call, and then helps the others. `body` must
 /// not throw, and calls must not overlap. It works in a forked child too.

@@ -9,6 +9,7 @@
 #include "platform/system.h"
 #include "runtime/device_choice.h"
 #include "runtime/origin.h"
+#include "runtime/trace.h"
 
 namespace tenun {
 namespace {
@@ -82,12 +83,14 @@ Recorder& Recorder::instance() {
 
 Tensor Recorder::record(Node node, std::initializer_list<const Tensor*> operands) {
   check(node, operands);
+  if (Trace* trace = Trace::current()) return trace->record(std::move(node), operands);
   const std::scoped_lock lock(mutex_);
   cut_if_full(node);
   return append(std::move(node), operands);
 }
 
 Tensor Recorder::parameter(Scalar value) {
+  if (Trace* trace = Trace::current()) return trace->parameter(value);
   const std::scoped_lock lock(mutex_);
   cut_if_full({Op::Parameter, {value.dtype, {}}});
   Tensor result = append_parameter(value);
@@ -100,6 +103,7 @@ Tensor Recorder::parameter(Scalar value) {
 Tensor Recorder::view(const Tensor& source, Shape shape, Placement placement) {
   Node node{Op::View, {source.dtype(), std::move(shape)}, {}, std::move(placement)};
   check(node, {&source});
+  if (Trace* trace = Trace::current()) return trace->record(std::move(node), {&source});
   const std::scoped_lock lock(mutex_);
   cut_if_full(node);
   const Value& whole = *source.value_;
@@ -127,6 +131,7 @@ Tensor Recorder::update(const Tensor& base, const Tensor& value, Placement place
   Node node{Op::Update, base.type(), {}, std::move(placement)};
   check(node, {&base, &value});
   if (value.elements() == 0) return base;
+  if (Trace* trace = Trace::current()) return trace->record(std::move(node), {&base, &value});
   const std::scoped_lock lock(mutex_);
   cut_if_full(node);
   if (!is_stored_row_major(base.value_->stored, base.shape())) return append(std::move(node), {&base, &value});
@@ -139,6 +144,7 @@ Tensor Recorder::update(const Tensor& base, const Tensor& value, Placement place
 
 Tensor Recorder::require(const Tensor& subject, const Tensor& holds, std::exception_ptr failure) {
   if (holds.type() != ValueType{DType::Bool, {}}) throw UsageError("require: {} is no bool scalar", holds);
+  if (Trace* trace = Trace::current()) return trace->require(subject, holds, std::move(failure));
   std::shared_ptr<const Origin> origin = OriginScope::find();
   const std::scoped_lock lock(mutex_);
   Tensor result = append({Op::View, subject.type(), {}, Placement{row_major_strides(subject.shape())}}, {&subject});
@@ -148,6 +154,7 @@ Tensor Recorder::require(const Tensor& subject, const Tensor& holds, std::except
 
 Tensor Recorder::upload(ValueType type, std::span<const std::byte> bytes) {
   check_size(type, bytes.size());
+  if (Trace* trace = Trace::current()) return trace->upload(std::move(type), bytes);
   auto value = std::make_shared<Value>(Value{std::move(type)});
   if (!bytes.empty() && value->type.dtype == DType::I64) value->range = range_of<int64_t>(bytes);
   if (!bytes.empty() && value->type.dtype == DType::I32) value->range = range_of<int32_t>(bytes);
@@ -162,6 +169,7 @@ Tensor Recorder::upload(ValueType type, std::span<const std::byte> bytes) {
 
 void Recorder::read(const Tensor& tensor, std::span<std::byte> bytes) {
   check_size(tensor.type(), bytes.size());
+  if (Trace* trace = Trace::current()) return trace->read(tensor, bytes);
   const std::scoped_lock lock(mutex_);
   const Value& value = *tensor.value_;
   try {

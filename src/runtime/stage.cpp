@@ -66,6 +66,7 @@ class KeptStage final : public Stage {
     auto& [offset, known] = kept(frame);
     if (known == frame.owners[result_.allocation]) return;
     launcher_.launch(std::array{frame.view(source_), frame.view(result_)});
+    frame.inputs[slot_].buffer->set_aside();
     offset = frame.inputs[slot_].offset;
     known = frame.owners[result_.allocation];
   }
