@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "runtime/tensor.h"
+
+namespace tenun::ops {
+
+/// NumPy's einsum, for operands of one type that is no half type. They are contracted in pairs, from the left.
+Tensor einsum(std::string_view equation, const std::vector<Tensor>& operands);
+
+}  // namespace tenun::ops
