@@ -31,19 +31,25 @@ find_path(FMT_INCLUDE_DIR fmt/core.h REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 find_path(OPENCL_INCLUDE_DIR CL/cl.h HINTS /opt/homebrew/opt/opencl-headers/include /usr/local/opt/opencl-headers/include
           REQUIRED)
+find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
 find_package(Threads REQUIRED)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER core_sources EXCLUDE REGEX "/src/frontend/")
-add_library(tenun SHARED ${core_sources})
-target_include_directories(tenun PUBLIC src)
-target_include_directories(tenun SYSTEM PUBLIC ${FMT_INCLUDE_DIR} PRIVATE ${XXHASH_INCLUDE_DIR} ${OPENCL_INCLUDE_DIR})
+file(GLOB onnx_sources CONFIGURE_DEPENDS src/frontend/onnx/*.cpp)
+set_source_files_properties(${onnx_sources} PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/include)
+add_library(tenun SHARED ${core_sources} ${onnx_sources})
+target_include_directories(tenun PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>)
+target_include_directories(tenun SYSTEM PUBLIC $<BUILD_INTERFACE:${FMT_INCLUDE_DIR}>
+                           PRIVATE ${XXHASH_INCLUDE_DIR} ${OPENCL_INCLUDE_DIR} ${PROTOZERO_INCLUDE_DIR})
 target_link_libraries(tenun PRIVATE Threads::Threads)
 include(cmake/llvm.cmake)
 include(cmake/vulkan.cmake)
 
 if(TENUN_PYTHON)
   include(cmake/python.cmake)
+else()
+  include(cmake/package.cmake)
 endif()
 
 if(TENUN_TESTS)

@@ -35,7 +35,7 @@ endif
 BIN := .venv/bin
 SYSTEM := PYTHON=$(PYTHON) scripts/install-system.sh
 UV_INSTALL := $(BIN)/uv pip install --python $(BIN)/python
-CXX_FILES = $(shell find src tests bench -name '*.cpp' -o -name '*.h')
+CXX_FILES = $(shell find include src tests bench examples -name '*.cpp' -o -name '*.h')
 SANITIZE := -O1 -g1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
 # Tests start from an empty kernel cache and no settings, and leave the user's alone.
 FRESH_CACHE = rm -rf build/kernels && TENUN_CACHE_DIR=$(CURDIR)/build/kernels XDG_CONFIG_HOME=$(CURDIR)/build/kernels \

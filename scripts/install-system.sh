@@ -17,7 +17,7 @@ apt_packages() {
     python) has_python || echo ca-certificates python3 python3-venv python3-dev ;;
     build)
       echo g++ cmake ninja-build ccache "llvm-$llvm-dev" libzstd-dev zlib1g-dev libfmt-dev libxxhash-dev
-      echo libvulkan-dev glslang-dev glslang-tools spirv-tools opencl-c-headers
+      echo libvulkan-dev glslang-dev glslang-tools spirv-tools opencl-c-headers libprotozero-dev
       ;;
     test)
       echo libgtest-dev libgmock-dev
@@ -32,7 +32,10 @@ apt_packages() {
 brew_packages() {
   case $1 in
     python) has_python || echo python ;;
-    build) echo cmake ninja ccache "llvm@$llvm" zstd fmt xxhash vulkan-headers glslang spirv-tools opencl-headers ;;
+    build)
+      echo cmake ninja ccache "llvm@$llvm" zstd fmt xxhash protozero
+      echo vulkan-headers glslang spirv-tools opencl-headers
+      ;;
     test) echo googletest molten-vk vulkan-loader vulkan-validationlayers spirv-cross ;;
     lint) echo "llvm@$llvm" ;;
   esac

@@ -29,7 +29,7 @@ def with_headers(source: Path) -> list[Path]:
     files = [source]
     for file in files:
         for name in re.findall(r'#include "(.+)"', file.read_text()):
-            paths = dict.fromkeys(folder / name for folder in (file.parent, Path("src"), Path("tests/cpp")))
+            paths = dict.fromkeys(folder / name for folder in (file.parent, Path("src"), Path("include"), Path("tests/cpp")))
             files += [path for path in paths if path.exists() and path not in files]
     return files
 

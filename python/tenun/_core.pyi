@@ -2,6 +2,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tenun import _Stats
+from tenun.onnx._arrays import Packed
 
 version: str
 
@@ -43,3 +44,33 @@ def measure_speed(device: str, /) -> Speed: ...
 def settings_file() -> Path | None: ...
 def read_settings(file: Path, /) -> Settings | None: ...
 def write_settings(file: Path, settings: Settings, /) -> None: ...
+
+class OnnxDimension:
+    size: int | None
+    name: str
+
+class OnnxValueInfo:
+    name: str
+    type_name: str
+    type: int
+    shape: list[OnnxDimension] | None
+
+class OnnxMetadata:
+    producer_name: str
+    graph_name: str
+    graph_description: str
+    domain: str
+    description: str
+    version: int
+    custom: dict[str, str]
+
+class OnnxSession:
+    inputs: list[OnnxValueInfo]
+    optional_inputs: list[OnnxValueInfo]
+    outputs: list[OnnxValueInfo]
+    metadata: OnnxMetadata
+    @staticmethod
+    def from_file(file: Path, threads: int, /) -> OnnxSession: ...
+    @staticmethod
+    def from_bytes(content: bytes, threads: int, /) -> OnnxSession: ...
+    def run(self, feeds: dict[str, Packed], outputs: list[str], poll: Callable[[], None], /) -> list[Packed]: ...

@@ -3,6 +3,7 @@
 #include <nanobind/stl/string.h>
 
 #include "frontend/python/devices.h"
+#include "frontend/python/onnx.h"
 #include "frontend/python/program_line.h"
 #include "platform/error.h"
 #include "runtime/recorder.h"
@@ -45,6 +46,7 @@ NB_MODULE(_core, core) {
   nb::register_exception_translator(tenun::translate);
   core.attr("version") = TENUN_VERSION;
   tenun::bind_devices(core);
+  tenun::bind_onnx(core);
   tenun::bind_program_line(core);
   core.def("stats", tenun::counters);
   core.def("open_device", [] { tenun::Recorder::instance(); });

@@ -1,0 +1,87 @@
+"""NumPy's arrays to and from the core's, which are an ONNX element type, a shape and bytes."""
+
+import functools
+import importlib
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from tenun import _core
+
+Array = npt.NDArray[Any]
+Packed = tuple[int, list[int], npt.NDArray[np.uint8]]
+
+_NAMES = {
+    1: "float32",
+    2: "uint8",
+    3: "int8",
+    4: "uint16",
+    5: "int16",
+    6: "int32",
+    7: "int64",
+    9: "bool",
+    10: "float16",
+    11: "float64",
+    12: "uint32",
+    13: "uint64",
+    16: "bfloat16",
+}
+# The types that the core holds in a wider one, by their names in ONNX and in the package ml_dtypes.
+_NARROW = {
+    "tensor(int2)": "int2",
+    "tensor(uint2)": "uint2",
+    "tensor(int4)": "int4",
+    "tensor(uint4)": "uint4",
+    "tensor(float4e2m1)": "float4_e2m1fn",
+    "tensor(float8e4m3fn)": "float8_e4m3fn",
+    "tensor(float8e4m3fnuz)": "float8_e4m3fnuz",
+    "tensor(float8e5m2)": "float8_e5m2",
+    "tensor(float8e5m2fnuz)": "float8_e5m2fnuz",
+}
+
+
+@functools.cache
+def _dtype(name: str) -> np.dtype[Any]:
+    if hasattr(np, name):
+        return np.dtype(name)
+    try:
+        scalar_type: type[np.generic] = getattr(importlib.import_module("ml_dtypes"), name)
+    except ImportError as error:
+        raise ImportError(f"NumPy lacks the type {name} of an input or output: install ml_dtypes") from error
+    return np.dtype(scalar_type)
+
+
+class Port:
+    """How the arrays of one input or output cross."""
+
+    def __init__(self, info: _core.OnnxValueInfo) -> None:
+        self.name, self.type_name = info.name, info.type_name
+        sizes = info.shape
+        self.shape = None if sizes is None else [(d.name or None) if d.size is None else d.size for d in sizes]
+        self._number = info.type
+        self._narrow = _NARROW.get(info.type_name)
+
+    def pack(self, feed: object) -> Packed:
+        held = _dtype(_NAMES[self._number])
+        expected = _dtype(self._narrow) if self._narrow else held
+        # Lists and Python's numbers have no type of their own.
+        untyped = isinstance(feed, list | tuple) or type(feed) in (bool, int, float)
+        try:
+            array = np.asarray(feed, expected if untyped else None)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise self._mistake(f"{type(feed).__name__} that makes no such array: {error}") from error
+        if array.dtype != expected and array.dtype.newbyteorder("=") != expected:
+            raise self._mistake(f"{array.dtype} of shape {list(array.shape)}")
+        flat = np.ascontiguousarray(array, held).reshape(-1)
+        return self._number, list(array.shape), flat.view(np.uint8)
+
+    def unpack(self, packed: Packed) -> Array:
+        number, shape, content = packed
+        array = content.view(_dtype(_NAMES[number])).reshape(shape)
+        return array.astype(_dtype(self._narrow)) if self._narrow else array
+
+    def _mistake(self, given: str) -> ValueError:
+        sizes = ",".join("?" if size is None else str(size) for size in self.shape or [])
+        shape = "any shape" if self.shape is None else f"shape [{sizes}]"
+        return ValueError(f"the input '{self.name}' ({self.type_name} of {shape}) was given {given}")

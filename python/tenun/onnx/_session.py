@@ -1,0 +1,119 @@
+import dataclasses
+import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from tenun import _core
+from tenun.onnx._arrays import Array, Packed, Port
+from tenun.onnx._options import RunOptions, SessionOptions, get_available_providers
+
+_Providers = Sequence[str | tuple[str, Mapping[str, object]]]
+_ProviderOptions = Sequence[Mapping[str, object]]
+
+
+@dataclasses.dataclass(frozen=True)
+class NodeArg:
+    """An input or output. Each entry of its shape is a size, the name of a symbolic one, or None."""
+
+    name: str
+    type: str
+    shape: list[int | str | None]
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelMetadata:
+    producer_name: str
+    graph_name: str
+    graph_description: str
+    domain: str
+    description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+def _node_args(ports: Iterable[Port]) -> list[NodeArg]:
+    return [NodeArg(port.name, port.type_name, list(port.shape or [])) for port in ports]
+
+
+def _check_providers(providers: _Providers | None) -> None:
+    names = [provider if isinstance(provider, str) else provider[0] for provider in providers or []]
+    if foreign := [name for name in names if name not in get_available_providers()]:
+        message = f"the providers {foreign} choose nothing: Tenun's device is set by TENUN_DEVICE or `tenun setup`"
+        warnings.warn(message, stacklevel=3)
+
+
+class InferenceSession:
+    """A model, from its file or its bytes. Any number of threads may run it, and a run releases the GIL.
+
+    A model that is malformed, or that uses what Tenun lacks, raises RuntimeError.
+    """
+
+    def __init__(
+        self,
+        path_or_bytes: str | os.PathLike[str] | bytes | bytearray | memoryview,
+        sess_options: SessionOptions | None = None,
+        providers: _Providers | None = None,
+        provider_options: _ProviderOptions | None = None,
+    ) -> None:
+        self._options = sess_options or SessionOptions()
+        threads = self._options.intra_op_num_threads
+        _check_providers(providers)
+        if isinstance(path_or_bytes, bytes | bytearray | memoryview):
+            self._session = _core.OnnxSession.from_bytes(bytes(path_or_bytes), threads)
+        else:
+            self._session = _core.OnnxSession.from_file(Path(path_or_bytes), threads)
+        self._inputs = [Port(info) for info in self._session.inputs]
+        self._optional_inputs = [Port(info) for info in self._session.optional_inputs]
+        self._outputs = [Port(info) for info in self._session.outputs]
+        self._input_named = {port.name: port for port in (*self._inputs, *self._optional_inputs)}
+        self._output_named = {port.name: port for port in self._outputs}
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, object],
+        run_options: RunOptions | None = None,
+    ) -> list[Array]:
+        """The named outputs, or all of them. A feed or a name that does not fit the model raises ValueError."""
+
+        def poll() -> None:
+            if run_options is not None and run_options.terminate:
+                raise RuntimeError("the run was terminated")
+
+        poll()
+        names = list(output_names or [])
+        feeds: dict[str, Packed] = {}
+        for name, feed in input_feed.items():
+            if name not in self._input_named:
+                raise ValueError(f"the model has no input {name!r}. Its inputs are {self.get_inputs()}")
+            feeds[name] = self._input_named[name].pack(feed)
+        results = self._session.run(feeds, names, poll)
+        ports = [self._output_named[name] for name in names] or self._outputs
+        return [port.unpack(result) for port, result in zip(ports, results, strict=True)]
+
+    def get_inputs(self) -> list[NodeArg]:
+        return _node_args(self._inputs)
+
+    def get_outputs(self) -> list[NodeArg]:
+        return _node_args(self._outputs)
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """The inputs that have a value in the model, which a feed may replace."""
+        return _node_args(self._optional_inputs)
+
+    def get_modelmeta(self) -> ModelMetadata:
+        meta = self._session.metadata
+        texts = meta.producer_name, meta.graph_name, meta.graph_description, meta.domain, meta.description
+        return ModelMetadata(*texts, meta.version, meta.custom)
+
+    def get_session_options(self) -> SessionOptions:
+        return self._options
+
+    def get_providers(self) -> list[str]:
+        return get_available_providers()
+
+    def set_providers(
+        self, providers: _Providers | None = None, provider_options: _ProviderOptions | None = None
+    ) -> None:
+        _check_providers(providers)

@@ -1,0 +1,153 @@
+#include "ops/attention.h"
+
+#include <cmath>
+
+#include "frontend/onnx/operators.h"
+#include "ops/indexing.h"
+#include "ops/layer.h"
+#include "ops/matmul.h"
+#include "ops/recurrent_inference.h"
+#include "ops/softmax.h"
+
+namespace tenun::onnx {
+namespace {
+
+using namespace ops;
+
+/// [batch, steps, heads * depth] as [batch, steps, heads, depth].
+Tensor split_heads(const Tensor& x, int64_t heads) {
+  if (heads < 1 || x.dim(2) % heads != 0) throw UsageError("{} cannot be split into {} heads", x, heads);
+  return reshape(x, {x.dim(0), x.dim(1), heads, x.dim(2) / heads});
+}
+
+Tensor join_heads(const Tensor& x) {
+  return reshape(x, {x.dim(0), x.dim(1), element_count({x.shape().begin() + 2, x.shape().end()})});
+}
+
+/// An input as [batch, heads, steps, depth], after the past steps if it has any.
+Tensor by_heads(const Call& call, size_t input, std::string_view heads, const Tensor& past = {}) {
+  const Tensor x = call[0].rank() == 3 ? transpose(split_heads(call.ranked(input, 3), call.integer(heads)), 1, 2)
+                                       : call.ranked(input, 4);
+  return past ? concatenate({past, x}, 2) : x;
+}
+
+/// What is added to the scores, or nothing.
+Tensor score_bias(const Call& call, const Shape& scores, DType dtype, bool causal) {
+  const Scalar hidden = Scalar::lowest(dtype);
+  Tensor bias;
+  const auto show_only = [&](const Tensor& seen) {
+    bias = where(seen, bias ? bias : zeros(dtype, {}), prim::constant(hidden));
+  };
+  if (call.has(3)) {
+    const Tensor mask = at_least_a_vector(call[3]);
+    if (mask.dtype() == DType::Bool) {
+      show_only(mask);
+    } else {
+      bias = cast(mask, dtype);
+    }
+    Shape shape = mask.shape();
+    shape.back() = std::max(shape.back(), scores[3]);
+    if (mask.dim(-1) > 1 || call.opset() > 23) bias = prim::pad(bias, shape, Integers(shape.size()), hidden);
+  }
+  const Shape grid{scores[2], scores[3]};
+  if (causal) {
+    const Tensor last = positions(DType::I64, grid, 0) + integer_scalar(call.has(4) ? call[4].dim(2) : 0);
+    show_only(positions(DType::I64, grid, 1) <= last);
+  }
+  if (call.has(6)) show_only(prim::iota(DType::I64, {scores[3]}) < reshape(call[6], {scores[0], 1, 1, 1}));
+  return bias;
+}
+
+Values attend(Call& call) {
+  if (call.has(4) != call.has(5)) throw UsageError("it needs both a past key and a past value, or neither");
+  const Tensor key = by_heads(call, 1, "kv_num_heads", call.optional(4));
+  const Tensor value = by_heads(call, 2, "kv_num_heads", call.optional(5));
+  const DType dtype = call.dtype("softmax_precision", DType::F32) == DType::F64 ? DType::F64 : call[0].dtype();
+  const Tensor query = cast(by_heads(call, 0, "q_num_heads"), dtype);
+  const Shape shape{query.dim(0), query.dim(1), query.dim(2), key.dim(2)};
+  const double scale = call.number("scale", 1 / std::sqrt(static_cast<double>(query.dim(3))));
+  const double cap = call.number("softcap", 0);
+  const bool shows_scores = cap > 0 || call.wants(3);
+  const bool causal = call.flag("is_causal");
+  const Tensor bias = score_bias(call, shape, dtype, causal && (shows_scores || call.has(4)));
+  const auto finished = [&](const Tensor& y) {
+    return cast(call[0].rank() == 3 ? join_heads(transpose(y, 1, 2)) : y, call[0].dtype());
+  };
+  if (!shows_scores) {
+    const Attention arguments{query, cast(key, dtype), cast(value, dtype), bias, causal && !call.has(4), scale, true};
+    return {finished(attention(arguments).output), key, value};
+  }
+
+  const auto repeated = [&](const Tensor& x) {
+    if (x.dim(1) == 0 || shape[1] % x.dim(1) != 0)
+      throw UsageError("the heads of {} must divide those of {}", x, query);
+    const Shape groups{x.dim(0), x.dim(1), shape[1] / x.dim(1), x.dim(2), x.dim(3)};
+    return reshape(expand(unsqueeze(cast(x, dtype), 2), groups), {x.dim(0), shape[1], x.dim(2), x.dim(3)});
+  };
+  std::array<Tensor, 4> stages;
+  stages[0] = matmul(call.name(), query, transpose(repeated(key), 2, 3)) * parameter(query, scale);
+  stages[1] = cap > 0 ? tanh(stages[0] / parameter(query, cap)) * parameter(query, cap) : stages[0];
+  stages[2] = bias ? stages[1] + expand(bias, stages[1].shape()) : stages[1];
+  stages[3] = safe_softmax(stages[2], -1);
+  const int64_t shown = call.integer("qk_matmul_output_mode", 0);
+  if (shown < 0 || shown > 3) Call::refuse("qk_matmul_output_mode", std::to_string(shown));
+  return {finished(matmul(call.name(), stages[3], repeated(value))), key, value, cast(stages[shown], call[0].dtype())};
+}
+
+Tensor rotate(Call& call) {
+  const bool is_flat = call[0].rank() == 3;
+  const Tensor x = is_flat ? split_heads(call[0], call.integer("num_heads")) : transpose(call.ranked(0, 4), 1, 2);
+  const int64_t stated = call.integer("rotary_embedding_dim", 0);
+  const int64_t pairs = (stated == 0 ? x.dim(3) : stated) / 2;
+  if (pairs < 0 || 2 * pairs > x.dim(3)) throw UsageError("it cannot rotate {} elements of {}", stated, x);
+  const auto table = [&](size_t input) {
+    const Tensor rows =
+        call.has(3) ? take(call.name(), call.ranked(input, 2), 0, call.ranked(3, 2)) : call.ranked(input, 3);
+    return expand(unsqueeze(rows, 2), {x.dim(0), x.dim(1), x.dim(2), pairs});
+  };
+  const Tensor cosine = table(1);
+  const Tensor sine = table(2);
+  const bool interleaved = call.flag("interleaved");
+  const Tensor real = slice(x, 3, 0, pairs, interleaved ? 2 : 1);
+  const Tensor imaginary = slice(x, 3, interleaved ? 1 : pairs, pairs, interleaved ? 2 : 1);
+  const Tensor turned =
+      stack({cosine * real - sine * imaginary, sine * real + cosine * imaginary}, interleaved ? 4 : 3);
+  const Tensor y = concatenate(
+      {reshape(turned, {x.dim(0), x.dim(1), x.dim(2), 2 * pairs}), slice(x, 3, 2 * pairs, x.dim(3) - 2 * pairs)}, 3);
+  return is_flat ? join_heads(y) : transpose(y, 1, 2);
+}
+
+Values attend_linearly(Call& call) {
+  using Rule = std::pair<bool, bool>;
+  const auto [decays, corrects] = call.choice<Rule>(
+      "update_rule",
+      {{"gated_delta", {true, true}}, {"linear", {false, false}}, {"gated", {true, false}}, {"delta", {false, true}}});
+  if (decays != call.has(4) || corrects != call.has(5)) throw UsageError("its inputs do not fit its 'update_rule'");
+  const auto input = [&](size_t place, int64_t heads) { return split_heads(widen(call.ranked(place, 3)), heads); };
+  const int64_t heads = call.integer("kv_num_heads");
+  const Tensor key = input(1, heads);
+  const Tensor value = input(2, heads);
+  const Tensor flat = input(0, call.integer("q_num_heads"));
+  const Tensor query = reshape(flat, {flat.dim(0), flat.dim(1), heads, flat.dim(2) / heads, flat.dim(3)});
+  Tensor state = call.has(3) ? widen(call[3]) : zeros(key.dtype(), {key.dim(0), heads, key.dim(3), value.dim(3)});
+  const Tensor y = linear_attention({query, key, value, decays ? input(4, heads) : Tensor(),
+                                     corrects ? unsqueeze(widen(call.ranked(5, 3)), 3) : Tensor()},
+                                    state);
+  const double stated = call.number("scale", 0);
+  const double scale = stated != 0 ? stated : 1 / std::sqrt(static_cast<double>(key.dim(3)));
+  return {cast(join_heads(y * parameter(y, scale)), call[0].dtype()), cast(state, call[call.has(3) ? 3 : 0].dtype())};
+}
+
+constexpr Operator kOperators[] = {
+    {"Attention", 7, "is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision",
+     attend},
+    {"RotaryEmbedding", 4, "interleaved num_heads rotary_embedding_dim", rotate},
+    // The chunk size is a hint on speed.
+    {"LinearAttention", 6, "chunk_size kv_num_heads q_num_heads scale update_rule", attend_linearly, Types::Plain},
+};
+
+}  // namespace
+
+Operators attention_operators() { return kOperators; }
+
+}  // namespace tenun::onnx

@@ -1,0 +1,145 @@
+#include "ops/indexing.h"
+
+#include "frontend/onnx/operators.h"
+#include "ops/layer.h"
+#include "ops/pointwise.h"
+#include "ops/selection.h"
+#include "ops/sorting.h"
+#include "runtime/trace.h"
+
+namespace tenun::onnx {
+namespace {
+
+using namespace ops;
+
+/// Checked indices into a dimension of this size, with the negative ones counted from its end.
+Tensor from_start(const Call& call, const Tensor& indices, int64_t size) {
+  const Tensor checked = check_indices(call.name(), indices, -size, size);
+  if (indices.known_range() && indices.known_range()->first >= 0) return checked;
+  const Tensor wide = cast(checked, DType::I64);
+  return where(wide < constant(wide, 0), wide + integer_scalar(size), wide);
+}
+
+Tensor gather_slices(Call& call) {
+  const Tensor& x = call[0];
+  const int dim = call.axis(0);
+  if (call[1].elements() != 1 || !Trace::is_constant(call[1])) {
+    return take_unchecked(x, dim, from_start(call, call[1], x.dim(dim)));
+  }
+  const int64_t index = call.read_integer(1);
+  if (index < -x.dim(dim) || index >= x.dim(dim))
+    throw IndexError("index {} lies outside dimension {} of {}", index, dim, x);
+  Shape shape = x.shape();
+  shape.insert(shape.erase(shape.begin() + dim), call[1].rank(), 1);
+  return reshape(slice(x, dim, index < 0 ? index + x.dim(dim) : index, 1), std::move(shape));
+}
+
+Tensor gather_elements(Call& call) {
+  const int dim = call.axis(0);
+  return prim::gather(call[0], from_start(call, call[1], call[0].dim(dim)), dim);
+}
+
+Aggregate reduction_of(const Call& call) {
+  using enum Aggregate;
+  return call.choice<Aggregate>("reduction",
+                                {{"none", Assign}, {"add", Sum}, {"mul", Product}, {"max", Max}, {"min", Min}});
+}
+
+Tensor scatter_elements(Call& call) {
+  const int dim = call.axis(0);
+  expect_shape(call.name(), "tensor of updates", call[2], call[1].shape());
+  return scatter(call[0], dim, from_start(call, call[1], call[0].dim(dim)), call[2], reduction_of(call));
+}
+
+/// The coordinates in the last dimension of `indices`, after the positions along the first `shared` dimensions.
+std::vector<Tensor> coordinates(const Tensor& x, const Tensor& indices, int64_t shared) {
+  if (shared < 0 || shared >= indices.rank() || indices.dim(-1) < 1 || shared + indices.dim(-1) > x.rank() ||
+      !std::equal(x.shape().begin(), x.shape().begin() + shared, indices.shape().begin())) {
+    throw UsageError("the indices {} do not fit {}", indices, x);
+  }
+  std::vector<Tensor> list;
+  const Shape points(indices.shape().begin(), indices.shape().end() - 1);
+  for (int dim = 0; dim < shared; ++dim) list.push_back(positions(DType::I64, points, dim));
+  for (int64_t column = 0; column < indices.dim(-1); ++column) list.push_back(select(indices, -1, column));
+  return list;
+}
+
+Tensor scatter_into_cache(Call& call) {
+  const Tensor& cache = call[0];
+  const int dim = call.axis(-2);
+  Shape shape = cache.shape();
+  shape[dim] = call.ranked(1, cache.rank()).dim(dim);
+  expect_shape(call.name(), "update", call[1], shape);
+  Tensor places = positions(DType::I64, shape, dim);
+  if (call.has(2)) {
+    Shape column(cache.rank(), 1);
+    column[0] = cache.dim(0);
+    places = places + reshape(call[2], std::move(column));
+  }
+  if (call.choice<bool>("mode", {{"linear", false}, {"circular", true}})) {
+    places = floor_remainder(places, integer_scalar(cache.dim(dim)));
+  }
+  return scatter(cache, dim, places, call[1], Aggregate::Assign);
+}
+
+Tensor reverse_sequence(Call& call) {
+  const Tensor& x = call[0];
+  const std::vector<int> dims = normalize_axes({call.integer("time_axis", 0), call.integer("batch_axis", 1)}, x.rank());
+  Shape column(x.rank(), 1);
+  column[dims[1]] = x.dim(dims[1]);
+  const Tensor lengths = reshape(check_indices(call.name(), call[1], 0, x.dim(dims[0]) + 1), std::move(column));
+  const Tensor step = positions(DType::I64, x.shape(), dims[0]);
+  const Tensor mirrored = lengths - step - 1.0;
+  return prim::gather(x, where(step < lengths, mirrored, step), dims[0]);
+}
+
+Tensor compress(Call& call) {
+  const Tensor x = call.has("axis") ? call[0] : flatten(call[0]);
+  const int dim = call.has("axis") ? call.axis() : 0;
+  const Tensor& wanted = call.ranked(1, 1);
+  return take_unchecked(x, dim, nonzero_positions(slice(wanted, 0, 0, std::min(wanted.dim(0), x.dim(dim)))));
+}
+
+Values top_k(Call& call) {
+  const int dim = call.axis(-1);
+  const int64_t count = call.has("k") ? call.integer("k") : call.read_integer(1);
+  if (count < 0 || count > call[0].dim(dim))
+    throw UsageError("dimension {} of {} has no {} elements", dim, call[0], count);
+  // Where the order is left open, they are sorted all the same.
+  const auto [values, places] = top(call[0], dim, call.flag("largest", true), count);
+  return {values, places};
+}
+
+Values distinct(Call& call) {
+  const int dim = call.has("axis") ? call.axis() : 0;
+  const auto [values, firsts, inverse, counts] = unique(call.has("axis") ? call[0] : flatten(call[0]), dim);
+  if (call.flag("sorted", true)) return {values, firsts, inverse, counts};
+  const auto [ascending, order] = sort(firsts, 0, false);
+  return {take_unchecked(values, dim, order), ascending, take_unchecked(sort(order, 0, false).positions, 0, inverse),
+          take_unchecked(counts, 0, order)};
+}
+
+constexpr Operator kOperators[] = {
+    {"Gather", 2, "axis", gather_slices, Types::Moved},
+    {"GatherElements", 2, "axis", gather_elements, Types::Plain},
+    {"GatherND", 2, "batch_dims",
+     [](Call& call) { return ops::index(call[0], coordinates(call[0], call[1], call.integer("batch_dims", 0))); },
+     Types::Plain},
+    {"Scatter", 3, "axis", scatter_elements, Types::Plain},
+    {"ScatterElements", 3, "axis reduction", scatter_elements, Types::Plain},
+    {"ScatterND", 3, "reduction",
+     [](Call& call) { return index_put(call[0], coordinates(call[0], call[1], 0), call[2], reduction_of(call)); },
+     Types::Plain},
+    {"TensorScatter", 3, "axis mode", scatter_into_cache, Types::Moved},
+    {"ReverseSequence", 2, "batch_axis time_axis", reverse_sequence, Types::Plain},
+    {"Compress", 2, "axis", compress, Types::Plain},
+    {"NonZero", 1, "", [](Call& call) { return transpose(nonzero(call[0]), 0, 1); }, Types::Plain},
+    {"TopK", 2, "axis k largest sorted", top_k, Types::Plain},
+    {"Unique", 1, "axis sorted", distinct, Types::Plain},
+};
+
+}  // namespace
+
+Operators indexing_operators() { return kOperators; }
+
+}  // namespace tenun::onnx

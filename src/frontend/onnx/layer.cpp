@@ -1,0 +1,143 @@
+#include "ops/layer.h"
+
+#include "frontend/onnx/operators.h"
+#include "ops/loss.h"
+#include "ops/matmul.h"
+#include "ops/normalization.h"
+#include "ops/softmax.h"
+#include "ops/statistics.h"
+
+namespace tenun::onnx {
+namespace {
+
+using namespace ops;
+
+double epsilon_of(const Call& call) { return call.number("epsilon", 1e-5F); }
+
+/// The first input in the type in which its statistics are taken, which is at least as wide as its own.
+Tensor stashed(const Call& call) {
+  expect_float(call.name(), "input", call[0]);
+  return call.dtype("stash_type", DType::F32) == DType::F64 ? cast(call[0], DType::F64) : widen(call[0]);
+}
+
+Tensor general_product(Call& call) {
+  const Tensor a = call.flag("transA") ? transpose(call.ranked(0, 2), 0, 1) : call.ranked(0, 2);
+  const Tensor b = call.flag("transB") ? transpose(call.ranked(1, 2), 0, 1) : call.ranked(1, 2);
+  const Scalar alpha = Scalar::from_double(DType::F64, call.number("alpha", 1));
+  const Scalar beta = Scalar::from_double(DType::F64, call.has(2) ? call.number("beta", 1) : 0);
+  for (const Scalar factor : {alpha, beta}) {
+    if (!is_float(a.dtype()) && cast(factor, a.dtype()).to_double() != factor.to_double()) {
+      throw UsageError("a product of integers cannot be scaled by {}", factor);
+    }
+  }
+  return add_matmul(call.name(), call.has(2) ? call[2] : zeros(a.dtype(), {}), a, b, beta, alpha);
+}
+
+Values normalize_batch(Call& call) {
+  if (!call.flag("spatial", true)) Call::refuse("spatial", "0");
+  if (call.opset() < 14 && (call.wants(1) || (call.opset() < 7 && !call.flag("is_test")))) {
+    throw UsageError("its training mode is not supported before opset 14");
+  }
+  const Tensor x = call[0].rank() == 1 ? unsqueeze(widen(call[0]), 1) : widen(call[0]);
+  const auto wide = [&](size_t input) { return cast(call[input], x.dtype()); };
+  const auto finished = [&](const Tensor& y) { return reshape(cast(y, call[0].dtype()), call[0].shape()); };
+  const Tensor weight = wide(1);
+  const Tensor bias = wide(2);
+  const RunningStatistics running{wide(3), wide(4)};
+  const Tensor y = batch_norm_inference(x, weight, bias, running, epsilon_of(call));
+  if (!call.flag("training_mode")) return {finished(y)};
+
+  const std::vector<int> dims = dims_off_channels(x);
+  const RunningStatistics own{mean(x, dims, false), variance(x, dims, false, 0)};
+  const Tensor kept = parameter(x, call.number("momentum", 0.9F));
+  const auto blend = [&](const Tensor& old, const Tensor& now) {
+    return cast(old * kept + now * (1.0 - kept), call[3].dtype());
+  };
+  return {finished(batch_norm_inference(x, weight, bias, own, epsilon_of(call))), blend(running.mean, own.mean),
+          blend(running.variance, own.variance)};
+}
+
+/// `x * scale + bias`, where the two broadcast and the bias may be absent.
+Tensor scale_and_shift(const Call& call, const Tensor& x, DType dtype) {
+  const Tensor scaled = x * expand(cast(call[1], x.dtype()), x.shape());
+  return cast(call.has(2) ? scaled + expand(cast(call[2], x.dtype()), x.shape()) : scaled, dtype);
+}
+
+Values normalize_layer(Call& call) {
+  const Tensor x = stashed(call);
+  const auto [y, statistics] =
+      layer_norm(x, {x.shape().begin() + call.axis(-1), x.shape().end()}, {}, {}, epsilon_of(call));
+  const DType kept = call.dtype("stash_type", DType::F32);
+  return {scale_and_shift(call, y, call[0].dtype()), cast(statistics.mean, kept),
+          cast(statistics.inverse_deviation, kept)};
+}
+
+Tensor normalize_by_root_mean_square(Call& call) {
+  const Tensor x = stashed(call);
+  const Tensor squares = mean(x * x, dims_between(call.axis(-1), x.rank()), true);
+  return scale_and_shift(call, x * (1.0 / sqrt(squares + parameter(x, epsilon_of(call)))), call[1].dtype());
+}
+
+Tensor normalize_groups(const Call& call, int64_t groups) {
+  const Tensor x = stashed(call);
+  // Opset 18 gave the parameters by group.
+  const auto by_channel = [&](const Tensor& given) {
+    const Tensor wide = cast(given, x.dtype());
+    if (groups < 1 || given.shape() != Shape{groups} || x.rank() < 2) return wide;
+    return flatten(expand(unsqueeze(wide, 1), {groups, x.dim(1) / groups}));
+  };
+  const Tensor weight = by_channel(call[1]);
+  return cast(group_norm(x, groups, weight, by_channel(call[2]), epsilon_of(call)).output, call[0].dtype());
+}
+
+Tensor normalize_length(Call& call) {
+  const int64_t order = call.integer("p", 2);
+  if (order != 1 && order != 2) Call::refuse("p", std::to_string(order));
+  const Tensor length = vector_norm(call[0], {call.axis(-1)}, true, static_cast<double>(order));
+  const Tensor nothing = constant(length, 0);
+  return where(equal(length, nothing), nothing, call[0] / length);
+}
+
+Tensor standardize(Call& call) {
+  const Tensor& x = call[0];
+  const std::vector<int> dims = normalize_axes(call.integers("axes", Integers{0, 2, 3}), x.rank());
+  const Tensor centred = x - mean(x, dims, true);
+  return centred / (sqrt(variance(x, dims, true, 0)) + 1e-9);
+}
+
+Tensor likelihood_loss(const Call& call, const Tensor& logarithms) {
+  const auto reduction = call.choice<Reduction>(
+      "reduction", {{"mean", Reduction::Mean}, {"sum", Reduction::Sum}, {"none", Reduction::None}});
+  if (!is_integer(call[1].dtype())) throw UsageError("its targets {} must be integers", call[1]);
+  return nll_loss({logarithms, cast(call[1], DType::I64), call.optional(2), reduction,
+                   call.integer("ignore_index", INT64_MIN)})
+      .loss;
+}
+
+Values cross_entropy(Call& call) {
+  const Tensor logarithms = log_softmax(call[0], 1);
+  return {likelihood_loss(call, logarithms), logarithms};
+}
+
+constexpr Operator kOperators[] = {
+    {"MatMul", 2, "", [](Call& call) { return matmul(call.name(), call[0], call[1]); }},
+    {"Gemm", 3, "alpha beta broadcast transA transB", general_product},
+    {"BatchNormalization", 5, "epsilon is_test momentum spatial training_mode", normalize_batch, Types::Plain},
+    {"LayerNormalization", 3, "axis epsilon stash_type", normalize_layer, Types::Plain},
+    {"RMSNormalization", 2, "axis epsilon stash_type", normalize_by_root_mean_square, Types::Plain},
+    {"GroupNormalization", 3, "epsilon num_groups stash_type",
+     [](Call& call) { return normalize_groups(call, call.integer("num_groups")); }},
+    {"InstanceNormalization", 3, "epsilon",
+     [](Call& call) { return normalize_groups(call, call[0].rank() < 2 ? 1 : call[0].dim(1)); }},
+    {"LpNormalization", 1, "axis p", normalize_length},
+    {"MeanVarianceNormalization", 1, "axes", standardize},
+    {"NegativeLogLikelihoodLoss", 3, "ignore_index reduction",
+     [](Call& call) { return likelihood_loss(call, call[0]); }},
+    {"SoftmaxCrossEntropyLoss", 3, "ignore_index reduction", cross_entropy},
+};
+
+}  // namespace
+
+Operators layer_operators() { return kOperators; }
+
+}  // namespace tenun::onnx

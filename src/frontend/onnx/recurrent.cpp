@@ -1,0 +1,134 @@
+#include <algorithm>
+#include <cctype>
+
+#include "frontend/onnx/operators.h"
+#include "ops/activation.h"
+#include "ops/indexing.h"
+#include "ops/layer.h"
+#include "ops/pointwise.h"
+#include "ops/recurrent_inference.h"
+
+namespace tenun::onnx {
+namespace {
+
+using namespace ops;
+using Cell = RecurrentLayer::Cell;
+using X = const Tensor&;
+
+struct NamedActivation {
+  std::string_view name;
+  /// The defaults of alpha and beta, for one that takes them.
+  std::optional<float> alpha;
+  std::optional<float> beta;
+  Tensor (*apply)(X x, X alpha, X beta);
+};
+
+constexpr NamedActivation kActivations[] = {
+    {"relu", {}, {}, [](X x, X, X) { return relu(x); }},
+    {"tanh", {}, {}, [](X x, X, X) { return tanh(x); }},
+    {"sigmoid", {}, {}, [](X x, X, X) { return sigmoid(x); }},
+    {"softsign", {}, {}, [](X x, X, X) { return x / (abs(x) + 1.0); }},
+    {"softplus", {}, {}, [](X x, X, X) { return softplus(x, constant(x, 1), constant(x, 40)); }},
+    {"leakyrelu", 0.01F, {}, [](X x, X alpha, X) { return leaky_relu(x, alpha); }},
+    {"thresholdedrelu", 1.0F, {}, [](X x, X alpha, X) { return threshold(x, alpha, constant(x, 0)); }},
+    {"elu", 1.0F, {}, [](X x, X alpha, X) { return elu(x, {alpha, constant(x, 1), constant(x, 1)}); }},
+    {"affine", 1.0F, 0.0F, [](X x, X alpha, X beta) { return alpha * x + beta; }},
+    {"scaledtanh", 1.0F, 1.0F, [](X x, X alpha, X beta) { return alpha * tanh(beta * x); }},
+    {"hardsigmoid", 0.2F, 0.5F,
+     [](X x, X alpha, X beta) { return clamp(alpha * x + beta, constant(x, 0), constant(x, 1)); }},
+};
+
+/// Those of all directions, one after the other.
+std::vector<Activation> activations_of(const Call& call, const std::vector<std::string>& defaults, int64_t directions) {
+  std::vector<std::string> names = call.strings("activations");
+  if (names.empty()) {
+    for (int64_t direction = 0; direction < directions; ++direction)
+      names.insert(names.end(), defaults.begin(), defaults.end());
+  }
+  if (names.size() < defaults.size() * directions)
+    throw UsageError("it needs {} activations a direction", defaults.size());
+  // Each activation that takes a number takes the next of the list.
+  const auto taker = [&](std::string_view attribute) {
+    return [&call, list = call.numbers(attribute), next = size_t{0}](std::optional<float> fallback) mutable {
+      return fallback ? parameter(call[0], next < list.size() ? list[next++] : *fallback) : Tensor();
+    };
+  };
+  auto take_alpha = taker("activation_alpha");
+  auto take_beta = taker("activation_beta");
+  std::vector<Activation> activations;
+  for (const std::string& name : names) {
+    const auto* found = std::ranges::find_if(kActivations, [&](const NamedActivation& each) {
+      return std::ranges::equal(each.name, name, {}, {}, [](unsigned char letter) { return std::tolower(letter); });
+    });
+    if (found == std::end(kActivations)) Call::refuse("activations", name);
+    activations.emplace_back([found, alpha = take_alpha(found->alpha), beta = take_beta(found->beta)](X x) {
+      return found->apply(x, alpha, beta);
+    });
+  }
+  return activations;
+}
+
+Values recurrent_layer(const Call& call, Cell cell) {
+  std::vector<std::string> defaults{"tanh"};
+  if (cell != Cell::Plain) defaults.insert(defaults.begin(), "sigmoid");
+  if (cell == Cell::Lstm) defaults.emplace_back("tanh");
+  const auto reversals = call.choice<std::vector<bool>>(
+      "direction", {{"forward", {false}}, {"reverse", {true}}, {"bidirectional", {false, true}}});
+  const int64_t directions = std::ssize(reversals);
+  const std::vector<Activation> activations = activations_of(call, defaults, directions);
+  const auto time_first = [batch_first = call.flag("layout")](X x) { return batch_first ? transpose(x, 0, 1) : x; };
+  const Tensor x = time_first(call.ranked(0, 3));
+  const int64_t rows = call.ranked(2, 3).dim(1);
+  const int64_t width = call[2].dim(2);
+  if (call.integer("hidden_size", width) != width) throw UsageError("its 'hidden_size' is not that of {}", call[2]);
+  expect_shape(call.name(), "bias", call.optional(3), {directions, 2 * rows});
+  const Tensor lengths = call.has(4) ? check_indices(call.name(), call[4], 0, x.dim(0) + 1) : Tensor();
+
+  std::array<std::vector<Tensor>, 3> results;
+  for (int64_t direction = 0; direction < directions; ++direction) {
+    const auto own = [&](X all) {
+      if (all.rank() == 0 || all.dim(0) != directions) throw UsageError("{} is not for {} directions", all, directions);
+      return select(all, 0, direction);
+    };
+    const auto state = [&](size_t input) {
+      return call.has(input) ? own(time_first(call.ranked(input, 3))) : zeros(x.dtype(), {x.dim(1), width});
+    };
+    const Tensor bias = call.has(3) ? own(call[3]) : zeros(x.dtype(), {2 * rows});
+    const auto first = activations.begin() + direction * std::ssize(defaults);
+    const RecurrentLayer layer{cell,
+                               own(call[1]),
+                               own(call[2]),
+                               slice(bias, 0, 0, rows),
+                               slice(bias, 0, rows, rows),
+                               call.has(7) ? own(call[7]) : Tensor(),
+                               {first, first + std::ssize(defaults)},
+                               call.has("clip") ? call.parameter("clip", 0) : Tensor(),
+                               reversals[direction],
+                               call.flag("linear_before_reset"),
+                               call.flag("input_forget")};
+    const Tensor hidden = state(5);
+    const Recurred result = recur(layer, x, hidden, cell == Cell::Lstm ? state(6) : Tensor(), lengths);
+    results[0].push_back(result.output);
+    results[1].push_back(result.hidden);
+    results[2].push_back(result.cell);
+  }
+  const Tensor output = stack(results[0], 1);
+  Values outputs{call.flag("layout") ? permute(output, {2, 0, 1, 3}) : output, time_first(stack(results[1], 0))};
+  if (cell == Cell::Lstm) outputs.emplace_back(time_first(stack(results[2], 0)));
+  return outputs;
+}
+
+constexpr Operator kOperators[] = {
+    {"RNN", 6, "activation_alpha activation_beta activations clip direction hidden_size layout",
+     [](Call& call) { return recurrent_layer(call, Cell::Plain); }},
+    {"GRU", 6, "activation_alpha activation_beta activations clip direction hidden_size layout linear_before_reset",
+     [](Call& call) { return recurrent_layer(call, Cell::Gru); }},
+    {"LSTM", 8, "activation_alpha activation_beta activations clip direction hidden_size layout input_forget",
+     [](Call& call) { return recurrent_layer(call, Cell::Lstm); }},
+};
+
+}  // namespace
+
+Operators recurrent_operators() { return kOperators; }
+
+}  // namespace tenun::onnx

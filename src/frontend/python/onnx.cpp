@@ -1,0 +1,93 @@
+#include "frontend/python/onnx.h"
+
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "tenun/onnx.h"
+
+namespace nb = nanobind;
+
+namespace tenun {
+namespace {
+
+using onnx::Session;
+
+// An array crosses as its element type, its shape and its bytes, since NumPy's interfaces lack some of the types.
+using Feed =
+    std::tuple<int, std::vector<int64_t>, nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>>;
+using Bytes = nb::ndarray<uint8_t, nb::numpy, nb::ndim<1>>;
+using Result = std::tuple<int, std::vector<int64_t>, Bytes>;
+
+Result to_python(onnx::Array array) {
+  using Owner = std::shared_ptr<const void>;
+  const nb::capsule owner(new Owner(std::move(array.owner)),
+                          [](void* held) noexcept { delete static_cast<Owner*>(held); });
+  // Nothing else sees a result's elements, so its new holder may write them.
+  return {static_cast<int>(array.type), std::move(array.shape),
+          Bytes(const_cast<std::byte*>(array.bytes.data()), {array.bytes.size()}, owner)};
+}
+
+std::vector<Result> run(const Session& session, const std::map<std::string, Feed>& feeds,
+                        std::vector<std::string> outputs, const nb::callable& poll) {
+  std::map<std::string, onnx::Array> arrays;
+  for (const auto& [name, feed] : feeds) {
+    const auto& [type, shape, bytes] = feed;
+    arrays[name] = {static_cast<onnx::ElementType>(type), shape, std::as_bytes(std::span(bytes.data(), bytes.size()))};
+  }
+  const auto call_poll = [&] {
+    const nb::gil_scoped_acquire held;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    poll();
+  };
+  std::vector<onnx::Array> given;
+  {
+    const nb::gil_scoped_release released;
+    given = session.run(arrays, {std::move(outputs), call_poll});
+  }
+  std::vector<Result> results;
+  results.reserve(given.size());
+  for (onnx::Array& array : given) results.push_back(to_python(std::move(array)));
+  return results;
+}
+
+}  // namespace
+
+void bind_onnx(nb::module_& core) {
+  using namespace onnx;
+  nb::class_<Dimension>(core, "OnnxDimension").def_ro("size", &Dimension::size).def_ro("name", &Dimension::name);
+  nb::class_<ValueInfo>(core, "OnnxValueInfo")
+      .def_ro("name", &ValueInfo::name)
+      .def_ro("type_name", &ValueInfo::type_name)
+      .def_prop_ro("type", [](const ValueInfo& info) { return static_cast<int>(info.type); })
+      .def_ro("shape", &ValueInfo::shape);
+  nb::class_<Metadata>(core, "OnnxMetadata")
+      .def_ro("producer_name", &Metadata::producer_name)
+      .def_ro("graph_name", &Metadata::graph_name)
+      .def_ro("graph_description", &Metadata::graph_description)
+      .def_ro("domain", &Metadata::domain)
+      .def_ro("description", &Metadata::description)
+      .def_ro("version", &Metadata::version)
+      .def_ro("custom", &Metadata::custom);
+  nb::class_<Session>(core, "OnnxSession")
+      .def_static(
+          "from_file", [](const std::filesystem::path& file, int threads) { return Session(file, {threads}); },
+          nb::call_guard<nb::gil_scoped_release>())
+      .def_static("from_bytes",
+                  [](const nb::bytes& bytes, int threads) {
+                    const std::span content(static_cast<const std::byte*>(bytes.data()), bytes.size());
+                    const nb::gil_scoped_release released;
+                    return Session::from_bytes(content, {threads});
+                  })
+      .def_prop_ro("inputs", &Session::inputs)
+      .def_prop_ro("optional_inputs", &Session::optional_inputs)
+      .def_prop_ro("outputs", &Session::outputs)
+      .def_prop_ro("metadata", &Session::metadata)
+      .def("run", run);
+}
+
+}  // namespace tenun
