@@ -7,6 +7,7 @@
 #include "graph/verify.h"
 #include "platform/error.h"
 #include "platform/system.h"
+#include "runtime/check/checked_backend.h"
 #include "runtime/device_choice.h"
 #include "runtime/origin.h"
 #include "runtime/trace.h"
@@ -65,6 +66,14 @@ bool is_stored_row_major(const Stored& stored, const Shape& shape) {
   return stored.buffer && is_row_major(shape, stored.layout);
 }
 
+std::unique_ptr<Backend> open_default_backend() {
+  const std::optional<CheckOptions> checks = CheckOptions::from_environment();
+  std::unique_ptr<Backend> backend = open_backend(default_device());
+  if (!checks) return backend;
+  trace_origins();
+  return make_checked_backend(std::move(backend), *checks);
+}
+
 }  // namespace
 
 Recorder::Recorder(std::unique_ptr<Backend> backend)
@@ -73,7 +82,7 @@ Recorder::Recorder(std::unique_ptr<Backend> backend)
 Recorder& Recorder::instance() {
   // Never destroyed: tensors and threads may outlive the static objects.
   static Recorder* const recorder = [] {
-    auto* made = new Recorder(open_backend(default_device()));
+    auto* made = new Recorder(open_default_backend());
     const auto unlock = [] { instance().mutex_.unlock(); };
     at_fork([] { instance().mutex_.lock(); }, unlock, unlock);
     return made;
@@ -235,7 +244,7 @@ Tensor Recorder::append(Node node, std::initializer_list<const Tensor*> operands
   auto value = std::make_shared<Value>(Value{node.type});
   value->node = pending_.graph.add(std::move(node));
   pending_.values.push_back(value);
-  if (checker_) {
+  if (traces_origins()) {
     pending_.origins.resize(pending_.graph.size());
     pending_.origins.back() = OriginScope::known();
   }

@@ -9,7 +9,6 @@
 
 namespace tenun {
 
-class Checker;
 struct Origin;
 
 /// Collects operations into a pending graph, and runs that graph when it is cut: where a pending value is read, where a
@@ -41,7 +40,7 @@ class Recorder {
   void read(const Tensor& tensor, std::span<std::byte> bytes);
 
   /// Runs the pending graph, then throws the failure of any requirement that has turned out false and not been thrown.
-  /// After any other exception but a CheckError, the graph is still pending and no value has changed.
+  /// Check mode throws once the graph has run. After any other exception, it is still pending and no value has changed.
   void cut();
   /// Runs the pending graph, and waits until the device has done all its work.
   void wait();
@@ -79,6 +78,8 @@ class Recorder {
     std::shared_ptr<const Origin> origin;
   };
 
+  using Failure = std::pair<NodeId, std::exception_ptr>;
+
   struct Pending {
     Graph graph;
     std::vector<std::shared_ptr<Value>> values;  ///< By node.
@@ -105,12 +106,11 @@ class Recorder {
   /// Gives what check mode has found, if anything.
   std::exception_ptr compute(const std::vector<NodeId>& wanted);
   void detach_stretches();
-  std::vector<std::exception_ptr> failures(std::span<const Requirement> broken) const;
+  std::vector<std::exception_ptr> failures(std::span<const Failure> found) const;
 
   std::mutex mutex_;
   std::unique_ptr<Backend> backend_;
   PlanCache plans_;
-  std::shared_ptr<Checker> checker_;  ///< Null unless in check mode.
   int forks_;
   Pending pending_;
   std::exception_ptr unthrown_;  ///< The first failure since one was last thrown.

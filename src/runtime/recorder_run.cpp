@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "platform/error.h"
+#include "runtime/check/checked_backend.h"
 #include "runtime/origin.h"
 #include "runtime/recorder.h"
 
@@ -23,6 +24,14 @@ std::exception_ptr naming(const Origin& origin, const std::exception_ptr& failur
   } catch (...) {
     return failure;
   }
+}
+
+/// The node that has this number once the dead ones are removed.
+NodeId live_node(const Graph& graph, NodeId number) {
+  const std::vector<bool> live = live_nodes(graph);
+  NodeId id = 0;
+  while (!live[id] || number-- > 0) ++id;
+  return id;
 }
 
 }  // namespace
@@ -109,28 +118,38 @@ std::exception_ptr Recorder::compute(const std::vector<NodeId>& wanted) {
   std::vector<Stored> inputs;
   inputs.reserve(pending_.inputs.size());
   for (const NodeId id : pending_.inputs) inputs.push_back(pending_.values[id]->stored);
-  std::vector<Stored> results = plans_.get(graph).run(inputs, pending_.parameters);
+  std::vector<Stored> results;
+  std::vector<Failure> found;
+  std::exception_ptr finding;
+  try {
+    results = plans_.get(graph).run(inputs, pending_.parameters);
+  } catch (const CheckError& error) {
+    results = *error.outputs;
+    const NodeId id = live_node(graph, error.node);
+    const bool has_origin = id < std::ssize(pending_.origins) && pending_.origins[id];
+    finding = std::make_exception_ptr(error.naming(has_origin ? *pending_.origins[id] : Origin()));
+    if (error.kind == CheckError::Kind::WrongResult) found.emplace_back(id, finding);
+  }
 
-  std::vector<Requirement> broken;
   for (size_t index = 0; index < requirements.size(); ++index) {
     std::byte holds{};
     backend().memory().download({&holds, 1}, results[wanted.size() + index].view());
     if (holds != std::byte{0}) continue;
-    Requirement& requirement = broken.emplace_back(requirements[index]);
-    requirement.failure = naming(*requirement.origin, requirement.failure);
-    if (!unthrown_) unthrown_ = requirement.failure;
+    const Requirement& broken = requirements[index];
+    found.emplace_back(broken.subject, naming(*broken.origin, broken.failure));
+    if (!unthrown_) unthrown_ = found.back().second;
   }
-  const std::vector<std::exception_ptr> failed = failures(broken);
+  const std::vector<std::exception_ptr> failed = failures(found);
   for (size_t output = 0; output < wanted.size(); ++output) {
     Value& value = *pending_.values[wanted[output]];
     value.stored = std::move(results[output]);
     if (!failed.empty()) value.failure = failed[wanted[output]];
   }
-  return nullptr;
+  return finding;
 }
 
 /// For each node of the graph that has just run, the earliest failure that it depends on. Empty if there is none.
-std::vector<std::exception_ptr> Recorder::failures(std::span<const Requirement> broken) const {
+std::vector<std::exception_ptr> Recorder::failures(std::span<const Failure> found) const {
   std::vector<std::exception_ptr> failed;
   std::vector<NodeId> causes;
   const auto fail = [&](NodeId id, const std::exception_ptr& failure) {
@@ -142,7 +161,7 @@ std::vector<std::exception_ptr> Recorder::failures(std::span<const Requirement> 
   for (const NodeId id : pending_.inputs) {
     if (pending_.values[id]->failure) fail(id, pending_.values[id]->failure);
   }
-  for (const Requirement& requirement : broken) fail(requirement.subject, requirement.failure);
+  for (const auto& [id, failure] : found) fail(id, failure);
   for (NodeId id = 0; id < std::ssize(failed); ++id) {
     for (const NodeId operand : pending_.graph[id].operands) causes[id] = std::min(causes[id], causes[operand]);
     if (causes[id] < id) failed[id] = failed[causes[id]];

@@ -2,18 +2,17 @@
 
 #include <algorithm>
 
+#include "runtime/check/estimate.h"
+
 namespace tenun::test {
 namespace {
+
+using check::has_window;
+using check::roundoff;
 
 constexpr Bounds kIncomparable = {.error = HUGE_VAL, .special = true};
 /// Values up to this size are far from overflowing in any type that arithmetic is done in.
 constexpr double kModerate = 1e15;
-
-/// The relative error of one rounding. Integers up to its reciprocal are exact.
-double roundoff(DType dtype) {
-  if (is_half(dtype)) return dtype == DType::F16 ? 0x1p-11 : 0x1p-8;
-  return dtype == DType::F32 ? 0x1p-24 : 0x1p-53;
-}
 
 Bounds exactly(Scalar value) {
   const double number = value.to_double();
@@ -128,15 +127,6 @@ Bounds float_elementwise(Op op, DType dtype, const Bounds& a, const Bounds& b) {
       result.special = result.special || op == Op::Rem;
       return result;
   }
-}
-
-/// Whether two indices slide over one dimension, as in a convolution, which a device may compute by Winograd's method.
-bool has_window(const Contraction& contraction) {
-  return std::ranges::any_of(contraction.maps, [](const std::vector<Affine>& map) {
-    return std::ranges::any_of(map, [](const Affine& affine) {
-      return std::ranges::count_if(affine.coefficients, [](int64_t factor) { return factor != 0; }) > 1;
-    });
-  });
 }
 
 /// Up to `count` terms aggregated in any order.

@@ -3,11 +3,12 @@
 import click
 
 from tenun import __version__
+from tenun._cli._check import check
 from tenun._cli._devices import devices
 from tenun._cli._setup import setup
 
 
-@click.group(commands=[devices, setup])
+@click.group(commands=[check, devices, setup])
 @click.version_option(__version__, prog_name="tenun")
 def main() -> None:
     """Tenun, a tensor compiler and runtime."""

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <span>
+
+#include "graph/node.h"
+
+namespace tenun::check {
+
+/// The relative error of one rounding. Integers up to its reciprocal are exact.
+double roundoff(DType dtype);
+
+/// Whether two indices slide over one dimension, as in a convolution, which a device may compute by Winograd's method.
+bool has_window(const Contraction& contraction);
+
+/// An element as the host computes it, and the range in which any correct device gives it.
+struct Estimate {
+  Scalar value;
+  double low = value.to_double();
+  double high = low;
+  bool unknown = false;  ///< Rounding may have led anywhere, as past a pole.
+
+  static Estimate anything(Scalar value) { return {.value = value, .unknown = true}; }
+  bool is_exact() const { return !unknown && !(low < high); }
+  bool allows(Scalar result) const;
+};
+
+/// An elementwise primitive. Where the ranges of its operands span a jump, as at a near tie, it allows both sides.
+Estimate apply(Op op, DType result, std::span<const Estimate> operands);
+
+/// Aggregates exact terms, and bounds the error of doing so in any order in the terms' own type.
+class Total {
+ public:
+  /// A device adds no more than `longest_run` terms one after the other.
+  Total(Aggregate aggregate, DType dtype, int64_t longest_run);
+
+  void add(Scalar term);
+  /// For a sum of floats.
+  void add(double term) {
+    const double sum = sum_ + term;
+    lost_ += std::abs(sum_) >= std::abs(term) ? sum_ - sum + term : term - sum + sum_;
+    sum_ = sum;
+    magnitude_ += std::abs(term);
+    peak_ = std::max(peak_, std::abs(sum));
+    ++count_;
+  }
+
+  /// With `stray`, a sum may also carry the rounding errors of terms up to that size which are not its own.
+  Estimate result(double stray = 0) const;
+
+ private:
+  Estimate sum(double stray) const;
+  Estimate product() const;
+
+  Aggregate aggregate_;
+  DType dtype_;
+  int64_t longest_run_;
+  int64_t count_ = 0;
+  Scalar total_;  ///< Of all but sums of floats.
+  double sum_ = 0;
+  double lost_ = 0;       ///< What rounding has taken from `sum_`.
+  double magnitude_ = 0;  ///< The sum of the sizes of the terms.
+  double peak_ = 0;       ///< The largest partial sum.
+  double doublings_ = 0;  ///< Of a product, by its factors above one.
+  double halvings_ = 0;
+};
+
+}  // namespace tenun::check

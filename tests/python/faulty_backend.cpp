@@ -1,0 +1,67 @@
+// Preloaded in place of `open_backend`, this makes the device's kernels go wrong in the way that FAULT names when they
+// are compiled.
+
+#include <algorithm>
+
+#include "device/driver.h"
+#include "passes/rewrite.h"
+#include "platform/system.h"
+#include "runtime/kernel_backend.h"
+
+namespace tenun {
+namespace {
+
+NodeId plus(Graph& graph, NodeId id, double number) {
+  const ValueType type = graph[id].type;
+  const NodeId constant = graph.add({Op::Constant, {type.dtype, {}}, {}, Scalar::from_double(type.dtype, number)});
+  return graph.add({Op::Add, type, {id, constant}});
+}
+
+/// Reads the first of four blocks of columns for the second, and the second for the first.
+void swap_gates(const Graph& graph, Node& view) {
+  const Shape& whole = graph[view.operands[0]].shape();
+  if (view.rank() != 2 || whole != Shape{view.shape()[0], 4 * view.shape()[1]}) return;
+  int64_t& offset = std::get<Placement>(view.attributes).offset;
+  if (offset <= view.shape()[1]) offset = view.shape()[1] - offset;
+}
+
+Graph spoil(const Graph& original, const std::string& fault) {
+  const auto is_stored = [&](NodeId id) { return std::ranges::count(original.outputs, id) > 0; };
+  NodeId next = 0;
+  return rewrite(original, [&](Graph& graph, Node node) {
+    const Node& source = original[next++];
+    const Op op = node.op;
+    const auto* contraction = std::get_if<Contraction>(&source.attributes);
+    if (fault == "gates" && op == Op::View) swap_gates(graph, node);
+    if (fault == "scatter" && op == Op::Scatter) std::get<Indexing>(node.attributes).aggregate = Aggregate::Assign;
+    if (fault == "padding" && op == Op::Contract && node.operands.size() == 2 && node.rank() == 4) {
+      std::get<Contraction>(node.attributes).maps[0].back().offset -= 1;
+    }
+    const bool follows_product = op == Op::Tanh && original[source.operands[0]].op == Op::Contract;
+    if (fault == "epilogue" && follows_product && !is_stored(source.operands[0])) node.op = Op::Erf;
+    const NodeId id = graph.add(std::move(node));
+    const bool finds_first = contraction != nullptr && contraction->aggregate == Aggregate::Min;
+    if (fault == "argmax" && finds_first && is_integer(source.dtype())) return plus(graph, id, 1);
+    return fault == "exp" && op == Op::Exp ? plus(graph, id, 1e-4) : id;
+  });
+}
+
+class FaultyBackend final : public Backend {
+ public:
+  explicit FaultyBackend(std::string_view name) : backend_(make_kernel_backend(open_device(name))) {}
+
+  Memory& memory() override { return backend_->memory(); }
+  void wait() override { backend_->wait(); }
+  std::unique_ptr<Executable> compile(const Graph& graph) override {
+    return backend_->compile(spoil(graph, environment_variable("FAULT").value_or("")));
+  }
+
+ private:
+  std::unique_ptr<Backend> backend_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> open_backend(std::string_view name) { return std::make_unique<FaultyBackend>(name); }
+
+}  // namespace tenun

@@ -1,0 +1,97 @@
+"""Check mode, in processes of their own, on a device whose kernels are made to go wrong."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tenun import _core
+
+HERE = Path(__file__).parent
+PROGRAM = HERE / "planted_faults.py"
+OPERATORS = {
+    "argmax": "argmax",
+    "gates": "lstm",
+    "padding": "convolution_overrideable",
+    "scatter": "embedding_dense_backward in the backward pass of the call",
+    "exp": "exp",
+    "epilogue": "tanh",
+}
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="plants faults by preloading a library")
+
+
+def python(folder, *arguments, **variables):
+    command = [sys.executable, *arguments]
+    return subprocess.run(command, cwd=folder, env=os.environ | variables, capture_output=True, text=True, timeout=900)
+
+
+def line_marked(name):
+    (number,) = (n for n, line in enumerate(PROGRAM.read_text().splitlines(), 1) if line.endswith(f"  # {name}"))
+    return f"{PROGRAM}:{number}"
+
+
+@pytest.fixture(scope="module")
+def faulty(tmp_path_factory):
+    library = tmp_path_factory.mktemp("faulty") / "faulty_backend.so"
+    core = Path(_core.__file__).parent
+    options = ["-std=c++20", "-shared", "-fPIC", f"-I{HERE.parents[1] / 'src'}", f"-L{core}", f"-Wl,-rpath,{core}"]
+    subprocess.run(["c++", *options, HERE / "faulty_backend.cpp", "-ltenun", "-o", library], check=True)
+    return {"LD_PRELOAD": str(library)}
+
+
+@pytest.fixture(scope="module")
+def reports(tmp_path_factory, faulty):
+    folder = tmp_path_factory.mktemp("faults")
+    run = python(folder, "-m", "tenun", "check", "--sample", "--nan", PROGRAM, **faulty)
+    assert run.stderr.endswith("7 found.\n"), run.stderr
+    assert run.returncode == 1  # Though the program caught every error.
+    return json.loads(run.stdout)
+
+
+@pytest.mark.parametrize("fault", OPERATORS)
+def test_a_planted_fault_is_traced_to_the_line(reports, fault):
+    first, again = reports[fault]
+    assert f"found a wrong result in {OPERATORS[fault]} at {line_marked(fault)}.\n" in first
+    assert re.search(r"-> [fi]32\[.*\n  Element \[.*\] is \S+ and should be \S+: the error is", first)
+    assert again == first
+
+
+@pytest.mark.parametrize("fault", OPERATORS)
+def test_a_small_program_reproduces_it(reports, faulty, fault):
+    program = Path(reports[fault][0].partition("Reproducer: ")[2])
+    assert len(program.with_name("graph.txt").read_text().splitlines()) <= 10
+    spoilt, sound = python(HERE, program, FAULT=fault, **faulty), python(HERE, program)
+    assert (spoilt.returncode, sound.returncode) == (1, 0)
+    assert spoilt.stderr.startswith("The device gets this wrong.\n")
+
+
+def test_the_nan_that_reaches_a_result_is_traced_and_stays_readable(reports):
+    (message,) = reports["nan"]
+    assert f"found the first NaN in log at {line_marked('nan')}.\n" in message
+    assert "Element [1] is NaN, from -2." in message
+
+
+@pytest.mark.parametrize(("option", "runs"), [([], range(6, 7)), (["--sample"], range(2, 6))])
+def test_a_sound_device_raises_no_alarm(tmp_path, option, runs):
+    run = python(tmp_path, "-m", "tenun", "check", *option, HERE / "checked_workload.py", "train-mlp", "train-mlp")
+    compared = int(re.fullmatch(r"tenun check: (\d+) runs compared, nothing found.\n", run.stderr)[1])
+    assert run.returncode == 0
+    assert compared in runs
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_the_command_passes_on_arguments_and_status(tmp_path):
+    (tmp_path / "script.py").write_text("import sys\nprint(__name__, sys.argv)\nsys.exit(3)\n")
+    run = python(tmp_path, "-m", "tenun", "check", "script.py", "--nan", "x")
+    assert (run.returncode, run.stdout) == (3, "__main__ ['script.py', '--nan', 'x']\n")
+    assert "nothing ran on Tenun" in run.stderr
+
+
+def test_an_unknown_setting_is_refused(tmp_path):
+    run = python(tmp_path, "-c", "from tenun import _core; _core.open_device()", TENUN_CHECK="yes")
+    assert "TENUN_CHECK can be 0, 1, sample, nan" in run.stderr
