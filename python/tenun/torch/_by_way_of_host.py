@@ -11,6 +11,7 @@ from torch.multiprocessing import reductions
 def reroute() -> None:
     _reroute_printing()
     _reroute_byte_swaps()
+    _refuse_sharing()
     for kind in (torch.Tensor, torch.nn.Parameter):
         ForkingPickler.register(kind, _reduce_for_another_process)
 
@@ -37,6 +38,20 @@ def _reroute_byte_swaps() -> None:
         return None
 
     torch.UntypedStorage._byteswap = swap_on_host  # type: ignore[method-assign]
+
+
+def _refuse_sharing() -> None:
+    """PyTorch takes an accelerator's memory for shared already, and processes would each train a copy unawares."""
+    share: Callable[..., Any] = torch.UntypedStorage.share_memory_
+
+    def share_on_host(self: Any, *arguments: object, **options: object) -> Any:
+        if self.device.type == "tenun":
+            raise RuntimeError(
+                "processes cannot share a tensor on tenun. Use torch.distributed, or keep it on the CPU."
+            )
+        return share(self, *arguments, **options)
+
+    torch.UntypedStorage.share_memory_ = share_on_host  # type: ignore[method-assign]
 
 
 def _reduce_for_another_process(tensor: torch.Tensor) -> Any:

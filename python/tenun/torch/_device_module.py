@@ -48,11 +48,30 @@ def synchronize(device: _Device = None) -> None:
         raise _torch.OutOfMemoryError(*error.args) from None
 
 
+Event = _torch.Event
+Stream = _torch.Stream
+current_stream = _torch.accelerator.current_stream
+empty_cache = _torch.accelerator.empty_cache
+memory_stats = _torch.accelerator.memory_stats
+memory_allocated = _torch.accelerator.memory_allocated
+max_memory_allocated = _torch.accelerator.max_memory_allocated
+memory_reserved = _torch.accelerator.memory_reserved
+max_memory_reserved = _torch.accelerator.max_memory_reserved
+reset_peak_memory_stats = _torch.accelerator.reset_peak_memory_stats
+
+
 def manual_seed(seed: int) -> None:
     _generator().manual_seed(int(seed))
 
 
 manual_seed_all = manual_seed
+
+
+def seed() -> None:
+    _generator().seed()
+
+
+seed_all = seed
 
 
 def initial_seed() -> int:
@@ -74,6 +93,12 @@ def get_amp_supported_dtype() -> list[_torch.dtype]:
 def _generator() -> _torch.Generator:
     generator: _torch.Generator = _torch.ops.tenun.default_generator()
     return generator
+
+
+def _inductor_backend_init() -> None:
+    from tenun.torch import _compile
+
+    _compile.turn_inductor_away()
 
 
 def _is_in_bad_fork() -> bool:

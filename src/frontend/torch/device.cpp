@@ -13,6 +13,7 @@
 #include "frontend/torch/errors.h"
 #include "frontend/torch/fallback.h"
 #include "frontend/torch/generator.h"
+#include "frontend/torch/pinned.h"
 #include "frontend/torch/storage.h"
 #include "runtime/recorder.h"
 
@@ -76,8 +77,8 @@ class Hooks final : public at::PrivateUse1HooksInterface {
   const at::Generator& getDefaultGenerator(c10::DeviceIndex /*index*/) const override { return default_generator(); }
   at::Generator getNewGenerator(c10::DeviceIndex /*index*/) const override { return make_generator(); }
 
-  /// An upload copies its source at once, so pinned memory is ordinary memory.
-  c10::Allocator* getPinnedMemoryAllocator() const override { return c10::GetAllocator(c10::kCPU); }
+  c10::Allocator* getPinnedMemoryAllocator() const override { return &pinned_allocator(); }
+  bool isPinnedPtr(const void* data) const override { return is_pinned(data); }
   void resizePrivateUse1Bytes(const c10::Storage& storage, size_t bytes) const override {
     resize_storage(storage, bytes);
   }

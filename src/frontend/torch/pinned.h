@@ -1,0 +1,12 @@
+#pragma once
+
+#include <c10/core/Allocator.h>
+
+namespace tenun::bridge {
+
+/// An upload copies its source at once, so pinned memory is ordinary memory. It is only remembered as pinned, since
+/// PyTorch checks that it gets what it asked for.
+c10::Allocator& pinned_allocator();
+bool is_pinned(const void* data);
+
+}  // namespace tenun::bridge
