@@ -259,12 +259,18 @@ Tensor Recorder::append_parameter(Scalar value) {
 
 void Recorder::cut_if_full(const Node& next) {
   const int64_t fullness = std::max(pending_.graph.size() / kSoftNodes, pending_.bytes_uploaded / kSoftUploadBytes);
-  if (fullness == 0) return;
+  if (fullness >= kHardFactor) return run_pending();
+  if (fullness == 0 || pending_.is_oversized) return;
   const auto& nodes = pending_.graph.nodes;
   const auto repeats = [&](const Node& node) { return node.op == next.op && node.type == next.type; };
   const auto first_made = std::ranges::find_if(nodes, [](const Node& node) { return node.op != Op::Input; });
   const bool starts_over = next.op == Op::Input || first_made == nodes.end() ? repeats(nodes[0]) : repeats(*first_made);
-  if (starts_over || fullness >= kHardFactor) run_pending();
+  try {
+    if (starts_over) run_pending();
+  } catch (const OutOfMemoryError&) {
+    // The error waits for a read or the end of the step, from where there is a way back.
+    pending_.is_oversized = true;
+  }
 }
 
 }  // namespace tenun

@@ -90,6 +90,7 @@ class Recorder {
     NodeId step_start = 0;
     int64_t bytes_uploaded = 0;
     bool marked = false;
+    bool is_oversized = false;  ///< It did not fit the device when it passed a soft cap.
   };
 
   explicit Recorder(std::unique_ptr<Backend> backend);

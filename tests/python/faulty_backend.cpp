@@ -25,6 +25,19 @@ void swap_gates(const Graph& graph, Node& view) {
   if (offset <= view.shape()[1]) offset = view.shape()[1] - offset;
 }
 
+/// Goes through the terms from last to first, which is no fault.
+void reverse_terms(Node& node) {
+  auto& [aggregate, reduced, maps] = std::get<Contraction>(node.attributes);
+  if (reduced.empty()) return;
+  for (std::vector<Affine>& map : maps) {
+    for (auto& [coefficients, offset] : map) {
+      int64_t& coefficient = coefficients[node.rank()];
+      offset += coefficient * (reduced[0] - 1);
+      coefficient = -coefficient;
+    }
+  }
+}
+
 Graph spoil(const Graph& original, const std::string& fault) {
   const auto is_stored = [&](NodeId id) { return std::ranges::count(original.outputs, id) > 0; };
   NodeId next = 0;
@@ -32,6 +45,7 @@ Graph spoil(const Graph& original, const std::string& fault) {
     const Node& source = original[next++];
     const Op op = node.op;
     const auto* contraction = std::get_if<Contraction>(&source.attributes);
+    if (fault == "order" && op == Op::Contract && !is_stored(next - 1)) reverse_terms(node);
     if (fault == "gates" && op == Op::View) swap_gates(graph, node);
     if (fault == "scatter" && op == Op::Scatter) std::get<Indexing>(node.attributes).aggregate = Aggregate::Assign;
     if (fault == "padding" && op == Op::Contract && node.operands.size() == 2 && node.rank() == 4) {

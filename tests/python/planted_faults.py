@@ -56,6 +56,16 @@ def nan():
     return (spoilt[:, None] * x).sum()
 
 
+def order():
+    """A bias before a norm has a gradient of pure rounding error, whose sign is anything."""
+    layers = [nn.Conv2d(8, 16, 3), nn.BatchNorm2d(16), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(16, 4, 3)]
+    model = nn.Sequential(*layers).to("tenun")
+    loss = model(torch.randn(8, 8, 34, 34).to("tenun")).square().mean()
+    loss.backward()
+    model[0].bias.data -= model[0].bias.grad.sign()
+    return torch.cat([weight.grad.flatten() for weight in model.parameters()] + [model[0].bias.detach()])
+
+
 def report(program):
     os.environ["FAULT"] = program.__name__
     bystander, result = torch.ones(3).to("tenun") * 2, program()
@@ -70,4 +80,4 @@ def report(program):
 
 
 torch.manual_seed(0)
-print(json.dumps({f.__name__: report(f) for f in (argmax, gates, padding, scatter, exp, epilogue, nan)}))
+print(json.dumps({f.__name__: report(f) for f in (argmax, gates, padding, scatter, exp, epilogue, order, nan)}))

@@ -48,7 +48,7 @@ def faulty(tmp_path_factory):
 def reports(tmp_path_factory, faulty):
     folder = tmp_path_factory.mktemp("faults")
     run = python(folder, "-m", "tenun", "check", "--sample", "--nan", PROGRAM, **faulty)
-    assert run.stderr.endswith("7 found.\n"), run.stderr
+    assert run.stderr.endswith("runs compared, 7 found.\n"), run.stderr
     assert run.returncode == 1  # Though the program caught every error.
     return json.loads(run.stdout)
 
@@ -68,6 +68,10 @@ def test_a_small_program_reproduces_it(reports, faulty, fault):
     spoilt, sound = python(HERE, program, FAULT=fault, **faulty), python(HERE, program)
     assert (spoilt.returncode, sound.returncode) == (1, 0)
     assert spoilt.stderr.startswith("The device gets this wrong.\n")
+
+
+def test_summing_in_another_order_is_no_fault(reports):
+    assert reports["order"] == []
 
 
 def test_the_nan_that_reaches_a_result_is_traced_and_stays_readable(reports):

@@ -69,6 +69,12 @@ def test_writes_aliases_and_breaks_in_the_graph(device):
     torch.testing.assert_close(actual, outcome(compute, sample(3, 4).abs()), check_device=False)
 
 
+def test_a_late_error_names_a_line_of_the_program():
+    rows = torch.compile(lambda table, indices: table[indices + 1], backend="tenun")
+    with pytest.raises(IndexError, match=f"The call was index at {__file__}:"):
+        rows(sample(3).to("tenun"), torch.tensor([2]).to("tenun")).cpu()
+
+
 @pytest.mark.skipif(torch.__version__ < "2.16", reason="older versions may not ask the device's module")
 def test_the_default_compiler_says_what_to_do():
     with pytest.raises(Exception, match='Pass backend="tenun"'):

@@ -248,6 +248,12 @@ class Hungry(nn.Module):
         return x + self.kept[0].detach().mean()
 
 
+@pytest.fixture
+def nothing_pending():
+    torch.tenun.synchronize()
+
+
+@pytest.mark.usefixtures("nothing_pending")
 @pytest.mark.parametrize("steps_before", [0, 2])
 def test_a_step_that_does_not_fit_is_undone(steps_before):
     runs = {}
@@ -269,13 +275,15 @@ def test_a_step_that_does_not_fit_is_undone(steps_before):
     torch.testing.assert_close(runs["tenun"], runs["cpu"], check_device=False)
 
 
-def test_statistics_that_cannot_be_computed_are_undone_with_the_step():
+@pytest.mark.usefixtures("nothing_pending")
+@pytest.mark.parametrize("accumulates", [False, True])
+def test_statistics_that_cannot_be_computed_are_undone(accumulates):
     weight, mean = torch.ones(1 << 14, device="tenun", requires_grad=True), torch.ones(()).to("tenun")
-    squares = [(weight[:, None] * (weight + number)).detach().cumsum(0) for number in range(1 << 9)]
+    squares = [(weight[:, None] * (weight + number)).detach().cumsum(0) for number in range(1 << 10)]
     largest = torch.stack([square.max() for square in squares]).max()
     mean += torch.stack([(square - largest).mean() for square in squares]).mean()
     (weight * largest).sum().backward()
     del squares
     with pytest.raises(torch.OutOfMemoryError):
-        optim.SGD([weight]).step()
+        weight.sum().backward() if accumulates else optim.SGD([weight]).step()
     assert (mean.item(), weight[0].item()) == (1, 1)

@@ -40,6 +40,7 @@ def install() -> None:
     torch._register_device_module("tenun", _device_module)  # type: ignore[no-untyped-call, unused-ignore]
     _steps.watch_optimizers()
     _lines.pass_over(torch.__file__)
+    _core.add_framework("<eval_with_key>")  # The code that torch.compile writes.
     _by_way_of_host.reroute()
     _offer_gloo()
     # PyTorch takes every added device for one that has its fused Transformer kernels and nested tensors.

@@ -6,6 +6,7 @@
 
 #include <map>
 
+#include "frontend/torch/cell.h"
 #include "frontend/torch/errors.h"
 #include "runtime/recorder.h"
 
@@ -29,6 +30,20 @@ Origin describe_origin(std::string_view name) {
   return origin;
 }
 
+/// Where gradients are accumulated, the graph runs here, and what does not fit would stand in the way of each later
+/// pass.
+void end_backward_pass() {
+  try {
+    Recorder::instance().mark();
+  } catch (const OutOfMemoryError& error) {
+    Recorder::instance().begin_step();
+    undo_step();
+    throw OutOfMemoryError(
+        "{}. Writes in place that cannot be computed were undone. Drop the loss and the gradients before going on.",
+        error.what());
+  }
+}
+
 void watch_backward_pass() {
   // An operator is only recorded, which takes less time than handing the pass to the device's own thread.
   c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
@@ -38,8 +53,7 @@ void watch_backward_pass() {
   if (!watched.expired()) return;
   const auto token = std::make_shared<bool>();
   watched = token;
-  torch::autograd::Engine::get_default_engine().queue_callback(
-      [token] { with_torch_errors([] { Recorder::instance().mark(); }); });
+  torch::autograd::Engine::get_default_engine().queue_callback([token] { with_torch_errors(end_backward_pass); });
 }
 
 }  // namespace
