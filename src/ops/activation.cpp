@@ -34,6 +34,10 @@ Tensor hardtanh_gradient(const Tensor& gradient, const Tensor& x, const Tensor& 
   return zero_where((x <= least) | (x >= most), gradient);
 }
 
+Tensor shrink_gradient(const Tensor& gradient, const Tensor& x, const Tensor& width) {
+  return where(abs(x) > width, gradient, constant(gradient, 0));
+}
+
 Tensor leaky_relu(const Tensor& x, const Tensor& slope) { return leaky_relu_gradient(x, x, slope); }
 Tensor leaky_relu_gradient(const Tensor& gradient, const Tensor& x, const Tensor& slope) {
   return where(is_positive(x), gradient, gradient * slope);

@@ -13,6 +13,9 @@ Tensor threshold_gradient(const Tensor& gradient, const Tensor& x, const Tensor&
 /// Of `clamp`, with no gradient at the bounds.
 Tensor hardtanh_gradient(const Tensor& gradient, const Tensor& x, const Tensor& least, const Tensor& most);
 
+/// Of the hard and the soft shrinking toward zero by `width`.
+Tensor shrink_gradient(const Tensor& gradient, const Tensor& x, const Tensor& width);
+
 Tensor leaky_relu(const Tensor& x, const Tensor& slope);
 Tensor leaky_relu_gradient(const Tensor& gradient, const Tensor& x, const Tensor& slope);
 

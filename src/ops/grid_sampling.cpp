@@ -82,10 +82,9 @@ class Stencil {
     result_ = {input.dim(0), input.dim(1)};
     result_.insert(result_.end(), grid.shape().begin() + 1, grid.shape().end() - 1);
     const int64_t points = element_count({result_.begin() + 2, result_.end()});
-    const int64_t plane = element_count({input.shape().begin() + 2, input.shape().end()});
-    planes_ = reshape(widen(input), {input.dim(0), input.dim(1), plane});
+    planes_ = flatten_from(widen(input), 2);
     const Tensor coordinates = reshape(widen(grid), {input.dim(0), 1, 1, points, axes_});
-    Tensor place = zeros(plane <= INT32_MAX ? DType::I32 : DType::I64, {});
+    Tensor place = zeros(planes_.dim(2) <= INT32_MAX ? DType::I32 : DType::I64, {});
     Tensor is_inside = prim::constant({DType::Bool, 1});
     for (int axis = 0; axis < axes_; ++axis) {
       const auto size = static_cast<double>(input.dim(axis + 2));
@@ -101,8 +100,7 @@ class Stencil {
     }
     shape_ = place.shape();
     shape_[1] = input.dim(1);
-    const int64_t reads = element_count({shape_.begin() + 2, shape_.end()});
-    places_ = reshape(expand(where(is_inside, place, constant(place, -1)), shape_), {shape_[0], shape_[1], reads});
+    places_ = flatten_from(expand(where(is_inside, place, constant(place, -1)), shape_), 2);
   }
 
   const Shape& result() const { return result_; }

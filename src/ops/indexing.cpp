@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "ops/arithmetic.h"
 #include "ops/movement.h"
+#include "ops/pointwise.h"
 #include "ops/reduce.h"
 #include "platform/error.h"
 
@@ -138,6 +138,22 @@ Tensor put(std::string_view name, const Tensor& base, int dim, const Tensor& ind
            Aggregate aggregate) {
   dim = normalize_dim(name, dim, base.rank());
   return put_unchecked(base, dim, check_indices(name, indices, 0, base.dim(dim)), values, aggregate);
+}
+
+Tensor combine_into(const Tensor& base, const Tensor& values, Combination combination, const Placer& place) {
+  const auto [aggregate, averages, includes_base] = combination;
+  if (includes_base && !averages) return place(base, values, aggregate);
+  if (base.dtype() != values.dtype()) throw UsageError("scatter: cannot put {} into {}", values, base);
+  const Tensor ones = prim::constant({DType::I64, 1}, values.shape());
+  const Tensor arrivals = place(zeros(DType::I64, base.shape()), ones, Aggregate::Sum);
+  const Tensor is_reached = is_nonzero(arrivals);
+  Tensor result = widen(base);
+  if (!includes_base) result = where(is_reached, prim::constant(identity(aggregate, result.dtype())), result);
+  result = place(result, widen(values), aggregate);
+  if (!averages) return cast(result, base.dtype());
+  const Tensor terms = includes_base ? arrivals + 1 : maximum(arrivals, constant(arrivals, 1));
+  if (is_float(base.dtype())) return cast(result / cast(terms, result.dtype()), base.dtype());
+  return cast(floor_divide(cast(result, DType::I64), terms), base.dtype());
 }
 
 Tensor embedding_gradient(const Tensor& gradient, const Tensor& indices, int64_t rows, int64_t frozen) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -29,6 +30,16 @@ Tensor put(std::string_view name, const Tensor& base, int dim, const Tensor& ind
 /// nothing.
 Tensor take_unchecked(const Tensor& x, int dim, const Tensor& indices);
 Tensor put_unchecked(const Tensor& base, int dim, const Tensor& indices, const Tensor& values, Aggregate aggregate);
+
+/// How values that meet at one place are combined.
+struct Combination {
+  Aggregate aggregate = Aggregate::Sum;
+  bool averages = false;      ///< Divides a sum by its number of terms, and rounds integers down.
+  bool includes_base = true;  ///< Otherwise an element of the base stays only where no value goes.
+};
+/// A `scatter` or a `put` of values into a base, with the indices bound.
+using Placer = std::function<Tensor(const Tensor& base, const Tensor& values, Aggregate aggregate)>;
+Tensor combine_into(const Tensor& base, const Tensor& values, Combination combination, const Placer& place);
 
 /// The gradient of a table of `rows` rows, given that of the rows taken from it. The row `frozen` gets none.
 Tensor embedding_gradient(const Tensor& gradient, const Tensor& indices, int64_t rows, int64_t frozen);

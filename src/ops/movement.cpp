@@ -32,6 +32,12 @@ Tensor reshape(const Tensor& x, Shape shape) {
   return prim::view(x, std::move(shape), std::move(strides));
 }
 
+Tensor flatten_from(const Tensor& x, int first) {
+  Shape shape(x.shape().begin(), x.shape().begin() + first);
+  shape.push_back(element_count({x.shape().begin() + first, x.shape().end()}));
+  return reshape(x, std::move(shape));
+}
+
 Tensor expand(const Tensor& x, const Shape& shape) {
   if (shape == x.shape()) return x;
   if (broadcast_shape("expand", x.shape(), shape) != shape) throw UsageError("expand: {} cannot become {}", x, shape);

@@ -16,6 +16,8 @@ Shape broadcast_shape(std::string_view name, const Shape& a, const Shape& b);
 
 Tensor reshape(const Tensor& x, Shape shape);
 inline Tensor flatten(const Tensor& x) { return reshape(x, {x.elements()}); }
+/// Joins the dimensions from `first` on.
+Tensor flatten_from(const Tensor& x, int first);
 /// A scalar as a vector of one element, and anything else as it is.
 inline Tensor at_least_a_vector(const Tensor& x) { return x.rank() == 0 ? flatten(x) : x; }
 Tensor expand(const Tensor& x, const Shape& shape);

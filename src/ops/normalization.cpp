@@ -237,4 +237,14 @@ LayerGradients group_norm_backward(const Tensor& gradient, const Tensor& input, 
   return normalize_backward(group_rows(input, groups), gradient, input, weight, statistics, wanted);
 }
 
+std::pair<Tensor, Tensor> weight_norm_backward(const Tensor& gradient, const Tensor& direction, const Tensor& length,
+                                               const Tensor& norms) {
+  const Tensor dy = widen(gradient);
+  const Tensor norm = widen(norms);
+  const Tensor unit = widen(direction) / norm;
+  const Tensor along = sum_to(dy * unit, length.shape());
+  const Tensor across = dy - unit * along;
+  return {cast(across * (widen(length) / norm), direction.dtype()), cast(along, length.dtype())};
+}
+
 }  // namespace tenun::ops

@@ -46,4 +46,9 @@ Normalized group_norm(const Tensor& input, int64_t groups, const Tensor& weight,
 LayerGradients group_norm_backward(const Tensor& gradient, const Tensor& input, int64_t groups, const Tensor& weight,
                                    const Statistics& statistics, Wanted wanted);
 
+/// The gradients of `direction` and `length` for the weight `direction * length / norms`. The last two have one shape,
+/// which broadcasts to the first's.
+std::pair<Tensor, Tensor> weight_norm_backward(const Tensor& gradient, const Tensor& direction, const Tensor& length,
+                                               const Tensor& norms);
+
 }  // namespace tenun::ops

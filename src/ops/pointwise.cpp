@@ -25,7 +25,9 @@ Tensor was_rounded_up(const Tensor& remainder, const Tensor& divisor) {
   return is_nonzero(remainder) & unequal(is_negative(remainder), is_negative(divisor));
 }
 
-Tensor bits_of(const Tensor& x) { return prim::bitcast(x, x.dtype() == DType::F64 ? DType::I64 : DType::I32); }
+Tensor bits_of(const Tensor& x) {
+  return prim::bitcast(x, x.dtype() == DType::F64 ? DType::I64 : x.dtype() == DType::F32 ? DType::I32 : DType::I16);
+}
 
 }  // namespace
 
@@ -99,6 +101,39 @@ Tensor lerp(const Tensor& start, const Tensor& end, const Tensor& weight) {
 Tensor add_product(const Tensor& x, const Tensor& a, const Tensor& b, const Tensor& scale) { return x + scale * a * b; }
 Tensor add_quotient(const Tensor& x, const Tensor& a, const Tensor& b, const Tensor& scale) {
   return x + scale * a / b;
+}
+
+Tensor next_after(const Tensor& from, const Tensor& toward) {
+  const Tensor a = widen(from);
+  const Tensor b = widen(toward);
+  const Tensor bits = bits_of(from);
+  const Tensor least = (bits_of(toward) & prim::constant(Scalar::lowest(bits.dtype()))) + 1;
+  const Tensor stepped = where(unequal(a < b, is_negative(a)), bits + 1, bits - 1);
+  const Tensor next = prim::bitcast(where(is_nonzero(a), stepped, least), from.dtype());
+  return where(is_nan(a), from, where(is_nan(b) | equal(a, b), toward, next));
+}
+
+std::pair<Tensor, Tensor> split_exponent(const Tensor& x) {
+  constexpr int kBoost = 64;  // Lifts every subnormal number into the normal range.
+  const auto [digits, bias] = x.dtype() == DType::F64 ? std::pair(52, 1022) : std::pair(23, 126);
+  const Tensor is_small = abs(x) < constant(x, std::ldexp(1, -kBoost));
+  const Tensor bits = bits_of(where(is_small, x * std::ldexp(1, kBoost), x));
+  const Tensor shift = constant(bits, digits);
+  const Tensor exponent = (binary(Op::Shr, bits, shift) & constant(bits, 2 * bias + 3)) - bias;
+  const Tensor fraction = prim::bitcast(bits - binary(Op::Shl, exponent, shift), x.dtype());
+  const Tensor is_split = is_nonzero(x) & (abs(x) < constant(x, INFINITY));
+  const Tensor power = where(is_split, where(is_small, exponent - kBoost, exponent), constant(bits, 0));
+  return {where(is_split, fraction, x), cast(power, DType::I32)};
+}
+
+Tensor log_add_exp(const Tensor& a, const Tensor& b) {
+  // Equal infinities have no difference.
+  const Tensor gap = where(equal(a, b), constant(a, 0), abs(a - b));
+  return maximum(a, b) + log1p(exp(-gap));
+}
+
+Tensor times_logarithm(const Tensor& x, const Tensor& logarithm, const Tensor& argument) {
+  return where(is_nonzero(x) | is_nan(argument), x * logarithm, constant(x, 0));
 }
 
 Tensor reciprocal(const Tensor& x) { return 1.0 / x; }

@@ -45,6 +45,18 @@ Tensor lerp(const Tensor& start, const Tensor& end, const Tensor& weight);
 Tensor add_product(const Tensor& x, const Tensor& a, const Tensor& b, const Tensor& scale);
 Tensor add_quotient(const Tensor& x, const Tensor& a, const Tensor& b, const Tensor& scale);
 
+/// The neighbour of `from` in the direction of `toward`. These two may have a half type.
+Tensor next_after(const Tensor& from, const Tensor& toward);
+/// `x` as a fraction whose magnitude is from a half up to one, and the I32 power of two that scales it. Zeros,
+/// infinities and NaN are their own fraction.
+std::pair<Tensor, Tensor> split_exponent(const Tensor& x);
+
+/// `log(exp(a) + exp(b))`
+Tensor log_add_exp(const Tensor& a, const Tensor& b);
+/// `x * logarithm`, but zero for an `x` of zero unless the logarithm's `argument` is NaN.
+Tensor times_logarithm(const Tensor& x, const Tensor& logarithm, const Tensor& argument);
+
+inline Tensor log1p(const Tensor& x) { return prim::unary(Op::Log1p, x); }
 Tensor reciprocal(const Tensor& x);
 Tensor logarithm(const Tensor& x, double base);
 Tensor tan(const Tensor& x);

@@ -5,6 +5,7 @@
 
 #include "ops/arithmetic.h"
 #include "ops/contraction_gradient.h"
+#include "ops/indexing.h"
 #include "ops/layer.h"
 #include "ops/movement.h"
 #include "ops/reduce.h"
@@ -152,6 +153,15 @@ Tensor with_rank(const Tensor& x, int rank) {
   return reshape(x, std::move(shape));
 }
 
+/// The indices of a max pooling, from the elements [..., window..., tap...] and their positions.
+Tensor winners(const Tensor& tap, const Tensor& position, const Tensor& greatest) {
+  // The least key wins. A NaN's is the complement of its position, which is negative and least for the last.
+  const Tensor otherwise = where(is_nan(tap), ~position, prim::constant(Scalar::highest(position.dtype())));
+  const Tensor keys = where(equal(tap, with_rank(greatest, tap.rank())), position, otherwise);
+  const Tensor key = reduce(Aggregate::Min, keys, dims_between(greatest.rank(), tap.rank()), false);
+  return cast(maximum(key, ~key), DType::I64);
+}
+
 /// The plain pooling that takes `input` to `result`, if each size divides evenly.
 std::optional<Pooling> even_pooling(const Shape& input, const Shape& result, int first) {
   Pooling pooling;
@@ -168,21 +178,20 @@ std::pair<Tensor, Tensor> adaptive_bounds(int64_t length, int64_t count) {
   return {scaled / count, (scaled + (length + count - 1)) / count};
 }
 
-/// Sums `count` adaptive windows along `dim`. Position p lies in window w of n over l exactly when position w lies in
-/// window p of l over n, so this is its own gradient.
-Tensor adaptive_sums(const Tensor& x, int dim, int64_t count) {
-  const int64_t length = x.dim(dim);
+/// The positions [window, tap] of `count` adaptive windows over `length`. A narrower one repeats its last, or else ends
+/// in -1.
+Tensor adaptive_taps(int64_t length, int64_t count, bool repeats) {
   const int64_t widest = ceil_div(length + count - std::gcd(length, count), count);
   const auto [start, end] = adaptive_bounds(length, count);
   const Tensor reached = unsqueeze(start, 1) + prim::iota(DType::I64, {widest});
-  const Tensor indices = where(reached < unsqueeze(end, 1), reached, constant(reached, -1));
-  Shape shape = x.shape();
-  shape[dim] = count * widest;
-  const Tensor column = with_rank(reshape(indices, {shape[dim]}), x.rank() - dim);
-  const Tensor taps = prim::gather(x, expand(column, shape), dim);
-  shape[dim] = widest;
-  shape.insert(shape.begin() + dim, count);
-  return sum(reshape(taps, std::move(shape)), {dim + 1}, false);
+  const Tensor last = unsqueeze(end - 1, 1);
+  return where(reached <= last, reached, repeats ? last : constant(reached, -1));
+}
+
+/// Sums `count` adaptive windows along `dim`. Position p lies in window w of n over l exactly when position w lies in
+/// window p of l over n, so this is its own gradient.
+Tensor adaptive_sums(const Tensor& x, int dim, int64_t count) {
+  return sum(take_unchecked(x, dim, adaptive_taps(x.dim(dim), count, false)), {dim + 1}, false);
 }
 
 /// Divides by the size of each adaptive window along `dim`.
@@ -199,14 +208,9 @@ MaxPooled max_pool(const Tensor& input, const Pooling& pooling) {
   const Tensor greatest = prim::contract(windows.result(), windows.contraction(Aggregate::Max), x);
 
   const Tensor plane = windows.plane_positions();
-  const Scalar nowhere = Scalar::highest(plane.dtype());
-  const Tensor position = windows.taps(plane, nowhere);
+  const Tensor position = windows.taps(plane, Scalar::highest(plane.dtype()));
   const Tensor tap = windows.taps(x, Scalar::lowest(x.dtype()));
-  // The least key wins. A NaN's is the complement of its position, which is negative and least for the last.
-  const Tensor otherwise = where(is_nan(tap), ~position, prim::constant(nowhere));
-  const Tensor keys = where(equal(tap, with_rank(greatest, tap.rank())), position, otherwise);
-  const Tensor key = reduce(Aggregate::Min, keys, dims_between(x.rank(), tap.rank()), false);
-  return {cast(greatest, input.dtype()), cast(maximum(key, ~key), DType::I64)};
+  return {cast(greatest, input.dtype()), winners(tap, position, greatest)};
 }
 
 Tensor max_pool_backward(const Tensor& gradient, const Tensor& indices, const ValueType& input,
@@ -266,6 +270,37 @@ Tensor adaptive_average_pool_backward(const Tensor& gradient, const ValueType& i
     dx = adaptive_sums(adaptive_shares(dx, dim, input.shape[dim]), dim, input.shape[dim]);
   }
   return cast(dx, input.dtype);
+}
+
+MaxPooled adaptive_max_pool(const Tensor& input, const Shape& sizes) {
+  expect_float("adaptive_max_pool", "input", input);
+  const int first = first_pooled("adaptive_max_pool", input.type(), sizes.size());
+  Shape shape = input.shape();
+  std::ranges::copy(sizes, shape.begin() + first);
+  if (element_count(shape) == 0) return {zeros(input.dtype(), shape), zeros(DType::I64, shape)};
+  if (const auto even = even_pooling(input.shape(), shape, first)) return max_pool(input, *even);
+  const size_t axes = sizes.size();
+  Tensor position = zeros(DType::I64, {});
+  for (size_t axis = 0; axis < axes; ++axis) {
+    const int64_t length = input.shape()[first + axis];
+    const Tensor taps = adaptive_taps(length, sizes[axis], true);
+    Shape spread(2 * axes, 1);
+    spread[axis] = taps.dim(0);
+    spread[axes + axis] = taps.dim(1);
+    position = position * static_cast<double>(length) + reshape(taps, std::move(spread));
+  }
+  const Tensor tap = take_unchecked(flatten_from(widen(input), first), first, position);
+  const Tensor greatest = reduce(Aggregate::Max, tap, dims_between(input.rank(), tap.rank()), false);
+  return {cast(greatest, input.dtype()), winners(tap, position, greatest)};
+}
+
+Tensor unpool(const Tensor& values, const Tensor& indices, const Shape& sizes, Aggregate aggregate) {
+  expect_type("unpool", "tensor of indices", indices, {DType::I64, values.shape()});
+  const int first = values.rank() - static_cast<int>(sizes.size());
+  Shape shape = values.shape();
+  std::ranges::copy(sizes, shape.begin() + first);
+  const Tensor planes = flatten_from(zeros(values.dtype(), shape), first);
+  return reshape(scatter(planes, first, flatten_from(indices, first), flatten_from(values, first), aggregate), shape);
 }
 
 }  // namespace tenun::ops

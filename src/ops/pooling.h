@@ -39,4 +39,10 @@ Tensor average_pool_backward(const Tensor& gradient, const ValueType& input, con
 Tensor adaptive_average_pool(const Tensor& input, const Shape& sizes);
 Tensor adaptive_average_pool_backward(const Tensor& gradient, const ValueType& input, int axes);
 
+/// Over the same windows.
+MaxPooled adaptive_max_pool(const Tensor& input, const Shape& sizes);
+
+/// Zeros whose last dimensions are `sizes`, with each of `values` aggregated at its index, as MaxPooled counts them.
+Tensor unpool(const Tensor& values, const Tensor& indices, const Shape& sizes, Aggregate aggregate);
+
 }  // namespace tenun::ops

@@ -1,5 +1,7 @@
 #include "ops/selection.h"
 
+#include <algorithm>
+
 #include "ops/indexing.h"
 #include "ops/layer.h"
 #include "ops/movement.h"
@@ -99,6 +101,16 @@ Tensor repeated_positions(const Tensor& counts, std::optional<int64_t> total) {
     ends = require_all(ends, agrees, std::make_exception_ptr(differs));
   }
   return search_sorted(ends, prim::iota(DType::I64, {total ? *total : read_integer(last_total(ends))}), true);
+}
+
+Tensor count_occurrences(const Tensor& x, const Tensor& weights, int64_t least) {
+  const Tensor bins = cast(x, DType::I64);
+  const UsageError failure("bincount: the input must not be negative");
+  const Tensor greatest = require_all(reduce(Aggregate::Max, bins, {0}, false), bins >= constant(bins, 0),
+                                      std::make_exception_ptr(failure));
+  const Shape shape{std::max(least, std::min(read_integer(greatest), kMaxElements) + 1)};
+  const Tensor terms = weights ? weights : prim::constant({DType::I64, 1}, x.shape());
+  return prim::scatter(zeros(terms.dtype(), shape), bins, terms, 0, Aggregate::Sum);
 }
 
 Unique unique(const Tensor& x, int64_t dim) {

@@ -26,6 +26,10 @@ Tensor masked_scatter(const Tensor& base, const Tensor& mask, const Tensor& sour
 /// Each position `i` of the I64 vector `counts`, `counts[i]` times. Nothing is read if the `total` is given.
 Tensor repeated_positions(const Tensor& counts, std::optional<int64_t> total = std::nullopt);
 
+/// For each number from zero to the greatest of the integer vector `x`, and at least `least` of them: how often it
+/// occurs, or the sum of the `weights` of those that equal it.
+Tensor count_occurrences(const Tensor& x, const Tensor& weights, int64_t least);
+
 /// All but `values` are I64 vectors.
 struct Unique {
   Tensor values;

@@ -6,6 +6,7 @@
 #include "ops/movement.h"
 #include "ops/pointwise.h"
 #include "ops/reduce.h"
+#include "platform/error.h"
 
 namespace tenun::ops {
 namespace {
@@ -54,6 +55,37 @@ Extreme find_extreme(Aggregate aggregate, const Tensor& x, const std::vector<int
   const Tensor first =
       reduce(Aggregate::Min, where(wins, places, prim::constant(Scalar::highest(position_type))), dims, keep);
   return {reshape(best, first.shape()), cast(first, DType::I64)};
+}
+
+Extreme running_extreme(Aggregate aggregate, const Tensor& x, int dim) {
+  const Tensor place = positions(x.dim(dim) <= INT32_MAX ? DType::I32 : DType::I64, x.shape(), dim);
+  const Tensor wins = equal(x, prim::scan(x, dim, aggregate)) | is_nan(x);
+  const Tensor last = prim::scan(where(wins, place, constant(place, 0)), dim, Aggregate::Max);
+  return {prim::gather(x, last, dim), cast(last, DType::I64)};
+}
+
+Tensor running_log_sum_exp(Tensor x, int dim) {
+  // No one shift keeps all the partial sums in range, so each element doubles its reach instead.
+  std::vector<int64_t> before(x.rank());
+  for (before[dim] = 1; before[dim] < x.dim(dim); before[dim] *= 2) {
+    x = log_add_exp(prim::pad(x, x.shape(), before, Scalar::lowest(x.dtype())), x);
+  }
+  return x;
+}
+
+Tensor histogram(const Tensor& x, int64_t bins, double from, double to) {
+  const Tensor all = flatten(x);
+  Tensor least = from == to ? reduce(Aggregate::Min, all, {0}, false) : parameter(x, from);
+  Tensor most = from == to ? reduce(Aggregate::Max, all, {0}, false) : parameter(x, to);
+  const UsageError failure("this value comes from an earlier histogram over a range that is not finite");
+  const Tensor is_finite = maximum(abs(least), abs(most)) < constant(x, INFINITY);
+  const Tensor margin = require_all(cast(equal(least, most), x.dtype()), is_finite, std::make_exception_ptr(failure));
+  least = least - margin;
+  most = most + margin;
+  const Tensor bin = cast((all - least) * static_cast<double>(bins) / (most - least), DType::I64);
+  const Tensor is_inside = (all >= least) & (all <= most);
+  const Tensor places = where(is_inside, minimum(bin, constant(bin, static_cast<double>(bins - 1))), constant(bin, -1));
+  return prim::scatter(zeros(DType::I64, {bins}), places, cast(is_inside, DType::I64), 0, Aggregate::Sum);
 }
 
 }  // namespace tenun::ops

@@ -24,4 +24,13 @@ struct Extreme {
 /// The Max or Min and where it is first found. NaN wins.
 Extreme find_extreme(Aggregate aggregate, const Tensor& x, const std::vector<int>& dims, bool keep);
 
+/// The Max or Min of the elements along `dim` up to each, and where it is last found. NaN wins.
+Extreme running_extreme(Aggregate aggregate, const Tensor& x, int dim);
+/// The logarithm of the running sum of the exponentials along `dim`.
+Tensor running_log_sum_exp(Tensor x, int dim);
+
+/// How many of the floats `x` fall into each of `bins` equal parts of a closed range. Equal ends stand for the range of
+/// the elements, and that reaches one further each way if they are all equal.
+Tensor histogram(const Tensor& x, int64_t bins, double from, double to);
+
 }  // namespace tenun::ops

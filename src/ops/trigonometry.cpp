@@ -37,7 +37,6 @@ Tensor half_exp(const Tensor& x) {
   return root * 0.5 * root;
 }
 
-Tensor log1p(const Tensor& x) { return prim::unary(Op::Log1p, x); }
 Tensor cosine_of(const Tensor& sine) { return sqrt((1.0 - sine) * (sine + 1)); }
 
 }  // namespace

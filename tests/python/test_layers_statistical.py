@@ -6,6 +6,7 @@ from math import inf, nan
 import pytest
 import torch
 import torch.nn.functional as F
+from device_checks import assert_matches_cpu
 from layer_checks import FLOATS, assert_agrees, assert_refused, assert_same_strides, randn
 from torch import nn
 
@@ -187,3 +188,11 @@ def test_binary_cross_entropy_needs_probabilities(bad):
 )
 def test_losses_refuse(loss, arguments, message):
     assert_refused(loss, *arguments, match=message)
+
+
+def test_margin_losses_pass_over_nan_and_count_a_repeated_target_twice():
+    def losses(x, classes, lists):
+        return F.multi_margin_loss(x, classes, p=2, reduction="none"), F.multilabel_margin_loss(x, lists)
+
+    x = torch.tensor([[1, 0, nan, 2], [0.5, 3, 1, -1]], requires_grad=True)
+    assert_matches_cpu(losses, x, torch.tensor([0, 2]), torch.tensor([[1, 1, -1, 2], [3, 0, 2, -1]]))

@@ -37,6 +37,8 @@ const Operators kOperators(elementwise_operators({
     {"threshold_backward", "xxn", Numbers, [](X x) { return ops::threshold_gradient(x[0], x[1], x[2]); }},
     {"hardtanh", "xvv", Numbers, [](X x) { return ops::clamp(x[0], x[1], x[2]); }},
     {"hardtanh_backward", "xxnn", Floats, [](X x) { return ops::hardtanh_gradient(x[0], x[1], x[2], x[3]); }},
+    {"hardshrink_backward softshrink_backward", "xxv", Floats,
+     [](X x) { return ops::shrink_gradient(x[0], x[1], x[2]); }},
     {"leaky_relu", "xn", Floats, [](X x) { return ops::leaky_relu(x[0], x[1]); }},
     {"leaky_relu_backward", "xxn-", Floats, leaky_relu_backward},
     {"elu", "xnnn", Floats, [](X x) { return ops::elu(x[0], {x[1], x[2], x[3]}); }},

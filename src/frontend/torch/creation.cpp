@@ -55,6 +55,13 @@ void linspace(Call& call) {
 
 void eye(Call& call) { call.give(ops::eye(destination_type(call), call.integer(0), call.integer(call.size() - 1))); }
 
+void logspace(Call& call) {
+  const DType dtype = destination_type(call);
+  if (!is_float(dtype) || is_half(dtype)) throw Unsupported();
+  const Tensor exponents = ops::linspace(dtype, call.real(0), call.real(1), call.integer(2));
+  call.give(ops::binary(Op::Pow, ops::parameter(exponents, call.real(3)), exponents));
+}
+
 const Operators kOperators = {
     {"fill_.Scalar", fill_number},
     {"fill_.Tensor", fill_tensor},
@@ -62,6 +69,7 @@ const Operators kOperators = {
     {"arange.start_out", arange},
     {"linspace.out", linspace},
     {"eye.out eye.m_out", eye},
+    {"logspace.out", logspace},
 };
 
 }  // namespace

@@ -34,7 +34,7 @@ void pad(Call& call) {
     const int64_t before = pads[2 * axis];
     const int64_t after = pads[2 * axis + 1];
     const int64_t most = kBorder == ops::Border::Reflect ? size - 1 : kMaxElements;
-    if (std::max(before, after) > most || std::min(before, after) <= -size || size + before + after < 1) {
+    if (std::max(before, after) > most || std::min(before, after) < -most || size + before + after < 1) {
       throw Unsupported();
     }
     x = (kIsGradient ? ops::pad_border_gradient : ops::pad_border)(x, -1 - axis, before, after, kBorder);
@@ -121,8 +121,8 @@ ops::GridSampling sampling_options(const Call& call, size_t position) {
   const auto filter = static_cast<size_t>(call.integer(position + 2));
   const auto outside = static_cast<size_t>(call.integer(position + 3));
   const at::Tensor& input = call.tensor(position);
-  if (input.dim() != kAxes + 2 || input.dtype() != call.tensor(position + 1).dtype() ||
-      filter >= (kAxes == 2 ? 3 : 2) || outside >= kOutsides.size()) {
+  if (input.dim() != kAxes + 2 || input.dtype() != call.tensor(position + 1).dtype() || filter >= kFilters.size() ||
+      outside >= kOutsides.size()) {
     throw Unsupported();
   }
   return {kFilters[filter], kOutsides[outside], call.flag(position + 4)};

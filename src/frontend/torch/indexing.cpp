@@ -30,61 +30,112 @@ void gather(Call& call) {
   call.give(ops::gather(call.value(0), dim_of(call), call.value(2)));
 }
 
-template <Aggregate aggregate>
-void scatter(Call& call) {
+void scatter(Call& call, ops::Combination combination) {
   check_no_overlap(call, {2, 3});
   const Tensor base = call.value(0);
   const Tensor indices = call.value(2);
   const Tensor values =
       call[3].isTensor() ? call.value(3)
                          : ops::expand(prim::parameter(to_element(call[3].toScalar(), base.dtype())), indices.shape());
-  call.give(ops::scatter(base, dim_of(call), indices, values, aggregate));
+  const auto place = [&](const Tensor& into, const Tensor& placed, Aggregate aggregate) {
+    return ops::scatter(into, dim_of(call), indices, placed, aggregate);
+  };
+  call.give(ops::combine_into(base, values, combination, place));
+}
+
+/// The `reduce` and `include_self` arguments, which are the fifth and the sixth.
+ops::Combination combination_of(const Call& call) {
+  const std::string_view name = call.string(4);
+  const bool includes_base = call.flag(5);
+  if (name == "sum") return {Aggregate::Sum, false, includes_base};
+  if (name == "mean" && call.tensor(0).scalar_type() != at::kBool) return {Aggregate::Sum, true, includes_base};
+  if (name == "prod") return {Aggregate::Product, false, includes_base};
+  if (name == "amax") return {Aggregate::Max, false, includes_base};
+  if (name == "amin") return {Aggregate::Min, false, includes_base};
+  throw Unsupported();
+}
+
+void scatter_with_operator(Call& call) {
+  if (call.string(4) != "add" && call.string(4) != "multiply") throw Unsupported();
+  scatter(call, {call.string(4) == "add" ? Aggregate::Sum : Aggregate::Product});
 }
 
 /// The third argument as a list of positions along one dimension of the first.
 Tensor index_list(const Call& call) {
   const Tensor indices = call.value(2);
-  if (call.tensor(0).dim() == 0 || indices.rank() > 1) throw Unsupported();
-  return ops::reshape(indices, {indices.elements()});
+  if (indices.rank() > 1) throw Unsupported();
+  return ops::flatten(indices);
 }
 
 void index_select(Call& call) {
   check_no_overlap(call, {0, 2});
   const Tensor indices = index_list(call);
-  call.give(ops::take("index_select", call.value(0), dim_of(call), indices));
+  const Tensor x = call.value(0);
+  if (x.rank() == 0 && indices.elements() != 1) throw Unsupported();
+  const Tensor taken = ops::take("index_select", ops::at_least_a_vector(x), dim_of(call), indices);
+  call.give(x.rank() == 0 ? ops::reshape(taken, {}) : taken);
 }
 
-void put_slices(Call& call, const Tensor& slices, Aggregate aggregate) {
+void put_slices(Call& call, std::string_view name, const Tensor& slices, ops::Combination combination) {
   check_no_overlap(call, {2, 3});
   const Tensor indices = index_list(call);
-  const Tensor base = call.value(0);
+  const Tensor self = call.value(0);
+  const Tensor base = ops::at_least_a_vector(self);
   Shape expected = base.shape();
   expected[dim_of(call)] = indices.elements();
-  if (slices.shape() != expected) throw Unsupported();
-  call.give(ops::put(aggregate == Aggregate::Sum ? "index_add" : "index_copy", base, dim_of(call), indices, slices,
-                     aggregate));
+  if (slices.rank() != self.rank() || ops::at_least_a_vector(slices).shape() != expected) throw Unsupported();
+  const auto place = [&](const Tensor& into, const Tensor& placed, Aggregate aggregate) {
+    return ops::put(name, into, dim_of(call), indices, placed, aggregate);
+  };
+  call.give(ops::reshape(ops::combine_into(base, slices, combination, place), self.shape()));
 }
 
 void index_add(Call& call) {
   const Tensor slices = call.value(3);
   const Tensor wide = ops::widen(slices);
   const Tensor alpha = prim::parameter(to_element(call[4].toScalar(), computable(wide.dtype())));
-  put_slices(call, prim::cast(ops::multiply(wide, alpha), slices.dtype()), Aggregate::Sum);
+  put_slices(call, "index_add", prim::cast(ops::multiply(wide, alpha), slices.dtype()), {Aggregate::Sum});
+}
+
+void index_reduce(Call& call) {
+  if (call.string(4) == "sum" || call.tensor(0).scalar_type() == at::kBool) throw Unsupported();
+  put_slices(call, "index_reduce", call.value(3), combination_of(call));
 }
 
 void index_copy(Call& call) {
   if (call.tensor(2).scalar_type() != at::kLong) throw Unsupported();
-  put_slices(call, call.value(3), Aggregate::Assign);
+  put_slices(call, "index_copy", call.value(3), {Aggregate::Assign});
 }
 
 void index_fill(Call& call) {
   check_no_overlap(call, {2});
+  const bool is_tensor = call[3].isTensor();
   if (call.tensor(2).scalar_type() != at::kLong) throw Unsupported();
+  if (is_tensor && (call.tensor(3).dim() != 0 || !is_on_device(call.tensor(3)))) throw Unsupported();
   const Tensor base = call.value(0);
   std::vector<Tensor> indices(dim_of(call));
   indices.push_back(index_list(call));
-  const Tensor value = prim::parameter(to_element(call[3].toScalar(), base.dtype()));
-  call.give(ops::index_put(base, indices, value, Aggregate::Assign));
+  const Tensor value = is_tensor ? prim::cast(call.value(3), base.dtype())
+                                 : prim::parameter(to_element(call[3].toScalar(), base.dtype()));
+  call.give(
+      ops::reshape(ops::index_put(ops::at_least_a_vector(base), indices, value, Aggregate::Assign), base.shape()));
+}
+
+void take(Call& call) {
+  check_no_overlap(call, {0, 1});
+  const Tensor indices = call.value(1);
+  if (indices.dtype() != DType::I64) throw Unsupported();
+  call.give(ops::index(ops::flatten(call.value(0)), {indices}));
+}
+
+void put(Call& call) {
+  check_no_overlap(call, {1, 2});
+  const Tensor base = call.value(0);
+  const Tensor indices = ops::flatten(call.value(1));
+  const Tensor values = ops::flatten(call.value(2));
+  if (indices.type() != ValueType{DType::I64, values.shape()} || values.dtype() != base.dtype()) throw Unsupported();
+  const Aggregate aggregate = call.flag(3) ? Aggregate::Sum : Aggregate::Assign;
+  call.give(ops::reshape(ops::index_put(ops::flatten(base), {indices}, values, aggregate), base.shape()));
 }
 
 void embedding(Call& call) {
@@ -161,12 +212,17 @@ void index_put(Call& call) {
 
 const Operators kOperators = {
     {"gather", gather},
-    {"scatter.src scatter.value", scatter<Aggregate::Assign>},
-    {"scatter_add", scatter<Aggregate::Sum>},
+    {"scatter.src scatter.value", [](Call& call) { scatter(call, {Aggregate::Assign}); }},
+    {"scatter.reduce scatter.value_reduce", scatter_with_operator},
+    {"scatter_add", [](Call& call) { scatter(call, {Aggregate::Sum}); }},
+    {"scatter_reduce.two", [](Call& call) { scatter(call, combination_of(call)); }},
     {"index_select", index_select},
     {"index_add", index_add},
     {"index_copy", index_copy},
-    {"index_fill_.int_Scalar", index_fill},
+    {"index_reduce", index_reduce},
+    {"index_fill_.int_Scalar index_fill_.int_Tensor", index_fill},
+    {"take", take},
+    {"put_", put},
     {"embedding", embedding},
     {"embedding_dense_backward", embedding_backward},
     {"index.Tensor", index},

@@ -4,6 +4,7 @@
 #include "frontend/torch/numbers.h"
 #include "ops/convolution.h"
 #include "ops/matmul.h"
+#include "ops/movement.h"
 #include "ops/pooling.h"
 
 namespace tenun::bridge {
@@ -33,14 +34,28 @@ Kernel multiply(Product product) {
   };
 }
 
+/// The addend is the first argument, and the factors of both terms are the last two.
+void give_added_product(Call& call, std::string_view name, const Tensor& a, const Tensor& b) {
+  const auto factor = [&](size_t position) {
+    return to_element(call[position].toScalar(), arithmetic_type(a.dtype()));
+  };
+  call.give(ops::add_matmul(name, call.value(0), a, b, factor(3), factor(4)));
+}
+
 Kernel multiply_add(Product product) {
   return [product](Call& call) {
     const auto [a, b] = product.factors(call, 1);
-    const auto factor = [&](size_t position) {
-      return to_element(call[position].toScalar(), arithmetic_type(a.dtype()));
-    };
-    call.give(ops::add_matmul(product.name, call.value(0), a, b, factor(3), factor(4)));
+    give_added_product(call, product.name, a, b);
   };
+}
+
+/// The batch joins the dimension that is summed over.
+void add_summed_products(Call& call) {
+  const auto [a, b] = Product{"addbmm", 3, 3}.factors(call, 1);
+  if (a.dim(2) != b.dim(1)) throw Unsupported();
+  const Tensor rows = ops::flatten_from(ops::transpose(a, 0, 1), 1);
+  const Tensor columns = ops::reshape(b, {rows.dim(1), b.dim(2)});
+  give_added_product(call, "addbmm", rows, columns);
 }
 
 ops::Convolution convolution_options(const Call& call) {
@@ -154,6 +169,37 @@ void adaptive_average_pool_backward(Call& call) {
   call.give_in_format_of(ops::adaptive_average_pool_backward(call.value(0), input, kAxes), call.tensor(1));
 }
 
+template <int kAxes>
+void adaptive_max_pool(Call& call) {
+  const Shape sizes = call.integers(1);
+  if (sizes.size() != kAxes) throw UsageError("the output size {} must have {} entries", sizes, kAxes);
+  const auto [values, indices] = ops::adaptive_max_pool(pooled(call, 0, kAxes), sizes);
+  call.give_in_format_of(values, call.tensor(0));
+  call.give_in_format_of(indices, call.tensor(0));
+}
+
+template <int kAxes>
+void adaptive_max_pool_backward(Call& call) {
+  const Shape input = pooled(call, 1, kAxes).shape();
+  const Tensor gradient = pooled(call, 0, kAxes);
+  const Shape sizes(input.end() - kAxes, input.end());
+  call.give_in_format_of(ops::unpool(gradient, call.value(2), sizes, Aggregate::Sum), call.tensor(1));
+}
+
+template <int kAxes>
+void max_unpool(Call& call) {
+  const Tensor values = pooled(call, 0, kAxes);
+  const Shape sizes = call.integers(2);
+  const auto is_positive = [](int64_t stride) { return stride > 0; };
+  const Shape strides = call.integers(3);
+  const bool has_windows = kAxes == 2 || (strides.size() == 3 && call.integers(4).size() == 3);
+  if (!is_float(values.dtype()) || values.elements() == 0 || sizes.size() != kAxes || !has_windows ||
+      !std::ranges::all_of(strides, is_positive)) {
+    throw Unsupported();
+  }
+  call.give_in_format_of(ops::unpool(values, call.value(1), sizes, Aggregate::Assign), call.tensor(0));
+}
+
 const Operators kOperators = {
     {"dot vdot", multiply({"dot", 1, 1})},
     {"mv", multiply({"mv", 2, 1})},
@@ -162,6 +208,7 @@ const Operators kOperators = {
     {"addmv", multiply_add({"addmv", 2, 1})},
     {"addmm", multiply_add({"addmm", 2, 2})},
     {"baddbmm", multiply_add({"baddbmm", 3, 3})},
+    {"addbmm", add_summed_products},
     {"convolution_overrideable", convolution},
     {"convolution_backward_overrideable", convolution_backward},
     {"max_pool2d_with_indices", max_pool<2>},
@@ -176,6 +223,12 @@ const Operators kOperators = {
     {"_adaptive_avg_pool3d", adaptive_average_pool<3>},
     {"_adaptive_avg_pool2d_backward", adaptive_average_pool_backward<2>},
     {"_adaptive_avg_pool3d_backward", adaptive_average_pool_backward<3>},
+    {"adaptive_max_pool2d", adaptive_max_pool<2>},
+    {"adaptive_max_pool3d", adaptive_max_pool<3>},
+    {"adaptive_max_pool2d_backward", adaptive_max_pool_backward<2>},
+    {"adaptive_max_pool3d_backward", adaptive_max_pool_backward<3>},
+    {"max_unpool2d", max_unpool<2>},
+    {"max_unpool3d", max_unpool<3>},
 };
 
 }  // namespace

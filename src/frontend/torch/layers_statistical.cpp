@@ -5,6 +5,8 @@
 #include "frontend/torch/call.h"
 #include "ops/arithmetic.h"
 #include "ops/loss.h"
+#include "ops/margin_loss.h"
+#include "ops/movement.h"
 #include "ops/normalization.h"
 #include "ops/softmax.h"
 
@@ -191,6 +193,57 @@ void binary_cross_entropy_backward(Call& call) {
   give_elementwise(call, ops::binary_cross_entropy_backward(call.value(0), comparison, call.value(3)), 1);
 }
 
+/// The input of a margin loss, as [batch, classes].
+Tensor scores_at(const Call& call, size_t position) {
+  const Tensor input = ops::at_least_a_vector(call.value(position));
+  if (!is_float(input.dtype()) || is_half(input.dtype()) || input.rank() > 2 || input.elements() == 0)
+    throw Unsupported();
+  return input.rank() == 1 ? ops::unsqueeze(input, 0) : input;
+}
+
+ops::Likelihood margin_at(const Call& call, size_t first) {
+  const double power = call.real(first + 2);
+  if ((power != 1 && power != 2) || call.tensor(first + 1).dim() > 1) throw Unsupported();
+  return {scores_at(call, first), call.value(first + 1), call.value(first + 4), reduction_at(call, first + 5)};
+}
+
+void multi_margin_loss(Call& call) {
+  const Tensor loss = ops::multi_margin_loss(margin_at(call, 0), call.real(3), call.real(2) == 2);
+  call.give(call.tensor(1).dim() == 0 ? ops::reshape(loss, {}) : loss);
+}
+
+void multi_margin_loss_backward(Call& call) {
+  const Tensor result =
+      ops::multi_margin_loss_backward(call.value(0), margin_at(call, 1), call.real(4), call.real(3) == 2);
+  call.give(ops::reshape(result, call.tensor(1).sizes().vec()));
+}
+
+ops::Comparison multilabel_at(const Call& call, size_t first) {
+  const Tensor target = call.value(first + 1);
+  if (ops::at_least_a_vector(call.value(first)).shape() != ops::at_least_a_vector(target).shape()) throw Unsupported();
+  return {scores_at(call, first), target, reduction_at(call, first + 2)};
+}
+
+void multilabel_margin_loss(Call& call) {
+  const auto [loss, is_target] = ops::multilabel_margin_loss(multilabel_at(call, 0));
+  call.give(call.tensor(0).dim() < 2 ? ops::reshape(loss, {}) : loss);
+  call.give(ops::reshape(is_target, call.tensor(1).sizes().vec()));
+}
+
+void multilabel_margin_loss_backward(Call& call) {
+  const Tensor result = ops::multilabel_margin_loss_backward(call.value(0), multilabel_at(call, 1));
+  call.give(ops::reshape(result, call.tensor(1).sizes().vec()));
+}
+
+void weight_norm_backward(Call& call) {
+  const Tensor length = call.value(2);
+  const Tensor norms = ops::reshape(call.value(3), length.shape());
+  if (length.rank() != call.tensor(1).dim()) throw Unsupported();
+  const auto [of_direction, of_length] = ops::weight_norm_backward(call.value(0), call.value(1), length, norms);
+  call.give(of_direction);
+  call.give(of_length);
+}
+
 const Operators kOperators = {
     {"native_batch_norm _native_batch_norm_legit", [](Call& call) { batch_norm(call, true, call.flag(5)); }},
     {"_native_batch_norm_legit.no_stats", [](Call& call) { batch_norm(call, false, call.flag(3)); }},
@@ -217,6 +270,11 @@ const Operators kOperators = {
     {"huber_loss_backward", smooth_l1_loss_backward<true>},
     {"binary_cross_entropy", binary_cross_entropy},
     {"binary_cross_entropy_backward", binary_cross_entropy_backward},
+    {"multi_margin_loss", multi_margin_loss},
+    {"multilabel_margin_loss_forward", multilabel_margin_loss},
+    {"multi_margin_loss_backward", multi_margin_loss_backward},
+    {"multilabel_margin_loss_backward", multilabel_margin_loss_backward},
+    {"_weight_norm_interface_backward", weight_norm_backward},
 };
 
 }  // namespace

@@ -9,6 +9,8 @@
 #include "frontend/torch/call.h"
 #include "frontend/torch/generator.h"
 #include "frontend/torch/numbers.h"
+#include "ops/distributions.h"
+#include "ops/movement.h"
 #include "ops/primitives.h"
 
 namespace tenun::bridge {
@@ -111,6 +113,53 @@ void dropout_backward(Call& call) {
   call.give_like(ops::scale_kept(read(gradient), kept, call.real(2)), gradient);
 }
 
+void log_normal(Call& call) {
+  const ValueType type = float_type(call, call.real(2) > 0);
+  call.give(ops::random_log_normal(draws(call), type, call.real(1), call.real(2)));
+}
+
+void cauchy(Call& call) {
+  const ValueType type = float_type(call, call.real(2) > 0);
+  call.give(ops::random_cauchy(draws(call), type, call.real(1), call.real(2)));
+}
+
+void geometric(Call& call) {
+  const ValueType type = type_of(call.tensor(0));
+  if (computable(type.dtype) == DType::Bool || !(call.real(1) > 0 && call.real(1) < 1)) throw Unsupported();
+  call.give(ops::random_geometric(draws(call), type, call.real(1)));
+}
+
+/// The mean, the deviation or both are tensors, of which the first gives the type.
+void normal_of_tensors(Call& call) {
+  const DType dtype = type_of(call.tensor(call[0].isTensor() ? 0 : 1)).dtype;
+  if (!is_float(dtype) || (!call[1].isTensor() && !(call.real(1) >= 0))) throw Unsupported();
+  const auto operand = [&](size_t position) {
+    if (!call[position].isTensor()) return prim::parameter(to_element(call.real(position), dtype));
+    return is_on_device(call.tensor(position)) ? prim::cast(call.value(position), dtype) : throw Unsupported();
+  };
+  const Tensor mean = operand(0);
+  const Tensor deviation = operand(1);
+  const Shape shape = ops::broadcast_shape("normal", mean.shape(), deviation.shape());
+  call.give(ops::random_normal(reserve_random(call[2], element_count(shape)), shape, mean, deviation));
+}
+
+template <auto kDraw>
+void from_concentration(Call& call) {
+  const Tensor concentration = call.value(0);
+  float_type(call, !is_half(concentration.dtype()));
+  call.give(kDraw(reserve_random(call[1], concentration.elements() * ops::kGammaDraws), concentration));
+}
+
+void multinomial(Call& call) {
+  const Tensor weights = call.value(0);
+  const int64_t count = call.integer(1);
+  const bool replaces = call.flag(2) && count > 1;
+  float_type(call, (weights.rank() == 1 || weights.rank() == 2) && weights.elements() > 0 && count > 0 &&
+                       (replaces || count <= weights.dim(-1)));
+  const int64_t counters = replaces ? element_count({weights.elements() / weights.dim(-1), count}) : weights.elements();
+  call.give(ops::random_categories(reserve_random(call[3], counters), weights, count, replaces));
+}
+
 const Operators kOperators = {
     {"uniform_", uniform},
     {"normal_", normal},
@@ -121,6 +170,13 @@ const Operators kOperators = {
     {"randperm.generator_out", randperm},
     {"native_dropout", dropout},
     {"native_dropout_backward", dropout_backward},
+    {"log_normal_", log_normal},
+    {"cauchy_", cauchy},
+    {"geometric_", geometric},
+    {"normal.Tensor_float normal.float_Tensor normal.Tensor_Tensor", normal_of_tensors},
+    {"_standard_gamma", from_concentration<ops::random_gamma>},
+    {"_sample_dirichlet", from_concentration<ops::random_dirichlet>},
+    {"multinomial", multinomial},
 };
 
 }  // namespace

@@ -134,6 +134,32 @@ void equal(Call& call) {
   call.give_ready(a.sizes() == b.sizes() && a.eq(b).all().item<bool>());
 }
 
+/// Writes the values and their positions into the second and third arguments.
+template <Aggregate aggregate>
+void running_extreme(Call& call) {
+  const Tensor x = call.value(0);
+  const int dim = ops::normalize_dim("scan", call.integer(3), x.rank());
+  const auto [values, positions] = ops::running_extreme(aggregate, ops::widen(x), dim);
+  write(call.tensor(1), prim::cast(values, computable(x.dtype())));
+  write(call.tensor(2), positions);
+}
+
+void log_cumulative_sum_exp(Call& call) {
+  const Tensor x = call.value(0);
+  if (!is_float(x.dtype())) throw Unsupported();
+  const int dim = ops::normalize_dim("scan", call.integer(1), std::max(x.rank(), 1));
+  call.give(x.rank() == 0 ? x : prim::cast(ops::running_log_sum_exp(ops::widen(x), dim), x.dtype()));
+}
+
+void histc(Call& call) {
+  const Tensor x = call.value(0);
+  const double least = call.real(2);
+  const double most = call.real(3);
+  const bool is_valid = least <= most && std::isfinite(most - least) && call.integer(1) > 0;
+  if (!is_float(x.dtype()) || is_half(x.dtype()) || x.elements() == 0 || !is_valid) throw Unsupported();
+  call.give(prim::cast(ops::histogram(x, call.integer(1), least, most), x.dtype()));
+}
+
 const Operators kOperators = {
     {"sum sum.dim_IntList", [](Call& call) { accumulate(call, Aggregate::Sum, Reduction(call)); }},
     {"prod prod.dim_int", [](Call& call) { accumulate(call, Aggregate::Product, Reduction(call)); }},
@@ -156,6 +182,10 @@ const Operators kOperators = {
     {"std_mean.correction", dispersion<Spread::Deviation, true>},
     {"linalg_vector_norm norm.ScalarOpt_dim norm.ScalarOpt_dim_dtype", vector_norm},
     {"equal", equal},
+    {"_cummax_helper", running_extreme<Aggregate::Max>},
+    {"_cummin_helper", running_extreme<Aggregate::Min>},
+    {"_logcumsumexp", log_cumulative_sum_exp},
+    {"histc", histc},
 };
 
 }  // namespace

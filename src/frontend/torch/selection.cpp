@@ -3,6 +3,7 @@
 #include "ops/selection.h"
 
 #include "frontend/torch/call.h"
+#include "frontend/torch/numbers.h"
 #include "ops/arithmetic.h"
 #include "ops/movement.h"
 
@@ -51,6 +52,15 @@ void unique_consecutive(Call& call) {
   unique_slices(call, ops::unique_consecutive, call.integer(3));
 }
 
+void bincount(Call& call) {
+  const Tensor x = call.value(0);
+  Tensor weights = call.value(1);
+  const bool is_valid = is_integer(computable(x.dtype())) && x.rank() == 1 && call.integer(2) >= 0;
+  if (!is_valid || x.elements() == 0 || (weights && weights.shape() != x.shape())) throw Unsupported();
+  if (weights && weights.dtype() != DType::F32) weights = ops::cast(weights, DType::F64);
+  call.give(ops::count_occurrences(x, weights, call.integer(2)));
+}
+
 const Operators kOperators = {
     {"nonzero", [](Call& call) { call.give(ops::nonzero(call.value(0))); }},
     {"nonzero_static", nonzero_static},
@@ -62,6 +72,7 @@ const Operators kOperators = {
     {"unique_dim", [](Call& call) { unique_slices(call, ops::unique, call.integer(1)); }},
     {"unique_consecutive", unique_consecutive},
     {"unique_dim_consecutive", [](Call& call) { unique_slices(call, ops::unique_consecutive, call.integer(1)); }},
+    {"bincount", bincount},
 };
 
 }  // namespace
