@@ -25,8 +25,8 @@ class BufferPool::Shelf {
     if (bytes < options_.least_kept) return nullptr;
     const std::unique_lock lock(mutex_, std::try_to_lock);
     if (!lock) return nullptr;
-    const auto found = by_size_.find(bytes);
-    return found == by_size_.end() ? nullptr : remove(found);
+    const auto found = by_size_.lower_bound({bytes, 0});
+    return found == by_size_.end() || found->first.first != bytes ? nullptr : remove(found);
   }
 
   void give(Buffer* released) {
@@ -37,8 +37,9 @@ class BufferPool::Shelf {
     if (bytes < options_.least_kept) return;
     const std::unique_lock lock(mutex_, std::try_to_lock);
     if (!lock) return;
+    const std::pair key(bytes, reinterpret_cast<uintptr_t>(released));
     by_age_.push_back({std::move(buffer), by_size_.end()});
-    by_age_.back().entry = by_size_.emplace(bytes, std::prev(by_age_.end()));
+    by_age_.back().entry = by_size_.emplace(key, std::prev(by_age_.end())).first;
     idle_bytes_ += bytes;
     shrink(std::min(2 * in_use + kFloor, options_.capacity / 8));
   }
@@ -53,7 +54,8 @@ class BufferPool::Shelf {
   static constexpr size_t kFloor = size_t{64} << 20;
 
   struct Idle;
-  using Sizes = std::multimap<size_t, std::list<Idle>::iterator>;
+  /// Buffers of one size leave in a fixed order, so a loop's kernels keep their arguments, which spares a driver work.
+  using Sizes = std::map<std::pair<size_t, uintptr_t>, std::list<Idle>::iterator>;
   struct Idle {
     std::unique_ptr<Buffer> buffer;
     Sizes::iterator entry;
@@ -63,7 +65,7 @@ class BufferPool::Shelf {
 
   std::unique_ptr<Buffer> remove(Sizes::iterator entry) {
     std::unique_ptr<Buffer> buffer = std::move(entry->second->buffer);
-    idle_bytes_ -= entry->first;
+    idle_bytes_ -= buffer->bytes();
     by_age_.erase(entry->second);
     by_size_.erase(entry);
     return buffer;

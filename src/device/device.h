@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "device/buffer.h"
 #include "kernel/kernel.h"
@@ -26,6 +27,16 @@ class Sequence {
   virtual void launch(std::span<const BufferView> arguments) = 0;
 };
 
+/// For each program of a sequence, the earlier ones that must be done before it starts.
+using Dependencies = std::vector<std::vector<int>>;
+
+/// Those of programs that each wait for the one before.
+inline Dependencies one_by_one(size_t count) {
+  Dependencies dependencies(count);
+  for (size_t step = 1; step < count; ++step) dependencies[step] = {static_cast<int>(step) - 1};
+  return dependencies;
+}
+
 /// A driver, which knows bytes and kernels but no operations. Work runs in the order submitted, and only `wait` and a
 /// download wait for it. A failure of the driver is a DeviceError, after which no download may succeed with stale data.
 ///
@@ -47,6 +58,11 @@ class Device {
   virtual std::unique_ptr<Program> load(const kernel::Kernel& kernel, const std::string& name,
                                         std::string_view binary) = 0;
   virtual std::unique_ptr<Sequence> record(std::span<const Program* const> programs) = 0;
+  /// The same, but programs may run at once unless one depends on the other, directly or not.
+  virtual std::unique_ptr<Sequence> record_overlapping(std::span<const Program* const> programs,
+                                                       const Dependencies& /*dependencies*/) {
+    return record(programs);
+  }
 
   /// The two ranges do not overlap, and may begin at any byte.
   virtual void copy(BufferView to, BufferView from, size_t bytes) = 0;

@@ -14,6 +14,8 @@ struct Target {
   bool has_fma = false;
   int64_t threads = 1;  ///< That run at once, on all cores or compute units together.
   int64_t level2_bytes = int64_t{512} << 10;
+  /// About the float32 multiply-adds that take as long as moving one float to or from memory.
+  int64_t element_fmas = 36;
 
   /// The most threads that can share a task. Above 1, the target is a GPU: it gets the GPU schedules, and every
   /// argument but a parameter begins at a multiple of `vector_bytes`.
@@ -37,6 +39,8 @@ struct Target {
   bool has_tiles(DType dtype) const {
     return (dtype == DType::F16 && has_f16_tiles) || (dtype == DType::BF16 && has_bf16_tiles);
   }
+  /// About the multiply-adds that take as long as one more launch.
+  int64_t launch_fmas() const { return is_gpu() ? 200 * threads : 0; }
   /// Whether arrays of this type can be read and written.
   bool holds(DType dtype) const {
     if (size_of(dtype) < 4) return has_narrow_types;
@@ -45,6 +49,9 @@ struct Target {
   /// Types narrower than 32 bits get no more lanes, since they are mostly widened.
   int lanes(DType dtype) const { return static_cast<int>(vector_bytes / (size_of(dtype) == 8 ? 8 : 4)); }
 };
+
+/// Target::element_fmas of a consumer's GPU, for drivers that do not tell.
+inline constexpr int64_t kUsualGpuElementFmas = 100;
 
 /// Equal text means an equal target.
 std::string to_text(const Target& target);

@@ -1,6 +1,7 @@
 #include "passes/arena.h"
 
 #include <algorithm>
+#include <deque>
 #include <map>
 #include <set>
 
@@ -68,7 +69,11 @@ class Arena {
 
 }  // namespace
 
-void lay_out_arenas(Plan& plan, size_t most_bytes) {
+void lay_out_arenas(Plan& plan, const Target& target) {
+  const size_t most_bytes = target.most_buffer_bytes;
+  const size_t most_resting = target.is_gpu()  ? target.level2_bytes : 0;
+  std::deque<std::pair<const Plan::Allocation*, size_t>> resting;
+  size_t resting_bytes = 0;
   std::vector<int> uses_left(plan.allocations.size());
   for (const Plan::Step& step : plan.steps) {
     for (const Plan::Argument& argument : step.arguments) ++uses_left[argument.allocation];
@@ -92,8 +97,16 @@ void lay_out_arenas(Plan& plan, size_t most_bytes) {
       allocation.place = arenas[allocation.arena].take(bytes);
     });
     each_temporary(step, [&](int id, const Plan::Allocation& allocation, size_t bytes) {
-      if (--uses_left[id] == 0) arenas[allocation.arena].give(allocation.place, bytes);
+      if (--uses_left[id] > 0) return;
+      if (4 * bytes > most_resting) return arenas[allocation.arena].give(allocation.place, bytes);
+      resting.emplace_back(&allocation, bytes);
+      resting_bytes += bytes;
     });
+    for (; resting_bytes > most_resting; resting.pop_front()) {
+      const auto [allocation, bytes] = resting.front();
+      arenas[allocation->arena].give(allocation->place, bytes);
+      resting_bytes -= bytes;
+    }
   }
   for (const Arena& arena : arenas) plan.arena_bytes.push_back(arena.size());
 }

@@ -133,7 +133,7 @@ NodeId reorder_filter(Graph& graph, NodeId filter, const std::vector<Affine>& ma
 void reorder_weights(Graph& graph, Node& node, const ProductShape& product, int64_t input_elements) {
   const auto& [aggregate, reduced, maps] = node.get<Contraction>();
   NodeId& operand = node.operands[product.column_operand];
-  if (reduced.size() > 1 && graph[operand].elements() <= input_elements) {
+  if (reduced.size() > 1 && graph[operand].elements() <= kMostGrowth * input_elements) {
     operand = reorder_filter(graph, operand, maps[product.column_operand], product.column);
   }
 }

@@ -76,7 +76,7 @@ class MemoryPlanner {
       plan_.outputs.push_back({home_[output], graph_[output].layout});
     }
     std::ranges::stable_partition(plan_.steps, [&](const Plan::Step& step) { return plan_.is_kept(step); });
-    lay_out_arenas(plan_, target_.most_buffer_bytes);
+    lay_out_arenas(plan_, target_);
     return std::move(plan_);
   }
 

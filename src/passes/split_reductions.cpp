@@ -1,6 +1,8 @@
 #include "passes/split_reductions.h"
 
 #include <algorithm>
+#include <cmath>
+#include <numbers>
 
 #include "passes/rewrite.h"
 #include "passes/simplify.h"
@@ -13,23 +15,64 @@ constexpr int64_t kLongestRun = 2048;
 /// A CPU's schedule for a product sums in blocks, and a GPU's does not.
 constexpr int64_t kLongestProduct = int64_t{1} << 19;
 constexpr int64_t kLongestGpuProduct = 8192;
-constexpr int64_t kShortestGpuProduct = 256;
-/// About the results of a product that a GPU can work on for each thread that it holds.
-constexpr int64_t kResultsPerThread = 8;
+constexpr int64_t kShortestGpuProduct = 64;
+constexpr int64_t kShortestGpuRun = 256;
+
+/// A GPU with r results to work on, and room for t threads, is busy for about r / (r + t) of the time. More parts
+/// raise that, at the price of a launch and of moving their results.
+int64_t gpu_product_run(const Node& node, int64_t length, const Target& target) {
+  const auto threads = static_cast<double>(target.threads) ;
+  const double idle = static_cast<double>(length) * threads;
+  const auto traffic = static_cast<double>(2 * target.element_fmas) * static_cast<double>(node.elements());
+  const double parts = std::sqrt(idle / traffic);
+  if (parts < 1.5 || idle / parts + traffic * parts + static_cast<double>(target.launch_fmas()) > idle)
+    return kLongestGpuProduct;
+  // The run will be the next divisor below this.
+  const auto run = static_cast<int64_t>(std::numbers::sqrt2 * static_cast<double>(length) / parts);
+  return std::clamp(run, kShortestGpuProduct, kLongestGpuProduct);
+}
+
+/// A team of threads shares a run, but has no more than 32 members where it reads across the reduced indices.
+int64_t gpu_reduction_run(const Node& node, int64_t length, const Target& target) {
+  if (length <= kLongestRun) return length;
+  return std::clamp(length / ceil_div(target.threads / 8, std::max<int64_t>(node.elements(), 1)), kShortestGpuRun,
+                    kLongestRun);
+}
 
 int64_t longest_run(const Node& node, const Target& target) {
   const std::optional<ProductShape> product = product_shape(node);
   const int64_t length = element_count(node.get<Contraction>().reduced);
   const int64_t permitted = target.most_iterations / 4;
+  if (target.is_gpu())
+    return std::min((product ? gpu_product_run : gpu_reduction_run)(node, length, target), permitted);
   if (!product) return std::min(kLongestRun, permitted);
-  if (target.is_gpu()) {
-    const int64_t parts = std::max<int64_t>(target.threads * kResultsPerThread / node.elements(), 1);
-    return std::min(std::clamp(ceil_div(length, parts), kShortestGpuProduct, kLongestGpuProduct), permitted);
-  }
   // Threads that shared a small result would each copy the same long operands.
   const bool small_result = node.elements() * size_of(node.dtype()) <= target.threads * target.level2_bytes / 4;
   const int64_t share = small_result ? std::max(ceil_div(length, target.threads), kLongestRun) : length;
   return std::min(share, kLongestProduct);
+}
+
+/// A part has one value of each of the first `outer` reduced indices, and `run` values of `index`.
+struct Cut {
+  size_t outer;
+  size_t index;
+  int64_t run;
+};
+
+/// Parts of at most `room` neighbouring points.
+Cut cut_outermost(const Shape& reduced, int64_t room) {
+  size_t index = reduced.size() - 1;
+  for (; reduced[index] <= room; --index) room /= reduced[index];
+  return {index, index, room};
+}
+
+/// The longest index, such as a convolution's channels, has the most divisors to choose from.
+Cut cut_longest(const Shape& reduced, int64_t room) {
+  constexpr int64_t kShortestLine = 16;
+  const auto longest = std::ranges::max_element(reduced);
+  const int64_t run = room / (element_count(reduced) / *longest);
+  if (run < (longest + 1 == reduced.end() ? kShortestLine : 1)) return cut_outermost(reduced, room);
+  return {0, static_cast<size_t>(longest - reduced.begin()), run};
 }
 
 class Splitter {
@@ -39,39 +82,39 @@ class Splitter {
   NodeId add(Node node) {
     if (node.op != Op::Contract) return graph_.add(std::move(node));
     const Shape& reduced = node.get<Contraction>().reduced;
-    int64_t room = longest_run(node, target_);
+    const int64_t room = longest_run(node, target_);
     if (element_count(reduced) <= room) return graph_.add(std::move(node));
-    size_t cut = reduced.size() - 1;
-    for (; reduced[cut] <= room; --cut) room /= reduced[cut];
-    const int64_t extent = reduced[cut];
-    int64_t run = room;
-    while (extent % run != 0 && 4 * run > room) --run;
-    if (extent % run != 0) run = room;
-    const NodeId most = in_runs(node, cut, 0, extent / run, run);
-    if (extent % run == 0) return most;
-    const NodeId rest = in_runs(node, cut, extent - extent % run, 1, extent % run);
-    return graph_.add({combiner(node.get<Contraction>().aggregate), node.type, {most, rest}});
+    Cut cut = target_.is_gpu() && product_shape(node) ? cut_longest(reduced, room) : cut_outermost(reduced, room);
+    const int64_t extent = reduced[cut.index];
+    int64_t run = cut.run;
+    while (extent % run != 0 && 4 * run > cut.run) --run;
+    if (extent % run == 0) cut.run = run;
+    const int64_t left = extent % cut.run;
+    const NodeId most = in_runs(node, cut, 0, extent / cut.run);
+    if (left == 0) return most;
+    const NodeId rest = in_runs(node, {cut.outer, cut.index, left}, extent - left, 1);
+    return graph_.add({combiner(node.get<Contraction>().aggregate), node.type, {most, rest}, {}, node.layout});
   }
 
  private:
-  /// The contraction over `runs` runs of `run` values of reduced index `cut`, from `first` on. The runs, and the
-  /// reduced indices outside them, lead the dimensions of the partial results.
-  NodeId in_runs(const Node& node, size_t cut, int64_t first, int64_t runs, int64_t run) {
+  /// The contraction over `runs` runs from `first` on. The outer indices, then the runs, lead the dimensions of the
+  /// partial results.
+  NodeId in_runs(const Node& node, Cut cut, int64_t first, int64_t runs) {
     const auto& [aggregate, reduced, maps] = node.get<Contraction>();
     const size_t rank = node.rank();
-    const size_t leading = cut + 1;
+    const size_t leading = cut.outer + 1;
     const size_t count = rank + reduced.size() + 1;
     std::vector<Affine> old_indices;
     for (size_t dim = 0; dim < rank; ++dim) old_indices.push_back(single_index(leading + dim, count));
     for (size_t index = 0; index < reduced.size(); ++index) {
-      old_indices.push_back(single_index(index < cut ? index : rank + index + 1, count));
+      old_indices.push_back(single_index(index < cut.outer ? index : rank + index + 1, count));
     }
-    old_indices[rank + cut].coefficients[cut] = run;
-    old_indices[rank + cut].offset = first;
+    old_indices[rank + cut.index].coefficients[cut.outer] = cut.run;
+    old_indices[rank + cut.index].offset = first;
 
-    const auto at_cut = reduced.begin() + static_cast<int64_t>(cut);
+    const auto at_cut = reduced.begin() + static_cast<int64_t>(cut.outer);
     Contraction inner{aggregate, Shape(at_cut, reduced.end()), {}};
-    inner.reduced[0] = run;
+    inner.reduced[cut.index - cut.outer] = cut.run;
     for (const auto& map : maps) inner.maps.push_back(compose(map, old_indices, count));
     Contraction outer{aggregate, Shape(reduced.begin(), at_cut), {{}}};
     outer.reduced.push_back(runs);
@@ -80,9 +123,11 @@ class Splitter {
     for (size_t dim = 0; dim < shape.size(); ++dim) {
       outer.maps[0].push_back(single_index(dim < leading ? rank + dim : dim - leading, shape.size()));
     }
-    const NodeId partial =
-        graph_.add({Op::Contract, {node.dtype(), std::move(shape)}, node.operands, std::move(inner)});
-    return add({Op::Contract, node.type, {partial}, std::move(outer)});
+    Layout layout = node.layout.empty() ? Layout() : row_major(leading);
+    for (const int dim : node.layout) layout.push_back(dim + static_cast<int>(leading));
+    const NodeId partial = graph_.add(
+        {Op::Contract, {node.dtype(), std::move(shape)}, node.operands, std::move(inner), std::move(layout)});
+    return add({Op::Contract, node.type, {partial}, std::move(outer), node.layout});
   }
 
   Graph& graph_;
@@ -92,8 +137,17 @@ class Splitter {
 }  // namespace
 
 Graph split_reductions(const Graph& graph, const Target& target) {
-  return simplify(
-      rewrite(graph, [&](Graph& result, Node node) { return Splitter(result, target).add(std::move(node)); }));
+  return simplify(rewrite(graph, [&](Graph& result, Node node) {
+    return target.is_gpu() && product_shape(node) ? result.add(std::move(node))
+                                                  : Splitter(result, target).add(std::move(node));
+  }));
+}
+
+Graph split_products(const Graph& graph, const Target& target) {
+  if (!target.is_gpu()) return graph;
+  return rewrite(graph, [&](Graph& result, Node node) {
+    return product_shape(node) ? Splitter(result, target).add(std::move(node)) : result.add(std::move(node));
+  });
 }
 
 }  // namespace tenun

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <map>
 #include <utility>
 
+#include "passes/node_kinds.h"
 #include "passes/rewrite.h"
 #include "schedule/product_shape.h"
 
@@ -16,8 +18,6 @@ constexpr int kTile = 4;
 constexpr int kPoints = kTile + kTaps - 1;
 /// The last point is infinity. These keep the error low, and the tables for data exact in binary.
 constexpr std::array<double, kPoints - 1> kFinitePoints = {0, 0.625, -0.625, 1.5, -1.5};
-/// The multiply-adds that an element's trip to or from memory must save, with a margin.
-constexpr double kWorthOfTraffic = 36;
 
 /// The coefficients of the product of `x - a` over the finite points but this one.
 double data_entry(int point, int power) {
@@ -89,8 +89,8 @@ std::optional<Window> window_at(const Graph& graph, const Node& node, const Prod
                          : std::nullopt;
 }
 
-/// The multiply-adds saved, less the worth of the further traffic.
-double gain(const Graph& graph, const Node& node, const Window& window) {
+/// The multiply-adds saved, less the worth of the further traffic and launches.
+double gain(const Graph& graph, const Node& node, const Window& window, const Target& target) {
   const auto real = [](int64_t number) { return static_cast<double>(number); };
   const Shape extents = index_extents(node);
   const double growth = real(ceil_div(extents[window.position], kTile) * kPoints) / real(extents[window.position]);
@@ -99,18 +99,29 @@ double gain(const Graph& graph, const Node& node, const Window& window) {
   const double result = real(node.elements());
   const double traffic =
       2 * growth * (data + (window.sums_taps ? result : other)) + (window.sums_taps ? 3 * other : 4 * result);
-  return real(element_count(extents)) * (1 - growth / kTaps) - kWorthOfTraffic * traffic;
+  return real(element_count(extents)) * (1 - growth / kTaps) - real(target.element_fmas) * traffic -
+         3 * real(target.launch_fmas());
 }
 
-std::optional<Window> best_window(const Graph& graph, const Node& node) {
+/// Matrix units are faster than the transforms, whose results they could not take.
+bool suits_matrix_units(const Graph& graph, const Node& node, const Target& target) {
+  return std::ranges::all_of(node.operands, [&](NodeId id) {
+    while (graph[id].op == Op::View || graph[id].op == Op::Pad || widens(graph, graph[id])) id = graph[id].operands[0];
+    return target.has_tiles(graph[id].dtype());
+  });
+}
+
+std::optional<Window> best_window(const Graph& graph, const Node& node, const Target& target) {
   const std::optional<ProductShape> product = product_shape(node);
-  if (!product || node.dtype() != DType::F32) return std::nullopt;
+  if (!product || node.dtype() != DType::F32 || suits_matrix_units(graph, node, target)) return std::nullopt;
   std::optional<Window> best;
+  double most = 0;
   const int indices = static_cast<int>(index_extents(node).size());
   for (int position = 0; position < indices; ++position) {
     for (int tap = 0; tap < indices; ++tap) {
       const std::optional<Window> window = window_at(graph, node, *product, position, tap);
-      if (window && gain(graph, node, *window) > (best ? gain(graph, node, *best) : 0)) best = window;
+      const double saved = window ? gain(graph, node, *window, target) : 0;
+      if (saved > most) std::tie(best, most) = std::pair(window, saved);
     }
   }
   return best;
@@ -127,10 +138,21 @@ Layout with_outer_dim(Layout layout) {
   return with_first(0, std::move(layout));
 }
 
+/// What the convolutions of a graph share.
+struct Shared {
+  std::map<std::vector<double>, NodeId> tables;  ///< By their entries.
+  /// By source, dimension, offset, tiles and table. A convolution and its filter's gradient transform the same data.
+  std::map<std::array<int64_t, 5>, NodeId> transforms;
+};
+
 class Transformer {
  public:
-  Transformer(Graph& graph, const Node& node, const Window& window)
-      : graph_(graph), node_(node), window_(window), tiles_(ceil_div(index_extents(node)[window.position], kTile)) {}
+  Transformer(Graph& graph, Shared& shared, const Node& node, const Window& window)
+      : graph_(graph),
+        shared_(shared),
+        node_(node),
+        window_(window),
+        tiles_(ceil_div(index_extents(node)[window.position], kTile)) {}
 
   NodeId run() {
     const NodeId products = multiply();
@@ -154,12 +176,21 @@ class Transformer {
   }
 
   NodeId table(int columns, double (*entry)(int, int)) {
-    const NodeId positions = graph_.add({Op::Iota, {DType::I32, {kPoints, columns}}, {}, {}, row_major(2)});
-    return look_up(positions, kPoints * columns, [&](int each) { return entry(each / columns, each % columns); });
+    std::vector<double> entries;
+    for (int each = 0; each < kPoints * columns; ++each) entries.push_back(entry(each / columns, each % columns));
+    const auto [known, added] = shared_.tables.try_emplace(entries);
+    if (added) {
+      const NodeId positions = graph_.add({Op::Iota, {DType::I32, {kPoints, columns}}, {}, {}, row_major(2)});
+      known->second = look_up(positions, kPoints * columns, [&](int each) { return entries[each]; });
+    }
+    return known->second;
   }
 
   /// For each point and tile, the sum of `length` elements along `dim` times their entries. The points lead.
   NodeId to_points(NodeId source, int dim, int64_t offset, int length, double (*entry)(int, int)) {
+    const NodeId entries = table(length, entry);
+    const auto [known, added] = shared_.transforms.try_emplace({source, dim, offset, tiles_, entries});
+    if (!added) return known->second;
     const Node from = graph_[source];
     const size_t count = from.rank() + 2;
     Shape shape = with_first<int64_t>(kPoints, from.shape());
@@ -171,11 +202,11 @@ class Transformer {
     map[dim].offset = offset;
     Contraction sum{
         Aggregate::Sum, {length}, {std::move(map), {single_index(0, count), single_index(count - 1, count)}}};
-    return graph_.add({Op::Contract,
-                       {DType::F32, std::move(shape)},
-                       {source, table(length, entry)},
-                       std::move(sum),
-                       with_outer_dim(from.layout)});
+    return known->second = graph_.add({Op::Contract,
+                                       {DType::F32, std::move(shape)},
+                                       {source, entries},
+                                       std::move(sum),
+                                       with_outer_dim(from.layout)});
   }
 
   /// The filter with points in the place of its taps. It is elementwise, so that it folds into the packing of weights.
@@ -279,6 +310,7 @@ class Transformer {
   }
 
   Graph& graph_;
+  Shared& shared_;
   const Node& node_;
   const Window& window_;
   int64_t tiles_;
@@ -287,10 +319,11 @@ class Transformer {
 }  // namespace
 
 Graph winograd(const Graph& graph, const Target& target) {
-  if (target.is_gpu()) return graph;
+  
+  Shared shared;
   return rewrite(graph, [&](Graph& result, Node node) {
-    const std::optional<Window> window = best_window(result, node);
-    return window ? Transformer(result, node, *window).run() : result.add(std::move(node));
+    const std::optional<Window> window = best_window(result, node, target);
+    return window ? Transformer(result, shared, node, *window).run() : result.add(std::move(node));
   });
 }
 

@@ -40,7 +40,9 @@ class Pool {
     }
   }
 
-  void run(int64_t tasks, int threads, const std::function<void(int64_t, int)>& body) {
+  /// Does nothing, and returns false, while it serves another caller.
+  bool run(int64_t tasks, int threads, const std::function<void(int64_t, int)>& body) {
+    if (taken_.test_and_set(std::memory_order_acquire)) return false;
     if (threads != allowed_) {
       const std::scoped_lock lock(mutex_);
       allowed_ = threads;
@@ -60,6 +62,8 @@ class Pool {
     // A thread that has not joined by now is not waited for.
     ++round_;
     for (int64_t turn = 0; working_ > 0; ++turn) relax(turn);
+    taken_.clear(std::memory_order_release);
+    return true;
   }
 
  private:
@@ -103,6 +107,7 @@ class Pool {
     }
   }
 
+  std::atomic_flag taken_;
   std::vector<Run> runs_;
   const std::function<void(int64_t, int)>* body_ = nullptr;
   alignas(64) std::atomic<uint64_t> round_ = 0;  ///< Odd while there may be tasks to take.
@@ -118,7 +123,7 @@ class Pool {
 Pool& pool() {
   static Pool* current = [] {
     at_fork(nullptr, nullptr, [] { current = nullptr; });
-    return nullptr;
+    return new Pool(thread_count());
   }();
   if (current == nullptr) current = new Pool(thread_count());
   return *current;
@@ -136,8 +141,18 @@ ThreadLimit::~ThreadLimit() { thread_limit = outer_; }
 
 void parallel_for(int64_t tasks, const std::function<void(int64_t, int)>& body) {
   const int threads = thread_limit > 0 ? std::min(thread_limit, thread_count()) : thread_count();
-  if (tasks > 1 && threads > 1) return pool().run(tasks, threads, body);
+  if (tasks > 1 && threads > 1 && pool().run(tasks, threads, body)) return;
   for (int64_t task = 0; task < tasks; ++task) body(task, 0);
+}
+
+void parallel_copy(std::span<const std::byte> from, std::byte* to) {
+  constexpr int64_t kLeastPart = int64_t{256} << 10;
+  const int64_t bytes = std::ssize(from);
+  const int64_t parts = bytes < 4 * kLeastPart ? 1 : bytes / kLeastPart;
+  parallel_for(parts, [&](int64_t part, int /*thread*/) {
+    const int64_t first = bytes / parts * part;
+    std::copy(from.begin() + first, part + 1 == parts ? from.end() : from.begin() + first + bytes / parts, to + first);
+  });
 }
 
 }  // namespace tenun

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <span>
 
 namespace tenun {
 
@@ -22,7 +23,10 @@ class ThreadLimit {
 
 /// Calls `body(task, thread)` for each task in 0 .. tasks - 1, and returns when all have. Each thread starts on its own
 /// run of neighbouring tasks, so that it meets the same data from call to call, and then helps the others. `body` must
-/// not throw, and calls must not overlap. It works in a forked child too.
+/// not throw. A call that overlaps another runs on its own thread alone. It works in a forked child too.
 void parallel_for(int64_t tasks, const std::function<void(int64_t, int)>& body);
+
+/// Copies bytes, on several threads if there are many: one core moves a fraction of what memory can.
+void parallel_copy(std::span<const std::byte> from, std::byte* to);
 
 }  // namespace tenun

@@ -142,7 +142,7 @@ class KernelBackend final : public Backend {
         stages.push_back(make_kept_stage(device, plan, step, kernels[first]));
       } else {
         while (!dumping() && end < kernels.size() && kernels[end]->program) ++end;
-        stages.push_back(make_launch_stage(device, std::span(plan.steps).subspan(first, end - first),
+        stages.push_back(make_launch_stage(device, plan, std::span(plan.steps).subspan(first, end - first),
                                            kernels.subspan(first, end - first)));
       }
     }

@@ -87,14 +87,24 @@ void KernelCache::choose_schedules(std::span<Tuner::Choice* const> choices) {
     choice->chosen = candidate_.value_or(0) % choice->candidates.size();
   });
   if (candidate_) return;
-  tuner_.choose(choices, [&](const Tuner::Choice& choice) {
-    std::vector<Job> jobs;
-    jobs.reserve(choice.candidates.size());
-    for (const Schedule& schedule : choice.candidates) jobs.push_back({choice.nest, &schedule});
-    std::vector<std::shared_ptr<const Program>> programs;
-    for (const Handle& entry : build(std::move(jobs))) programs.emplace_back(entry, entry->program.get());
-    return programs;
-  });
+  tuner_.choose(choices, [&](std::span<Tuner::Choice* const> some) { return build_candidates(some); });
+}
+
+std::vector<Tuner::Programs> KernelCache::build_candidates(std::span<Tuner::Choice* const> choices) {
+  std::vector<Job> jobs;
+  for (const Tuner::Choice* choice : choices) {
+    for (const Schedule& schedule : choice->candidates) jobs.push_back({choice->nest, &schedule});
+  }
+  const std::vector<Handle> entries = build(std::move(jobs));
+  auto entry = entries.begin();
+  std::vector<Tuner::Programs> programs;
+  for (const Tuner::Choice* choice : choices) {
+    for (auto& program : programs.emplace_back(choice->candidates.size())) {
+      program = {*entry, (*entry)->program.get()};
+      ++entry;
+    }
+  }
+  return programs;
 }
 
 void KernelCache::write_kernel(Job& job) const {

@@ -27,6 +27,8 @@ class KernelCache {
 
   /// An entry for each nest. Those that are missing are compiled in parallel.
   std::vector<Handle> get(std::span<const Nest* const> nests);
+  /// The programs of each choice's candidates, likewise.
+  std::vector<Tuner::Programs> build_candidates(std::span<Tuner::Choice* const> choices);
 
  private:
   using Entries = std::map<Digest, std::weak_ptr<const Entry>>;

@@ -1,6 +1,7 @@
 #include "runtime/stage.h"
 
 #include "device/host_memory.h"
+#include "passes/dependencies.h"
 #include "runtime/stats.h"
 
 namespace tenun {
@@ -9,11 +10,13 @@ namespace {
 /// Kernels, and the sequence that launches them.
 class Launcher {
  public:
-  Launcher(Device& device, std::span<const KernelCache::Handle> kernels) : kernels_(kernels.begin(), kernels.end()) {
+  /// Without dependencies, they run one after the other.
+  Launcher(Device& device, std::span<const KernelCache::Handle> kernels, const Dependencies& dependencies = {})
+      : kernels_(kernels.begin(), kernels.end()) {
     std::vector<const Program*> programs;
     programs.reserve(kernels.size());
     for (const KernelCache::Handle& kernel : kernels) programs.push_back(kernel->program.get());
-    sequence_ = device.record(programs);
+    sequence_ = dependencies.empty() ? device.record(programs) : device.record_overlapping(programs, dependencies);
   }
 
   void launch(std::span<const BufferView> arguments) {
@@ -28,8 +31,10 @@ class Launcher {
 
 class LaunchStage final : public Stage {
  public:
-  LaunchStage(Device& device, std::span<const Plan::Step> steps, std::span<const KernelCache::Handle> kernels)
-      : launcher_(device, kernels) {
+  LaunchStage(Device& device, const Plan& plan, std::span<const Plan::Step> steps,
+              std::span<const KernelCache::Handle> kernels)
+      : launcher_(device, kernels,
+                  device.target().is_gpu()  ? find_dependencies(plan, steps) : Dependencies()) {
     for (const Plan::Step& step : steps)
       arguments_.insert(arguments_.end(), step.arguments.begin(), step.arguments.end());
     views_.resize(arguments_.size());
@@ -138,9 +143,9 @@ class HostStage final : public Stage {
 
 }  // namespace
 
-std::unique_ptr<Stage> make_launch_stage(Device& device, std::span<const Plan::Step> steps,
+std::unique_ptr<Stage> make_launch_stage(Device& device, const Plan& plan, std::span<const Plan::Step> steps,
                                          std::span<const KernelCache::Handle> kernels) {
-  return std::make_unique<LaunchStage>(device, steps, kernels);
+  return std::make_unique<LaunchStage>(device, plan, steps, kernels);
 }
 
 std::unique_ptr<Stage> make_kept_stage(Device& device, const Plan& plan, const Plan::Step& step,

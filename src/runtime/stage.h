@@ -35,7 +35,7 @@ class Stage {
 };
 
 /// Launches each step's kernel.
-std::unique_ptr<Stage> make_launch_stage(Device& device, std::span<const Plan::Step> steps,
+std::unique_ptr<Stage> make_launch_stage(Device& device, const Plan& plan, std::span<const Plan::Step> steps,
                                          std::span<const KernelCache::Handle> kernels);
 
 /// A step that writes a Kept allocation. The result stays with the input that it was made from, and the step is skipped

@@ -6,6 +6,8 @@
 
 #include "platform/error.h"
 #include "platform/system.h"
+#include "platform/thread_pool.h"
+#include "runtime/trial.h"
 
 namespace tenun {
 namespace {
@@ -13,42 +15,18 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
-/// A nest is worth tuning from this many points on, and from this share of all the new nests' points.
-constexpr double kLeastPoints = 1e7;
-constexpr double kLeastShare = 0.005;
-/// Launches that are timed together, so that the wait for the device counts for little.
-constexpr int kBurst = 4;
-constexpr int kRounds = 3;
+/// A nest is worth tuning from this much work on, and from this share of all the new nests' work.
+constexpr double kLeastWork = 1e7;
+constexpr double kLeastShare = 0.002;
 /// A later candidate must win by this factor, which the noise of timing rarely gives it.
-constexpr double kMargin = 1.03;
-constexpr double kHopeless = 1.5;
+constexpr double kMargin = 1.02;
 
-double points_of(const Tuner::Choice& choice) {
-  auto points = static_cast<double>(choice.launches);
-  for (const Axis& axis : choice.nest->axes) points *= static_cast<double>(axis.extent);
-  return points;
-}
-
-/// Arguments that the nest can run on. Zeros are safe as data and as indices.
-std::vector<std::shared_ptr<Buffer>> zeroed_arguments(const Nest& nest, Memory& memory) {
-  std::vector<int64_t> elements(nest.arrays.size(), 1);
-  const auto reach = [&](int array, const Index& index) {
-    elements[array] = std::max(elements[array], index.range().second + 1);
-  };
-  for (const Term& term : nest.terms) {
-    if (term.kind == Term::Kind::Load) reach(term.source, term.index);
-  }
-  for (const Store& store : nest.stores) reach(store.array, store.index);
-  const std::vector<std::byte> zeros(size_t{1} << 20);
-  std::vector<std::shared_ptr<Buffer>> buffers;
-  for (size_t array = 0; array < elements.size(); ++array) {
-    const size_t bytes = elements[array] * size_of(nest.arrays[array].dtype);
-    buffers.push_back(memory.allocate(bytes));
-    for (size_t done = 0; done < bytes; done += zeros.size()) {
-      memory.upload({buffers.back().get(), done}, std::span(zeros).first(std::min(zeros.size(), bytes - done)));
-    }
-  }
-  return buffers;
+/// In multiply-adds of a product. A point of any other nest moves about one element.
+double work_of(const Tuner::Choice& choice, const Target& target) {
+  const bool is_product = !choice.nest->axes_with(Role::Column).empty();
+  auto work = static_cast<double>(choice.launches * (is_product ? 1 : target.element_fmas));
+  for (const Axis& axis : choice.nest->axes) work *= static_cast<double>(axis.extent);
+  return work;
 }
 
 }  // namespace
@@ -69,59 +47,55 @@ Seconds Tuner::default_budget() {
 void Tuner::choose(std::span<Choice* const> choices, const Build& build) {
   if (budget_.count() == 0) return;
   const Deadline deadline = Clock::now() + budget_;
-  std::vector<Choice*> largest_first(choices.begin(), choices.end());
-  std::ranges::stable_sort(largest_first, std::greater(), [](const Choice* choice) { return points_of(*choice); });
-  double all_points = 0;
-  for (const Choice* choice : choices) all_points += points_of(*choice);
-  for (Choice* choice : largest_first) {
-    if (choice->candidates.size() < 2 || points_of(*choice) < kLeastPoints) continue;
-    const Digest key = digest(text("choice\n{}\n{}\n{}", context_, budget_.count(), *choice->nest));
-    const std::optional<std::string> stored = disk_.find(key);
-    const auto known =
-        std::ranges::find(choice->candidates, stored, [](const Schedule& each) { return to_text(each); });
-    if (known != choice->candidates.end()) {
-      choice->chosen = known - choice->candidates.begin();
-      continue;
+  const auto work = [&](const Choice* choice) { return work_of(*choice, device_.target()); };
+  double all_work = 0;
+  std::vector<Choice*> open;
+  for (Choice* choice : choices) {
+    all_work += work(choice);
+    if (choice->candidates.size() > 1 && work(choice) >= kLeastWork && !recall(*choice)) open.push_back(choice);
+  }
+  std::ranges::stable_sort(open, std::greater(), work);
+  for (std::span<Choice* const> left = open; !left.empty();) {
+    // Enough candidates are compiled together to occupy every core.
+    size_t count = 0;
+    for (int64_t kernels = 0; count < left.size() && kernels < int64_t{2} * thread_count(); ++count) {
+      kernels += std::ssize(left[count]->candidates);
     }
-    try {
-      if (points_of(*choice) >= kLeastShare * all_points && Clock::now() < deadline) {
-        choice->chosen = fastest(*choice, build, deadline);
+    const bool timed = work(left[0]) >= kLeastShare * all_work && Clock::now() < deadline;
+    const std::vector<Programs> programs = timed ? build(left.first(count)) : std::vector<Programs>();
+    for (size_t each = 0; each < count; ++each) {
+      try {
+        if (timed) left[each]->chosen = fastest(*left[each], programs[each], deadline);
+        disk_.put(key_of(*left[each]), to_text(left[each]->candidates[left[each]->chosen]));
+      } catch (const OutOfMemoryError&) {
+        continue;  // The plan itself may still fit, and a later process may have the room to tune.
       }
-    } catch (const OutOfMemoryError&) {
-      continue;  // The plan itself may still fit, and a later process may have the room to tune.
     }
-    disk_.put(key, to_text(choice->candidates[choice->chosen]));
+    left = left.subspan(count);
   }
 }
 
-size_t Tuner::fastest(const Choice& choice, const Build& build, Deadline deadline) {
-  const std::vector<std::shared_ptr<const Program>> programs = build(choice);
-  if (!programs[0]) return 0;
-  const std::vector<std::shared_ptr<Buffer>> buffers = zeroed_arguments(*choice.nest, device_.memory());
-  std::vector<BufferView> arguments;
-  arguments.reserve(buffers.size());
-  for (const std::shared_ptr<Buffer>& buffer : buffers) arguments.push_back({buffer.get()});
+Digest Tuner::key_of(const Choice& choice) const {
+  return digest(text("choice\n{}\n{}\n{}", context_, budget_.count(), *choice.nest));
+}
 
+bool Tuner::recall(Choice& choice) {
+  const std::optional<std::string> stored = disk_.find(key_of(choice));
+  const auto known = std::ranges::find(choice.candidates, stored, [](const Schedule& each) { return to_text(each); });
+  if (known == choice.candidates.end()) return false;
+  choice.chosen = known - choice.candidates.begin();
+  return true;
+}
+
+size_t Tuner::fastest(const Choice& choice, const Programs& programs, Deadline deadline) {
+  if (!programs[0] || Clock::now() >= deadline) return 0;
+  Trial trial(device_, *choice.nest);
   size_t best = 0;
-  double best_time = HUGE_VAL;
+  Seconds best_time(HUGE_VAL);
   for (size_t candidate = 0; candidate < programs.size() && Clock::now() < deadline; ++candidate) {
     if (!programs[candidate]) continue;
-    const std::unique_ptr<Sequence> sequence = device_.record(std::array{programs[candidate].get()});
-    const auto time = [&](int launches) {
-      device_.wait();
-      const Clock::time_point start = Clock::now();
-      for (int launch = 0; launch < launches; ++launch) sequence->launch(arguments);
-      device_.wait();
-      return Seconds(Clock::now() - start).count() / launches;
-    };
-    // A driver may finish compiling in the first launch, so that one counts only where there is no time for more.
-    double least = time(1);
-    const int launches = least * kBurst * kRounds < budget_.count() / 100 ? kBurst : 1;
-    for (int round = 0; round < kRounds && Clock::now() + Seconds(least * launches) < deadline; ++round) {
-      least = std::min(least, time(launches));
-      if (least > kHopeless * best_time) break;
-    }
-    if (least * kMargin < best_time) std::tie(best, best_time) = std::pair(candidate, least);
+    const Seconds time = trial.time(*programs[candidate], best_time, deadline - Clock::now());
+    if (time * kMargin < best_time) std::tie(best, best_time) = std::pair(candidate, time);
   }
   return best;
 }

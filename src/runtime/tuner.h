@@ -23,7 +23,8 @@ class Tuner {
   };
 
   /// A program for each candidate, or null where the device cannot run it.
-  using Build = std::function<std::vector<std::shared_ptr<const Program>>(const Choice&)>;
+  using Programs = std::vector<std::shared_ptr<const Program>>;
+  using Build = std::function<std::vector<Programs>(std::span<Choice* const>)>;
 
   /// `context` holds all beside the nest that a choice depends on. The budget is for each plan.
   Tuner(Device& device, DiskCache& disk, std::string context, std::chrono::duration<double> budget);
@@ -36,7 +37,10 @@ class Tuner {
  private:
   using Deadline = std::chrono::time_point<std::chrono::steady_clock, std::chrono::duration<double>>;
 
-  size_t fastest(const Choice& choice, const Build& build, Deadline deadline);
+  Digest key_of(const Choice& choice) const;
+  /// Takes the choice from the disk if it is there.
+  bool recall(Choice& choice);
+  size_t fastest(const Choice& choice, const Programs& programs, Deadline deadline);
 
   Device& device_;
   DiskCache& disk_;

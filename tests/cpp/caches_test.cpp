@@ -96,9 +96,9 @@ TEST_F(Caches, TheTunerKeepsItsWinnerAndLeavesSmallNestsAlone) {
     DiskCache disk(folder_);
     Tuner::Choice first{&large, 1, candidates};
     Tuner::Choice second{&small, 1, candidates};
-    Tuner(rigged, disk, std::move(context), std::chrono::seconds(20)).choose(std::array{&first, &second}, [&](auto&) {
+    Tuner(rigged, disk, std::move(context), std::chrono::seconds(20)).choose(std::array{&first, &second}, [&](auto) {
       ++builds;
-      return programs;
+      return std::vector<Tuner::Programs>(1, programs);
     });
     return std::tuple(first.chosen, second.chosen, builds);
   };

@@ -56,6 +56,9 @@ static_assert(same(Attribute::MostBlockThreads, CU_DEVICE_ATTRIBUTE_MAX_THREADS_
 static_assert(same(Attribute::MostGridWidth, CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X));
 static_assert(same(Attribute::MostGridHeight, CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y));
 static_assert(same(Attribute::MostBlockSharedBytes, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK));
+static_assert(same(Attribute::Kilohertz, CU_DEVICE_ATTRIBUTE_CLOCK_RATE));
+static_assert(same(Attribute::MemoryKilohertz, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE));
+static_assert(same(Attribute::MemoryBusBits, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH));
 static_assert(same(Attribute::Multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
 static_assert(same(Attribute::Level2Bytes, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE));
 static_assert(same(Attribute::MostMultiprocessorThreads, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR));

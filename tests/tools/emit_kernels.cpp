@@ -46,7 +46,13 @@ Format find_format(std::string_view name) {
   // A T4 and an H100.
   if (name == "sm_75") return ptx({.capability = 75, .multiprocessors = 40, .level2_bytes = 4 << 20});
   if (name == "sm_90") {
-    return ptx({.capability = 90, .multiprocessors = 132, .multiprocessor_threads = 2048, .level2_bytes = 50 << 20});
+    return ptx({.capability = 90,
+                .multiprocessors = 132,
+                .multiprocessor_threads = 2048,
+                .level2_bytes = 50 << 20,
+                .kilohertz = 1'980'000,
+                .memory_kilohertz = 2'619'000,
+                .memory_bus_bits = 5120});
   }
   // A desktop GPU, and Apple's through MoltenVK.
   if (name == "vulkan") {

@@ -38,7 +38,11 @@ class CudaDevice final : public Device {
   }
 
   std::unique_ptr<Sequence> record(std::span<const Program* const> programs) override {
-    return make_sequence(*context_, programs);
+    return record_overlapping(programs, one_by_one(programs.size()));
+  }
+  std::unique_ptr<Sequence> record_overlapping(std::span<const Program* const> programs,
+                                               const Dependencies& dependencies) override {
+    return make_sequence(*context_, programs, dependencies);
   }
 
   void copy(BufferView to, BufferView from, size_t bytes) override { memory_.copy(to, from, bytes); }

@@ -7,6 +7,17 @@
 
 namespace tenun::cuda {
 
+namespace {
+
+int64_t element_fmas(const Gpu& gpu) {
+  const bool has_half_the_lanes = gpu.capability == 60 || (gpu.capability >= 70 && gpu.capability <= 80);
+  const int64_t fmas = int64_t{gpu.kilohertz} * gpu.multiprocessors * (has_half_the_lanes ? 64 : 128);
+  const int64_t elements = int64_t{2} * gpu.memory_kilohertz * gpu.memory_bus_bits / 32;
+  return elements > 0 && fmas > elements ? fmas / elements : kUsualGpuElementFmas;
+}
+
+}  // namespace
+
 Gpu query_gpu(int ordinal) {
   Gpu gpu;
   check(api().device_at(&gpu.device, ordinal), "find a GPU");
@@ -19,6 +30,9 @@ Gpu query_gpu(int ordinal) {
   gpu.multiprocessors = attribute(Attribute::Multiprocessors);
   gpu.multiprocessor_threads = attribute(Attribute::MostMultiprocessorThreads);
   gpu.level2_bytes = attribute(Attribute::Level2Bytes);
+  gpu.kilohertz = attribute(Attribute::Kilohertz);
+  gpu.memory_kilohertz = attribute(Attribute::MemoryKilohertz);
+  gpu.memory_bus_bits = attribute(Attribute::MemoryBusBits);
   gpu.block_threads = attribute(Attribute::MostBlockThreads);
   gpu.shared_bytes = attribute(Attribute::MostBlockSharedBytes);
   gpu.grid_width = attribute(Attribute::MostGridWidth);
@@ -38,6 +52,7 @@ Target target_of(const Gpu& gpu) {
   target.has_fma = true;
   target.threads = int64_t{gpu.multiprocessors} * gpu.multiprocessor_threads;
   target.level2_bytes = gpu.level2_bytes;
+  target.element_fmas = element_fmas(gpu);
   target.group_threads = std::min(gpu.block_threads, 256);
   target.shared_bytes = gpu.shared_bytes;
   target.subgroup_threads = 32;

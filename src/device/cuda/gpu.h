@@ -12,6 +12,9 @@ struct Gpu {
   int multiprocessors = 1;
   int multiprocessor_threads = 1024;
   int level2_bytes = 0;
+  int kilohertz = 0;
+  int memory_kilohertz = 0;
+  int memory_bus_bits = 0;
   int block_threads = 1024;
   int shared_bytes = 48 << 10;  ///< That a block can declare statically.
   int grid_width = INT32_MAX;

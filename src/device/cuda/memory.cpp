@@ -1,9 +1,9 @@
 #include "device/cuda/memory.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "graph/shape.h"
+#include "platform/thread_pool.h"
 
 namespace tenun::cuda {
 namespace {
@@ -67,7 +67,7 @@ void Staging::upload(Address to, std::span<const std::byte> from) {
     }
     const size_t bytes = std::min(from.size(), kSectionBytes - used_);
     std::byte* place = static_cast<std::byte*>(ring_) + section_ * kSectionBytes + used_;
-    std::memcpy(place, from.data(), bytes);
+    parallel_copy(from.first(bytes), place);
     used_ += round_up(bytes, kAlignment);
     context_.submitted(api().upload(to, place, bytes, context_.stream()), "upload");
     to += bytes;

@@ -11,7 +11,8 @@ namespace {
 
 class GraphSequence final : public Sequence {
  public:
-  GraphSequence(Context& context, std::span<const Program* const> programs) : context_(context) {
+  GraphSequence(Context& context, std::span<const Program* const> programs, Dependencies dependencies)
+      : context_(context), dependencies_(std::move(dependencies)) {
     size_t arguments = 0;
     for (const Program* each : programs) {
       const auto& program = static_cast<const GpuProgram&>(*each);
@@ -71,10 +72,11 @@ class GraphSequence final : public Sequence {
       return result == Result::Success;
     };
     if (!fits(api().create_graph(&graph_, 0))) return false;
-    const NodeHandle* previous = nullptr;
-    for (Step& step : steps_) {
-      if (!fits(api().add_node(&step.node, graph_, previous, previous == nullptr ? 0 : 1, &step.launch))) return false;
-      previous = &step.node;
+    for (size_t number = 0; number < steps_.size(); ++number) {
+      std::vector<NodeHandle> awaited;
+      for (const int earlier : dependencies_[number]) awaited.push_back(steps_[earlier].node);
+      Step& step = steps_[number];
+      if (!fits(api().add_node(&step.node, graph_, awaited.data(), awaited.size(), &step.launch))) return false;
     }
     ExecutableHandle made = nullptr;
     if (!fits(api().instantiate(&made, graph_, 0))) return false;
@@ -88,6 +90,7 @@ class GraphSequence final : public Sequence {
   }
 
   Context& context_;
+  Dependencies dependencies_;
   std::vector<Step> steps_;
   std::vector<Address> addresses_;
   std::vector<void*> parameters_;  ///< Each points to its address.
@@ -98,8 +101,9 @@ class GraphSequence final : public Sequence {
 
 }  // namespace
 
-std::unique_ptr<Sequence> make_sequence(Context& context, std::span<const Program* const> programs) {
-  return std::make_unique<GraphSequence>(context, programs);
+std::unique_ptr<Sequence> make_sequence(Context& context, std::span<const Program* const> programs,
+                                        const Dependencies& dependencies) {
+  return std::make_unique<GraphSequence>(context, programs, dependencies);
 }
 
 }  // namespace tenun::cuda

@@ -47,6 +47,7 @@ Target target_of(cl_device_id device) {
   // OpenCL does not say how many threads a compute unit holds, only that its largest work-group fits.
   target.threads = property<cl_uint>(device, CL_DEVICE_MAX_COMPUTE_UNITS) * std::min<int64_t>(group, 1024);
   if (const int64_t cache = bytes(CL_DEVICE_GLOBAL_MEM_CACHE_SIZE); cache > 0) target.level2_bytes = cache;
+  target.element_fmas = kUsualGpuElementFmas;
   target.group_threads = std::min(group, kMostGroupThreads);
   target.shared_bytes = bytes(CL_DEVICE_LOCAL_MEM_SIZE) - kReservedSharedBytes;
   target.has_64_bit_integers = text_property(device, CL_DEVICE_PROFILE) == "FULL_PROFILE" || has("cles_khr_int64");

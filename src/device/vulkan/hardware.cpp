@@ -52,6 +52,7 @@ Target make_target(const VkPhysicalDeviceProperties& properties, const Features&
   const VkPhysicalDeviceLimits& limits = properties.limits;
   Target target;
   target.threads = resident_threads(properties.deviceType);
+  target.element_fmas = kUsualGpuElementFmas;
   target.group_threads =
       std::min<int64_t>({kMostGroupThreads, limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]});
   target.shared_bytes = limits.maxComputeSharedMemorySize;

@@ -5,6 +5,7 @@
 
 #include "graph/shape.h"
 #include "platform/error.h"
+#include "platform/thread_pool.h"
 
 namespace tenun::vulkan {
 namespace {
@@ -38,7 +39,7 @@ void Staging::upload(Location to, std::span<const std::byte> from) {
   for (size_t done = 0; done < from.size(); done += kTrayBytes) {
     const size_t bytes = std::min(kTrayBytes, from.size() - done);
     const auto [block, offset] = reserve(bytes);
-    std::copy_n(from.data() + done, bytes, block->mapped + offset);
+    parallel_copy(from.subspan(done, bytes), block->mapped + offset);
     queue_->copy(to.block->buffer, block->buffer, {offset, to.offset + done, bytes});
     trays_.back().last_use = queue_->latest();
   }

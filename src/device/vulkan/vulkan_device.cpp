@@ -56,7 +56,8 @@ struct Pipeline final : Program {
 /// that by an upload, which takes its turn after the launches that are still under way.
 class Recording final : public Sequence {
  public:
-  Recording(std::shared_ptr<Queue> queue, Memory& memory, int64_t most_groups, std::span<const Program* const> programs)
+  Recording(std::shared_ptr<Queue> queue, Memory& memory, int64_t most_groups, std::span<const Program* const> programs,
+            const Dependencies& dependencies)
       : queue_(std::move(queue)), memory_(memory) {
     std::vector<size_t> first_entries;
     for (const Program* program : programs) {
@@ -70,7 +71,10 @@ class Recording final : public Sequence {
     }
     table_ = memory_.allocate(entries_.size() * sizeof(VkDeviceAddress));
     commands_ = queue_->begin(VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT);
-    for (size_t step = 0; step < programs.size(); ++step) {
+    for (int step = 0, barrier_at = 0; step < std::ssize(programs); ++step) {
+      if (std::ranges::any_of(dependencies[step], [&](int earlier) { return earlier >= barrier_at; }))
+        barrier_at = step;
+      if (barrier_at == step) add_barrier(commands_);
       dispatch(static_cast<const Pipeline&>(*programs[step]), first_entries[step], most_groups);
     }
     check(vk().EndCommandBuffer(commands_), "record launches");
@@ -89,7 +93,6 @@ class Recording final : public Sequence {
 
  private:
   void dispatch(const Pipeline& pipeline, size_t first_entry, int64_t most_groups) {
-    add_barrier(commands_);
     vk().CmdBindPipeline(commands_, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.handle);
     const VkDeviceAddress table = address_of({table_.get(), first_entry * sizeof(VkDeviceAddress)});
     for (int64_t first = 0; first < pipeline.tasks; first += most_groups) {
@@ -146,7 +149,13 @@ class VulkanDevice final : public Device, private Memory {
   }
 
   std::unique_ptr<Sequence> record(std::span<const Program* const> programs) override {
-    return std::make_unique<Recording>(queue_, memory(), hardware_.most_groups, programs);
+    return record_overlapping(programs, one_by_one(programs.size()));
+  }
+  std::unique_ptr<Sequence> record_overlapping(std::span<const Program* const> programs,
+                                               const Dependencies& dependencies) override {
+    // Kernels that have an alarm all write the same one.
+    return std::make_unique<Recording>(queue_, memory(), hardware_.most_groups, programs,
+                                       alarm_ ? one_by_one(programs.size()) : dependencies);
   }
 
   void copy(BufferView to, BufferView from, size_t bytes) override {

@@ -10,11 +10,21 @@ using kernel::Value;
 
 BlockSums::BlockSums(LoopWriter& writer, const Tiling& tiling, const std::vector<DType>& dtypes)
     : writer_(writer), builder_(writer.builder()), tiling_(tiling), lanes_(static_cast<int>(tiling.own_width)) {
-  const Position thread = digits(writer, writer.bind(builder_.thread(), tiling.threads()),
-                                 {tiling.height / tiling.own_height, tiling.width / tiling.own_width, tiling.team});
-  owner_row_ = thread[0];
-  owner_column_ = thread[1];
-  member_ = thread[2];
+  const Index thread = writer.bind(builder_.thread(), tiling.threads());
+  const int64_t rows = tiling.height / tiling.own_height;
+  const int64_t columns = tiling.width / tiling.own_width;
+  if (!tiling.uses_tiles() && rows >= 4 && columns >= 8 ) {
+    // Shared memory serves threads together that read the same vector, if they are among the same four. So four
+    // neighbours make a square, and 32 a patch of 4 by 8.
+    const Position parts = digits(writer, thread, {rows / 4, columns / 8, 2, 8, 2});
+    owner_row_ = parts[0] * 4 + parts[2] * 2 + parts[4];
+    owner_column_ = parts[1] * 8 + parts[3];
+  } else {
+    const Position parts = digits(writer, thread, {rows, columns, tiling.team});
+    owner_row_ = parts[0];
+    owner_column_ = parts[1];
+    member_ = parts[2];
+  }
   for (const DType dtype : dtypes) lanes_ = std::min(lanes_, builder_.target().lanes(dtype));
   const int64_t count = tiling.own_height * tiling.own_width / (tiling.uses_tiles() ? kTileSide * kTileSide : lanes_);
   for (const DType dtype : dtypes) {

@@ -12,11 +12,11 @@ using kernel::kTileSide;
 
 constexpr size_t kCandidates = 6;
 /// A thread's multiply-adds of one block are written out in full.
-constexpr int64_t kMostUnrolled = 512;
+constexpr int64_t kMostUnrolled = 1024;
 constexpr std::array<int64_t, 5> kSides = {8, 16, 32, 64, 128};
 
 // Costs in instructions of one thread.
-constexpr double kSharedElement = 1;
+constexpr double kSharedElement = 1.5;
 constexpr double kFetchedElement = 6;
 constexpr double kBlock = 60;
 constexpr double kTileProduct = 8;
@@ -37,7 +37,7 @@ class Tiler {
     std::vector<Schedule> result;
     if (const int64_t team = team_for(nest_, nest_.reductions[0], target_); team > 1)
       result = best({16, 32, 64}, {16, 32}, team);
-    return result.empty() ? best({1, 2, 4, 8}, {4, 8, 16}, 1) : result;
+    return result.empty() ? best({1, 2, 4, 8}, {4, 8, 16, 32}, 1) : result;
   }
 
  private:
@@ -60,7 +60,8 @@ class Tiler {
     }
     std::vector<Schedule> result;
     for (const auto& [cost, tiling] : by_cost) {
-      if (result.size() < kCandidates) result.push_back(schedule_of(tiling));
+      if (result.size() < kCandidates)
+        result.push_back(schedule_of(tiling));
     }
     return result;
   }

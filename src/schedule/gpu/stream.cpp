@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <map>
+#include <utility>
 
 #include "schedule/accesses.h"
 #include "schedule/gpu/flat.h"
@@ -23,6 +24,14 @@ void add_terms(const Index& index, std::vector<Index::Atom>& atoms) {
   }
 }
 
+/// The parallel axes, counting the points that one thread takes along each as one.
+FlatAxes first_points(const Nest& nest, const Schedule& schedule) {
+  FlatAxes flat(nest, nest.axes_with(Role::Parallel));
+  for (size_t place = 0; place < flat.axes.size(); ++place) flat.extents[place] /= schedule.unroll[flat.axes[place]];
+  flat.points = element_count(flat.extents);
+  return flat;
+}
+
 class StreamWriter {
  public:
   StreamWriter(const Nest& nest, const Schedule& schedule, const Target& target)
@@ -31,7 +40,7 @@ class StreamWriter {
         target_(target),
         writer_(nest, target),
         builder_(writer_.builder()),
-        parallel_(nest, nest.axes_with(Role::Parallel)),
+        parallel_(first_points(nest, schedule)),
         reduced_(nest, nest.axes_with(Role::Reduced)),
         along_reduced_(schedule.vector_axis >= 0 && nest.axes[schedule.vector_axis].role == Role::Reduced),
         lanes_(along_reduced_ ? 1 : schedule.lanes),
@@ -67,6 +76,19 @@ class StreamWriter {
     return site;
   }
 
+  std::vector<Site> sites_of(const Index& point) {
+    std::vector<Site> sites = {site_of(point)};
+    for (const int axis : parallel_.axes) {
+      const int64_t unroll = schedule_.unroll[axis];
+      for (const Site& first : std::exchange(sites, {})) {
+        for (int64_t step = 0; step < unroll; ++step) {
+          sites.emplace_back(first).position[axis] = first.position[axis] * unroll + step;
+        }
+      }
+    }
+    return sites;
+  }
+
   kernel::Kernel write_points() {
     const int64_t team = schedule_.team;
     choose_threads(points_ * team);
@@ -76,10 +98,11 @@ class StreamWriter {
     const Position parts = digits(writer_, thread_, along_reduced_ ? Shape{at_once, team} : Shape{team, at_once});
     member_ = parts[along_reduced_ ? 1 : 0];
     const Index point = task_ * at_once + parts[along_reduced_ ? 0 : 1];
-    Site site = site_of(point);
-    if (!nest_.reductions.empty()) reduce(site);
-    builder_.when(is_below(writer_, point, points_) & is_below(writer_, member_, 1),
-                  [&] { writer_.finish_point(site); });
+    std::vector<Site> sites = sites_of(point);
+    if (!nest_.reductions.empty()) reduce(sites);
+    builder_.when(is_below(writer_, point, points_) & is_below(writer_, member_, 1), [&] {
+      for (Site& site : sites) writer_.finish_point(site);
+    });
     return builder_.finish(tasks_, threads_);
   }
 
@@ -102,35 +125,40 @@ class StreamWriter {
     return builder_.finish(tasks_, threads_);
   }
 
-  /// Runs the reductions, and leaves their results in the site of each team's first member.
-  void reduce(Site& site) {
-    std::vector<Value> totals;
-    totals.reserve(nest_.reductions.size());
-    for (const Reduction& each : nest_.reductions) totals.push_back(start_total(writer_, nest_, each, schedule_.lanes));
-    walk_reduced(site, [&](Site& point, Value exists) {
-      for (size_t which = 0; which < totals.size(); ++which) {
-        const Value total = builder_.read(totals[which]);
+  /// Runs the reductions, and leaves their results in the sites of each team's first member.
+  void reduce(std::vector<Site>& sites) {
+    std::vector<std::vector<Value>> totals(sites.size());
+    for (std::vector<Value>& own : totals) {
+      for (const Reduction& each : nest_.reductions) own.push_back(start_total(writer_, nest_, each, schedule_.lanes));
+    }
+    walk_reduced(sites, [&](size_t owner, Site& point, Value exists) {
+      for (size_t which = 0; which < nest_.reductions.size(); ++which) {
+        const Value total = builder_.read(totals[owner][which]);
         const Value next = accumulate(writer_, nest_.reductions[which], total, point);
-        builder_.write(totals[which], exists ? builder_.select(exists, next, total) : next);
+        builder_.write(totals[owner][which], exists ? builder_.select(exists, next, total) : next);
       }
     });
     writer_.use_lanes(lanes_);
-    for (size_t which = 0; which < nest_.reductions.size(); ++which) {
-      const TermId id = result_of(nest_, nest_.reductions[which]);
-      const Op op = combiner(nest_.reductions[which].aggregate);
-      const Value total = builder_.read(totals[which]);
-      site.values[id] = combine_team(op, along_reduced_ ? combine_lanes(op, total) : total);
+    for (size_t owner = 0; owner < sites.size(); ++owner) {
+      for (size_t which = 0; which < nest_.reductions.size(); ++which) {
+        const TermId id = result_of(nest_, nest_.reductions[which]);
+        const Op op = combiner(nest_.reductions[which].aggregate);
+        const Value total = builder_.read(totals[owner][which]);
+        sites[owner].values[id] = combine_team(op, along_reduced_ ? combine_lanes(op, total) : total);
+      }
     }
   }
 
-  /// Visits this thread's share of the reduced points, with a condition where a point may lie past their end.
-  void walk_reduced(const Site& site, const std::function<void(Site&, Value)>& visit) {
+  /// Visits this thread's share of the reduced points of each site, with a condition where a point may lie past their
+  /// end.
+  void walk_reduced(const std::vector<Site>& sites, const std::function<void(size_t, Site&, Value)>& visit) {
     if (schedule_.team == 1 && !along_reduced_) {
       std::vector<Span> spans;
       for (const int axis : reduced_.axes)
         spans.push_back({axis, 0, nest_.axes[axis].extent, 1, schedule_.unroll[axis]});
-      return writer_.sweep(spans, {site}, [&](std::vector<Site>& points) {
-        for (Site& point : points) visit(point, {});
+      return writer_.sweep(spans, sites, [&](std::vector<Site>& points) {
+        for (size_t each = 0; each < points.size(); ++each)
+          visit(each * sites.size() / points.size(), points[each], {});
       });
     }
     const int lanes = along_reduced_ ? schedule_.lanes : 1;
@@ -139,9 +167,11 @@ class StreamWriter {
     builder_.loop(builder_.index(iterations), [&](Value iteration) {
       for (int64_t turn = 0; turn < unroll; ++turn) {
         const Index number = (writer_.bind(iteration, iterations) * unroll + turn) * schedule_.team + member_;
-        Site point = site;
-        reduced_.place(writer_, number, lanes, point);
-        visit(point, reduced_.contains(writer_, number, lanes));
+        for (size_t owner = 0; owner < sites.size(); ++owner) {
+          Site point = sites[owner];
+          reduced_.place(writer_, number, lanes, point);
+          visit(owner, point, reduced_.contains(writer_, number, lanes));
+        }
       }
     });
   }

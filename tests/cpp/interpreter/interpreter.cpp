@@ -43,27 +43,38 @@ struct Listing final : Program {
   std::string name;
 };
 
+/// Later programs go first where they may, so that a missing dependency shows.
 class List final : public Sequence {
  public:
-  List(const Target& target, std::span<const Program* const> programs)
-      : target_(target), programs_(programs.begin(), programs.end()) {}
+  List(const Target& target, std::span<const Program* const> programs, const Dependencies& dependencies)
+      : target_(target) {
+    std::vector<size_t> first_arguments = {0};
+    for (const Program* each : programs) {
+      first_arguments.push_back(first_arguments.back() + argument_count(static_cast<const Listing*>(each)->kernel));
+    }
+    std::vector<bool> placed(programs.size());
+    const std::function<void(size_t)> place = [&](size_t step) {
+      if (placed[step]) return;
+      placed[step] = true;
+      for (const int earlier : dependencies[step]) place(earlier);
+      steps_.emplace_back(static_cast<const Listing*>(programs[step]), first_arguments[step]);
+    };
+    for (size_t step = programs.size(); step-- > 0;) place(step);
+  }
 
   void launch(std::span<const BufferView> arguments) override {
-    for (const Program* each : programs_) {
-      const auto& listing = static_cast<const Listing&>(*each);
-      const size_t count = argument_count(listing.kernel);
+    for (const auto& [listing, first] : steps_) {
       try {
-        interpret(listing.kernel, target_, arguments.first(count));
+        interpret(listing->kernel, target_, arguments.subspan(first, argument_count(listing->kernel)));
       } catch (const Fault& fault) {
-        throw InternalError("kernel {}: {}", listing.name, fault.what());
+        throw InternalError("kernel {}: {}", listing->name, fault.what());
       }
-      arguments = arguments.subspan(count);
     }
   }
 
  private:
   const Target& target_;
-  std::vector<const Program*> programs_;
+  std::vector<std::pair<const Listing*, size_t>> steps_;  ///< With the place of the first argument.
 };
 
 class Interpreter final : public Device {
@@ -82,7 +93,11 @@ class Interpreter final : public Device {
   }
 
   std::unique_ptr<Sequence> record(std::span<const Program* const> programs) override {
-    return std::make_unique<List>(target_, programs);
+    return record_overlapping(programs, one_by_one(programs.size()));
+  }
+  std::unique_ptr<Sequence> record_overlapping(std::span<const Program* const> programs,
+                                               const Dependencies& dependencies) override {
+    return std::make_unique<List>(target_, programs, dependencies);
   }
 
   void copy(BufferView to, BufferView from, size_t bytes) override {

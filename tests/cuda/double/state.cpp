@@ -44,6 +44,9 @@ int attribute_value(Attribute attribute) {
     case Attribute::MostGridHeight: return control().grid_height;
     case Attribute::MostBlockSharedBytes: return 48 << 10;
     case Attribute::Multiprocessors: return control().multiprocessors;
+    case Attribute::Kilohertz: return 1'590'000;
+    case Attribute::MemoryKilohertz: return 5'001'000;
+    case Attribute::MemoryBusBits: return 256;
     case Attribute::Level2Bytes: return 4 << 20;
     case Attribute::MostMultiprocessorThreads: return 2048;
     case Attribute::CapabilityMajor: return control().capability / 10;
