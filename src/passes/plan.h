@@ -15,6 +15,7 @@ struct Plan {
     enum class Kind : uint8_t {
       Input,       ///< `place` is its slot.
       Parameters,  ///< Eight bytes a slot.
+      Sizes,       ///< The plan's `sizes`.
       Temporary,   ///< `place` is its offset in its `arena`.
       Result,      ///< A new buffer in each run.
       Kept,        ///< Written by a step whose one other argument is an input, and valid for as long as that is.
@@ -45,6 +46,7 @@ struct Plan {
   std::vector<Step> steps;  ///< Those that write a Kept allocation come first.
   std::vector<Output> outputs;
   std::vector<size_t> arena_bytes;
+  std::vector<int64_t> sizes;  ///< What its resizable nests read.
 
   bool is_kept(const Step& step) const {
     return step.arguments.size() == 2 && step.nest.arrays[1].space == kernel::Space::Output &&

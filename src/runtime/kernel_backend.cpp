@@ -2,11 +2,13 @@
 
 #include <chrono>
 #include <set>
+#include <utility>
 
 #include "device/driver.h"
 #include "platform/dump.h"
 #include "platform/system.h"
 #include "platform/text.h"
+#include "runtime/family.h"
 #include "runtime/stage.h"
 #include "runtime/workspace.h"
 
@@ -37,6 +39,10 @@ class KernelExecutable final : public Executable {
         name_(std::move(name)),
         labels_(std::move(labels)) {
     plan_.steps = {};
+    if (plan_.sizes.empty()) return;
+    const auto bytes = std::as_bytes(std::span(plan_.sizes));
+    sizes_ = context_.device->memory().allocate(bytes.size());
+    context_.device->memory().upload({sizes_.get()}, bytes);
   }
 
   std::vector<Stored> run(std::span<const Stored> inputs, std::span<const uint64_t> parameters) override {
@@ -69,6 +75,7 @@ class KernelExecutable final : public Executable {
       BufferView& view = frame.views[id];
       const auto allocate = [&](size_t size) { return frame.hold(id, memory.allocate(size)); };
       if (kind == Kind::Temporary) view = {context_.workspace.arena(arena), place};
+      if (kind == Kind::Sizes) view = {sizes_.get()};
       if (kind == Kind::Result) allocate(bytes);
       if (kind == Kind::Parameters && !parameters.empty()) {
         memory.upload(allocate(parameters.size_bytes()), std::as_bytes(parameters));
@@ -103,11 +110,39 @@ class KernelExecutable final : public Executable {
   std::vector<std::unique_ptr<Stage>> stages_;
   std::string name_;
   std::vector<Digest> labels_;
+  std::shared_ptr<Buffer> sizes_;
+};
+
+/// Runs resizable kernels until its sizes turn out to be the usual ones of its family, and then gets exact ones.
+class Provisional final : public Executable {
+ public:
+  using Remake = std::function<std::unique_ptr<Executable>()>;
+
+  Provisional(std::unique_ptr<Executable> present, std::shared_ptr<Family> family, Remake remake)
+      : present_(std::move(present)), family_(std::move(family)), remake_(std::move(remake)) {}
+
+  std::vector<Stored> run(std::span<const Stored> inputs, std::span<const uint64_t> parameters) override {
+    constexpr int64_t kRuns = 64;
+    constexpr int64_t kAmong = 4 * kRuns;
+    ++family_->runs;
+    if (remake_ && ++runs_ % kRuns == 0 && family_->runs - std::exchange(counted_from_, family_->runs) <= kAmong) {
+      present_ = std::exchange(remake_, nullptr)();
+    }
+    return present_->run(inputs, parameters);
+  }
+
+ private:
+  std::unique_ptr<Executable> present_;
+  std::shared_ptr<Family> family_;
+  Remake remake_;
+  int64_t runs_ = 0;
+  int64_t counted_from_ = family_->runs;
 };
 
 class KernelBackend final : public Backend {
  public:
-  KernelBackend(std::unique_ptr<Device> device, const KernelOptions& options) : context_(std::move(device), options) {}
+  KernelBackend(std::unique_ptr<Device> device, const KernelOptions& options)
+      : context_(std::move(device), options), will_vary_(options.will_vary) {}
 
   Memory& memory() override { return context_.device->memory(); }
   void copy(BufferView to, BufferView from, size_t bytes) override { context_.device->copy(to, from, bytes); }
@@ -115,8 +150,27 @@ class KernelBackend final : public Backend {
   bool survives_fork() const override { return !context_.target.is_gpu(); }
 
   std::unique_ptr<Executable> compile(const Graph& graph) override {
+    const std::shared_ptr<Family> family = family_of(graph);
     std::string name = text("plan{}", plans_++);
     Plan plan = make_plan(graph, context_.target, name);
+    family->adopt(plan);
+    Provisional::Remake exact;
+    if (!plan.sizes.empty())
+      exact = [this, graph, name] { return build(make_plan(graph, context_.target, name), name); };
+    return std::make_unique<Provisional>(build(std::move(plan), std::move(name)), family, std::move(exact));
+  }
+
+ private:
+  /// A family lasts as long as one of its plans.
+  std::shared_ptr<Family> family_of(const Graph& graph) {
+    if (plans_ % 1024 == 0) std::erase_if(families_, [](const auto& entry) { return entry.second.expired(); });
+    std::weak_ptr<Family>& known = families_[Family::key(graph)];
+    std::shared_ptr<Family> family = known.lock();
+    if (!family) known = family = std::make_shared<Family>(context_.target, will_vary_);
+    return family;
+  }
+
+  std::unique_ptr<Executable> build(Plan plan, std::string name) {
     std::vector<const Nest*> nests;
     nests.reserve(plan.steps.size());
     for (const Plan::Step& step : plan.steps) nests.push_back(&step.nest);
@@ -128,7 +182,6 @@ class KernelBackend final : public Backend {
                                               std::move(labels));
   }
 
- private:
   std::vector<std::unique_ptr<Stage>> make_stages(const Plan& plan, std::span<const KernelCache::Handle> kernels) {
     Device& device = *context_.device;
     std::vector<std::unique_ptr<Stage>> stages;
@@ -159,8 +212,10 @@ class KernelBackend final : public Backend {
   }
 
   Context context_;
+  bool (*will_vary_)(int64_t);
   std::optional<Context> host_;
   std::set<std::string> announced_;
+  std::map<Digest, std::weak_ptr<Family>> families_;
   int plans_ = 0;
 };
 

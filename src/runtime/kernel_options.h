@@ -13,6 +13,8 @@ struct KernelOptions {
   std::optional<Target> target = std::nullopt;
   /// Which of each nest's candidate schedules is taken, counting round and round, in place of the tuner's choice.
   std::optional<size_t> candidate = std::nullopt;
+  /// Tells the sizes that kernels take as arguments before they have been seen to change.
+  bool (*will_vary)(int64_t size) = nullptr;
   std::chrono::duration<double> tuning_budget = Tuner::default_budget();
   std::optional<std::filesystem::path> cache_folder = DiskCache::default_folder();
 };

@@ -52,7 +52,8 @@ void Tuner::choose(std::span<Choice* const> choices, const Build& build) {
   std::vector<Choice*> open;
   for (Choice* choice : choices) {
     all_work += work(choice);
-    if (choice->candidates.size() > 1 && work(choice) >= kLeastWork && !recall(*choice)) open.push_back(choice);
+    if (choice->candidates.size() > 1 && !choice->nest->is_resizable && work(choice) >= kLeastWork && !recall(*choice))
+      open.push_back(choice);
   }
   std::ranges::stable_sort(open, std::greater(), work);
   for (std::span<Choice* const> left = open; !left.empty();) {

@@ -54,15 +54,22 @@ int64_t work_of(const Nest& nest, const std::vector<TermId>& terms) {
   return work;
 }
 
-double access_cost(const Index& index, int axis, int lanes) {
+double access_cost(const Nest& nest, const Index& index, int axis, int lanes) {
   const int64_t stride = index.coefficient(axis);
-  return index.divides(axis) || (stride != 0 && stride != 1) ? lanes : 0;
+  const auto has_varying_stride = [&](const Index::Term& part) {
+    if (!nest.is_resizable || part.atom.variable < kTermVariables) return false;
+    return std::ranges::any_of(nest.needed_by({part.atom.variable - kTermVariables}),
+                               [&](TermId id) { return nest.terms[id].index.depends_on(axis); });
+  };
+  return index.divides(axis) || (stride != 0 && stride != 1) || std::ranges::any_of(index.terms(), has_varying_stride)
+             ? lanes
+             : 0;
 }
 
 double vector_cost(const Nest& nest, const std::vector<TermId>& terms, int axis, int lanes) {
   constexpr double kMaskedVector = 4;
   auto cost = static_cast<double>(work_of(nest, terms)) + 1;
-  for (const Term* load : loads_of(nest, terms)) cost += access_cost(load->index, axis, lanes);
+  for (const Term* load : loads_of(nest, terms)) cost += access_cost(nest, load->index, axis, lanes);
   const int64_t extent = nest.axes[axis].extent;
   return (cost * static_cast<double>(ceil_div(extent, lanes)) + (extent % lanes != 0 ? kMaskedVector : 0)) /
          static_cast<double>(extent);

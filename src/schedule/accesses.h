@@ -17,7 +17,7 @@ std::vector<const Term*> loads_of(const Nest& nest, const std::vector<TermId>& t
 int64_t work_of(const Nest& nest, const std::vector<TermId>& terms);
 
 /// What it costs, beyond one instruction, to move a vector of `lanes` elements along an axis.
-double access_cost(const Index& index, int axis, int lanes);
+double access_cost(const Nest& nest, const Index& index, int axis, int lanes);
 
 /// The cost for each point, in vector instructions of `lanes` lanes, of reading these terms in vectors along an axis.
 double vector_cost(const Nest& nest, const std::vector<TermId>& terms, int axis, int lanes);

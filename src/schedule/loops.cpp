@@ -75,10 +75,52 @@ Value LoopWriter::value_of(const Index& index, DType dtype) {
   return first + lanes * builder_.constant(Scalar::from_integer(dtype, strided->stride));
 }
 
+Value LoopWriter::extent(int axis) {
+  Site site = origin();
+  return nest_.axes[axis].varies() ? evaluate(nest_.axes[axis].size, site) : builder_.index(nest_.axes[axis].extent);
+}
+
+Value LoopWriter::tiles_along(int axis, int64_t size) {
+  if (size >= nest_.axes[axis].extent) return builder_.index(1);
+  return builder_.raw(Op::Div, extent(axis) + builder_.index(size - 1), builder_.index(size));
+}
+
+Value LoopWriter::tile_count(const std::vector<int>& axes, const Shape& sizes) {
+  Value count = builder_.index(1);
+  for (size_t place = 0; place < axes.size(); ++place) count = count * tiles_along(axes[place], sizes[place]);
+  return count;
+}
+
+int64_t LoopWriter::each_tile(const std::vector<int>& axes, const Shape& sizes,
+                              const std::function<void(Value)>& body) {
+  const Value count = tile_count(axes, sizes);
+  if (const auto known = builder_.as_constant(count)) {
+    body(builder_.task());
+    return known->to_integer();
+  }
+  const int64_t tasks = 4 * builder_.target().threads;
+  const auto start = [&](Value task) {
+    return builder_.raw(Op::Div, task * count + builder_.index(tasks - 1), builder_.index(tasks));
+  };
+  const Value first = start(builder_.task());
+  builder_.loop(start(builder_.task() + builder_.index(1)) - first, [&](Value step) { body(first + step); });
+  return tasks;
+}
+
 std::vector<Span> LoopWriter::tile(const std::vector<int>& axes, const Shape& sizes, Value number) {
   Shape counts = extents_of(nest_, axes);
   for (size_t place = 0; place < axes.size(); ++place) counts[place] = ceil_div(counts[place], sizes[place]);
-  const Position tiles = unflatten(bind(number, element_count(counts)), counts, row_major(counts.size()));
+  Position tiles(axes.size());
+  if (builder_.as_constant(tile_count(axes, sizes))) {
+    tiles = unflatten(bind(number, element_count(counts)), counts, row_major(counts.size()));
+  } else {
+    for (size_t place = axes.size(); place-- > 0;) {
+      const Value count = tiles_along(axes[place], sizes[place]);
+      const Value outer = builder_.raw(Op::Div, number, count);
+      tiles[place] = bind(number - outer * count, counts[place]);
+      number = outer;
+    }
+  }
   std::vector<Span> spans;
   for (size_t place = 0; place < axes.size(); ++place) {
     const Index origin = counts[place] == 1 ? Index() : bind(value_of(tiles[place]), counts[place]) * sizes[place];
@@ -88,9 +130,9 @@ std::vector<Span> LoopWriter::tile(const std::vector<int>& axes, const Shape& si
 }
 
 Value LoopWriter::length(const Span& span) {
-  const int64_t extent = nest_.axes[span.axis].extent;
-  if (span.origin.range().second + span.size <= extent) return builder_.index(span.size);
-  return builder_.compute(Op::Min, {builder_.index(span.size), value_of(Index(extent) - span.origin)});
+  const Axis& axis = nest_.axes[span.axis];
+  if (!axis.varies() && span.origin.range().second + span.size <= axis.extent) return builder_.index(span.size);
+  return builder_.compute(Op::Min, {builder_.index(span.size), extent(span.axis) - value_of(span.origin)});
 }
 
 void LoopWriter::sweep(std::span<const Span> spans, std::vector<Site> base, const Body& body) {
@@ -112,12 +154,14 @@ void LoopWriter::sweep(std::span<const Span> spans, std::vector<Site> base, cons
   const Value count = length(span);
   builder_.loop(builder_.raw(Op::Div, count, builder_.index(stride)),
                 [&](Value step) { descend(bind(step, span.size / stride) * stride, span.unroll, {}); });
-  if (const int64_t left = nest_.axes[span.axis].extent % span.lanes; left != 0) {
+  if (const Axis& axis = nest_.axes[span.axis]; axis.factor() % span.lanes != 0) {
     const Value lanes = builder_.lane_numbers({DType::I32, span.lanes});
     const Value whole = builder_.raw(Op::Div, count, builder_.index(span.lanes));
     builder_.when(unequal(whole * builder_.index(span.lanes), count), [&] {
       const Index first = bind(whole, ceil_div(span.size, span.lanes)) * span.lanes;
-      descend(first, 1, lanes < literal(lanes, static_cast<double>(left)));
+      const Value left =
+          axis.varies() ? count - whole * builder_.index(span.lanes) : builder_.index(axis.extent % span.lanes);
+      descend(first, 1, lanes < builder_.cast(left, DType::I32));
     });
   }
   lane_ = outer_lane;

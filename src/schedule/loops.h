@@ -48,6 +48,9 @@ class LoopWriter {
 
   /// Numbers the tiles of these sizes over these axes in row-major order, and gives the spans of tile `number`.
   std::vector<Span> tile(const std::vector<int>& axes, const Shape& sizes, kernel::Value number);
+  kernel::Value tile_count(const std::vector<int>& axes, const Shape& sizes);
+  /// Shares those tiles among tasks, and returns how many tasks there are. Each has one tile, unless an axis varies.
+  int64_t each_tile(const std::vector<int>& axes, const Shape& sizes, const std::function<void(kernel::Value)>& body);
   /// How many positions of the span exist.
   kernel::Value length(const Span& span);
 
@@ -68,6 +71,8 @@ class LoopWriter {
     int64_t stride;
   };
 
+  kernel::Value extent(int axis);
+  kernel::Value tiles_along(int axis, int64_t size);
   kernel::Value value_of(const Index& index, DType dtype);
   std::optional<Strided> as_strided(const Index& index);
   bool moves_as_vector(int array, const Index& index, const Site& site, kernel::Value mask) const;

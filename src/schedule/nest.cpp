@@ -142,7 +142,9 @@ std::string to_text(const Nest& nest) {
   constexpr std::array<std::string_view, 6> kRoles = {"parallel", "row", "column", "reduced", "inner", "serial"};
   std::string lines;
   for (int axis = 0; axis < nest.rank(); ++axis) {
-    lines += text("i{} < {} {}\n", axis, nest.axes[axis].extent, kRoles[static_cast<size_t>(nest.axes[axis].role)]);
+    const auto [extent, role, size] = nest.axes[axis];
+    lines += text("i{} < {}{} {}\n", axis, size == kNoTerm ? "" : text("%{} <= ", size), extent,
+                  kRoles[static_cast<size_t>(role)]);
   }
   for (size_t id = 0; id < nest.arrays.size(); ++id) lines += text("@{} = {}\n", id, nest.arrays[id]);
   for (size_t id = 0; id < nest.terms.size(); ++id) lines += text("%{} = {}\n", id, print(nest.terms[id]));

@@ -19,10 +19,20 @@ enum class Role : uint8_t {
   Serial,    ///< Its iterations run in order: they may store to one place, or be those of a scan. There is at most one.
 };
 
+/// The position of a term in its nest.
+using TermId = int;
+inline constexpr TermId kNoTerm = -1;
+
 /// Axis `a` of a nest is variable `a` of its indices.
 struct Axis {
   int64_t extent = 1;
   Role role = Role::Parallel;
+  /// A term that depends on no axis, and gives the extent at run time. `extent` then only bounds it. Not for GPUs.
+  TermId size = kNoTerm;
+
+  bool varies() const { return size != kNoTerm; }
+  /// A number that is sure to divide the extent.
+  int64_t factor() const { return varies() ? 1 : extent; }
 };
 
 /// `0 <= index < extent`
@@ -32,10 +42,6 @@ struct Guard {
 
   auto operator<=>(const Guard&) const = default;
 };
-
-/// The position of a term in its nest.
-using TermId = int;
-inline constexpr TermId kNoTerm = -1;
 
 /// An index variable from this one on stands for the I64 value of term `variable - kTermVariables`.
 inline constexpr int kTermVariables = 1 << 20;
@@ -88,8 +94,14 @@ struct Nest {
   std::vector<Term> terms;
   std::vector<Reduction> reductions;
   std::vector<Store> stores;
+  /// Whether its last array holds some of its sizes. The ranges of its indices are then far wider than its arrays.
+  bool is_resizable = false;
 
   int rank() const { return static_cast<int>(axes.size()); }
+  TermId add(Term term) {
+    terms.push_back(std::move(term));
+    return static_cast<TermId>(terms.size()) - 1;
+  }
   std::vector<int> axes_with(Role role) const;
   int64_t points(const std::vector<int>& among) const;
   /// The terms that these depend on, themselves included, without looking into reductions.

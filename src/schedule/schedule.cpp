@@ -15,6 +15,35 @@ namespace {
 
 bool is_product(const Nest& nest) { return !nest.axes_with(Role::Column).empty(); }
 
+Schedule cpu_schedule(const Nest& nest, const Target& target) {
+  if (is_chain(nest)) return cpu::choose_plain_schedule(nest, target);
+  return is_product(nest) ? cpu::choose_product_schedule(nest, target) : cpu::choose_stream_schedule(nest, target);
+}
+
+/// The schedule for a middling size, without what counts on that size.
+Schedule resizable_cpu_schedule(const Nest& nest, const Target& target) {
+  constexpr int64_t kMiddling = 128;
+  Nest middling = nest;
+  for (Axis& axis : middling.axes)
+    axis.extent = axis.varies() ? kMiddling / (axis.role == Role::Row ? 2 : 1) : axis.extent;
+  Schedule schedule = cpu_schedule(middling, target);
+  for (int axis = 0; axis < nest.rank(); ++axis) {
+    const Role role = nest.axes[axis].role;
+    if (!nest.axes[axis].varies()) continue;
+    if (!is_product(nest)) {
+      schedule.unroll[axis] = 1;
+      if (role != Role::Parallel) schedule.tile[axis] = nest.axes[axis].extent;
+      continue;
+    }
+    // A block of a product has no gaps: only its outermost axis of more than one position may end early.
+    for (int outer = 0; outer < axis; ++outer) {
+      if (nest.axes[outer].role == role) schedule.tile[outer] = 1;
+    }
+  }
+  if (!is_product(nest) && nest.reductions.empty()) schedule.unroll.assign(nest.rank(), 1);
+  return schedule;
+}
+
 }  // namespace
 
 std::string to_text(const Schedule& schedule) {
@@ -29,10 +58,7 @@ Shape tile_sizes(const Schedule& schedule, const std::vector<int>& axes) {
 }
 
 std::vector<Schedule> candidate_schedules(const Nest& nest, const Target& target) {
-  if (!target.is_gpu()) {
-    if (is_chain(nest)) return {cpu::choose_plain_schedule(nest, target)};
-    return {is_product(nest) ? cpu::choose_product_schedule(nest, target) : cpu::choose_stream_schedule(nest, target)};
-  }
+  if (!target.is_gpu()) return {nest.is_resizable ? resizable_cpu_schedule(nest, target) : cpu_schedule(nest, target)};
   if (is_chain(nest)) return gpu::chain_schedules(nest, target);
   if (nest.is_scan()) return gpu::scan_schedules(nest, target);
   std::vector<Schedule> schedules =

@@ -51,27 +51,32 @@ class ProductWriter {
     std::vector<int> axes = nest_.axes_with(Role::Parallel);
     const auto batch = std::ssize(axes);
     // Neighbouring tasks run on one thread, and should share the larger factor.
-    const bool columns_outside = nest_.axes[column_].extent > nest_.points(row_axes_);
+    const bool columns_outside = nest_.axes[column_].extent > nest_.points(row_axes_) || nest_.is_resizable;
     axes.insert(axes.end(), row_axes_.begin(), row_axes_.end());
     axes.insert(columns_outside ? axes.begin() + batch : axes.end(), column_);
+    const Shape sizes = tile_sizes(schedule_, axes);
+    return builder_.finish(
+        writer_.each_tile(axes, sizes, [&](Value number) { write_tile(writer_.tile(axes, sizes, number)); }));
+  }
+
+ private:
+  void write_tile(const std::vector<Span>& spans) {
     base_ = writer_.origin();
-    for (const Span& span : writer_.tile(axes, tile_sizes(schedule_, axes), builder_.task())) {
+    for (const Span& span : spans) {
       base_.position[span.axis] = span.origin;
       if (nest_.axes[span.axis].role == Role::Row) rows_.push_back(span);
       if (span.axis == column_) columns_ = {column_, span.origin, span.size, schedule_.lanes};
     }
     const Shape depths = tile_sizes(schedule_, depth_axes_);
-    builder_.loop(builder_.index(tile_count(extents_of(nest_, depth_axes_), depths)), [&](Value number) {
+    builder_.loop(writer_.tile_count(depth_axes_, depths), [&](Value number) {
       const std::vector<Span> block = writer_.tile(depth_axes_, depths, number);
       copy_left(block);
       if (!packed_) copy_right(block);
       multiply(block, unequal(number, builder_.index(0)));
     });
     epilogue();
-    return builder_.finish(tile_count(extents_of(nest_, axes), tile_sizes(schedule_, axes)));
   }
 
- private:
   int scratch(int64_t elements) { return builder_.add_array({kernel::Space::Shared, dtype_, elements}); }
 
   /// A row's length in whole cache lines, and an odd number of them, so that rows spread over the cache's sets.
@@ -105,7 +110,7 @@ class ProductWriter {
     inner.lanes = lanes_along(inner.axis);
     for (const int64_t unroll : {2, 4, 8}) {
       const int64_t stride = unroll * inner.lanes;
-      if (inner.size % stride == 0 && nest_.axes[inner.axis].extent % stride == 0) inner.unroll = unroll;
+      if (inner.size % stride == 0 && nest_.axes[inner.axis].factor() % stride == 0) inner.unroll = unroll;
     }
     if (vector_cost(nest_, {factors_[0]}, inner.axis, inner.lanes) > 1) inner.unroll = 1;
     writer_.sweep(spans, {base_}, [&](std::vector<Site>& sites) {
@@ -118,7 +123,7 @@ class ProductWriter {
 
   void copy_right(const std::vector<Span>& block) {
     Span columns = columns_;
-    if (nest_.axes[column_].extent % width_ == 0) columns.unroll = schedule_.unroll[column_];
+    if (nest_.axes[column_].factor() % width_ == 0) columns.unroll = schedule_.unroll[column_];
     const auto cost = [&](int axis) { return vector_cost(nest_, {factors_[1]}, axis, schedule_.lanes); };
     const bool transposing = cost(depth_axes_.back()) < cost(column_) - 0.5;
     if (transposing) columns.unroll = 1;
@@ -149,7 +154,9 @@ class ProductWriter {
     for (const Span& span : rows_) {
       std::set<int64_t> next;
       for (const int64_t height : heights) {
-        next.insert({height * span.size % tile_rows, height * (nest_.axes[span.axis].extent % span.size) % tile_rows});
+        const Axis& axis = nest_.axes[span.axis];
+        next.insert({height * span.size % tile_rows, height * (axis.extent % span.size) % tile_rows});
+        for (int64_t left = 1; axis.varies() && left < tile_rows; ++left) next.insert(height * left % tile_rows);
       }
       heights = std::move(next);
     }
@@ -189,7 +196,7 @@ class ProductWriter {
   /// How far the innermost loop is unrolled: a number that divides the points of every block.
   int64_t steps_at_once(const std::vector<Span>& block) const {
     int64_t common = 1;
-    for (const Span& span : block) common *= std::gcd(span.size, nest_.axes[span.axis].extent);
+    for (const Span& span : block) common *= std::gcd(span.size, nest_.axes[span.axis].factor());
     return std::gcd<int64_t>(common, schedule_.unroll[depth_axes_.back()]);
   }
 

@@ -46,7 +46,7 @@ int choose_vector_axis(const Nest& nest, int lanes) {
           static_cast<double>(work_of(nest, stored_terms(nest))) + 6;  // The lanes are combined, and then go unused.
     } else {
       cost += vector_cost(nest, stored_terms(nest), axis, lanes);
-      for (const Store& store : nest.stores) cost += 2 * access_cost(store.index, axis, lanes) / lanes;
+      for (const Store& store : nest.stores) cost += 2 * access_cost(nest, store.index, axis, lanes) / lanes;
     }
     if (best < 0 || cost < least) std::tie(best, least) = std::pair(axis, cost);
   }
@@ -121,13 +121,15 @@ class StreamWriter {
 
   kernel::Kernel write() {
     const std::vector<int> kept = nest_.is_scan() ? nest_.axes_with(Role::Parallel) : kept_axes(nest_);
-    writer_.sweep(spans(kept, builder_.task()), {writer_.origin()}, [&](std::vector<Site>& sites) {
+    const auto finish = [&](std::vector<Site>& sites) {
       if (nest_.is_scan()) return scan(sites[0]);
       if (!nest_.reductions.empty()) reduce(sites);
       if (nest_.reductions.empty() && sites.size() > 1) transpose(sites);
       for (Site& site : sites) writer_.finish_point(site);
-    });
-    return builder_.finish(tile_count(extents_of(nest_, kept), tile_sizes(schedule_, kept)));
+    };
+    return builder_.finish(writer_.each_tile(kept, tile_sizes(schedule_, kept), [&](Value number) {
+      writer_.sweep(spans(kept, number), {writer_.origin()}, finish);
+    }));
   }
 
  private:

@@ -1,0 +1,77 @@
+#include "runtime/family.h"
+
+#include <algorithm>
+
+namespace tenun {
+namespace {
+
+/// A full batch and a short last one.
+constexpr int64_t kExactPlans = 2;
+constexpr size_t kMostPatterns = 256;
+
+int64_t misfits(std::span<const Leeway> leeways, const Sizes& sizes) {
+  int64_t count = 0;
+  for (size_t place = 0; place < leeways.size(); ++place) count += leeways[place].admits(sizes.numbers[place]) ? 0 : 1;
+  return count;
+}
+
+}  // namespace
+
+Digest Family::key(const Graph& graph) {
+  std::vector<int64_t> words(graph.outputs.begin(), graph.outputs.end());
+  for (const Node& node : graph.nodes) {
+    words.insert(words.end(), {-1 - static_cast<int64_t>(node.op), static_cast<int64_t>(node.dtype()), node.rank()});
+    words.insert(words.end(), node.operands.begin(), node.operands.end());
+  }
+  return digest(std::as_bytes(std::span(words)));
+}
+
+void Family::adopt(Plan& plan) {
+  ++plans_;
+  const auto table = static_cast<int>(plan.allocations.size());
+  for (Plan::Step& step : plan.steps) {
+    
+    const Sizes sizes = sizes_of(step.nest);
+    const Pattern& pattern = pattern_for(step.nest, sizes);
+    if (!pattern.resizable) continue;
+    // What changes its size from run to run is not worth keeping.
+    if (plan.is_kept(step)) plan.allocations[step.arguments[1].allocation].kind = Plan::Allocation::Kind::Result;
+    step.nest = *pattern.resizable;
+    step.arguments.push_back({table, plan.sizes.size() * sizeof(int64_t)});
+    for (size_t place = 0; place < sizes.numbers.size(); ++place) {
+      const Leeway& leeway = pattern.leeways[place];
+      if (!leeway.is_fixed()) plan.sizes.push_back(sizes.numbers[place] / leeway.step);
+    }
+    plan.sizes.resize(round_up(std::ssize(plan.sizes), target_.lanes(DType::I64)));
+  }
+  if (plan.sizes.empty()) return;
+  plan.allocations.push_back({Plan::Allocation::Kind::Sizes, plan.sizes.size() * sizeof(int64_t)});
+  std::ranges::stable_partition(plan.steps, [&](const Plan::Step& step) { return plan.is_kept(step); });
+}
+
+const Family::Pattern& Family::pattern_for(const Nest& nest, const Sizes& sizes) {
+  std::vector<Pattern>& known = patterns_[sizes.form];
+  const Pattern* nearest = nullptr;
+  int64_t fewest = INT64_MAX;
+  for (const Pattern& pattern : known) {
+    const int64_t count = misfits(pattern.leeways, sizes);
+    if (count == 0) return pattern;
+    // Two nests of one plan are different layers, and not one that changes.
+    if (pattern.plan < plans_ && count <= fewest) std::tie(nearest, fewest) = std::pair(&pattern, count);
+  }
+  Pattern fresh{{}, std::nullopt, plans_};
+  for (const int64_t number : sizes.numbers) fresh.leeways.push_back({number, number});
+  std::vector<Leeway> wider = nearest != nullptr && plans_ > kExactPlans ? nearest->leeways : fresh.leeways;
+  for (size_t place = 0; place < wider.size(); ++place) {
+    const int64_t number = sizes.numbers[place];
+    if (!wider[place].admits(number) || (will_vary_ != nullptr && will_vary_(number))) {
+      wider[place] = widen(wider[place], number, sizes.kinds[place], target_);
+    }
+  }
+  if (!std::ranges::all_of(wider, &Leeway::is_fixed)) fresh.resizable = make_resizable(nest, wider, target_);
+  if (fresh.resizable) fresh.leeways = std::move(wider);
+  if (known.size() == kMostPatterns) known.erase(known.begin());
+  return known.emplace_back(std::move(fresh));
+}
+
+}  // namespace tenun

@@ -1,0 +1,97 @@
+// Graphs whose sizes keep changing are right at every size, and soon compile nothing.
+
+#include <gtest/gtest.h>
+
+#include <functional>
+
+#include "agreement.h"
+#include "device/driver.h"
+#include "device_matrix.h"
+#include "graph/parse.h"
+#include "interpreter/interpreter.h"
+#include "platform/text.h"
+#include "runtime/kernel_backend.h"
+#include "runtime/stats.h"
+
+namespace tenun::test {
+namespace {
+
+/// One step of attention over a cache of `n` keys, which it lengthens.
+std::string decoding(int64_t n) {
+  return text(R"(
+    %q = input f32[4,16]
+    %old = input f32[4,{0},16] dying
+    %new = input f32[4,1,16]
+    %blank = blank f32[4,{1},16]
+    %most = update f32[4,{1},16] %blank %old strides [{2},16,1] offset 0
+    %keys = update f32[4,{1},16] %most %new strides [{2},16,1] offset {3}
+    %scores = contract f32[4,{1}] %q %keys sum over [16] (i0,i2) (i0,i1,i2)
+    %top = contract f32[4] %scores max over [{1}] (i0,i1)
+    %mixed = contract f32[4,16] %scores %keys sum over [{1}] (i0,i2) (i0,i2,i1)
+    return %keys %top %mixed)",
+              n - 1, n, n * 16, (n - 1) * 16);
+}
+
+/// Products with `n` rows, columns and reduced points, a padded window, a scan and a constant that follows the size.
+std::string encoding(int64_t n) {
+  return text(R"(
+    %x = input f32[2,{0},24]
+    %w = input f32[40,24]
+    %y = contract f32[2,{0},40] %x %w sum over [24] (i0,i1,i3) (i2,i3)
+    %scores = contract f32[2,{0},{0}] %y %y sum over [40] (i0,i1,i3) (i0,i2,i3)
+    %mixed = contract f32[2,{0},24] %scores %x sum over [{0}] (i0,i1,i3) (i0,i3,i2)
+    %pooled = contract f32[2,{0},24] %x max over [3] (i0,i1+i3-1,i2)
+    %running = scan f32[2,{0},24] %pooled axis 1 sum
+    %count = constant f32[] {0}
+    %mean = div f32[2,{0},24] %running %count
+    return %mixed %mean)",
+              n);
+}
+
+/// The kernels that are compiled for each of these sizes in turn.
+std::vector<int64_t> compilations(Backend& backend, const std::function<std::string(int64_t)>& source,
+                                  const Shape& sizes) {
+  std::vector<std::unique_ptr<Executable>> held;
+  std::vector<int64_t> counts;
+  for (const int64_t size : sizes) {
+    const Graph graph = parse_graph(source(size));
+    const int64_t before = stats().kernels_compiled;
+    held.push_back(backend.compile(graph));
+    counts.push_back(stats().kernels_compiled - before);
+    EXPECT_EQ(find_fault(backend, graph), std::nullopt) << "at size " << size;
+  }
+  return counts;
+}
+
+std::unique_ptr<Backend> uncached(std::unique_ptr<Device> device) {
+  return make_kernel_backend(std::move(device), {.candidate = 0, .cache_folder = std::nullopt});
+}
+
+TEST(Resizing, ACpuCompilesNothingFromTheFourthSizeOn) {
+  for (const auto& source : {decoding, encoding}) {
+    const auto counts =
+        compilations(*uncached(open_device("cpu")), source, {41, 42, 43, 44, 47, 48, 63, 64, 65, 127, 129, 200});
+    EXPECT_GT(counts[0], 0);
+    EXPECT_EQ(Shape(counts.begin() + 3, counts.end()), Shape(9, 0));
+  }
+}
+
+TEST(Resizing, AGpuCompilesOnlyWhenASizeDoubles) {
+  for (const auto& source : {decoding, encoding}) {
+    const auto backend =
+        uncached(make_interpreter_device({.threads = 4096, .group_threads = 256, .shared_bytes = 32 << 10}));
+    const auto counts = compilations(*backend, source, {41, 42, 43, 44, 47, 63, 67, 68, 100});
+    EXPECT_EQ(Shape({counts[3], counts[4], counts[5], counts[7], counts[8]}), Shape(5, 0));
+    EXPECT_GT(counts[6], 0);
+  }
+}
+
+class ChangingSizesOn : public DeviceTest {};
+INSTANTIATE_TEST_SUITE_P(Devices, ChangingSizesOn, testing::ValuesIn(plain_variants()), variant_name);
+
+TEST_P(ChangingSizesOn, AreRightAsTheyGrowAndShrink) {
+  for (const auto& source : {decoding, encoding}) compilations(backend(), source, {19, 20, 21, 32, 17, 18});
+}
+
+}  // namespace
+}  // namespace tenun::test
