@@ -1,0 +1,83 @@
+"""Small ONNX models for the tests, and their comparison with ONNX Runtime."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+
+import tenun.onnx
+
+PUBLISHED = Path(onnx.__file__).parent / "backend/test/data"
+
+
+def parse(text: str, opset: int = 21, **weights: np.ndarray) -> onnx.ModelProto:
+    """A graph, and any functions of the domain "own" after it, in ONNX's textual syntax."""
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}, "own": 1]>\n{text}')
+    model.graph.initializer.extend(numpy_helper.from_array(value, name) for name, value in weights.items())
+    return model
+
+
+def session(text: str, opset: int = 21, **weights: np.ndarray) -> tenun.onnx.InferenceSession:
+    return tenun.onnx.InferenceSession(parse(text, opset, **weights).SerializeToString())
+
+
+def single(operator: str, inputs: list, outputs: int = 1, opset: int = 21, fed: int = 1, **attributes) -> tuple:
+    """A model of one node, and its feeds. The first `fed` inputs are fed, the rest are weights, and None is left out."""
+    names = ["" if value is None else f"x{place}" for place, value in enumerate(inputs)]
+    given = {name: np.asarray(value) for name, value in zip(names, inputs, strict=True) if name}
+    feeds = {name: given.pop(name) for name in names[:fed] if name}
+    results = [f"y{place}" for place in range(outputs)]
+    graph = helper.make_graph(
+        [helper.make_node(operator, names, results, **attributes)],
+        operator,
+        [helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape) for n, x in feeds.items()],
+        [onnx.ValueInfoProto(name=name) for name in results],
+        [numpy_helper.from_array(value, name) for name, value in given.items()],
+    )
+    return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", opset)]), feeds
+
+
+def peer(model: onnx.ModelProto | Path) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    return onnxruntime.InferenceSession(model if isinstance(model, Path) else model.SerializeToString(), options)
+
+
+def assert_same(actual: list[np.ndarray], expected: list[np.ndarray], tolerance: float = 1e-5) -> None:
+    """Integers must be equal, and floats within the tolerance times the largest ordinary one."""
+    assert [(y.dtype, y.shape) for y in actual] == [(y.dtype, y.shape) for y in expected]
+    for ours, theirs in zip(actual, expected, strict=True):
+        if theirs.dtype.kind in "biu":
+            np.testing.assert_array_equal(ours, theirs)
+            continue
+        wide = theirs.astype(np.float64)
+        scale = np.abs(wide[np.abs(wide) < 1e6]).max(initial=1)
+        np.testing.assert_allclose(ours.astype(np.float64), wide, rtol=tolerance, atol=tolerance * scale)
+
+
+def assert_agrees(model: onnx.ModelProto, *feeds: dict, tolerance: float = 1e-5) -> None:
+    ours, theirs = tenun.onnx.InferenceSession(model.SerializeToString()), peer(model)
+    for feed in feeds:
+        assert_same(ours.run(None, feed), theirs.run(None, feed), tolerance)
+
+
+def published_cases() -> list[Path]:
+    """The folders of the onnx package's test models whose inputs and outputs are numeric tensors."""
+    cases = []
+    for group in ("node", "simple", "pytorch-converted", "pytorch-operator"):
+        for file in sorted(PUBLISHED.glob(f"{group}/*/model.onnx")):
+            graph = onnx.load(file).graph
+            kinds = {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
+            if not kinds & {onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING}:
+                cases.append(file.parent)
+    return cases
+
+
+def published_arrays(case: Path, kind: str) -> list[np.ndarray]:
+    """The first set of a published case's arrays of a kind, which is "input" or "output"."""
+    folder = case / "test_data_set_0"
+    count = len(list(folder.glob(f"{kind}_*.pb")))
+    return [numpy_helper.to_array(onnx.load_tensor(folder / f"{kind}_{place}.pb")) for place in range(count)]
