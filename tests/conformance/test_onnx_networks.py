@@ -73,8 +73,9 @@ def export(name: str, file: Path, dynamo: bool) -> list[dict]:
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1
-        if isinstance(module, torch.nn.Linear) and not module.weight.any():
-            module.reset_parameters()
+        for parameter in module.parameters(recurse=False):
+            if not parameter.any():
+                torch.nn.init.normal_(parameter, std=0.05)
     with torch.no_grad():
         model(images)
     batch = {"dynamic_shapes": [{0: "batch"}]} if dynamo else {"dynamic_axes": {"x": {0: "batch"}}}
