@@ -71,6 +71,39 @@ Tensor average_windows(const Tensor& x, const Sliding& sliding, bool counts_padd
   return sums / slide(Aggregate::Sum, prim::constant(Scalar::from_integer(x.dtype(), 1), counted), windows, result);
 }
 
+Tensor add_windows(const Tensor& taps, const Shape& shape, const Sliding& sliding) {
+  // Read as the windows would read them, a value's own positions say where each tap belongs.
+  const int first = static_cast<int>(shape.size() - sliding.windows.size());
+  const Tensor base = zeros(taps.dtype(), shape);
+  const Shape counts = result_shape(base, sliding);
+  const Shape plane(shape.begin() + first, shape.end());
+  Shape padded = plane;
+  std::vector<int64_t> before;
+  for (size_t axis = 0; axis < plane.size(); ++axis) {
+    padded[axis] += before.emplace_back(sliding.windows[axis].padding) + sliding.after[axis];
+  }
+  Shape read(2 * plane.size());
+  Strides strides(read.size());
+  const Strides dense = row_major_strides(padded);
+  for (size_t axis = 0; axis < plane.size(); ++axis) {
+    const Window& window = sliding.windows[axis];
+    read[axis] = window.size;
+    read[plane.size() + axis] = counts[first + axis];
+    strides[axis] = element_count({dense[axis], window.dilation});
+    strides[plane.size() + axis] = element_count({dense[axis], window.stride});
+  }
+  const Tensor table = prim::pad(prim::iota(DType::I64, plane), padded, before, Scalar::from_integer(DType::I64, -1));
+  const auto middle = read.begin() + std::ssize(plane);
+  const Shape matrix{element_count({read.begin(), middle}), element_count({middle, read.end()})};
+  Shape rows(shape.begin(), shape.begin() + first);
+  Shape expected = rows;
+  expected.insert(expected.end(), matrix.begin(), matrix.end());
+  expect_shape(kName, "tensor of taps", taps, expected);
+  rows.push_back(element_count(plane));
+  const Tensor places = reshape(prim::view(table, read, strides), matrix);
+  return reshape(put_unchecked(reshape(base, rows), first, places, taps, Aggregate::Sum), shape);
+}
+
 Tensor label_greatest(const Tensor& x, const Sliding& sliding, const Tensor& labels) {
   Shape shape = result_shape(x, sliding);
   const int first = first_slid(x, sliding);

@@ -84,6 +84,14 @@ Trace::Trace(Folded& folded) : folded_(folded), outer_(std::exchange(current_tra
 Trace::~Trace() { current_trace = outer_; }
 Trace* Trace::current() { return current_trace; }
 
+void Trace::call_outside(const std::function<void()>& code) {
+  const struct Resumption {
+    Trace* paused = std::exchange(current_trace, nullptr);
+    ~Resumption() { current_trace = paused; }
+  } resumption;
+  code();
+}
+
 std::shared_ptr<Trace::Term> Trace::term_of(const Tensor& tensor) {
   return std::static_pointer_cast<Term>(tensor.value_);
 }

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <functional>
 #include <initializer_list>
 #include <map>
+#include <set>
 
 #include "runtime/piece.h"
 #include "runtime/tensor.h"
@@ -25,6 +27,8 @@ class Trace {
 
   /// This thread's, or null.
   static Trace* current();
+  /// Calls code that knows nothing of the trace, and may use the recorder.
+  static void call_outside(const std::function<void()>& code);
 
   /// A value for any number of traces. The elements are not copied.
   static Tensor constant(HostArray array);
@@ -49,7 +53,7 @@ class Trace {
   bool is_repeatable() const { return repeatable_; }
   const std::vector<std::shared_ptr<Known>>& consulted() const { return consulted_; }
   /// The folded constants that it has used. They are forgotten once nothing holds them.
-  const std::vector<std::shared_ptr<Known>>& constants() const { return constants_; }
+  const std::set<std::shared_ptr<Known>>& constants() const { return constants_; }
 
  private:
   struct Term;
@@ -78,7 +82,7 @@ class Trace {
   bool varying_ = false;
   bool repeatable_ = true;
   std::vector<std::shared_ptr<Known>> consulted_;
-  std::vector<std::shared_ptr<Known>> constants_;
+  std::set<std::shared_ptr<Known>> constants_;
 };
 
 }  // namespace tenun

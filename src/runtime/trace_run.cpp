@@ -101,18 +101,20 @@ void Trace::fold(const Terms& roots) {
   std::ranges::reverse(constants);
   Terms small;
   Terms large;
+  // Each turn of a loop makes the same constants again.
+  std::map<Digest, const Term*> firsts;
   for (const std::shared_ptr<Term>& term : constants) {
-    if (std::shared_ptr<Known> earlier = folded_[*term->identity].lock()) {
-      term->become(std::move(earlier));
-    } else {
+    if (std::shared_ptr<Known> earlier = folded_[*term->identity].lock()) term->become(std::move(earlier));
+    if (firsts.try_emplace(*term->identity, term.get()).second && !term->known) {
       (term->suits_host() ? small : large).push_back(term);
     }
   }
   compute(small, true);
   compute(large, false);
-  for (const std::shared_ptr<Term>& term : constants) {
-    folded_[*term->identity] = term->known;
-    constants_.push_back(term->known);
+  for (const std::shared_ptr<Term>& term : constants) term->become(firsts.at(*term->identity)->known);
+  for (const auto& [identity, term] : firsts) {
+    folded_[identity] = term->known;
+    constants_.insert(term->known);
   }
 }
 

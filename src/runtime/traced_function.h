@@ -24,7 +24,7 @@ class TracedFunction {
     /// Arguments, by number, with the elements that they must have.
     std::vector<std::pair<int, HostArray>> guards;
     Piece piece;
-    std::vector<std::shared_ptr<Known>> constants;
+    std::set<std::shared_ptr<Known>> constants;
   };
 
   std::vector<HostArray> trace(std::vector<int64_t> key, std::span<const HostArray> arguments, const Body& body);
@@ -33,7 +33,7 @@ class TracedFunction {
   std::list<Replay> replays_;  ///< The latest first.
   Trace::Folded folded_;
   /// Those of the latest trace, which its successor is likely to need even if it cannot be replayed.
-  std::vector<std::shared_ptr<Known>> constants_;
+  std::set<std::shared_ptr<Known>> constants_;
 };
 
 }  // namespace tenun

@@ -203,7 +203,7 @@ def test_names_the_node_that_fails_and_goes_on():
 def test_checks_indices_in_each_run():
     table = session("g (int64[2] i) => (float[2,4] y) { y = Gather(w, i) }", w=W)
     for _ in range(2):
-        with pytest.raises(IndexError, match=r"Gather.*out of bounds for size 3"):
+        with pytest.raises(IndexError, match=r"Gather node 'y'.*out of bounds for size 3"):
             table.run(None, {"i": [0, 3]})
         assert_same(table.run(None, {"i": [-1, 1]}), [W[[-1, 1]]])
 

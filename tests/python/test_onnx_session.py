@@ -86,6 +86,17 @@ def test_constants_are_computed_once_for_all_shapes():
     assert counted("plans_built", lambda: scaled.run(None, {"x": floats(30, 128)})) == 0
 
 
+def test_the_turns_of_a_loop_share_their_constants():
+    text = """repeat (float[20,128] x) => (float[20,128] y) <int64 turns = {5}> {
+        y = Loop(turns, "", x) <body = turn (int64 i, bool go, float[20,128] a) => (bool on, float[20,128] b) {
+            on = Identity(go)  weight = Tanh(w)  b = MatMul(a, weight) }> }"""
+    w, x = floats(128, 128) / 16, floats(20, 128)
+    repeat, results = session(text, w=w), []
+    # One kernel folds the weight, and at most one packs it.
+    assert counted("kernels_launched", lambda: results.extend(repeat.run(None, {"x": x}))) <= 5 + 2
+    assert_same(results, [x @ np.linalg.matrix_power(np.tanh(w), 5)])
+
+
 def test_a_batch_norm_adds_no_kernel_to_its_convolution():
     weights = {"w": floats(16, 16, 1, 1), **{name: floats(16) ** 2 for name in ("g", "b", "m", "v")}}
     text = "block (float[1,16,8,8] x) => (float[1,16,8,8] y) {{ c = Conv(x, w)  n = {}  y = Relu(n) }}"

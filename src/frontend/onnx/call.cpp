@@ -72,6 +72,7 @@ Call::Call(const ModelNode& node, const Scope& scope, Values inputs)
     : node_(node), scope_(scope), inputs_(std::move(inputs)) {}
 
 std::string_view Call::name() const { return node_.type; }
+std::string Call::title() const { return to_text(node_).substr(std::string_view("the ").size()); }
 int64_t Call::opset() const { return scope_.opset(); }
 size_t Call::output_count() const { return node_.outputs.size(); }
 bool Call::wants(size_t output) const { return output < output_count() && !node_.outputs[output].empty(); }

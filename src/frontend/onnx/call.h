@@ -36,6 +36,8 @@ class Call {
   Call(const ModelNode& node, const Scope& scope, Values inputs);
 
   std::string_view name() const;
+  /// "Gather node 'rows'", for an error that is thrown only once the graph has run.
+  std::string title() const;
   int64_t opset() const;
   const Scope& scope() const { return scope_; }
 

@@ -6,6 +6,7 @@
 #include "frontend/onnx/operators.h"
 #include "platform/error.h"
 #include "runtime/recorder.h"
+#include "runtime/trace.h"
 
 namespace tenun::onnx {
 namespace {
@@ -52,7 +53,7 @@ void check_limits(const Tensor& x) {
 }  // namespace
 
 Values Scope::evaluate(const ModelGraph& graph, Values inputs) && {
-  if (run_.poll && ++run_.turns % kGraphsBetweenPolls == 0) run_.poll();
+  if (run_.poll && ++run_.turns % kGraphsBetweenPolls == 0) Trace::call_outside(run_.poll);
   inputs.resize(graph.inputs.size());
   for (const auto& [name, value] : graph.initializers) values_[name] = value;
   for (size_t place = 0; place < inputs.size(); ++place) {

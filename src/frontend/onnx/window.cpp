@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "frontend/onnx/model.h"
 #include "frontend/onnx/operators.h"
 #include "ops/activation.h"
 #include "ops/convolution.h"
@@ -168,6 +169,18 @@ Tensor unpool(Call& call) {
   return reshape(put(call.name(), zeros(x.dtype(), {element_count(shape)}), 0, call[1], x, Aggregate::Assign), shape);
 }
 
+Tensor columns_to_image(Call& call) {
+  const Tensor& columns = call.ranked(0, 3);
+  const Integers kernel = read_integers(call[2]);
+  Shape shape = read_integers(call[1]);
+  if (shape.size() != kernel.size() || shape.size() > kMostRank)
+    throw UsageError("its image and its blocks differ in rank");
+  const Sliding sliding = stated_windows(call, kernel);
+  const int64_t taps = element_count(kernel);
+  shape.insert(shape.begin(), {columns.dim(0), columns.dim(1) / taps});
+  return add_windows(reshape(columns, {shape[0], shape[1], taps, columns.dim(2)}), shape, sliding);
+}
+
 Tensor raised(const Tensor& x, double exponent) {
   const Tensor simple = simple_power(x, exponent);
   return simple ? simple : binary(Op::Pow, x, parameter(x, exponent));
@@ -202,6 +215,7 @@ constexpr Operator kOperators[] = {
      [](Call& call) { return average_windows(call[0], pooled_windows(call), call.flag("count_include_pad")); }},
     {"LpPool", 1, "auto_pad ceil_mode dilations kernel_shape p pads strides", norm_of_windows},
     {"MaxUnpool", 3, "kernel_shape pads strides", unpool, Types::Plain},
+    {"Col2Im", 3, "dilations pads strides", columns_to_image},
     {"GlobalAveragePool", 1, "", [](Call& call) { return mean(call[0], spatial_dims(call), true); }},
     {"GlobalMaxPool", 1, "", [](Call& call) { return reduce(Aggregate::Max, call[0], spatial_dims(call), true); }},
     {"GlobalLpPool", 1, "p",
