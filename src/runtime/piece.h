@@ -26,6 +26,8 @@ struct Known {
   Stored stored = {};
   /// Which argument of a traced function this is, if any. It then holds other elements in each call.
   int argument = -1;
+  /// It was computed on the device from an argument.
+  bool varies = false;
 
   bool is_on_host() const { return host.data != nullptr || !stored.buffer; }
   const HostArray& on_host();

@@ -168,6 +168,7 @@ void Trace::read(const Tensor& tensor, std::span<std::byte> bytes) {
 }
 
 void Trace::consult(const std::shared_ptr<Known>& known) {
+  repeatable_ = repeatable_ && !known->varies;
   if (known->argument < 0 || std::ranges::count(consulted_, known) > 0) return;
   consulted_.push_back(known);
   // A large argument is data, which will not come again.

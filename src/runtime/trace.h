@@ -20,6 +20,12 @@ class Trace {
   /// Constants that have been computed, by what they were computed from.
   using Folded = std::map<Digest, std::weak_ptr<Known>>;
 
+  /// A piece that has run, and the values that it made for later ones.
+  struct Step {
+    Piece piece;
+    std::vector<std::shared_ptr<Known>> results = {};
+  };
+
   explicit Trace(Folded& folded);
   ~Trace();
   Trace(const Trace&) = delete;
@@ -49,8 +55,10 @@ class Trace {
   /// What is left to run for these results.
   Piece finish(std::span<const Tensor> results);
 
-  /// Whether that piece would be the same for any arguments of these types, but for those that were `consulted`.
+  /// Whether the `steps` and that piece would be the same for any arguments of these types that have the same elements
+  /// where they were `consulted`.
   bool is_repeatable() const { return repeatable_; }
+  std::vector<Step>& steps() { return steps_; }
   const std::vector<std::shared_ptr<Known>>& consulted() const { return consulted_; }
   /// The folded constants that it has used. They are forgotten once nothing holds them.
   const std::set<std::shared_ptr<Known>>& constants() const { return constants_; }
@@ -81,6 +89,8 @@ class Trace {
   int64_t recorded_ = 0;
   bool varying_ = false;
   bool repeatable_ = true;
+  std::vector<Step> steps_;
+  int64_t step_nodes_ = 0;
   std::vector<std::shared_ptr<Known>> consulted_;
   std::set<std::shared_ptr<Known>> constants_;
 };

@@ -9,6 +9,8 @@
 namespace tenun {
 namespace {
 
+constexpr int64_t kMostReplayedNodes = int64_t{1} << 19;
+
 /// Adds what reads a known value to a piece. A single number that is no argument travels as a parameter.
 NodeId add_source(Piece& piece, const std::shared_ptr<Known>& known) {
   const ValueType& type = known->host.type;
@@ -132,15 +134,20 @@ void Trace::settle(const Terms& roots, bool exactly) {
 
 void Trace::compute(const Terms& outputs, bool on_host) {
   if (outputs.empty()) return;
-  const Piece piece = piece_for(outputs);
-  std::vector<Known> results = on_host ? piece.run_on_host() : piece.run_on_device();
-  for (const std::shared_ptr<Known>& input : piece.inputs) {
+  Step step{piece_for(outputs)};
+  std::vector<Known> results = on_host ? step.piece.run_on_host() : step.piece.run_on_device();
+  for (const std::shared_ptr<Known>& input : step.piece.inputs) {
     if (on_host) consult(input);
   }
   for (size_t output = 0; output < outputs.size(); ++output) {
-    repeatable_ = repeatable_ && (on_host || outputs[output]->identity);
-    outputs[output]->become(std::make_shared<Known>(std::move(results[output])));
+    results[output].varies = !on_host && !outputs[output]->identity;
+    outputs[output]->become(step.results.emplace_back(std::make_shared<Known>(std::move(results[output]))));
   }
+  if (std::ranges::none_of(step.results, &Known::varies)) return;
+  step_nodes_ += step.piece.graph.size();
+  repeatable_ = repeatable_ && step_nodes_ <= kMostReplayedNodes;
+  steps_.push_back(std::move(step));
+  if (!repeatable_) steps_.clear();
 }
 
 Piece Trace::finish(std::span<const Tensor> results) {

@@ -5,31 +5,45 @@
 namespace tenun {
 namespace {
 
-constexpr size_t kMostReplays = 64;
+constexpr int64_t kMostReplays = 64;
+constexpr int64_t kMostNodes = int64_t{1} << 20;
 
-/// Lends a call's arguments to a piece, which outlives them.
+using Steps = std::span<const Trace::Step>;
+
+/// Lends a call's arguments to steps, and takes back all that belongs to that call alone.
 class Binding {
  public:
-  Binding(const Piece& piece, std::span<const HostArray> arguments) : piece_(piece) {
-    for (const std::shared_ptr<Known>& input : piece.inputs) {
-      if (input->argument >= 0) input->host.data = arguments[input->argument].data;
+  Binding(Steps steps, std::span<const HostArray> arguments) : steps_(steps) {
+    for (const Trace::Step& step : steps) {
+      for (const std::shared_ptr<Known>& input : step.piece.inputs) {
+        if (input->argument >= 0) input->host.data = arguments[input->argument].data;
+      }
     }
   }
   ~Binding() {
-    for (const std::shared_ptr<Known>& input : piece_.inputs) {
-      if (input->argument >= 0) input->stored = {};
+    for (const Trace::Step& step : steps_) {
+      for (const auto* values : {&step.piece.inputs, &step.results}) {
+        for (const std::shared_ptr<Known>& value : *values) {
+          if (value->argument >= 0 || value->varies) value->stored = {};
+        }
+      }
     }
   }
 
  private:
-  const Piece& piece_;
+  Steps steps_;
 };
 
-std::vector<HostArray> run(const Piece& piece, std::span<const HostArray> arguments) {
-  const Binding binding(piece, arguments);
+/// Runs the steps from `first` on.
+std::vector<HostArray> run(Steps steps, size_t first, std::span<const HostArray> arguments) {
+  const Binding binding(steps, arguments);
+  for (const auto& [piece, results] : steps.subspan(first, steps.size() - 1 - first)) {
+    for (size_t output = 0; Known & result : piece.run_on_device())
+      results[output++]->stored = std::move(result.stored);
+  }
   std::vector<HostArray> results;
-  if (piece.graph.outputs.empty()) return results;
-  for (Known& result : piece.run_on_device()) results.push_back(result.on_host());
+  if (steps.back().piece.graph.outputs.empty()) return results;
+  for (Known& result : steps.back().piece.run_on_device()) results.push_back(result.on_host());
   return results;
 }
 
@@ -48,7 +62,7 @@ std::vector<HostArray> TracedFunction::call(std::vector<int64_t> variant, std::s
   });
   if (found == replays_.end()) return trace(std::move(variant), arguments, body);
   replays_.splice(replays_.begin(), replays_, found);
-  return run(found->piece, arguments);
+  return run(found->steps, 0, arguments);
 }
 
 std::vector<HostArray> TracedFunction::trace(std::vector<int64_t> key, std::span<const HostArray> arguments,
@@ -60,16 +74,22 @@ std::vector<HostArray> TracedFunction::trace(std::vector<int64_t> key, std::span
     tensors.push_back(Trace::argument(std::make_shared<Known>(Known{{argument.type, argument.data}, {}, number++})));
   }
   Piece piece = trace.finish(body(tensors));
+  std::vector<Trace::Step>& steps = trace.steps();
+  steps.push_back({std::move(piece)});
   constants_ = trace.constants();
-  std::vector<HostArray> results = run(piece, arguments);
+  std::vector<HostArray> results = run(steps, steps.size() - 1, arguments);
   if (!trace.is_repeatable()) return results;
 
-  Replay replay{std::move(key), {}, std::move(piece), constants_};
+  Replay replay{std::move(key), {}, std::move(steps), constants_};
   for (const std::shared_ptr<Known>& argument : trace.consulted()) {
     replay.guards.emplace_back(argument->argument, HostArray::copy_of(argument->host.type, argument->host.bytes()));
   }
   replays_.push_front(std::move(replay));
-  if (replays_.size() > kMostReplays) replays_.pop_back();
+  auto end = replays_.begin();
+  for (int64_t kept = 0, nodes = 0; end != replays_.end() && kept < kMostReplays && nodes < kMostNodes; ++end, ++kept) {
+    for (const Trace::Step& step : end->steps) nodes += step.piece.graph.size();
+  }
+  replays_.erase(end, replays_.end());
   return results;
 }
 

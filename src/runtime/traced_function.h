@@ -23,7 +23,8 @@ class TracedFunction {
     std::vector<int64_t> key;
     /// Arguments, by number, with the elements that they must have.
     std::vector<std::pair<int, HostArray>> guards;
-    Piece piece;
+    /// The last gives the results.
+    std::vector<Trace::Step> steps;
     std::set<std::shared_ptr<Known>> constants;
   };
 

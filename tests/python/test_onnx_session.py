@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnx
 import pytest
-from onnx_models import assert_agrees, assert_same, parse, peer, session
+from onnx_models import assert_agrees, assert_same, parse, peer, session, single
 
 import tenun
 import tenun.onnx
@@ -141,6 +141,13 @@ def test_a_loop_may_take_any_number_of_turns(turns):
         y = Loop(turns, "", x) <body = turn (int64 i, bool go, int64[3] a) => (bool on, int64[3] b) {
             on = Identity(go)  b = Add(a, i) }> }""")
     assert_agrees(model, *({"x": np.int64([start, 2, 3]), "turns": np.array(turns)} for start in (1, 5)))
+
+
+def test_a_run_that_takes_several_plans_is_replayed_with_new_feeds():
+    weights = [floats(1, 12, 2), floats(1, 12, 4) / 2]
+    model, feeds = single("GRU", [floats(1500, 1, 2), *weights], outputs=2, hidden_size=4)
+    others = [{"x0": floats(1500, 1, 2)} for _ in range(2)]
+    assert counted("plans_built", lambda: assert_agrees(model, feeds, *others)) > 1
 
 
 def test_scans_along_any_axis_and_in_either_direction():
