@@ -57,7 +57,7 @@ bench: install
 
 conformance: CUDA_GRAPHS := 1000
 conformance: cpp-tests test-cuda install ptxas
-	@$(UV_INSTALL) --group test
+	@$(UV_INSTALL) --group test --group networks $$($(BIN)/uv pip freeze --python $(BIN)/python | grep '^torch==')
 	$(FRESH_CACHE) $(BIN)/python -m pytest -q tests/conformance
 	$(FRESH_CACHE) TENUN_TEST_SEED=$(SEED) TENUN_TEST_SCALE=$(SCALE) build/release/tenun_tests --gtest_brief=1
 
@@ -103,7 +103,7 @@ test-sanitized:
 	cmake --build build/sanitized --target tenun_tests
 	$(FRESH_CACHE) TENUN_DEVICE=cpu,interpreter build/sanitized/tenun_tests --gtest_brief=1
 
-test-python: install
+test-python: install cpp-tests
 	@$(UV_INSTALL) --group test
 	$(FRESH_CACHE) $(BIN)/python -m pytest -q
 

@@ -29,7 +29,9 @@ def with_headers(source: Path) -> list[Path]:
     files = [source]
     for file in files:
         for name in re.findall(r'#include "(.+)"', file.read_text()):
-            paths = dict.fromkeys(folder / name for folder in (file.parent, Path("src"), Path("include"), Path("tests/cpp")))
+            paths = dict.fromkeys(
+                folder / name for folder in (file.parent, Path("src"), Path("include"), Path("tests/cpp"))
+            )
             files += [path for path in paths if path.exists() and path not in files]
     return files
 
@@ -45,7 +47,13 @@ def main() -> int:
     PASSED.mkdir(parents=True, exist_ok=True)
 
     def passes(source: Path) -> bool:
-        command = [arguments.program, "--quiet", str(source), "--", *flags.get(source.resolve(), ["-std=c++20"])]
+        command = [
+            arguments.program,
+            "--quiet",
+            str(source),
+            "--",
+            *flags.get(source.resolve(), ["-std=c++20", "-Iinclude"]),
+        ]
         contents = [file.read_bytes() for file in [Path(".clang-tidy"), *with_headers(source)]]
         stamp = PASSED / hashlib.sha256(repr((version, command, contents)).encode()).hexdigest()
         if not stamp.exists():

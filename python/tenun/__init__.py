@@ -1,4 +1,7 @@
-"""Tenun, a tensor compiler and runtime. `import tenun.torch` adds the device "tenun" to PyTorch."""
+"""Tenun, a tensor compiler and runtime.
+
+`import tenun.torch` adds the device "tenun" to PyTorch, and `tenun.onnx` runs ONNX models.
+"""
 
 import typing as _typing
 

@@ -27,7 +27,7 @@ Complex roots_of_unity(DType dtype, const Shape& shape, int64_t length, double d
 }
 
 Complex multiply(const Complex& a, const Complex& b, const auto& product) {
-  const Complex partial{product(a.real, b.real), product(a.real, b.imaginary)};
+  Complex partial{product(a.real, b.real), product(a.real, b.imaginary)};
   if (!a.imaginary) return partial;
   const Tensor real = partial.real - product(a.imaginary, b.imaginary);
   return {real, partial.imaginary + product(a.imaginary, b.real)};
@@ -71,7 +71,7 @@ Complex transform(const Complex& x, double direction) {
 Complex fourier(const Complex& x, bool inverse) {
   expect_float(kName, "input", x.real);
   if (x.real.rank() == 0 || x.real.dim(-1) == 0) throw UsageError("{}: {} has nothing to transform", kName, x.real);
-  const Complex result = transform(x, inverse ? 1 : -1);
+  Complex result = transform(x, inverse ? 1 : -1);
   if (!inverse) return result;
   return each_part(result, [](const Tensor& part) { return part / static_cast<double>(part.dim(-1)); });
 }

@@ -48,7 +48,9 @@ def mutate_array(dice: random.Random, array: np.ndarray) -> np.ndarray:
         shape[dice.randrange(len(shape))] = dice.choice([0, 1, 2, 7])
     elif array.size:
         array = array.copy()
-        array.flat[dice.randrange(array.size)] = np.array(dice.choice(FLOATS if array.dtype.kind == "f" else INTEGERS)).astype(array.dtype)
+        array.flat[dice.randrange(array.size)] = np.array(
+            dice.choice(FLOATS if array.dtype.kind == "f" else INTEGERS)
+        ).astype(array.dtype)
     return np.resize(array, shape)
 
 

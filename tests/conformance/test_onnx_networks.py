@@ -34,7 +34,9 @@ def assert_file_agrees(file: Path, feeds: list[dict], tolerance: float) -> None:
 
 def test_sentence_encoder():
     file = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
-    assert_file_agrees(file, [sentences(*shape) for shape in [(1, 7), (3, 33), (1, 128), (8, 16), (2, 512), (1, 7)]], 1e-5)
+    assert_file_agrees(
+        file, [sentences(*shape) for shape in [(1, 7), (3, 33), (1, 128), (8, 16), (2, 512), (1, 7)]], 1e-5
+    )
 
 
 def test_quantized_sentence_encoder():
@@ -53,7 +55,9 @@ def test_quantized_sentence_encoder():
         expected, *expected_codes = theirs.run(None, feed)
         actual, *actual_codes = ours.run(None, feed | dict(zip(codes, expected_codes, strict=True)))
         assert_same([actual], [expected])
-        steps = np.concatenate([np.abs(a.astype(int) - b).ravel() for a, b in zip(actual_codes, expected_codes, strict=True)])
+        steps = np.concatenate(
+            [np.abs(a.astype(int) - b).ravel() for a, b in zip(actual_codes, expected_codes, strict=True)]
+        )
         assert (steps.max() <= 1, steps.mean() < 1e-4) == (True, True)
 
 
@@ -86,7 +90,15 @@ def export(name: str, file: Path, dynamo: bool) -> list[dict]:
 @pytest.mark.parametrize("dynamo", [False, True], ids=["script", "dynamo"])
 @pytest.mark.parametrize(
     "name",
-    ["resnet18", "mobilenet_v3_small", "shufflenet_v2_x0_5", "squeezenet1_1", "convnext_tiny", "vit_b_32", "lraspp_mobilenet_v3_large"],
+    [
+        "resnet18",
+        "mobilenet_v3_small",
+        "shufflenet_v2_x0_5",
+        "squeezenet1_1",
+        "convnext_tiny",
+        "vit_b_32",
+        "lraspp_mobilenet_v3_large",
+    ],
 )
 def test_torchvision(tmp_path, name, dynamo):
     assert_file_agrees(tmp_path / "m.onnx", export(name, tmp_path / "m.onnx", dynamo), 1e-4)
@@ -102,6 +114,8 @@ def test_statically_quantized_network(tmp_path, form):
 
     kinds = ["Conv", "Relu", "MaxPool"]
     file = tmp_path / "q.onnx"
-    quantization.quantize_static(tmp_path / "m.onnx", file, Calibration(), form, kinds, per_channel=True, reduce_range=True)
+    quantization.quantize_static(
+        tmp_path / "m.onnx", file, Calibration(), form, kinds, per_channel=True, reduce_range=True
+    )
     # The result is a mean of codes, of which a few may differ by one.
     assert_file_agrees(file, feeds, 1e-2)

@@ -24,7 +24,7 @@ def session(text: str, opset: int = 21, **weights: np.ndarray) -> tenun.onnx.Inf
 
 
 def single(operator: str, inputs: list, outputs: int = 1, opset: int = 21, fed: int = 1, **attributes) -> tuple:
-    """A model of one node, and its feeds. The first `fed` inputs are fed, the rest are weights, and None is left out."""
+    """A model of one node, and its feeds. The first `fed` inputs are fed, the rest are weights, and None is absent."""
     names = ["" if value is None else f"x{place}" for place, value in enumerate(inputs)]
     given = {name: np.asarray(value) for name, value in zip(names, inputs, strict=True) if name}
     feeds = {name: given.pop(name) for name in names[:fed] if name}

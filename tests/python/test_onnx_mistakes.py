@@ -63,7 +63,10 @@ def test_names_all_that_is_unsupported_at_once():
         ("g (float x) => (float y) { y = Neg(x, x) }", "takes at most 1"),
         (CALLER + FUNCTION.format(0, "y = own.F1(x)") + FUNCTION.format(1, "y = own.F0(x)"), "'F0' calls itself"),
         (CALLER + "".join(FUNCTION.format(n, f"y = own.F{n + 1}(x)") for n in range(500)), "more than 64 deep"),
-        (CALLER + "".join(FUNCTION.format(n, f"a = own.F{n + 1}(x)  y = own.F{n + 1}(a)") for n in range(50)), "expand"),
+        (
+            CALLER + "".join(FUNCTION.format(n, f"a = own.F{n + 1}(x)  y = own.F{n + 1}(a)") for n in range(50)),
+            "expand",
+        ),
     ],
     ids=lambda value: value if len(value) < 40 else "",
 )
@@ -157,7 +160,9 @@ def test_refuses_bad_external_data(tmp_path, place, message):
 
 def test_a_mapped_file_may_be_replaced_but_not_written(tmp_path):
     w = np.random.default_rng(0).standard_normal((600_000, 4), np.float32)
-    content = parse(LAYER.replace("y = MatMul(x, w)", "y = Slice<starts = [7], ends = [9]>(w)"), 9, w=w).SerializeToString()
+    content = parse(
+        LAYER.replace("y = MatMul(x, w)", "y = Slice<starts = [7], ends = [9]>(w)"), 9, w=w
+    ).SerializeToString()
     sessions = []
     for name in ("replaced", "written"):
         (tmp_path / name).write_bytes(content)

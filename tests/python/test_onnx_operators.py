@@ -58,7 +58,9 @@ def transposed_convolution(d: Dice):
     options = d.windows(axes, 2)
     options["output_padding"] = [d.ints(0, stride - 1, 1)[0] for stride in options["strides"]]
     if "pads" not in options and d.pick(False, True):
-        options["output_shape"] = [size * stride - 1 for size, stride in zip(x.shape[2:], options["strides"], strict=True)]
+        options["output_shape"] = [
+            size * stride - 1 for size, stride in zip(x.shape[2:], options["strides"], strict=True)
+        ]
     return single("ConvTranspose", [x, w, d.floats(3 * groups)], group=groups, **options)
 
 
@@ -163,7 +165,10 @@ def detection(d: Dice):
     if d.pick(False, True):
         limits = [np.int64([d.pick(3, 50)]), np.float32([0.3]), np.float32([-0.5])]
         return single("NonMaxSuppression", [boxes, d.floats(2, 3, 30), *limits], fed=2, center_point_box=d.pick(0, 1))
-    options = {"sampling_ratio": d.pick(0, 2), "coordinate_transformation_mode": d.pick("half_pixel", "output_half_pixel")}
+    options = {
+        "sampling_ratio": d.pick(0, 2),
+        "coordinate_transformation_mode": d.pick("half_pixel", "output_half_pixel"),
+    }
     inputs = [d.floats(2, 3, 9, 8), boxes[0], d.ints(0, 1, 30)]
     return single("RoiAlign", inputs, fed=3, output_height=2, output_width=3, spatial_scale=0.75, **options)
 

@@ -16,11 +16,15 @@ NETWORK = """network (float[batch,3,8,8] image) => (float[batch,10] scores) {
 def test_the_example_classifies_an_image(tmp_path):
     build, prefix = tmp_path / "build", tmp_path / "prefix"
     subprocess.run(["cmake", "--install", ROOT / "build/release", "--prefix", prefix], check=True)
-    subprocess.run(["cmake", "-S", ROOT / "examples/classify", "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}"], check=True)
+    subprocess.run(
+        ["cmake", "-S", ROOT / "examples/classify", "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}"], check=True
+    )
     subprocess.run(["cmake", "--build", build], check=True)
 
     rng = np.random.default_rng(0)
-    model = parse(NETWORK, w=rng.standard_normal((4, 3, 3, 3), np.float32), head=rng.standard_normal((256, 10), np.float32) / 30)
+    model = parse(
+        NETWORK, w=rng.standard_normal((4, 3, 3, 3), np.float32), head=rng.standard_normal((256, 10), np.float32) / 30
+    )
     pixels = rng.integers(0, 256, (16, 20, 3), np.uint8)
     onnx.save(model, tmp_path / "m.onnx")
     (tmp_path / "i.ppm").write_bytes(b"P6\n# noise\n20 16\n255\n" + pixels.tobytes())

@@ -45,7 +45,9 @@ def test_describes_a_model_as_the_peer_does(tmp_path):
         for method in ("get_inputs", "get_outputs", "get_overridable_initializers"):
             described = [[(a.name, a.type, a.shape) for a in getattr(each, method)()] for each in (ours, theirs)]
             assert described[0] == described[1]
-        assert vars(ours.get_modelmeta()) == {key: getattr(theirs.get_modelmeta(), key) for key in vars(ours.get_modelmeta())}
+        assert vars(ours.get_modelmeta()) == {
+            key: getattr(theirs.get_modelmeta(), key) for key in vars(ours.get_modelmeta())
+        }
     with pytest.warns(UserWarning, match="CUDAExecutionProvider"):
         tenun.onnx.InferenceSession(source, providers=[("CUDAExecutionProvider", {})])
 
@@ -111,7 +113,8 @@ def test_a_batch_norm_adds_no_kernel_to_its_convolution():
 
 def test_a_replay_depends_on_the_feeds_that_chose_its_path():
     model = parse("""choose (float[6] x, bool flip, int64[2] shape) => (float[?,?] y) {
-        chosen = If(flip) <then_branch = a () => (float[6] n) { n = Neg(x) }, else_branch = b () => (float[6] e) { e = Exp(x) }>
+        chosen = If(flip) <then_branch = a () => (float[6] n) { n = Neg(x) },
+                           else_branch = b () => (float[6] e) { e = Exp(x) }>
         one = Constant<value_ints = [1]>()  larger = Add(shape, one)  y = Reshape(chosen, larger) }""")
     cases = [(flip, shape) for flip in (True, False) for shape in ([1, 2], [2, 1])] * 2
     assert_agrees(model, *({"x": floats(6), "flip": np.array(flip), "shape": np.int64(shape)} for flip, shape in cases))
@@ -120,7 +123,8 @@ def test_a_replay_depends_on_the_feeds_that_chose_its_path():
 @pytest.mark.parametrize("size", [10, 20000])
 def test_shapes_may_depend_on_data(size):
     model = parse("""pick (float[n] x) => (float[?] y, float[n] z) <float zero = {0}> {
-        z = Sin(x)  chosen = Greater(z, zero)  places = NonZero(chosen)  column = Transpose(places)  y = GatherND(z, column) }""")
+        z = Sin(x)  chosen = Greater(z, zero)  places = NonZero(chosen)
+        column = Transpose(places)  y = GatherND(z, column) }""")
     assert_agrees(model, *({"x": x} for x in (floats(size), floats(size), np.zeros(size, np.float32))))
 
 
@@ -128,11 +132,14 @@ def test_shapes_may_depend_on_data(size):
 def test_a_loop_ends_when_its_data_says(rows):
     model = parse(
         """shrink (float[n,32] x, float limit) => (float[n,32] y, float[?] sizes) <bool yes = {1}> {
-        y, sizes = Loop("", yes, x) <body = turn (int64 i, bool go, float[n,32] a) => (bool on, float[n,32] b, float size) {
+        y, sizes = Loop("", yes, x) <
+          body = turn (int64 i, bool go, float[n,32] a) => (bool on, float[n,32] b, float size) {
             b = MatMul(a, w)  size = ReduceL2<keepdims = 0>(b)  on = Greater(size, limit) }> }""",
         w=W / 2,
     )
-    assert_agrees(model, *({"x": floats(rows, 32), "limit": np.array(limit, np.float32)} for limit in (1e-2, 1e-4, 1e9)))
+    assert_agrees(
+        model, *({"x": floats(rows, 32), "limit": np.array(limit, np.float32)} for limit in (1e-2, 1e-4, 1e9))
+    )
 
 
 @pytest.mark.parametrize("turns", [0, 3, 9000])
@@ -185,7 +192,10 @@ def test_nodes_may_stand_in_any_order():
 
 def test_each_run_draws_anew_and_a_seed_repeats_in_each_session():
     text = "noise () => (float[4000] y) {{ y = RandomNormal<shape = [4000], mean = 3.0, scale = 2.0{}>() }}"
-    draws = [each.run(None, {})[0] for each in [session(text.format(", seed = 1.0"))] * 2 + [session(text.format(", seed = 1.0"))]]
+    draws = [
+        each.run(None, {})[0]
+        for each in [session(text.format(", seed = 1.0"))] * 2 + [session(text.format(", seed = 1.0"))]
+    ]
     assert not np.array_equal(draws[0], draws[1])
     np.testing.assert_array_equal(draws[0], draws[2])
     assert (draws[1].mean(), draws[1].std()) == pytest.approx((3, 2), abs=0.15)
@@ -232,7 +242,11 @@ def test_names_never_reach_generated_code(tmp_path):
     model.graph.name = model.graph.node[0].name = model.graph.node[0].output[0] = model.graph.node[1].input[0] = name
     onnx.save(model, tmp_path / "m.onnx")
     script = "import sys, tenun.onnx; tenun.onnx.InferenceSession(sys.argv[1]).run(None, {'x': [[0] * 32] * 9})"
-    subprocess.run([sys.executable, "-c", script, tmp_path / "m.onnx"], env=os.environ | {"TENUN_DUMP": str(tmp_path / "dump")}, check=True)
+    subprocess.run(
+        [sys.executable, "-c", script, tmp_path / "m.onnx"],
+        env=os.environ | {"TENUN_DUMP": str(tmp_path / "dump")},
+        check=True,
+    )
     dumped = [file for file in (tmp_path / "dump").rglob("*") if file.is_file()]
     assert any(file.parent.name == "kernels" for file in dumped)
     assert not any(b"MARKED" in file.read_bytes() for file in dumped)

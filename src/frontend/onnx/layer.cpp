@@ -82,7 +82,7 @@ Tensor normalize_groups(const Call& call, int64_t groups) {
   const Tensor x = stashed(call);
   // Opset 18 gave the parameters by group.
   const auto by_channel = [&](const Tensor& given) {
-    const Tensor wide = cast(given, x.dtype());
+    Tensor wide = cast(given, x.dtype());
     if (groups < 1 || given.shape() != Shape{groups} || x.rank() < 2) return wide;
     return flatten(expand(unsqueeze(wide, 1), {groups, x.dim(1) / groups}));
   };

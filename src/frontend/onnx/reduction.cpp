@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "frontend/onnx/operators.h"
 #include "ops/einsum.h"
 #include "ops/pointwise.h"
@@ -39,7 +41,7 @@ Tensor log_of_sum(const Tensor& x, Dims dims, bool keep) { return log(sum(x, dim
 
 Tensor log_sum_of_powers(const Tensor& x, Dims dims, bool keep) {
   const Tensor greatest = reduce(Aggregate::Max, x, dims, true);
-  const Tensor shift = where(is_nan(greatest - greatest), constant(x, 0), greatest);
+  const Tensor shift = where(is_equal_to(abs(greatest), HUGE_VAL), constant(x, 0), greatest);
   const Tensor logarithm = log_of_sum(exp(x - shift), dims, keep);
   return logarithm + reshape(shift, logarithm.shape());
 }

@@ -91,11 +91,11 @@ HostArray decode(const HostArray& stored, const Element& element, const ValueTyp
 }  // namespace
 
 std::pair<std::string, Value> WeightReader::read(Message message) {
-  Fields fields(message);
+  const Fields fields(message);
   const Element* element = find_element(fields.type);
   if (element == nullptr) {
     model_.unsupported.insert(text("the type {}", element_name(fields.type)));
-    return {std::move(fields.name), {}};
+    return {fields.name, {}};
   }
   try {
     if (fields.shape.size() > kMostRank) throw UsageError("it has more than {} dimensions", kMostRank);
@@ -107,11 +107,12 @@ std::pair<std::string, Value> WeightReader::read(Message message) {
                        needed, array.type.bytes());
     }
     if (element->narrow || type.dtype == DType::Bool) {
-      if (fields.is_external && (allowance_ -= needed) < 0) throw UsageError("too many tensors share its data");
+      if (fields.is_external) allowance_ -= needed;
+      if (allowance_ < 0) throw UsageError("too many tensors share its data");
       array = decode(array, *element, type);
     }
     array.type = type;
-    return {std::move(fields.name), {Trace::constant(std::move(array)), element}};
+    return {fields.name, {Trace::constant(std::move(array)), element}};
   } catch (const UsageError& error) {
     throw UsageError("the tensor {}: {}", in_quotes(fields.name), error.what());
   }
