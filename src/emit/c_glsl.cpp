@@ -27,7 +27,8 @@ class GlslDialect final : public Dialect {
                  .sqrt_f32 = "exact_sqrt",
                  .group = "gl_WorkGroupID.x",
                  .thread = "gl_LocalInvocationID.x",
-                 .barrier = "barrier()"}),
+                 .barrier = "barrier()",
+                 .hidden_zero = "zero"}),
         kernel_(kernel),
         hides_constants_(hides_constants),
         widest_(kernel.arrays.size(), 4) {

@@ -160,8 +160,15 @@ class Printer {
     if (op == Op::Cast) return cast(a, from, to);
     if (op == Op::Bitcast) return held_type(from) == held_type(to) ? a : dialect_.reinterpret(held_type(to), a);
     if (from == DType::Bool) return compute_bool(op, a, b);
-    if (is_comparison(op)) return text("{} {} {}", by_value(a, from), symbol(op), by_value(b, from));
+    if (is_comparison(op)) return compare(op, from, a, b);
     return is_float(from) ? compute_float(op, from, a, b) : compute_integer(op, from, a, b);
+  }
+
+  std::string compare(Op op, DType dtype, const std::string& a, const std::string& b) const {
+    // Mesa 22 miscompiles the order of a constant and an integer that was widened to 64 bits, if it sees them as such.
+    const std::string_view zero = dialect_.words.hidden_zero;
+    const bool veils = !zero.empty() && is_integer(dtype) && size_of(dtype) == 8 && (op == Op::Lt || op == Op::Le);
+    return text("{} {} {}", by_value(veils ? text("({} ^ {})", a, zero) : a, dtype), symbol(op), by_value(b, dtype));
   }
 
   std::string cast(const std::string& a, DType from, DType to) const {

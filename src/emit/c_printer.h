@@ -23,6 +23,7 @@ class Dialect {
     std::string_view group;
     std::string_view thread;
     std::string_view barrier;
+    std::string_view hidden_zero = {};  ///< A `uint` that the driver cannot know to be zero, if it needs one.
   };
 
   explicit Dialect(Words names) : words(names) {}

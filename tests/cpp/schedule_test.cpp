@@ -39,6 +39,22 @@ TEST_P(Schedules, MultiplyHalfMatricesInEveryLayout) {
   expect_product(DType::BF16, 37, 21, 45, "[0,1]", "[1,0]");
 }
 
+TEST_P(Schedules, CompareWidenedIntegersWithConstants) {
+  for (const auto& [narrow, wide] : {std::pair("i32", "i64"), {"i8", "i64"}, {"u32", "u64"}}) {
+    expect_agreement(backend(), text(R"(
+      %x = input {0}[40]
+      %wide = cast {1}[40] %x
+      %two = constant {1}[] 2
+      %above = lt bool[40] %two %wide
+      %below = lt bool[40] %wide %two
+      %from = le bool[40] %two %wide
+      %same = eq bool[40] %wide %two
+      %greater = max {1}[40] %wide %two
+      return %above %below %from %same %greater)",
+                                     narrow, wide));
+  }
+}
+
 TEST_P(Schedules, ConvolveHalfValuesWithPadding) {
   expect_agreement(backend(), R"(
     %x = input f16[2,8,5,5] layout [0,2,3,1]
