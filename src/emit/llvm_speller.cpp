@@ -122,6 +122,13 @@ llvm::Value* LlvmSpeller::compute(const Instruction& instruction, llvm::Value* a
                          : compute_integer(instruction.op, is_signed_integer(dtype), a, b);
 }
 
+llvm::Value* LlvmSpeller::opaque_divisor(llvm::Value* divisor) {
+  // LLVM 19 takes a lane that it knows to be zero in both operands, as after masked loads, for zero in their quotient.
+  const auto* constant = llvm::dyn_cast<llvm::Constant>(divisor);
+  const bool is_safe = !divisor->getType()->isVectorTy() || (constant != nullptr && constant->isFiniteNonZeroFP());
+  return is_safe || target_.is_gpu() ? divisor : ir_.CreateArithmeticFence(divisor, divisor->getType());
+}
+
 llvm::Value* LlvmSpeller::compute_float(Op op, llvm::Value* a, llvm::Value* b) {
   switch (op) {
     case Op::Neg: return ir_.CreateFNeg(a);
@@ -134,7 +141,7 @@ llvm::Value* LlvmSpeller::compute_float(Op op, llvm::Value* a, llvm::Value* b) {
     case Op::Add: return ir_.CreateFAdd(a, b);
     case Op::Sub: return ir_.CreateFSub(a, b);
     case Op::Mul: return ir_.CreateFMul(a, b);
-    case Op::Div: return ir_.CreateFDiv(a, b);
+    case Op::Div: return ir_.CreateFDiv(a, opaque_divisor(b));
     case Op::Rem: return ir_.CreateFRem(a, b);
     case Op::Eq: return ir_.CreateFCmpOEQ(a, b);
     case Op::Ne: return ir_.CreateFCmpUNE(a, b);

@@ -59,6 +59,7 @@ class LlvmSpeller {
   llvm::Value* select(llvm::Value* condition, llvm::Value* a, llvm::Value* b);
   llvm::Value* compute(const kernel::Instruction& instruction, llvm::Value* a, llvm::Value* b, llvm::Value* c);
   llvm::Value* compute_float(Op op, llvm::Value* a, llvm::Value* b);
+  llvm::Value* opaque_divisor(llvm::Value* divisor);
   llvm::Value* compute_integer(Op op, bool is_signed, llvm::Value* a, llvm::Value* b);
   llvm::BasicBlock* new_block();
   llvm::Value* open_loop(llvm::Value* count);

@@ -138,6 +138,11 @@ def test_adaptive_average_pooling(size):
     assert_agrees(partial(F.adaptive_avg_pool3d, output_size=(2, *size)), randn(2, 3, 4, 6), order=min(*size, 1))
 
 
+def test_average_pooling_whose_last_window_has_a_divisor_of_its_own():
+    """Its gradient divides padding by padding, in lanes that are then discarded."""
+    assert_agrees(partial(F.avg_pool1d, kernel_size=6, stride=3, padding=2, ceil_mode=True), randn(1, 3, 9))
+
+
 POOLINGS = [
     partial(F.max_pool2d, kernel_size=3, stride=2),
     partial(F.avg_pool2d, kernel_size=2),
