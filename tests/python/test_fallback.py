@@ -35,6 +35,7 @@ def test_can_be_forbidden(monkeypatch):
 
 CALLS = {
     "gradient": lambda x: torch.linalg.inv(x[:, :3]),
+    "gradient_on_the_host": lambda x: torch.linalg.householder_product(x.t(), x[0, :3]),
     "write_into_a_view": lambda x: x.t()[1].igamma_(x[:, 0].abs()),
     "resized_out": lambda x: torch.special.airy_ai(x, out=x.new_empty(0)),
     "several_results": lambda x: torch.geqrf(x),
@@ -49,7 +50,7 @@ CALLS = {
 
 @pytest.mark.parametrize("name", CALLS)
 def test_gives_the_results_of_the_cpu(name):
-    assert_matches_cpu(CALLS[name], sample(3, 4).requires_grad_(name == "gradient"), falls_back=True)
+    assert_matches_cpu(CALLS[name], sample(3, 4).requires_grad_(name.startswith("gradient")), falls_back=True)
 
 
 def test_writes_back_statistics_that_the_schema_does_not_declare():

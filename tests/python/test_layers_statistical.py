@@ -6,7 +6,7 @@ from math import inf, nan
 import pytest
 import torch
 import torch.nn.functional as F
-from device_checks import assert_matches_cpu
+from device_checks import assert_matches_cpu, sample
 from layer_checks import FLOATS, assert_agrees, assert_refused, assert_same_strides, randn
 from torch import nn
 
@@ -196,3 +196,11 @@ def test_margin_losses_pass_over_nan_and_count_a_repeated_target_twice():
 
     x = torch.tensor([[1, 0, nan, 2], [0.5, 3, 1, -1]], requires_grad=True)
     assert_matches_cpu(losses, x, torch.tensor([0, 2]), torch.tensor([[1, 1, -1, 2], [3, 0, 2, -1]]))
+
+
+@pytest.mark.skipif(not hasattr(nn, "LinearCrossEntropyOptions"), reason="this PyTorch has no chunked loss")
+def test_the_chunked_cross_entropy_of_half_types_is_summed_in_float32():
+    def loss(x, weight, classes):
+        return F.linear_cross_entropy(x, weight, classes, reduction="none", options=nn.LinearCrossEntropyOptions())
+
+    assert_matches_cpu(loss, sample(8, 16).half(), sample(9, 16, seed=1).half(), torch.arange(8))

@@ -2,6 +2,7 @@
 
 import atexit
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -29,6 +30,20 @@ def _offer_gloo() -> None:
         torch.distributed.Backend.default_device_backend_map["tenun"] = "gloo"
 
 
+def _sum_chunked_losses_in_float32() -> None:
+    """PyTorch's chunked `linear_cross_entropy` sums half types in half precision on unknown devices."""
+    options: Any = getattr(torch.nn, "LinearCrossEntropyOptions", None)
+    adjust: Any = getattr(options, "_adjust", None)
+
+    def adjust_as_on_host(*arguments: Any, **keywords: Any) -> Any:
+        if getattr(keywords.get("device"), "type", None) == "tenun":
+            keywords["device"] = torch.device("cpu")
+        return adjust(*arguments, **keywords)
+
+    if adjust is not None:
+        options._adjust = adjust_as_on_host
+
+
 def install() -> None:
     # Whatever can be refused comes first, so that a failed import leaves PyTorch as it was.
     bridge = _find_bridge()
@@ -44,5 +59,6 @@ def install() -> None:
     _core.add_framework("<eval_with_key>")  # The code that torch.compile writes.
     _by_way_of_host.reroute()
     _offer_gloo()
+    _sum_chunked_losses_in_float32()
     # PyTorch takes every added device for one that has its fused Transformer kernels and nested tensors.
     torch.backends.mha.set_fastpath_enabled(False)

@@ -1,5 +1,8 @@
 #include "frontend/torch/fallback.h"
 
+#include <ATen/ops/linalg_householder_product.h>
+#include <torch/library.h>
+
 #include "frontend/torch/boxed.h"
 #include "frontend/torch/generator.h"
 #include "frontend/torch/storage.h"
@@ -71,6 +74,19 @@ void announce(const std::string& name) {
   lock.unlock();
   if (is_first)
     TORCH_WARN("tenun runs ", name, " on PyTorch's CPU kernels, which is slow. tenun.stats() counts such calls.");
+}
+
+/// The backward pass of this operator undoes the reflections one by one, which takes many small kernels and magnifies
+/// their rounding. Falling back above autograd keeps that pass on the CPU too.
+at::Tensor householder_product(const at::Tensor& reflectors, const at::Tensor& factors) {
+  TORCH_CHECK(reflectors.device() == factors.device(), "Expected all tensors to be on the same device");
+  const at::Tensor product = at::linalg_householder_product(reflectors.cpu(), factors.cpu());
+  announce("aten::linalg_householder_product");
+  return product.to(kDevice);
+}
+
+TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, library) {
+  library.impl("linalg_householder_product", TORCH_FN(householder_product));
 }
 
 }  // namespace

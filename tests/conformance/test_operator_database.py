@@ -1,0 +1,26 @@
+"""All of PyTorch's operator database against the CPU, by the project's yardstick."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+YARDSTICK = Path(__file__).parents[3] / "shared/yardstick/torch_ops.py"
+
+RUNS = [
+    "cpu --native 0.8",
+    "cpu --strided",
+    *(f"cpu --dtype {dtype}" for dtype in ["float64", "float16", "bfloat16", "int64", "bool"]),
+    "opencl --samples 3 --native 0.75",
+    "vulkan --samples 3 --native 0.75",
+]
+
+
+@pytest.mark.skipif(not YARDSTICK.exists(), reason="the yardstick is not beside this checkout")
+@pytest.mark.parametrize("run", RUNS)
+def test_none_is_wrong_and_enough_are_native(run):
+    device, *options = run.split()
+    result = subprocess.run([sys.executable, YARDSTICK, *options], env=os.environ | {"TENUN_DEVICE": device})
+    assert result.returncode == 0
