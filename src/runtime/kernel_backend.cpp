@@ -113,7 +113,8 @@ class KernelExecutable final : public Executable {
   std::shared_ptr<Buffer> sizes_;
 };
 
-/// Runs resizable kernels until its sizes turn out to be the usual ones of its family, and then gets exact ones.
+/// A plan that counts its runs. If it has resizable kernels and becomes a quarter of its family's runs, it is remade
+/// with exact ones.
 class Provisional final : public Executable {
  public:
   using Remake = std::function<std::unique_ptr<Executable>()>;

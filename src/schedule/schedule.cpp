@@ -67,8 +67,6 @@ std::vector<Schedule> candidate_schedules(const Nest& nest, const Target& target
   return schedules;
 }
 
-Schedule choose_schedule(const Nest& nest, const Target& target) { return candidate_schedules(nest, target).front(); }
-
 kernel::Kernel apply_schedule(const Nest& nest, const Schedule& schedule, const Target& target) {
   if (is_chain(nest)) return (target.is_gpu() ? gpu::write_chain : cpu::write_plain)(nest, schedule, target);
   if (target.is_gpu() && nest.is_scan()) return gpu::write_scan(nest, schedule, target);

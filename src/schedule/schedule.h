@@ -31,8 +31,6 @@ Shape tile_sizes(const Schedule& schedule, const std::vector<int>& axes);
 
 /// The schedules that are worth timing, the most promising first.
 std::vector<Schedule> candidate_schedules(const Nest& nest, const Target& target);
-/// The first of them.
-Schedule choose_schedule(const Nest& nest, const Target& target);
 
 /// The kernel's arguments are the nest's arrays.
 kernel::Kernel apply_schedule(const Nest& nest, const Schedule& schedule, const Target& target);

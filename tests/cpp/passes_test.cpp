@@ -3,6 +3,7 @@
 
 #include "graph/parse.h"
 #include "passes/choose_layouts.h"
+#include "passes/dependencies.h"
 #include "passes/plan.h"
 #include "passes/simplify.h"
 #include "passes/split_reductions.h"
@@ -144,6 +145,53 @@ TEST(Plan, SplitsTemporariesOverBuffersThatTheDeviceCanHold) {
   const Plan plan = plan_of(chain_of_products(100), {.most_buffer_bytes = 8192});
   EXPECT_THAT(plan.arena_bytes, SizeIs(2));
   EXPECT_THAT(plan.arena_bytes, Each(Le(8192)));
+}
+
+constexpr Target kGpu = {
+    .threads = 1 << 16, .group_threads = 256, .shared_bytes = 32 << 10, .subgroup_threads = 32, .has_bf16_tiles = true};
+
+TEST(Dependencies, JoinOnlyStepsThatShareMemory) {
+  const Plan plan = plan_of(R"(
+    %x = input f32[8,8]
+    %y = input f32[9,9]
+    %rows = contract f32[8] %x sum over [8] (i0,i1)
+    %top = contract f32[] %rows max over [8] (i0)
+    %others = contract f32[9] %y sum over [9] (i0,i1)
+    %both = contract f32[8,9] %rows %others sum over [] (i0) (i1)
+    return %top %both)",
+                            kGpu);
+  EXPECT_EQ(find_dependencies(plan, plan.steps), (Dependencies{{}, {0}, {}, {2, 0}}));
+}
+
+TEST(Dependencies, MakeAWriteWaitForEarlierReads) {
+  const Plan plan = plan_of(R"(
+    %x = input f32[512,512] dying
+    %rows = contract f32[512] %x sum over [512] (i0,i1)
+    %negated = neg f32[512,512] %x
+    return %rows %negated)",
+                            kGpu);
+  EXPECT_EQ(find_dependencies(plan, plan.steps), (Dependencies{{}, {0}}));
+}
+
+TEST(Winograd, HalvesAGpusMultiplicationsUnlessMatrixUnitsTakeThem) {
+  const auto multiplications = [](std::string_view stored) {
+    const Plan plan = plan_of(text(R"(
+      %x = input {0}[16,256,16,16]
+      %w = input {0}[256,256,3,3]
+      %image = cast f32[16,256,16,16] %x
+      %filter = cast f32[256,256,3,3] %w
+      %y = contract f32[16,256,16,16] %image %filter sum over [256,3,3] (i0,i4,i2+i5-1,i3+i6-1) (i1,i4,i5,i6)
+      return %y)",
+                                   stored),
+                              kGpu);
+    int64_t count = 0;
+    for (const auto& [nest, arguments] : plan.steps) {
+      if (!nest.axes_with(Role::Column).empty()) count += nest.points(row_major(nest.rank()));
+    }
+    return count;
+  };
+  EXPECT_EQ(multiplications("bf16"), int64_t{16} * 256 * 16 * 16 * 256 * 9);
+  EXPECT_EQ(2 * multiplications("f32"), multiplications("bf16"));
 }
 
 }  // namespace

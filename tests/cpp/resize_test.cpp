@@ -7,6 +7,7 @@
 #include "agreement.h"
 #include "device/driver.h"
 #include "device_matrix.h"
+#include "device_runner.h"
 #include "graph/parse.h"
 #include "interpreter/interpreter.h"
 #include "platform/text.h"
@@ -83,6 +84,23 @@ TEST(Resizing, AGpuCompilesOnlyWhenASizeDoubles) {
     const auto counts = compilations(*backend, source, {41, 42, 43, 44, 47, 63, 67, 68, 100});
     EXPECT_EQ(Shape({counts[3], counts[4], counts[5], counts[7], counts[8]}), Shape(5, 0));
     EXPECT_GT(counts[6], 0);
+  }
+}
+
+TEST(Resizing, ASizeThatRecursGetsExactKernels) {
+  const std::unique_ptr<Backend> backend = uncached(open_device("cpu"));
+  std::vector<std::unique_ptr<Executable>> executables;
+  Graph graph;
+  for (const int size : {5, 6, 7}) {
+    graph = parse_graph(text("%x = input i32[{0}]\n%y = contract i32[] %x sum over [{0}] (i0)\nreturn %y", size));
+    executables.push_back(backend->compile(graph));
+  }
+  const Stored input = upload(*backend, graph[0], Elements(7, Scalar::from_integer(DType::I32, 3)));
+  const int64_t before = stats().kernels_compiled;
+  for (int run = 1; run <= 200; ++run) {
+    const Stored sum = executables.back()->run({&input, 1}, {})[0];
+    ASSERT_EQ(download(*backend, graph[1].type, sum)[0].to_integer(), 21);
+    ASSERT_EQ(stats().kernels_compiled - before, run < 64 ? 0 : 1);
   }
 }
 

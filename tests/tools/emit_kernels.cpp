@@ -83,7 +83,7 @@ void emit_kernels(const Format& format, const std::filesystem::path& folder, std
   for (const char* graph : graphs) {
     for (const auto& [nest, arguments] : make_plan(parse_graph(read(graph)), format.target, "plan").steps) {
       if (!nests.insert(digest(to_text(nest))).second) continue;
-      const Schedule schedule = choose_schedule(nest, format.target);
+      const Schedule schedule = candidate_schedules(nest, format.target).front();
       const kernel::Kernel kernel = apply_schedule(nest, schedule, format.target);
       verify(kernel);
       const std::string name =
