@@ -137,7 +137,9 @@ def test_a_training_step_of_a_classifier(name):
         if isinstance(module, nn.Linear) and not module.weight.any():
             module.reset_parameters()
     inputs = {"images": torch.randn(2, 3, side, side), "labels": torch.tensor([3, 7])}
-    (logits, change), (expected_logits, expected_change) = on_both(step, model, inputs)
-    assert_near(logits, expected_logits)
-    # Rounding tips some of a deep network's rectifiers the other way, and each of those changes a gradient by a step.
-    assert (change - expected_change).norm() <= 0.05 * expected_change.norm()
+    actual, expected = on_both(step, model, inputs)
+    exact = step(model.double(), inputs | {"images": inputs["images"].double()})
+    # Batch norm magnifies rounding, so the measure is the CPU's own error. And either device may tip a rectifier the
+    # other way, which changes gradients by a step.
+    for ours, theirs, truth, floor in zip(actual, expected, exact, (1e-5, 1e-2), strict=True):
+        assert (ours - truth).norm() <= 4 * (theirs - truth).norm() + floor * truth.norm()

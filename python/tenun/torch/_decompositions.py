@@ -62,7 +62,7 @@ def _call(function: Any, op: Any, arguments: tuple[Any, ...]) -> tuple[torch.Ten
 
 def _zeros_on_host(model: torch.Tensor) -> torch.Tensor:
     zeros = torch.empty_strided(model.shape, model.stride(), dtype=model.dtype, device="cpu")
-    zeros.untyped_storage().fill_(0)  # type: ignore[no-untyped-call, unused-ignore]
+    zeros.untyped_storage().fill_(0)  # type: ignore[attr-defined, no-untyped-call, unused-ignore]
     return zeros
 
 

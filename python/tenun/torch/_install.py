@@ -1,6 +1,7 @@
 """Loads the bridge and tells PyTorch about the device."""
 
 import atexit
+import os
 from pathlib import Path
 from typing import Any
 
@@ -62,3 +63,5 @@ def install() -> None:
     _sum_chunked_losses_in_float32()
     # PyTorch takes every added device for one that has its fused Transformer kernels and nested tensors.
     torch.backends.mha.set_fastpath_enabled(False)
+    # Transformers swaps in kernels that were built for other devices, and `train()` then refuses a device it lacks.
+    os.environ.setdefault("USE_HUB_KERNELS", "NO")

@@ -14,6 +14,9 @@ ops::Bags::Mode mode_at(const Call& call, size_t position) {
 }
 
 void embedding_bag(Call& call) {
+  // The backward pass of these falls back, and needs what PyTorch's own forward pass keeps.
+  const bool scales_by_frequency_or_is_sparse = call.flag(3) || call.flag(5);
+  if (scales_by_frequency_or_is_sparse) throw Unsupported();
   const ops::Bags bags{call.value(1), mode_at(call, 4), call.value(6), call.integer(8)};
   const Tensor starts = call.value(2);
   if (starts.dtype() != bags.indices.dtype() || (bags.weights && bags.mode != ops::Bags::Mode::Sum))
@@ -33,8 +36,7 @@ Tensor owners_at(const Call& call, size_t position, const ops::Bags& bags) {
 }
 
 void embedding_bag_backward(Call& call) {
-  const bool scales_by_frequency_or_is_sparse = call.flag(7) || call.flag(9);
-  if (scales_by_frequency_or_is_sparse) throw Unsupported();
+  if (call.flag(7) || call.flag(9)) throw Unsupported();
   const ops::Bags bags{call.value(1), mode_at(call, 8), call.value(10), call.integer(11)};
   const ops::BagContents contents{owners_at(call, 3, bags), call.value(4), call.value(5)};
   call.give(ops::embedding_bag_backward(call.value(0), call.integer(6), bags, contents));
