@@ -2,6 +2,8 @@
 
 PYTHON ?= python3
 LLVM_VERSION ?= 19
+# Earlier versions of clang-tidy also search the system's headers, which takes several times as long.
+TIDY_VERSION ?= 22
 # Where PyTorch comes from. Its default wheel is 3 GB with CUDA; the index of CPU-only wheels saves most of that.
 TORCH_INDEX ?=
 # Options for the demo, such as ARGS=--full, or for the benchmark, such as ARGS=train-vgg16.
@@ -11,7 +13,7 @@ SCALE ?= 20
 SEED ?= 2000000
 CUDA_GRAPHS := 60
 
-export LLVM_VERSION
+export LLVM_VERSION TIDY_VERSION
 # One name for the compiler in all builds, so that they share ccache's objects.
 ifeq ($(origin CXX),default)
   CXX := c++
@@ -29,7 +31,7 @@ ifeq ($(shell uname),Darwin)
   DEMO_DATA := --download
 else
   CLANG_FORMAT := clang-format-$(LLVM_VERSION)
-  CLANG_TIDY := clang-tidy-$(LLVM_VERSION)
+  CLANG_TIDY := clang-tidy-$(TIDY_VERSION)
 endif
 
 BIN := .venv/bin

@@ -24,7 +24,7 @@ apt_packages() {
       echo mesa-vulkan-drivers vulkan-validationlayers spirv-cross
       echo ocl-icd-libopencl1 pocl-opencl-icd oclgrind
       ;;
-    lint) echo "clang-format-$llvm" "clang-tidy-$llvm" ;;
+    lint) echo "clang-format-$llvm" "clang-tidy-${TIDY_VERSION:-$llvm}" ;;
     dataset) echo dataset-fashion-mnist ;;
   esac
 }

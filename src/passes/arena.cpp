@@ -71,7 +71,7 @@ class Arena {
 
 void lay_out_arenas(Plan& plan, const Target& target) {
   const size_t most_bytes = target.most_buffer_bytes;
-  const size_t most_resting = target.is_gpu()  ? target.level2_bytes : 0;
+  const size_t most_resting = target.is_gpu() ? target.level2_bytes : 0;
   std::deque<std::pair<const Plan::Allocation*, size_t>> resting;
   size_t resting_bytes = 0;
   std::vector<int> uses_left(plan.allocations.size());

@@ -31,7 +31,7 @@ Plan make_plan(const Graph& graph, const Target& target, std::string_view name) 
   stage("split_serial", split_serial(current, target));
   stage("choose_layouts", choose_layouts(current));
   stage("winograd", winograd(current, target));
-  
+
   stage("split_products", split_products(current, target));
   stage("pack_weights", pack_weights(current, target));
   stage("hoist_small", hoist_small(current));

@@ -21,7 +21,7 @@ constexpr int64_t kShortestGpuRun = 256;
 /// A GPU with r results to work on, and room for t threads, is busy for about r / (r + t) of the time. More parts
 /// raise that, at the price of a launch and of moving their results.
 int64_t gpu_product_run(const Node& node, int64_t length, const Target& target) {
-  const auto threads = static_cast<double>(target.threads) ;
+  const auto threads = static_cast<double>(target.threads);
   const double idle = static_cast<double>(length) * threads;
   const auto traffic = static_cast<double>(2 * target.element_fmas) * static_cast<double>(node.elements());
   const double parts = std::sqrt(idle / traffic);

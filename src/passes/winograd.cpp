@@ -319,7 +319,6 @@ class Transformer {
 }  // namespace
 
 Graph winograd(const Graph& graph, const Target& target) {
-  
   Shared shared;
   return rewrite(graph, [&](Graph& result, Node node) {
     const std::optional<Window> window = best_window(result, node, target);

@@ -30,7 +30,6 @@ void Family::adopt(Plan& plan) {
   ++plans_;
   const auto table = static_cast<int>(plan.allocations.size());
   for (Plan::Step& step : plan.steps) {
-    
     const Sizes sizes = sizes_of(step.nest);
     const Pattern& pattern = pattern_for(step.nest, sizes);
     if (!pattern.resizable) continue;

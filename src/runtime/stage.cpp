@@ -33,8 +33,7 @@ class LaunchStage final : public Stage {
  public:
   LaunchStage(Device& device, const Plan& plan, std::span<const Plan::Step> steps,
               std::span<const KernelCache::Handle> kernels)
-      : launcher_(device, kernels,
-                  device.target().is_gpu()  ? find_dependencies(plan, steps) : Dependencies()) {
+      : launcher_(device, kernels, device.target().is_gpu() ? find_dependencies(plan, steps) : Dependencies()) {
     for (const Plan::Step& step : steps)
       arguments_.insert(arguments_.end(), step.arguments.begin(), step.arguments.end());
     views_.resize(arguments_.size());

@@ -203,7 +203,7 @@ Sizes sizes_of(const Nest& nest) { return Measurer().run(nest); }
 
 Leeway widen(const Leeway& before, int64_t number, Kind kind, const Target& target) {
   constexpr int64_t kLeastBound = 8;
- constexpr int64_t kHeadroom = 1024;
+  constexpr int64_t kHeadroom = 1024;
   constexpr int64_t kWidestVector = 8;
   if (kind == Kind::Bits) return {INT64_MIN, INT64_MAX};
   const auto power = static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max(number, kLeastBound)));

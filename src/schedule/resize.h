@@ -33,7 +33,8 @@ struct Leeway {
 Leeway widen(const Leeway& before, int64_t number, Sizes::Kind kind, const Target& target);
 
 /// A nest that computes what any of this form does whose numbers are within their leeways. It takes one more array, of
-/// I64: those numbers that are not fixed, each divided by its step. Nothing if the target could not run it, or would waste most of its work.
+/// I64: those numbers that are not fixed, each divided by its step. Nothing if the target could not run it, or would
+/// waste most of its work.
 std::optional<Nest> make_resizable(const Nest& nest, std::span<const Leeway> leeways, const Target& target);
 
 }  // namespace tenun

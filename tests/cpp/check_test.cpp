@@ -29,7 +29,8 @@ std::vector<Elements> rough_inputs(const Graph& graph, uint64_t seed) {
     if (node.op != Op::Input) continue;
     inputs.resize(std::max<size_t>(inputs.size(), node.get<Slot>().slot + 1));
     for (int64_t element = 0; element < node.elements(); ++element) {
-      const double number = std::ldexp(static_cast<double>(dice.between(-9999, 9999)) / 7, dice.among({-14, -9, -9, -4}));
+      const double number =
+          std::ldexp(static_cast<double>(dice.between(-9999, 9999)) / 7, dice.among({-14, -9, -9, -4}));
       inputs[node.get<Slot>().slot].push_back(Scalar::from_double(node.dtype(), dice.percent(20) ? 0 : number));
     }
   }

@@ -13,7 +13,7 @@ BlockSums::BlockSums(LoopWriter& writer, const Tiling& tiling, const std::vector
   const Index thread = writer.bind(builder_.thread(), tiling.threads());
   const int64_t rows = tiling.height / tiling.own_height;
   const int64_t columns = tiling.width / tiling.own_width;
-  if (!tiling.uses_tiles() && rows >= 4 && columns >= 8 ) {
+  if (!tiling.uses_tiles() && rows >= 4 && columns >= 8) {
     // Shared memory serves threads together that read the same vector, if they are among the same four. So four
     // neighbours make a square, and 32 a patch of 4 by 8.
     const Position parts = digits(writer, thread, {rows / 4, columns / 8, 2, 8, 2});

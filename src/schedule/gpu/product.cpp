@@ -60,8 +60,7 @@ class Tiler {
     }
     std::vector<Schedule> result;
     for (const auto& [cost, tiling] : by_cost) {
-      if (result.size() < kCandidates)
-        result.push_back(schedule_of(tiling));
+      if (result.size() < kCandidates) result.push_back(schedule_of(tiling));
     }
     return result;
   }
