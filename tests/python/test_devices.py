@@ -165,7 +165,7 @@ for batch in torch.utils.data.DataLoader(torch.ones(4, 4), batch_size=2, num_wor
     total += batch.to("tenun").sum(0)
 print(total.tolist())
 unread = total.exp()
-torch.tenun._end_step()
+tenun._core.cut()
 """
     result = machine.python("-c", script, TENUN_DEVICE="opencl", FAULT="overcommits")
     assert result.returncode == 0, result.stderr
