@@ -10,6 +10,11 @@
 #include "platform/system.h"
 
 namespace tenun {
+namespace {
+
+std::atomic<size_t> peak_bytes = 0;
+
+}  // namespace
 
 /// Idle buffers, oldest out first, and never more bytes than twice those in use plus a floor. It does not wait for its
 /// lock, which a forked child could inherit closed: when contended, it leaves the work to the device.
@@ -103,8 +108,10 @@ std::shared_ptr<Buffer> BufferPool::take(size_t bytes) {
     throw OutOfMemoryError("out of memory: cannot allocate {} bytes; Tenun holds {} of the device's {}", bytes,
                            shelf_->in_use.load(), options_.capacity);
   }
-  shelf_->in_use += bytes;
+  if (const size_t held = shelf_->in_use += bytes; held > peak_bytes) peak_bytes = held;
   return {buffer.release(), [shelf = shelf_](Buffer* released) { shelf->give(released); }};
 }
+
+size_t peak_pool_bytes() { return peak_bytes; }
 
 }  // namespace tenun

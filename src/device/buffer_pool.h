@@ -35,4 +35,7 @@ class BufferPool {
   std::shared_ptr<Shelf> shelf_;
 };
 
+/// The most bytes that any one pool of this process has had in use at once.
+size_t peak_pool_bytes();
+
 }  // namespace tenun

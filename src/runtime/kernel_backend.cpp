@@ -9,13 +9,18 @@
 #include "platform/system.h"
 #include "platform/text.h"
 #include "runtime/family.h"
+#include "runtime/profile.h"
 #include "runtime/stage.h"
+#include "runtime/stats.h"
 #include "runtime/workspace.h"
 
 namespace tenun {
 namespace {
 
 using Kind = Plan::Allocation::Kind;
+
+/// Whether each step is a stage of its own, which is waited for.
+bool times_steps() { return dumping() || profiling(); }
 
 /// A device, and what its plans share.
 struct Context {
@@ -30,9 +35,9 @@ struct Context {
 
 class KernelExecutable final : public Executable {
  public:
-  /// When dumping, each stage is one step, and `labels` names its kernel.
+  /// If steps are timed, each stage is one step, and `labels` describes it.
   KernelExecutable(Context& context, Plan plan, std::vector<std::unique_ptr<Stage>> stages, std::string name,
-                   std::vector<Digest> labels)
+                   std::vector<StepLabel> labels)
       : context_(context),
         plan_(std::move(plan)),
         stages_(std::move(stages)),
@@ -48,7 +53,7 @@ class KernelExecutable final : public Executable {
   std::vector<Stored> run(std::span<const Stored> inputs, std::span<const uint64_t> parameters) override {
     Frame frame = bind(inputs, parameters);
     for (const auto& stage : stages_) stage->prepare(frame);
-    if (dumping()) {
+    if (!labels_.empty()) {
       run_timed(frame);
     } else {
       for (const auto& stage : stages_) stage->run(frame);
@@ -92,14 +97,16 @@ class KernelExecutable final : public Executable {
     std::string times;
     context_.device->wait();
     for (size_t step = 0; step < stages_.size(); ++step) {
+      const int64_t launched = stats().kernels_launched;
       const auto start = std::chrono::steady_clock::now();
       stages_[step]->run(frame);
       context_.device->wait();
       const std::chrono::duration<double, std::micro> time = std::chrono::steady_clock::now() - start;
-      times += text("{:10.1f} us  step {}  k{}\n", time.count(), step, labels_[step]);
+      times += text("{:10.1f} us  step {}  k{}\n", time.count(), step, labels_[step].kernel);
+      if (profiling() && stats().kernels_launched != launched) add_to_profile(labels_[step], start, time);
     }
     try {
-      dump(text("{}/times.txt", name_), times);
+      if (dumping()) dump(text("{}/times.txt", name_), times);
     } catch (const std::exception& error) {
       warn(error.what());  // Inputs may have been overwritten by now, so the run must not fail.
     }
@@ -109,7 +116,7 @@ class KernelExecutable final : public Executable {
   Plan plan_;
   std::vector<std::unique_ptr<Stage>> stages_;
   std::string name_;
-  std::vector<Digest> labels_;
+  std::vector<StepLabel> labels_;
   std::shared_ptr<Buffer> sizes_;
 };
 
@@ -127,6 +134,7 @@ class Provisional final : public Executable {
     constexpr int64_t kAmong = 4 * kRuns;
     ++family_->runs;
     if (remake_ && ++runs_ % kRuns == 0 && family_->runs - std::exchange(counted_from_, family_->runs) <= kAmong) {
+      const CompilingScope scope;
       present_ = std::exchange(remake_, nullptr)();
     }
     return present_->run(inputs, parameters);
@@ -176,8 +184,9 @@ class KernelBackend final : public Backend {
     nests.reserve(plan.steps.size());
     for (const Plan::Step& step : plan.steps) nests.push_back(&step.nest);
     const std::vector<KernelCache::Handle> kernels = context_.kernels.get(nests);
-    std::vector<Digest> labels;
-    for (size_t step = 0; dumping() && step < kernels.size(); ++step) labels.push_back(kernels[step]->key);
+    std::vector<StepLabel> labels;
+    for (size_t step = 0; times_steps() && step < kernels.size(); ++step)
+      labels.push_back(label_step(plan, plan.steps[step], kernels[step]->key));
     std::vector<std::unique_ptr<Stage>> stages = make_stages(plan, kernels);
     return std::make_unique<KernelExecutable>(context_, std::move(plan), std::move(stages), std::move(name),
                                               std::move(labels));
@@ -195,7 +204,7 @@ class KernelBackend final : public Backend {
       } else if (plan.is_kept(step)) {
         stages.push_back(make_kept_stage(device, plan, step, kernels[first]));
       } else {
-        while (!dumping() && end < kernels.size() && kernels[end]->program) ++end;
+        while (!times_steps() && end < kernels.size() && kernels[end]->program) ++end;
         stages.push_back(make_launch_stage(device, plan, std::span(plan.steps).subspan(first, end - first),
                                            kernels.subspan(first, end - first)));
       }

@@ -16,6 +16,7 @@ Executable& PlanCache::get(const Graph& graph) {
   const Digest wanted = key(graph);
   auto found = plans_.find(wanted);
   if (found == plans_.end()) {
+    const CompilingScope scope;
     make_room();
     const Graph live = remove_dead_nodes(graph);
     found = plans_.emplace(wanted, Plan{backend_.compile(live), live.size()}).first;

@@ -10,6 +10,7 @@
 #include "runtime/check/checked_backend.h"
 #include "runtime/device_choice.h"
 #include "runtime/origin.h"
+#include "runtime/stats.h"
 #include "runtime/trace.h"
 
 namespace tenun {
@@ -68,7 +69,9 @@ bool is_stored_row_major(const Stored& stored, const Shape& shape) {
 
 std::unique_ptr<Backend> open_default_backend() {
   const std::optional<CheckOptions> checks = CheckOptions::from_environment();
-  std::unique_ptr<Backend> backend = open_backend(default_device());
+  const std::string name = default_device();
+  std::unique_ptr<Backend> backend = open_backend(name);
+  stats().device = name;
   if (!checks) return backend;
   trace_origins();
   return make_checked_backend(std::move(backend), *checks);

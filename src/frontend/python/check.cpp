@@ -6,6 +6,7 @@
 #include <nanobind/stl/tuple.h>
 
 #include "runtime/check/checked_backend.h"
+#include "runtime/check/examine.h"
 #include "runtime/device_choice.h"
 
 namespace tenun {
@@ -35,6 +36,7 @@ void bind_check(nanobind::module_& core) {
   set_reproducer("reproduce.py", std::string(kReproducer));
   core.def("replay_fault",
            [](const std::filesystem::path& folder) { return replay_fault(*open_backend(default_device()), folder); });
+  core.def("largest_checked_error", check::largest_error);
   core.def("check_counts", [] {
     const CheckCounts& counts = check_counts();
     return std::tuple(counts.compared.load(), counts.unchecked.load(), counts.findings.load());

@@ -4,6 +4,7 @@
 
 #include "frontend/python/check.h"
 #include "frontend/python/devices.h"
+#include "frontend/python/measures.h"
 #include "frontend/python/onnx.h"
 #include "frontend/python/program_line.h"
 #include "platform/error.h"
@@ -48,6 +49,7 @@ NB_MODULE(_core, core) {
   core.attr("version") = TENUN_VERSION;
   tenun::bind_check(core);
   tenun::bind_devices(core);
+  tenun::bind_measures(core);
   tenun::bind_onnx(core);
   tenun::bind_program_line(core);
   core.def("stats", tenun::counters);

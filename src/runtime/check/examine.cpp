@@ -1,6 +1,7 @@
 #include "runtime/check/examine.h"
 
 #include <algorithm>
+#include <atomic>
 #include <numeric>
 #include <random>
 
@@ -15,6 +16,8 @@ namespace {
 constexpr int64_t kWork = int64_t{1} << 18;
 constexpr int64_t kStepWork = 16;
 constexpr int64_t kFewestSamples = 4;
+
+std::atomic<double> largest_error_seen = 0;
 
 /// "contract f32[64,784], f32[10,784] -> f32[64,10], a sum over [784]"
 std::string describe(const Graph& graph, NodeId id) {
@@ -77,13 +80,20 @@ std::optional<Finding> check_probe(const Job& job, const Witness& witness, NodeI
   const std::vector<int64_t> samples = choose_samples(job.graph, id, count, sampling.seed, oracle);
   std::string example;
   int64_t wrong = 0;
+  double error = 0;
+  double scale = 0;
   for (const int64_t element : samples) {
     const Scalar result = oracle.value({id, element}).value;
     const Estimate right = oracle.expect({id, element}, result);
+    if (is_float(result.dtype) && !right.unknown && std::isfinite(right.value.to_double())) {
+      error = std::max(error, std::abs(result.to_double() - right.value.to_double()));
+      scale = std::max(scale, std::abs(right.value.to_double()));
+    }
     if (right.allows(result) || wrong++ > 0) continue;
     example = describe_error(job.graph[id], element, result, right.value,
                              right.is_exact() ? 0 : (right.high - right.low) / 2);
   }
+  if (scale > 0) largest_error_seen = std::max<double>(largest_error_seen, error / scale);
   if (wrong == 0) return std::nullopt;
   return Finding{id, text("{}{}  Of {} elements compared, {} are off.\n", describe(job.graph, id), example,
                           samples.size(), wrong)};
@@ -163,6 +173,8 @@ std::optional<Finding> find_difference(Runner& runner, const Job& job, std::span
   }
   return finding ? finding : beyond_noise(runner, job, std::move(suspects));
 }
+
+double largest_error() { return largest_error_seen; }
 
 std::optional<Finding> find_nan(Runner& runner, const Job& job, std::span<const Stored> outputs) {
   Job part = job;

@@ -25,6 +25,10 @@ struct Sampling {
 std::optional<Finding> find_difference(Runner& runner, const Job& job, std::span<const Stored> outputs,
                                        Sampling sampling);
 
+/// The largest error of a float that has been compared in this process, as a share of the largest right one that was
+/// sampled from the same value.
+double largest_error();
+
 /// Follows a NaN in the outputs back to the node that made it from numbers, or that read it from an input.
 std::optional<Finding> find_nan(Runner& runner, const Job& job, std::span<const Stored> outputs);
 
