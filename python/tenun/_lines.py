@@ -13,9 +13,14 @@ def pass_over(package_file: str) -> None:
     _core.add_framework(_prefix(Path(package_file).parent))
 
 
+def library_prefixes() -> list[str]:
+    folders = {sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()}
+    return [_prefix(Path(folder)) for folder in folders]
+
+
 def mark_libraries() -> None:
-    for folder in {sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()}:
-        _core.add_library(_prefix(Path(folder)))
+    for prefix in library_prefixes():
+        _core.add_library(prefix)
     _core.add_framework("<frozen ")
     pass_over(__file__)
 

@@ -1,0 +1,167 @@
+"""What scripts for `cuda` and `mps` say, for `tenun run`. It prints the name of each part that has passed."""
+
+import io
+import pickle
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def on_tenun(*tensors):
+    return all("device='tenun:0'" in repr(tensor) for tensor in tensors)
+
+
+def placement():
+    assert (device.type, torch.cuda.device_count(), torch.cuda.current_device()) == ("cuda", 1, 0)
+    x = torch.ones(2)
+    y = x.to(device)
+    assert on_tenun(y, x.cuda(), x.cuda(0), x.to("cuda:1"), x.to(device="cuda"), x.to("cuda", torch.half), x.to(0))
+    assert on_tenun(torch.zeros(2, device=device), torch.ones_like(x, device="cuda"), x.new_ones(2, device=y.device))
+    assert on_tenun(torch.tensor([1], device="cuda"), torch.arange(3, device="cuda"), torch.as_tensor(x, device="cuda"))
+    assert y.to(device) is y
+    assert y.cuda() is y
+    assert (y.device, y.is_cuda, y.is_mps, x.is_cuda) == (torch.device("cuda:0"), True, False, False)
+    assert on_tenun(nn.Linear(2, 2).cuda().weight, nn.Linear(2, 2).to(device).bias, nn.Linear(2, 2, device=device).bias)
+    with torch.device("cuda"), torch.cuda.device(0):
+        assert on_tenun(torch.ones(2), nn.Linear(2, 2).weight)
+    assert not on_tenun(torch.ones(2))
+
+
+def typed_tensors():
+    assert on_tenun(torch.cuda.FloatTensor([1, 2]), torch.ones(2).type("torch.cuda.HalfTensor"))
+    assert isinstance(torch.ones(2).type(torch.cuda.LongTensor), torch.cuda.LongTensor)
+    assert not isinstance(torch.ones(2), torch.cuda.FloatTensor)
+
+
+def seeding():
+    torch.cuda.manual_seed_all(3)
+    state = torch.cuda.get_rng_state()
+    first = torch.rand(4, device=device)
+    torch.cuda.set_rng_state(state)
+    assert torch.equal(torch.rand(4, device=device), first)
+    generator = torch.Generator(device="cuda").manual_seed(3)
+    assert isinstance(generator, torch.Generator)
+    assert torch.equal(torch.rand(4, device=device, generator=generator), first)
+    assert not torch.equal(torch.rand(4, device=device), first)
+    assert pickle.loads(pickle.dumps(torch.Generator().manual_seed(5))).initial_seed() == 5
+
+
+def mixed_precision():
+    torch.manual_seed(0)
+    model = torch.compile(nn.Linear(4, 2).to(device), mode="max-autotune")
+    optimizer = torch.optim.SGD(model.parameters(), 0.5)
+    x = torch.randn(32, 4)
+    loader = DataLoader(TensorDataset(x, (x[:, 0] > 0).long()), 16, pin_memory=True, num_workers=1)
+    losses = []
+    for scaler, autocast in [
+        (torch.amp.GradScaler(init_scale=8), torch.autocast(device.type)),
+        (torch.cuda.amp.GradScaler(init_scale=8), torch.cuda.amp.autocast()),
+    ]:
+        for inputs, labels in loader:
+            assert inputs.is_pinned()
+            with autocast:
+                scores = model(inputs.cuda(non_blocking=True))
+                assert torch.is_autocast_enabled()
+                loss = F.cross_entropy(scores, labels.to(device, non_blocking=True))
+            optimizer.zero_grad()
+            scaler.scale(loss).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            losses.append(loss.item())
+        assert (scores.dtype, scaler.get_scale()) == (torch.float16, 8)
+    assert losses[2] < losses[0]
+
+
+def checkpoints():
+    def reloaded(tensor, **options):
+        file = io.BytesIO()
+        torch.save(tensor, file)
+        return torch.load(io.BytesIO(file.getvalue()), **options)
+
+    x = torch.arange(3.0)
+    for location in ("cuda", device, {"cpu": "cuda:0"}, lambda storage, _: storage.cuda()):
+        assert on_tenun(reloaded(x, map_location=location))
+    assert on_tenun(reloaded(x.cuda()))
+    assert torch.equal(reloaded(x.cuda(), map_location={"cuda:0": "cpu"}), x)
+
+
+def counters():
+    torch.cuda.reset_peak_memory_stats(device)
+    before = torch.cuda.memory_allocated(device)
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    start.record()
+    stream = torch.cuda.Stream()
+    with torch.cuda.stream(stream):
+        x = torch.ones(1024, device=device)
+    torch.cuda.current_stream().wait_stream(stream)
+    x.record_stream(torch.cuda.current_stream())
+    end.record()
+    torch.cuda.synchronize(device)
+    torch.accelerator.synchronize(device)
+    torch.cuda.empty_cache()
+    assert start.elapsed_time(end) > 0
+    assert torch.cuda.max_memory_allocated() >= torch.cuda.memory_allocated() == before + x.nbytes
+    assert torch.cuda.get_device_properties(0).total_memory == torch.cuda.mem_get_info()[1] > 0
+    assert torch.cuda.get_device_name(0).startswith("Tenun on ")
+
+
+def torchscript():
+    if not hasattr(torch.jit, "script"):  # Newer versions lack it.
+        return
+
+    @torch.jit.script
+    def padded(x):
+        return torch.cat([x, torch.zeros(1, device=x.device)])
+
+    assert padded(torch.ones(1).cuda()).tolist() == [1, 0]
+
+
+def mps():
+    assert torch.backends.mps.is_available()
+    assert torch.backends.mps.is_built()
+    torch.mps.manual_seed(1)
+    x = torch.rand(2, 2, device=torch.device("mps"))
+    with torch.autocast("mps", torch.bfloat16):
+        assert (x @ x).dtype == torch.bfloat16
+    torch.mps.synchronize()
+    torch.mps.empty_cache()
+    assert (on_tenun(x), x.device.type, x.is_mps, x.is_cuda) == (True, "mps", True, False)
+    assert torch.mps.current_allocated_memory() > 0
+
+
+def several_gpus():
+    layer, x = nn.Linear(2, 2).cuda(), torch.ones(3, 2)
+    assert torch.equal(nn.DataParallel(layer, device_ids=[0, 1])(x), layer(x.cuda()))
+    torch.distributed.init_process_group("nccl", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    nn.parallel.DistributedDataParallel(layer, device_ids=[0])(x).sum().backward()
+    torch.distributed.destroy_process_group()
+    assert layer.bias.grad.tolist() == [3, 3]
+
+
+def fallback():
+    assert torch.fft.rfft(torch.ones(4, device=device)).cpu()[0] == 4
+
+
+def place_one(queue):
+    queue.put(on_tenun(torch.ones(1).cuda()))
+
+
+def child_process():
+    context = torch.multiprocessing.get_context("spawn")
+    queue = context.SimpleQueue()
+    child = context.Process(target=place_one, args=(queue,))
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+    assert queue.get()
+
+
+if __name__ == "__main__":
+    for_cuda = [placement, typed_tensors, seeding, mixed_precision, checkpoints, counters, torchscript, several_gpus]
+    for part in [*for_cuda, mps, fallback, child_process]:
+        part()
+        print(part.__name__)

@@ -1,0 +1,48 @@
+"""`tenun run`"""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+RUN = [sys.executable, "-m", "tenun", "run"]
+NOTHING = "tenun run: nothing ran on Tenun in this process.\n"
+
+
+def finish(command, folder, **variables):
+    return subprocess.run(command, cwd=folder, env=os.environ | variables, capture_output=True, text=True, timeout=900)
+
+
+def test_a_script_for_cuda_or_mps_runs_on_tenun(tmp_path):
+    run = finish([*RUN, Path(__file__).with_name("cuda_script.py")], tmp_path)
+    assert run.returncode == 0, run.stderr
+    assert run.stdout.endswith("child_process\n")
+    assert run.stderr.count("tenun run:") == 1
+    line = run.stderr.splitlines()[-1]
+    assert re.fullmatch(r"tenun run: ran on \S+, \d+\.\d s compiling, fallbacks: aten::_fft_r2c \(1\)\.", line)
+
+
+@pytest.mark.parametrize(
+    ("start", "ending"),
+    [(["a script.py"], ""), (["a script.py"], "1 / 0"), (["absent.py"], ""), (["-m", "a script"], "sys.exit(3)")],
+)
+def test_it_does_what_python_does(tmp_path, start, ending):
+    shown = "__name__, sys.argv, sys.path, 'torch' in sys.modules"
+    (tmp_path / "a script.py").write_text(f"import atexit, sys\natexit.register(print, {shown})\n{ending}\n")
+    arguments = [*start, "--help", "-m", "--", "", "é"]
+    plain, run = finish([sys.executable, *arguments], tmp_path), finish([*RUN, *arguments], tmp_path)
+    assert (run.returncode, run.stdout, run.stderr) == (plain.returncode, plain.stdout, plain.stderr + NOTHING)
+
+
+def test_ctrl_c_interrupts_the_script(tmp_path):
+    (tmp_path / "script.py").write_text("print(flush=True)\ninput()\n")
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([*RUN, tmp_path / "script.py"], text=True, **pipes) as process:
+        process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == -signal.SIGINT
+        assert process.stderr.read().endswith(f"KeyboardInterrupt\n{NOTHING}")
