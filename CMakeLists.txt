@@ -47,6 +47,8 @@ include(cmake/llvm.cmake)
 include(cmake/vulkan.cmake)
 
 if(TENUN_PYTHON)
+  file(GLOB tile_sources CONFIGURE_DEPENDS src/frontend/tile/*.cpp)
+  target_sources(tenun PRIVATE ${tile_sources})
   include(cmake/python.cmake)
 else()
   include(cmake/package.cmake)

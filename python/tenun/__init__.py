@@ -1,13 +1,15 @@
 """Tenun, a tensor compiler and runtime.
 
-`import tenun.torch` adds the device "tenun" to PyTorch, and `tenun.onnx` runs ONNX models.
+`import tenun.torch` adds the device "tenun" to PyTorch, `tenun.onnx` runs ONNX models, and `tenun.tile` makes a
+function of a few lines of Tile.
 """
 
 import typing as _typing
 
 from tenun import _core, _lines
+from tenun._tile import tile
 
-__all__ = ["__version__", "stats"]
+__all__ = ["__version__", "stats", "tile"]
 __version__: str = _core.version
 
 _lines.mark_libraries()

@@ -5,16 +5,12 @@ Each mutant must give a result or a proper error. TENUN_FUZZ_SECONDS sets the ti
 """
 
 import collections
-import faulthandler
-import os
 import random
-import resource
 import signal
-import subprocess
 import sys
-import time
 from pathlib import Path
 
+import fuzzing
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
@@ -24,8 +20,6 @@ from onnx_models import published_arrays, published_cases
 
 import tenun.onnx
 
-MEMORY_CAP = 3 << 30
-PATIENCE_SECONDS = 30
 INTEGERS = [0, 1, -1, 2, -2, 3, 5, 64, 65, 1000, 2**31 - 1, 2**31, -(2**31), 2**40, 2**56, 2**62, 2**63 - 1, -(2**63)]
 FLOATS = [0.0, -1.0, 0.5, 3.0, 1e-30, 1e30, float("inf"), float("nan")]
 SCHEMAS = {schema.name: schema for schema in onnx.defs.get_all_schemas() if not schema.domain}
@@ -132,38 +126,23 @@ def outcome(content: bytes, feeds: dict[str, np.ndarray]) -> str:
         for _ in range(2):
             session.run(None, feeds, options)
     except (RuntimeError, ValueError, IndexError, MemoryError) as error:
-        # The standard library's own exceptions are checks that the importer lacks.
-        if any(word in str(error) for word in ("internal error", "vector", "std::bad_o", "basic_string", "map::")):
+        if fuzzing.is_internal(error):
             raise
         return stage
     return "ran"
 
 
-def fuzz(first: int, seconds: float | None) -> None:
-    cases = collections.defaultdict(list)
-    for case in published_cases():
-        cases[case.name.split("_")[1]].append(case)
-    resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
-    np.seterr(all="ignore")
-    faulthandler.enable()
-    counts, seed, deadline = collections.Counter(), first, time.monotonic() + (seconds or 0)
-    while seed == first or time.monotonic() < deadline:
-        content, feeds = mutant(seed, cases)
-        print(seed if seconds else (onnx.printer.to_text(onnx.load_from_string(content)), feeds), flush=True)
-        faulthandler.dump_traceback_later(PATIENCE_SECONDS, exit=True)
-        counts[outcome(content, feeds)] += 1
-        seed += 1
-    print(dict(counts))
-
-
 def test_no_mutant_crashes_or_hangs():
-    first, seconds = os.environ.get("TENUN_TEST_SEED", "0"), os.environ.get("TENUN_FUZZ_SECONDS", "600")
-    child = subprocess.run([sys.executable, __file__, first, seconds], capture_output=True, text=True)
-    last = child.stdout.splitlines()[-1:]
-    print(last)
-    assert child.returncode == 0, f"the mutant {last} failed:\n{child.stderr[-3000:]}"
-    assert "'ran'" in last[0]
+    fuzzing.assert_survives(__file__)
 
 
 if __name__ == "__main__":
-    fuzz(int(sys.argv[1]), float(sys.argv[2]) if len(sys.argv) > 2 else None)
+    cases = collections.defaultdict(list)
+    for case in published_cases():
+        cases[case.name.split("_")[1]].append(case)
+    np.seterr(all="ignore")
+    fuzzing.main(
+        lambda seed: mutant(seed, cases),
+        outcome,
+        lambda content, feeds: print(onnx.printer.to_text(onnx.load_from_string(content)), feeds),
+    )

@@ -83,6 +83,7 @@ def test_setup_names_what_a_device_miscompiles_and_does_not_choose_it(machine):
     assert result.returncode == 0
     assert re.search(r"^opencl:0 .* failed:\n  square root: element \d+ of sqrt .*\n\n", result.stdout, re.MULTILINE)
     assert re.search(r"^cpu .* passed: [\d,.]+ GFLOP/s, [\d,.]+ GB/s", result.stdout, re.MULTILINE)
+    assert re.search(r"matrix product in Tile:\n  function .* \+\(A\[i, k\] \* B\[k, j\]\)", result.stdout)
     assert "driver = cpu\n" in machine.settings.read_text()
 
 

@@ -6,12 +6,15 @@ import os
 import sys
 
 import click
+import numpy as np
 from rich.console import Console
 from rich.text import Text
 
-from tenun import _core
+from tenun import _core, tile
 from tenun._cli._child import Announce, ChildError, run_in_child
 from tenun._cli._survey import Device, list_devices, make_console, print_absences, survey, time_limit_option
+
+_PRODUCT = "function (A[M, K], B[K, N]) -> (C) { C[i, j : M, N] = +(A[i, k] * B[k, j]); }"
 
 
 @dataclasses.dataclass
@@ -43,6 +46,7 @@ def setup(yes: bool, name: str | None, time_limit: float) -> None:
     else:
         candidates = [_find(name, time_limit)]
 
+    console.print(f"The self-test includes this matrix product in Tile:\n  {_PRODUCT}")
     verdicts = {device: _try(device, console, time_limit) for device in candidates}
     passed = [device for device in candidates if not verdicts[device].problems]
     if not passed:
@@ -101,9 +105,23 @@ def _examine(device: Device, announce: Announce) -> _Verdict:
     failures = _core.self_test(device.name, lambda operation: announce(f"while testing {operation}"))
     if failures:
         return _Verdict([f"{failure.operation}: {failure.problem}" for failure in failures])
+    announce("while testing the Tile matrix product")
+    if problem := _multiply_in_tile(device):
+        return _Verdict([f"Tile matrix product: {problem}"])
     announce("while being timed")
     speed = _core.measure_speed(device.name)
     return _Verdict([], speed.operations_per_second, speed.bytes_per_second)
+
+
+def _multiply_in_tile(device: Device) -> str | None:
+    """Takes the way of a user's program, and so settles which device this process uses."""
+    os.environ.update(TENUN_DEVICE=device.name, TENUN_TUNE_SECONDS="0")
+    generator = np.random.default_rng(0)
+    a, b = (generator.integers(-8, 9, shape) for shape in [(45, 61), (61, 37)])
+    got, wanted = tile(_PRODUCT)(a.astype(np.float32), b.astype(np.float32)), a @ b
+    for row, column in np.argwhere(got != wanted):
+        return f"C[{row}, {column}] is {got[row, column]}, not {wanted[row, column]}"
+    return None
 
 
 def _ask(passed: list[Device], proposed: Device) -> Device:

@@ -7,6 +7,7 @@
 #include "frontend/python/measures.h"
 #include "frontend/python/onnx.h"
 #include "frontend/python/program_line.h"
+#include "frontend/python/tile.h"
 #include "platform/error.h"
 #include "runtime/recorder.h"
 #include "runtime/stats.h"
@@ -52,6 +53,7 @@ NB_MODULE(_core, core) {
   tenun::bind_measures(core);
   tenun::bind_onnx(core);
   tenun::bind_program_line(core);
+  tenun::bind_tile(core);
   core.def("stats", tenun::counters);
   core.def("open_device", [] { tenun::Recorder::instance(); });
   core.def("settle", [] { tenun::Recorder::instance().settle(); }, nb::call_guard<nb::gil_scoped_release>());
