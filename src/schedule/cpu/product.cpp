@@ -5,6 +5,7 @@
 #include <set>
 
 #include "schedule/accesses.h"
+#include "schedule/cpu/lookahead.h"
 #include "schedule/reduction.h"
 
 namespace tenun::cpu {
@@ -42,10 +43,12 @@ class ProductWriter {
         packed_(is_packed(nest, width_)),
         rows_adjacent_(copies_along_rows()),
         left_stride_(padded(rows_adjacent_ ? height_ : depth_)),
-        sums_stride_(padded(schedule.tile[column_])),
+        tile_rows_(schedule.unroll[row_axes_.back()]),
+        has_one_block_(!nest.is_resizable && depth_ >= nest.points(depth_axes_)),
         left_(scratch(left_stride_ * (rows_adjacent_ ? depth_ : height_))),
         right_(packed_ ? nest.terms[factors_[1]].source : scratch(schedule.tile[column_] * depth_)),
-        sums_(scratch(sums_stride_ * height_)) {}
+        sums_(scratch(has_one_block_ ? tile_rows_ * width_
+                                     : round_up(height_, tile_rows_) * round_up(schedule.tile[column_], width_))) {}
 
   kernel::Kernel write() {
     std::vector<int> axes = nest_.axes_with(Role::Parallel);
@@ -55,33 +58,55 @@ class ProductWriter {
     axes.insert(axes.end(), row_axes_.begin(), row_axes_.end());
     axes.insert(columns_outside ? axes.begin() + batch : axes.end(), column_);
     const Shape sizes = tile_sizes(schedule_, axes);
-    return builder_.finish(
-        writer_.each_tile(axes, sizes, [&](Value number) { write_tile(writer_.tile(axes, sizes, number)); }));
+    return builder_.finish(writer_.each_tile(axes, sizes, [&](Value number) { write_task(axes, number); }));
   }
 
  private:
-  void write_tile(const std::vector<Span>& spans) {
+  /// The work between two copies of the factors.
+  struct Block {
+    std::vector<Span> spans;  ///< Of the reduced axes.
+    std::vector<Span> next;   ///< The block that follows, along all axes.
+    Value is_adding;
+    Value is_last;
+  };
+
+  /// The sums that registers hold at one time.
+  struct Tile {
+    Index number;  ///< Within its panel.
+    Index panel;
+  };
+
+  void write_task(const std::vector<int>& axes, Value task) {
+    const Shape sizes = tile_sizes(schedule_, axes);
+    kept_ = writer_.tile(axes, sizes, task);
     base_ = writer_.origin();
-    for (const Span& span : spans) {
+    for (const Span& span : kept_) {
       base_.position[span.axis] = span.origin;
       if (nest_.axes[span.axis].role == Role::Row) rows_.push_back(span);
       if (span.axis == column_) columns_ = {column_, span.origin, span.size, schedule_.lanes};
     }
     const Shape depths = tile_sizes(schedule_, depth_axes_);
-    builder_.loop(writer_.tile_count(depth_axes_, depths), [&](Value number) {
+    const Value one = builder_.index(1);
+    const Value blocks = writer_.tile_count(depth_axes_, depths);
+    builder_.loop(blocks, [&](Value number) {
       const std::vector<Span> block = writer_.tile(depth_axes_, depths, number);
+      const Value is_last = equal(number + one, blocks);
+      // A thread most often takes the following task next.
+      const Value next_task = builder_.compute(Op::Min, {task + one, writer_.tile_count(axes, sizes) - one});
+      const std::vector<Span> next =
+          joined(writer_.tile(axes, sizes, builder_.select(is_last, next_task, task)),
+                 writer_.tile(depth_axes_, depths, builder_.select(is_last, builder_.index(0), number + one)));
       copy_left(block);
       if (!packed_) copy_right(block);
-      multiply(block, unequal(number, builder_.index(0)));
+      multiply({block, next, unequal(number, builder_.index(0)), is_last});
     });
-    epilogue();
   }
 
   int scratch(int64_t elements) { return builder_.add_array({kernel::Space::Shared, dtype_, elements}); }
 
   /// A row's length in whole cache lines, and an odd number of them, so that rows spread over the cache's sets.
   int64_t padded(int64_t elements) const { return (ceil_div(elements, line()) | 1) * line(); }
-  int64_t line() const { return 64 / size_of(dtype_); }
+  int64_t line() const { return kLineBytes / size_of(dtype_); }
 
   /// The lanes with which an axis can be copied: a block must not end inside a vector.
   int lanes_along(int axis) const {
@@ -139,17 +164,18 @@ class ProductWriter {
         });
   }
 
-  /// Where a panel of the second factor begins for a block.
-  Index panel_place(const std::vector<Span>& block, const Index& panel) const {
+  /// Where a panel of the second factor begins, in a block that these spans place.
+  Index panel_place(const std::vector<Span>& spans, const Index& panel) const {
     if (!packed_) return panel * (depth_ * width_);
     Position position = base_.position;
-    for (const Span& span : block) position[span.axis] = span.origin;
-    position[column_] = columns_.origin + panel * width_;
+    for (const Span& span : spans) position[span.axis] = span.origin;
+    position[column_] = position[column_] + panel * width_;
     return substitute(nest_.terms[factors_[1]].index, position);
   }
 
   /// The numbers of rows that a task can have beyond its whole register tiles.
-  std::set<int64_t> leftover_rows(int64_t tile_rows) const {
+  std::set<int64_t> leftover_rows() const {
+    const int64_t tile_rows = tile_rows_;
     std::set<int64_t> heights = {1};
     for (const Span& span : rows_) {
       std::set<int64_t> next;
@@ -164,33 +190,30 @@ class ProductWriter {
     return heights;
   }
 
-  void multiply(const std::vector<Span>& block, Value adding) {
-    const int64_t tile_rows = schedule_.unroll[row_axes_.back()];
+  int64_t most_tiles() const { return ceil_div(height_, tile_rows_); }
+  int64_t most_panels() const { return ceil_div(columns_.size, width_); }
+  Value panel_count() {
+    return builder_.raw(Op::Div, writer_.length(columns_) + builder_.index(width_ - 1), builder_.index(width_));
+  }
+
+  void multiply(const Block& block) {
     const Value height = points(rows_);
-    const Value tiles = builder_.raw(Op::Div, height, builder_.index(tile_rows));
-    const Value panels =
-        builder_.raw(Op::Div, writer_.length(columns_) + builder_.index(width_ - 1), builder_.index(width_));
-    const auto each_panel = [&](const std::function<void(const Index&)>& body) {
-      builder_.loop(panels, [&](Value panel) { body(writer_.bind(panel, ceil_div(columns_.size, width_))); });
-    };
-    const auto each_tile = [&](const std::function<void(const Index&, int64_t)>& body) {
-      const auto first_row = [&](Value tile) { return writer_.bind(tile, height_ / tile_rows + 1) * tile_rows; };
-      builder_.loop(tiles, [&](Value tile) { body(first_row(tile), tile_rows); });
-      for (const int64_t left : leftover_rows(tile_rows)) {
-        builder_.when(equal(height - tiles * builder_.index(tile_rows), builder_.index(left)),
-                      [&] { body(first_row(tiles), left); });
-      }
+    const Value tiles = builder_.raw(Op::Div, height + builder_.index(tile_rows_ - 1), builder_.index(tile_rows_));
+    const auto do_tile = [&](Value number, Value panel) {
+      const Tile tile{writer_.bind(number, most_tiles()), writer_.bind(panel, most_panels())};
+      const Value rows =
+          builder_.compute(Op::Min, {height - number * builder_.index(tile_rows_), builder_.index(tile_rows_)});
+      std::set<int64_t> counts = leftover_rows();
+      if (height_ >= tile_rows_) counts.insert(tile_rows_);
+      for (const int64_t count : counts)
+        builder_.when(equal(rows, builder_.index(count)), [&] { multiply_tile(block, tile, count); });
+      builder_.when(block.is_last, [&] { finish_tile(tile, rows); });
     };
     // One factor's strip stays in the first-level cache while the other's stream past it, which takes unit strides.
-    if (rows_adjacent_) {
-      each_tile([&](const Index& row, int64_t rows) {
-        each_panel([&](const Index& panel) { multiply_tile(block, row, rows, panel, adding); });
-      });
-    } else {
-      each_panel([&](const Index& panel) {
-        each_tile([&](const Index& row, int64_t rows) { multiply_tile(block, row, rows, panel, adding); });
-      });
-    }
+    builder_.loop(rows_adjacent_ ? tiles : panel_count(), [&](Value outer) {
+      builder_.loop(rows_adjacent_ ? panel_count() : tiles,
+                    [&](Value inner) { rows_adjacent_ ? do_tile(outer, inner) : do_tile(inner, outer); });
+    });
   }
 
   /// How far the innermost loop is unrolled: a number that divides the points of every block.
@@ -200,22 +223,57 @@ class ProductWriter {
     return std::gcd<int64_t>(common, schedule_.unroll[depth_axes_.back()]);
   }
 
-  void multiply_tile(const std::vector<Span>& block, const Index& first_row, int64_t rows, const Index& panel,
-                     Value adding) {
+  /// One row of a tile's results.
+  std::vector<Span> row_of(const Tile& tile, const Index& row) const {
+    std::vector<Span> spans = kept_;
+    const Position within =
+        unflatten(tile.number * tile_rows_ + row, tile_sizes(schedule_, row_axes_), row_major(row_axes_.size()));
+    auto offset = within.begin();
+    for (Span& span : spans) {
+      if (nest_.axes[span.axis].role == Role::Row) span = {span.axis, span.origin + *offset++};
+      if (span.axis == column_) span = {column_, span.origin + tile.panel * width_, width_, schedule_.lanes};
+    }
+    return spans;
+  }
+
+  Index sums_place(const Tile& tile, const Index& row) const {
+    return ((has_one_block_ ? 0 : (tile.panel * most_tiles() + tile.number) * tile_rows_) + row) * width_;
+  }
+
+  /// A tile's loop has a turn for each row. In each it asks for that row's results, and its share of the next factors.
+  void look_ahead(const Block& block, const Tile& tile, const Index& turn) {
+    if (packed_) {
+      const Value has_more = writer_.value_of(tile.panel + 1) < panel_count();
+      const Value first = builder_.select(has_more, writer_.value_of(panel_place(block.spans, tile.panel + 1)),
+                                          writer_.value_of(panel_place(block.next, 0)));
+      Lookahead panel(writer_, nest_);
+      panel.add_run(right_, writer_.bind(first, nest_.arrays[right_].elements), depth_ * width_);
+      panel.fetch(tile.number * tile_rows_ + turn, most_tiles() * tile_rows_);
+    }
+    if (nest_.is_resizable) return;
+    Lookahead factors(writer_, nest_);
+    factors.add_loads(packed_ ? std::vector{factors_[0]} : factors_, block.next);
+    const Index number =
+        rows_adjacent_ ? tile.number * most_panels() + tile.panel : tile.panel * most_tiles() + tile.number;
+    factors.fetch(number * tile_rows_ + turn, most_tiles() * most_panels() * tile_rows_);
+    builder_.when(block.is_last, [&] {
+      Lookahead results(writer_, nest_);
+      results.add_loads(stored_terms(nest_), row_of(tile, turn));
+      results.add_stores(row_of(tile, turn));
+      results.fetch(0, 1);
+    });
+  }
+
+  void multiply_tile(const Block& block, const Tile& tile, int64_t rows) {
     const int lanes = schedule_.lanes;
     const int64_t vectors = schedule_.unroll[column_];
     std::vector<Value> totals;
     for (int64_t each = 0; each < rows * vectors; ++each)
       totals.push_back(builder_.variable(builder_.constant({dtype_, 0}, lanes)));
-    const Index strip = panel_place(block, panel);
-    const int64_t unroll = steps_at_once(block);
-    // The tiles of one panel take turns to fetch the lines of the next, which may be as far away as main memory.
-    const Index tile = first_row / schedule_.unroll[row_axes_.back()];
-    const Value ahead = writer_.value_of(panel_place(block, panel + 1) + tile * line() % (unroll * width_));
-    const Value right_start = writer_.value_of(strip);
-    builder_.loop(builder_.raw(Op::Div, points(block), builder_.index(unroll)), [&](Value counter) {
+    const int64_t unroll = steps_at_once(block.spans);
+    const Value right_start = writer_.value_of(panel_place(block.spans, tile.panel));
+    const auto take_steps = [&](Value counter) {
       const Value passed = counter * builder_.index(unroll * width_);
-      if (packed_) builder_.prefetch(right_, ahead + passed);
       for (int64_t turn = 0; turn < unroll; ++turn) {
         const Index step = writer_.bind(counter, depth_) * unroll + turn;
         std::vector<Value> right;
@@ -224,21 +282,27 @@ class ProductWriter {
               builder_.load(right_, right_start + passed + builder_.index(turn * width_ + vector * lanes), lanes));
         }
         for (int64_t row = 0; row < rows; ++row) {
-          const Value left = builder_.load(left_, writer_.value_of(left_place(first_row + row, step)), 1);
+          const Index place = left_place(tile.number * tile_rows_ + row, step);
+          const Value left = builder_.load(left_, writer_.value_of(place), 1);
           for (int64_t vector = 0; vector < vectors; ++vector) {
             const Value total = totals[row * vectors + vector];
             builder_.write(total, builder_.fma(left, right[vector], builder_.read(total)));
           }
         }
       }
+    };
+    const Value iterations = builder_.raw(Op::Div, points(block.spans), builder_.index(unroll));
+    const Value share = builder_.index(ceil_div(depth_ / unroll, tile_rows_));
+    builder_.loop(builder_.index(tile_rows_), [&](Value turn) {
+      look_ahead(block, tile, writer_.bind(turn, tile_rows_));
+      builder_.loop(builder_.compute(Op::Min, {share, iterations - turn * share}),
+                    [&](Value counter) { take_steps(turn * share + counter); });
     });
     const auto each_total = [&](const std::function<void(Value, Value)>& body) {
-      for (int64_t each = 0; each < rows * vectors; ++each) {
-        const Index place = (first_row + each / vectors) * sums_stride_ + panel * width_ + each % vectors * lanes;
-        body(totals[each], writer_.value_of(place));
-      }
+      for (int64_t each = 0; each < rows * vectors; ++each)
+        body(totals[each], writer_.value_of(sums_place(tile, 0) + each * lanes));
     };
-    builder_.when(adding, [&] {
+    builder_.when(block.is_adding, [&] {
       each_total([&](Value total, Value place) {
         builder_.write(total, builder_.read(total) + builder_.load(sums_, place, lanes));
       });
@@ -246,12 +310,21 @@ class ProductWriter {
     each_total([&](Value total, Value place) { builder_.store(sums_, place, builder_.read(total)); });
   }
 
-  void epilogue() {
-    writer_.sweep(joined(rows_, {columns_}), {base_}, [&](std::vector<Site>& sites) {
-      Site& site = sites[0];
-      const Index place = place_in(rows_, site) * sums_stride_ + site.position[column_] - columns_.origin;
-      site.values[result_of(nest_, nest_.reductions[0])] = writer_.load(sums_, place, {site.position, site.lanes});
-      writer_.finish_point(site);
+  void finish_tile(const Tile& tile, Value rows) {
+    builder_.loop(rows, [&](Value counter) {
+      const Index row = writer_.bind(counter, tile_rows_);
+      Site first = writer_.origin();
+      Span columns;
+      for (const Span& span : row_of(tile, row)) {
+        first.position[span.axis] = span.origin;
+        if (span.axis == column_) columns = span;
+      }
+      writer_.sweep({&columns, 1}, {first}, [&](std::vector<Site>& sites) {
+        Site& site = sites[0];
+        const Index place = sums_place(tile, row) + site.position[column_] - columns.origin;
+        site.values[result_of(nest_, nest_.reductions[0])] = writer_.load(sums_, place, {site.position, site.lanes});
+        writer_.finish_point(site);
+      });
     });
   }
 
@@ -270,11 +343,13 @@ class ProductWriter {
   bool packed_;
   bool rows_adjacent_;  ///< Whether the copy of the first factor is [step][row] rather than [row][step].
   int64_t left_stride_;
-  int64_t sums_stride_;
+  int64_t tile_rows_;
+  bool has_one_block_;
   int left_;
   int right_;
   int sums_;
   Site base_;
+  std::vector<Span> kept_;
   std::vector<Span> rows_;
   Span columns_;
 };
