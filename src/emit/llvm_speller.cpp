@@ -1,5 +1,7 @@
 #include "emit/llvm_speller.h"
 
+#include <llvm/IR/Module.h>
+
 #include "platform/error.h"
 
 namespace tenun {
@@ -70,6 +72,13 @@ llvm::Value* LlvmSpeller::spell(const Instruction& instruction) {
     case Opcode::Fma:
       if (target_.has_fma) return ir_.CreateIntrinsic(llvm::Intrinsic::fma, {a->getType()}, {a, b, c});
       return ir_.CreateFAdd(ir_.CreateFMul(a, b), c);
+    case Opcode::PairFma: {
+      const int lanes = instruction.type.lanes;
+      llvm::Type* halves = llvm::FixedVectorType::get(ir_.getBFloatTy(), 2 * lanes);
+      const llvm::FunctionCallee dot = function_->getParent()->getOrInsertFunction(
+          text("llvm.x86.avx512bf16.dpbf16ps.{}", 32 * lanes), c->getType(), c->getType(), halves, halves);
+      return ir_.CreateCall(dot, {c, ir_.CreateBitCast(a, halves), ir_.CreateBitCast(b, halves)});
+    }
     case Opcode::Load: {
       llvm::Value* value = load(instruction, a, b);
       return instruction.type.dtype == DType::Bool ? ir_.CreateIsNotNull(value) : value;

@@ -19,7 +19,8 @@ class NodeChecker {
     require(node_.layout.empty() || std::ranges::is_permutation(node_.layout, row_major(node_.rank())),
             "the layout is no permutation of the dimensions");
     if (op.op_class == OpClass::Elementwise) return elementwise();
-    if (!operands_.empty()) require(operand(0).dtype == node_.dtype(), "the element type changes");
+    if (!operands_.empty() && !multiplies_pairs())
+      require(operand(0).dtype == node_.dtype(), "the element type changes");
     switch (node_.op) {
       case Op::Input: return require(attribute<Slot>().slot >= 0 && has_rank(node_.layout), "needs a slot and layout");
       case Op::Parameter: return require(attribute<Slot>().slot >= 0 && node_.rank() == 0, "is no scalar in a slot");
@@ -41,6 +42,12 @@ class NodeChecker {
   static bool is_index(DType dtype) { return dtype == DType::I32 || dtype == DType::I64; }
   const ValueType& operand(size_t position) const { return *operands_[position]; }
   bool has_rank(const auto& list) const { return std::ssize(list) == node_.rank(); }
+
+  /// As only `pair_halves` makes it.
+  bool multiplies_pairs() const {
+    return node_.op == Op::Contract && node_.dtype() == DType::F32 && operands_.size() == 2 && !node_.layout.empty() &&
+           operand(0).dtype == DType::U32 && operand(1).dtype == DType::U32;
+  }
 
   void require(bool condition, std::string_view problem) const {
     if (condition) return;
@@ -127,7 +134,7 @@ class NodeChecker {
     const Shape extents = index_extents(node_);
     const bool empty = element_count(extents) == 0;
     for (size_t position = 0; position < maps.size(); ++position) {
-      require(operand(position).dtype == node_.dtype(), "the element types differ");
+      require(multiplies_pairs() || operand(position).dtype == node_.dtype(), "the element types differ");
       require(maps[position].size() == operand(position).shape.size(), "a map lacks the rank of its operand");
       for (const Affine& affine : maps[position]) {
         require(affine.coefficients.size() == extents.size(), "a map needs a coefficient for each index");

@@ -105,9 +105,18 @@ Value Builder::bitcast(Value value, DType to) {
 }
 
 Value Builder::fma(Value a, Value b, Value c) {
-  if (!is_float(a.dtype())) return a * b + c;
+  if (!is_float(c.dtype())) return a * b + c;
   const int lanes = widest(std::array{a, b, c});
-  return pure({Opcode::Fma, {a.dtype(), lanes}, {splat(a, lanes).id, splat(b, lanes).id, splat(c, lanes).id}});
+  const bool of_pairs = a.dtype() != c.dtype();
+  if (of_pairs && lanes * size_of(a.dtype()) != target_.vector_bytes) {
+    const Value sixteen = constant({DType::U32, 16});
+    const auto lower = [&](Value pair) { return bitcast(raw(Op::Shl, pair, sixteen), DType::F32); };
+    const auto upper = [&](Value pair) { return lower(raw(Op::Shr, pair, sixteen)); };
+    return fma(lower(a), lower(b), fma(upper(a), upper(b), c));
+  }
+  return pure({of_pairs ? Opcode::PairFma : Opcode::Fma,
+               {c.dtype(), lanes},
+               {splat(a, lanes).id, splat(b, lanes).id, splat(c, lanes).id}});
 }
 
 /// The operand that an instruction would merely pass on, if any.

@@ -51,6 +51,7 @@ class Builder {
   Value cast(Value value, DType to);
   Value bitcast(Value value, DType to);
   Value select(Value condition, Value a, Value b) { return compute(Op::Select, {condition, a, b}); }
+  /// With U32 factors and an F32 `c`, each factor is a pair of BF16s, and both products are added.
   Value fma(Value a, Value b, Value c);
 
   /// One native instruction. Unlike `compute`, its result is undefined for an integer Div or Rem by zero or with

@@ -7,10 +7,10 @@
 namespace tenun::kernel {
 namespace {
 
-constexpr std::array<std::string_view, 23> kOpcodeNames = {
-    "constant", "task",     "thread",   "lanes", "splat", "extract",  "shuffle",   "exchange",
-    "compute",  "fma",      "tile_fma", "load",  "store", "prefetch", "load_tile", "store_tile",
-    "barrier",  "variable", "read",     "write", "loop",  "if",       "end"};
+constexpr std::array<std::string_view, 24> kOpcodeNames = {
+    "constant",   "task",    "thread",   "lanes",    "splat", "extract", "shuffle",  "exchange",
+    "compute",    "fma",     "pair_fma", "tile_fma", "load",  "store",   "prefetch", "load_tile",
+    "store_tile", "barrier", "variable", "read",     "write", "loop",    "if",       "end"};
 constexpr std::array<std::string_view, 3> kSpaceNames = {"input", "output", "shared"};
 constexpr std::array<std::string_view, 6> kTileNames = {"", " left", " left'", " right", " right'", " sums"};
 

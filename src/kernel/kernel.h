@@ -49,6 +49,8 @@ enum class Opcode : uint8_t {
   Exchange,   ///< (scalar of 32 bits): its value in the thread whose number is this one's xor `immediate`.
   Compute,    ///< (operands...): the elementwise primitive `op`, which `is_native`.
   Fma,        ///< (a, b, c): a * b + c on floats, rounded once where the target `has_fma`.
+  PairFma,    ///< (a, b, c): the F32 c plus the products of the two BF16 halves of the U32s a and b, in vectors, where
+              ///< the target `has_pair_dot`. Subnormal numbers count as zero.
   TileFma,    ///< (left, right, sums): the matrix product plus the sums.
   Load,       ///< (offset, mask): consecutive elements of array `immediate`.
   Store,      ///< (offset, mask, value)

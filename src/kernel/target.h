@@ -12,10 +12,11 @@ struct Target {
   int64_t vector_bytes = 16;
   int64_t vector_registers = 16;
   bool has_fma = false;
-  int64_t threads = 1;  ///< That run at once, on all cores or compute units together.
+  bool has_pair_dot = false;  ///< Whether one instruction multiplies two pairs of bfloat16s in each lane.
+  int64_t threads = 1;        ///< That run at once, on all cores or compute units together.
   int64_t level2_bytes = int64_t{512} << 10;
   /// About the float32 multiply-adds that take as long as moving one float to or from memory.
-  int64_t element_fmas = 36;
+  int64_t element_fmas = 20;
 
   /// The most threads that can share a task. Above 1, the target is a GPU: it gets the GPU schedules, and every
   /// argument but a parameter begins at a multiple of `vector_bytes`.

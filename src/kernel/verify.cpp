@@ -65,6 +65,10 @@ bool types_agree(const Kernel& kernel, const Instruction& instruction) {
       return is_native(instruction.op) && result_type(instruction.op, dtypes, type.dtype) == type.dtype;
     }
     case Opcode::Fma: return types == std::vector(3, type) && is_float(type.dtype) && type.tile == Tile::None;
+    case Opcode::PairFma: {
+      const Type pairs{DType::U32, type.lanes};
+      return types == std::vector{pairs, pairs, type} && type.dtype == DType::F32;
+    }
     case Opcode::TileFma:
       return types.size() == 3 && is_left(types[0]) && is_right(types[1]) && types[0].dtype == types[1].dtype &&
              types[2] == kSums && type == kSums;

@@ -11,7 +11,7 @@ Tensor record(Op op, ValueType type, std::initializer_list<const Tensor*> operan
   return Recorder::instance().record({op, std::move(type), {}, std::move(attributes)}, operands);
 }
 
-const Shape& larger_shape(const Shape& a, const Shape& b) { return a.empty() ? b : a; }
+Shape larger_shape(const Shape& a, const Shape& b) { return a.empty() ? b : a; }
 
 }  // namespace
 

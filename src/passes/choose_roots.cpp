@@ -40,6 +40,8 @@ bool only_moves(const Graph& graph, const Node& node) {
 
 bool rereads(const Graph& graph, const Node& node, size_t operand) {
   const int64_t available = graph[node.operands[operand]].elements();
+  // Pairs are made where a product copies its factors, as halves are widened there.
+  if (node.op == Op::Contract && graph[node.operands[operand]].dtype() != node.dtype()) return false;
   if (node.op == Op::Contract) return element_count(index_extents(node)) >= 2 * available;
   return (node.op == Op::View || (node.op == Op::Gather && operand == 0)) && node.elements() >= 2 * available;
 }

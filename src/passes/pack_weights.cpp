@@ -74,7 +74,7 @@ class Packer {
     if (element_count(shape) > kMostGrowth * input_elements) return;
 
     Node panels{Op::Contract,
-                {node.dtype(), shape},
+                {graph[operand].dtype(), shape},
                 {operand},
                 Contraction{Aggregate::Sum, {}, {compose(map, old_indices, rank)}},
                 row_major(rank)};

@@ -3,10 +3,12 @@
 #include "graph/verify.h"
 #include "passes/choose_layouts.h"
 #include "passes/choose_roots.h"
+#include "passes/fold_mixes.h"
 #include "passes/fold_products.h"
 #include "passes/fuse.h"
 #include "passes/hoist_small.h"
 #include "passes/pack_weights.h"
+#include "passes/pair_halves.h"
 #include "passes/plan_memory.h"
 #include "passes/simplify.h"
 #include "passes/split_reductions.h"
@@ -31,11 +33,12 @@ Plan make_plan(const Graph& graph, const Target& target, std::string_view name) 
   stage("split_serial", split_serial(current, target));
   stage("choose_layouts", choose_layouts(current));
   stage("winograd", winograd(current, target));
-
+  stage("pair_halves", pair_halves(current, target));
   stage("split_products", split_products(current, target));
   stage("pack_weights", pack_weights(current, target));
   stage("hoist_small", hoist_small(current));
-  const std::vector<bool> is_root = fold_products(current, choose_roots(current, target), target);
+  const std::vector<bool> is_root =
+      fold_mixes(current, fold_products(current, choose_roots(current, target), target), target);
   const std::vector<Group> groups = fuse(current, is_root, target);
   if (dumping()) {
     std::string lines;

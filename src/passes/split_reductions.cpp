@@ -39,6 +39,13 @@ int64_t gpu_reduction_run(const Node& node, int64_t length, const Target& target
                     kLongestRun);
 }
 
+/// Whether a product is really at least `least` of them.
+bool has_batch(const Node& node, const ProductShape& product, int64_t least) {
+  int64_t elements = node.shape()[product.column];
+  for (const int dim : product.rows) elements *= node.shape()[dim];
+  return node.elements() >= least * elements;
+}
+
 int64_t longest_run(const Node& node, const Target& target) {
   const std::optional<ProductShape> product = product_shape(node);
   const int64_t length = element_count(node.get<Contraction>().reduced);
@@ -48,7 +55,9 @@ int64_t longest_run(const Node& node, const Target& target) {
   if (!product) return std::min(kLongestRun, permitted);
   // Threads that shared a small result would each copy the same long operands.
   const bool small_result = node.elements() * size_of(node.dtype()) <= target.threads * target.level2_bytes / 4;
-  const int64_t share = small_result ? std::max(ceil_div(length, target.threads), kLongestRun) : length;
+  const int64_t share = small_result && !has_batch(node, *product, target.threads)
+                            ? std::max(ceil_div(length, target.threads), kLongestRun)
+                            : length;
   return std::min(share, kLongestProduct);
 }
 
@@ -138,13 +147,11 @@ class Splitter {
 
 Graph split_reductions(const Graph& graph, const Target& target) {
   return simplify(rewrite(graph, [&](Graph& result, Node node) {
-    return target.is_gpu() && product_shape(node) ? result.add(std::move(node))
-                                                  : Splitter(result, target).add(std::move(node));
+    return product_shape(node) ? result.add(std::move(node)) : Splitter(result, target).add(std::move(node));
   }));
 }
 
 Graph split_products(const Graph& graph, const Target& target) {
-  if (!target.is_gpu()) return graph;
   return rewrite(graph, [&](Graph& result, Node node) {
     return product_shape(node) ? Splitter(result, target).add(std::move(node)) : result.add(std::move(node));
   });

@@ -11,7 +11,7 @@ namespace tenun {
 /// Guarantees: still simplified.
 [[nodiscard]] Graph split_reductions(const Graph& graph, const Target& target);
 
-/// The same for the matrix products of a GPU, which `split_reductions` leaves whole: how many parts fill the device is
+/// The same for the matrix products, which `split_reductions` leaves whole: how many parts fill the device is
 /// known only once `winograd` has changed their shapes.
 /// Needs:      layouts chosen.
 /// Guarantees: the new nodes have layouts too.

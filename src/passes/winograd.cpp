@@ -1,141 +1,25 @@
 #include "passes/winograd.h"
 
 #include <algorithm>
-#include <cmath>
 #include <functional>
 #include <map>
 #include <utility>
 
-#include "passes/node_kinds.h"
 #include "passes/rewrite.h"
+#include "passes/winograd/tables.h"
+#include "passes/winograd/windows.h"
 #include "schedule/product_shape.h"
 
 namespace tenun {
+namespace f43 {
 namespace {
 
-constexpr int kTaps = 3;
-constexpr int kTile = 4;
-constexpr int kPoints = kTile + kTaps - 1;
-/// The last point is infinity. These keep the error low, and the tables for data exact in binary.
-constexpr std::array<double, kPoints - 1> kFinitePoints = {0, 0.625, -0.625, 1.5, -1.5};
-
-/// The coefficients of the product of `x - a` over the finite points but this one.
-double data_entry(int point, int power) {
-  std::array<double, kPoints> polynomial = {1};
-  for (int other = 0; other < kPoints - 1; ++other) {
-    if (other == point) continue;
-    for (int degree = kPoints - 1; degree >= 0; --degree) {
-      polynomial[degree] = (degree > 0 ? polynomial[degree - 1] : 0) - kFinitePoints[other] * polynomial[degree];
-    }
-  }
-  return polynomial[power];
-}
-
-double result_entry(int point, int place) {
-  if (point == kPoints - 1) return place == kTile - 1 ? 1 : 0;
-  return std::pow(kFinitePoints[point], place);
-}
-
-double filter_entry(int point, int tap) {
-  if (point == kPoints - 1) return tap == kTaps - 1 ? 1 : 0;
-  double entry = std::pow(kFinitePoints[point], tap);
-  for (int other = 0; other < kPoints - 1; ++other)
-    entry /= other == point ? 1 : kFinitePoints[point] - kFinitePoints[other];
-  return entry;
-}
-
-/// A product whose row operand has a dimension that it reads at `position + direction * tap + offset`. Of these two
-/// indices, one is reduced, and is all that one dimension of the column operand depends on.
-struct Window {
-  ProductShape product;
-  int position = 0;
-  int tap = 0;
-  int64_t direction = 1;
-  int data_dim = 0;
-  int other_dim = 0;
-  bool sums_taps = true;  ///< Otherwise it sums the positions, as the filter's gradient does.
-};
-
-/// The one dimension that depends on an index, or -1.
-int only_reader(const std::vector<Affine>& map, int index) {
-  const auto reads = [&](const Affine& affine) { return affine.coefficients[index] != 0; };
-  return std::ranges::count_if(map, reads) == 1 ? static_cast<int>(std::ranges::find_if(map, reads) - map.begin()) : -1;
-}
-
-int64_t index_count(const Affine& affine) {
-  return std::ssize(affine.coefficients) - std::ranges::count(affine.coefficients, 0);
-}
-
-std::optional<Window> window_at(const Graph& graph, const Node& node, const ProductShape& product, int position,
-                                int tap) {
-  const Shape extents = index_extents(node);
-  const std::vector<Affine>& data = node.get<Contraction>().maps[1 - product.column_operand];
-  const std::vector<Affine>& other = node.get<Contraction>().maps[product.column_operand];
-  const bool sums_taps = tap >= node.rank();
-  const int summed = sums_taps ? tap : position;
-  const int data_dim = only_reader(data, position);
-  const int other_dim = only_reader(other, summed);
-  if (extents[tap] != kTaps || sums_taps == (position >= node.rank()) || data_dim < 0 || other_dim < 0 ||
-      only_reader(data, tap) != data_dim || depends_on(other, sums_taps ? position : tap)) {
-    return std::nullopt;
-  }
-  const int64_t direction = data[data_dim].coefficients[tap];
-  const bool slides = index_count(data[data_dim]) == 2 && data[data_dim].coefficients[position] == 1 &&
-                      (direction == 1 || (direction == -1 && sums_taps));
-  const bool whole = index_count(other[other_dim]) == 1 && other[other_dim].coefficients[summed] == 1 &&
-                     other[other_dim].offset == 0 &&
-                     graph[node.operands[product.column_operand]].shape()[other_dim] == extents[summed];
-  return slides && whole ? std::optional(Window{product, position, tap, direction, data_dim, other_dim, sums_taps})
-                         : std::nullopt;
-}
-
-/// The multiply-adds saved, less the worth of the further traffic and launches.
-double gain(const Graph& graph, const Node& node, const Window& window, const Target& target) {
-  const auto real = [](int64_t number) { return static_cast<double>(number); };
-  const Shape extents = index_extents(node);
-  const double growth = real(ceil_div(extents[window.position], kTile) * kPoints) / real(extents[window.position]);
-  const double data = real(graph[node.operands[1 - window.product.column_operand]].elements());
-  const double other = real(graph[node.operands[window.product.column_operand]].elements());
-  const double result = real(node.elements());
-  const double traffic =
-      2 * growth * (data + (window.sums_taps ? result : other)) + (window.sums_taps ? 3 * other : 4 * result);
-  return real(element_count(extents)) * (1 - growth / kTaps) - real(target.element_fmas) * traffic -
-         3 * real(target.launch_fmas());
-}
-
-/// Matrix units are faster than the transforms, whose results they could not take.
-bool suits_matrix_units(const Graph& graph, const Node& node, const Target& target) {
-  return std::ranges::all_of(node.operands, [&](NodeId id) {
-    while (graph[id].op == Op::View || graph[id].op == Op::Pad || widens(graph, graph[id])) id = graph[id].operands[0];
-    return target.has_tiles(graph[id].dtype());
-  });
-}
-
-std::optional<Window> best_window(const Graph& graph, const Node& node, const Target& target) {
-  const std::optional<ProductShape> product = product_shape(node);
-  if (!product || node.dtype() != DType::F32 || suits_matrix_units(graph, node, target)) return std::nullopt;
-  std::optional<Window> best;
-  double most = 0;
-  const int indices = static_cast<int>(index_extents(node).size());
-  for (int position = 0; position < indices; ++position) {
-    for (int tap = 0; tap < indices; ++tap) {
-      const std::optional<Window> window = window_at(graph, node, *product, position, tap);
-      const double saved = window ? gain(graph, node, *window, target) : 0;
-      if (saved > most) std::tie(best, most) = std::pair(window, saved);
-    }
-  }
-  return best;
-}
+using Entries = double (*)(int, int);
 
 template <typename T>
-std::vector<T> with_first(T first, std::vector<T> list) {
-  list.insert(list.begin(), std::move(first));
+std::vector<T> with(std::vector<T> list, int64_t place, T item) {
+  list.insert(list.begin() + place, std::move(item));
   return list;
-}
-
-Layout with_outer_dim(Layout layout) {
-  for (int& dim : layout) ++dim;
-  return with_first(0, std::move(layout));
 }
 
 /// What the convolutions of a graph share.
@@ -145,18 +29,19 @@ struct Shared {
   std::map<std::array<int64_t, 5>, NodeId> transforms;
 };
 
+/// Each window puts a dimension of points in front of those of the transformed operands and of their product.
 class Transformer {
  public:
-  Transformer(Graph& graph, Shared& shared, const Node& node, const Window& window)
-      : graph_(graph),
-        shared_(shared),
-        node_(node),
-        window_(window),
-        tiles_(ceil_div(index_extents(node)[window.position], kTile)) {}
+  Transformer(Graph& graph, Shared& shared, const Node& node, const ProductShape& product,
+              const std::vector<Window>& windows)
+      : graph_(graph), shared_(shared), node_(node), product_(product), windows_(windows) {}
 
   NodeId run() {
-    const NodeId products = multiply();
-    return window_.sums_taps ? gather_results(products) : gather_taps(products);
+    Node products = node_;
+    NodeId& other = products.operands[product_.column_operand];
+    if (windows_[0].sums_taps) other = filter_to_points(other);
+    for (int done = 0; done < std::ssize(windows_); ++done) multiply_at_points(products, done);
+    return gather(graph_.add(std::move(products)));
   }
 
  private:
@@ -175,7 +60,7 @@ class Transformer {
     return result;
   }
 
-  NodeId table(int columns, double (*entry)(int, int)) {
+  NodeId table(int columns, Entries entry) {
     std::vector<double> entries;
     for (int each = 0; each < kPoints * columns; ++each) entries.push_back(entry(each / columns, each % columns));
     const auto [known, added] = shared_.tables.try_emplace(entries);
@@ -186,15 +71,24 @@ class Transformer {
     return known->second;
   }
 
-  /// For each point and tile, the sum of `length` elements along `dim` times their entries. The points lead.
-  NodeId to_points(NodeId source, int dim, int64_t offset, int length, double (*entry)(int, int)) {
+  /// The layout with a dimension of points, when it has `done` of them already.
+  Layout with_points(Layout layout, int done) const {
+    // The points of two axes are too many streams of memory, so a tile's stay together.
+    const int64_t place = windows_.size() > 1 ? std::ssize(layout) - 1 - done : 0;
+    for (int& dim : layout) ++dim;
+    return with(std::move(layout), place, 0);
+  }
+
+  /// For each point and tile, the sum of `length` elements along `dim` times their entries.
+  NodeId to_points(NodeId source, int done, int dim, int64_t offset, int64_t tiles, int length, Entries entry) {
+    dim += done;
     const NodeId entries = table(length, entry);
-    const auto [known, added] = shared_.transforms.try_emplace({source, dim, offset, tiles_, entries});
+    const auto [known, added] = shared_.transforms.try_emplace({source, dim, offset, tiles, entries});
     if (!added) return known->second;
     const Node from = graph_[source];
     const size_t count = from.rank() + 2;
-    Shape shape = with_first<int64_t>(kPoints, from.shape());
-    shape[dim + 1] = tiles_;
+    Shape shape = with<int64_t>(from.shape(), 0, kPoints);
+    shape[dim + 1] = tiles;
     std::vector<Affine> map;
     for (int each = 0; each < from.rank(); ++each) map.push_back(single_index(each + 1, count));
     map[dim].coefficients[dim + 1] = kTile;
@@ -206,123 +100,125 @@ class Transformer {
                                        {DType::F32, std::move(shape)},
                                        {source, entries},
                                        std::move(sum),
-                                       with_outer_dim(from.layout)});
+                                       with_points(from.layout, done)});
   }
 
   /// The filter with points in the place of its taps. It is elementwise, so that it folds into the packing of weights.
-  NodeId filter_to_points(NodeId filter, const std::vector<Affine>& map) {
+  NodeId filter_to_points(NodeId filter) {
     const Node from = graph_[filter];
-    const int dim = window_.other_dim;
+    const std::vector<Affine>& map = node_.get<Contraction>().maps[product_.column_operand];
     Layout layout = from.layout;
-    std::ranges::stable_partition(layout,
-                                  [&](int each) { return map[each].coefficients[window_.product.column] == 0; });
+    std::ranges::stable_partition(layout, [&](int each) { return map[each].coefficients[product_.column] == 0; });
     // A filter that changes in every run is transposed once, rather than for each point and tap.
     if (from.op == Op::Input && from.get<Slot>().dying && layout != from.layout)
       filter = graph_.add({Op::Pack, from.type, {filter}, {}, layout});
     ValueType type = from.type;
-    type.shape[dim] = kPoints;
+    for (const Window& window : windows_) type.shape[window.other_dim] = kPoints;
     const auto add = [&](Op op, std::vector<NodeId> operands, Attributes attributes = {}) {
       return graph_.add({op, type, std::move(operands), std::move(attributes), layout});
     };
-    Strides along(from.rank());
-    along[dim] = 1;
-    const NodeId numbers = graph_.add({Op::Iota, {DType::I32, {kPoints}}, {}, {}, row_major(1)});
-    const NodeId points = graph_.add({Op::View, {DType::I32, type.shape}, {numbers}, Placement{along}, layout});
-    NodeId sum = -1;
-    for (int tap = 0; tap < kTaps; ++tap) {
-      Placement placement{row_major_strides(from.shape())};
-      placement.offset = std::exchange(placement.strides[dim], 0) * (window_.direction > 0 ? tap : kTaps - 1 - tap);
-      const NodeId entries = look_up(points, kPoints, [&](int point) { return filter_entry(point, tap); });
-      const NodeId term = add(Op::Mul, {add(Op::View, {filter}, placement), entries});
-      sum = sum < 0 ? term : add(Op::Add, {sum, term});
-    }
-    return sum;
+    const std::function<NodeId(size_t, const Placement&)> mix = [&](size_t done, const Placement& taps) {
+      if (done == windows_.size()) return add(Op::View, {filter}, taps);
+      const Window& window = windows_[done];
+      Strides along(from.rank());
+      along[window.other_dim] = 1;
+      const NodeId numbers = graph_.add({Op::Iota, {DType::I32, {kPoints}}, {}, {}, row_major(1)});
+      const NodeId points = graph_.add({Op::View, {DType::I32, type.shape}, {numbers}, Placement{along}, layout});
+      NodeId sum = -1;
+      for (int tap = 0; tap < kTaps; ++tap) {
+        Placement one = taps;
+        one.offset += std::exchange(one.strides[window.other_dim], 0) * (window.direction > 0 ? tap : kTaps - 1 - tap);
+        const NodeId entries = look_up(points, kPoints, [&](int point) { return filter_entry(point, tap); });
+        const NodeId term = add(Op::Mul, {mix(done + 1, one), entries});
+        sum = sum < 0 ? term : add(Op::Add, {sum, term});
+      }
+      return sum;
+    };
+    return mix(0, {row_major_strides(from.shape())});
   }
 
-  /// The same product for each point, with tiles for positions, and without the taps.
-  NodeId multiply() {
-    Node node = node_;
+  /// Makes it the same product for each point of one more window, with tiles for positions, and without the taps.
+  void multiply_at_points(Node& node, int done) {
+    const Window& window = windows_[done];
     auto& [aggregate, reduced, maps] = std::get<Contraction>(node.attributes);
-    const int other = window_.product.column_operand;
+    const int other = product_.column_operand;
     const int data = 1 - other;
-    const int64_t offset = maps[data][window_.data_dim].offset - (window_.direction > 0 ? 0 : kTaps - 1);
-    node.operands[data] = to_points(node.operands[data], window_.data_dim, offset, kPoints, data_entry);
-    node.operands[other] = window_.sums_taps
-                               ? filter_to_points(node.operands[other], maps[other])
-                               : to_points(node.operands[other], window_.other_dim, 0, kTile, result_entry);
     Shape extents = index_extents(node);
-    maps[data][window_.data_dim] = single_index(window_.position, extents.size());
-    extents[window_.position] = tiles_;
-    extents[window_.tap] = 1;
+    int64_t& tiles = extents[window.position + done];
+    tiles = ceil_div(tiles, kTile);
+    extents[window.tap + done] = 1;
+    Affine& sliding = maps[data][window.data_dim + done];
+    const int64_t offset = sliding.offset - (window.direction > 0 ? 0 : kTaps - 1);
+    sliding = single_index(window.position + done, extents.size());
     for (auto& map : maps) {
-      for (Affine& affine : map) affine.coefficients = with_first<int64_t>(0, affine.coefficients);
+      for (Affine& affine : map) affine.coefficients = with<int64_t>(affine.coefficients, 0, 0);
     }
     const Affine point = single_index(0, extents.size() + 1);
-    maps[data] = with_first(point, maps[data]);
-    if (window_.sums_taps) {
-      maps[other][window_.other_dim] = point;
+    node.operands[data] = to_points(node.operands[data], done, window.data_dim, offset, tiles, kPoints, data_entry);
+    maps[data] = with(maps[data], 0, point);
+    if (window.sums_taps) {
+      maps[other][window.other_dim] = point;
     } else {
-      maps[other] = with_first(point, maps[other]);
+      node.operands[other] = to_points(node.operands[other], done, window.other_dim, 0, tiles, kTile, result_entry);
+      maps[other] = with(maps[other], 0, point);
     }
     reduced.assign(extents.begin() + node.rank(), extents.end());
     extents.resize(node.rank());
-    node.type.shape = with_first<int64_t>(kPoints, extents);
-    node.layout = with_outer_dim(node.layout);
-    return graph_.add(std::move(node));
+    node.type.shape = with<int64_t>(extents, 0, kPoints);
+    node.layout = with_points(node.layout, done);
   }
 
-  /// The sum over the points of their products times their entries for each place of the new dimension `dim`.
-  NodeId from_points(NodeId products, Shape shape, Layout layout, int dim, std::vector<Affine> map,
-                     double (*entry)(int, int)) {
-    const size_t count = shape.size() + 1;
-    const Affine point = single_index(count - 1, count);
-    const NodeId entries = table(static_cast<int>(shape[dim]), entry);
-    Contraction sum{Aggregate::Sum, {kPoints}, {with_first(point, std::move(map)), {point, single_index(dim, count)}}};
-    return graph_.add(
-        {Op::Contract, {DType::F32, std::move(shape)}, {products, entries}, std::move(sum), std::move(layout)});
-  }
-
-  NodeId gather_taps(NodeId products) {
-    std::vector<Affine> map;
-    for (int dim = 0; dim < node_.rank(); ++dim) map.push_back(single_index(dim, node_.rank() + 1));
-    map[window_.tap].coefficients[window_.tap] = 0;
-    return from_points(products, node_.shape(), node_.layout, window_.tap, std::move(map), filter_entry);
-  }
-
-  NodeId gather_results(NodeId products) {
-    // The position is split into the tile and the place in it, and joined again by a view.
-    const int dim = window_.position;
-    Shape split = node_.shape();
-    split[dim] = kTile;
-    split.insert(split.begin() + dim, tiles_);
+  /// Sums over the first dimension, of points, into a new one of `length` places, which follows `dim` of the others.
+  NodeId from_points(NodeId source, int dim, int length, Entries entry) {
+    const Node from = graph_[source];
+    const Shape shape = with<int64_t>({from.shape().begin() + 1, from.shape().end()}, dim + 1, length);
     Layout layout;
-    for (const int each : node_.layout) {
-      if (each <= dim) layout.push_back(each);
-      if (each >= dim) layout.push_back(each + 1);
+    for (const int each : from.layout) {
+      if (each > 0 && each - 1 <= dim) layout.push_back(each - 1);
+      if (each - 1 >= dim) layout.push_back(each);
     }
-    std::vector<Affine> map;
-    for (int each = 0; each < node_.rank(); ++each)
-      map.push_back(single_index(each <= dim ? each : each + 1, split.size() + 1));
-    const NodeId tiled = from_points(products, split, std::move(layout), dim + 1, std::move(map), result_entry);
-    Strides strides = row_major_strides(split);
-    strides.erase(strides.begin() + dim);
-    return graph_.add({Op::View, node_.type, {tiled}, Placement{std::move(strides)}, node_.layout});
+    const size_t count = shape.size() + 1;
+    std::vector<Affine> map = {single_index(count - 1, count)};
+    for (int each = 0; each + 1 < from.rank(); ++each)
+      map.push_back(single_index(each <= dim ? each : each + 1, count));
+    Contraction sum{Aggregate::Sum, {kPoints}, {map, {map[0], single_index(dim + 1, count)}}};
+    return graph_.add(
+        {Op::Contract, {DType::F32, shape}, {source, table(length, entry)}, std::move(sum), std::move(layout)});
+  }
+
+  /// Each window's dimension comes split into the tile and the place in it, and a view joins the two.
+  NodeId gather(NodeId products) {
+    Layout dims = row_major(node_.rank());  // Where each of the node's lies by now, after the points.
+    for (int left = static_cast<int>(windows_.size()); left-- > 0;) {
+      const Window& window = windows_[left];
+      const int split = dims[window.sums_taps ? window.position : window.tap];
+      products = window.sums_taps ? from_points(products, left + split, kTile, result_entry)
+                                  : from_points(products, left + split, kTaps, filter_entry);
+      for (int& dim : dims) dim += dim >= split ? 1 : 0;
+    }
+    const Strides dense = row_major_strides(graph_[products].shape());
+    Strides strides;
+    for (const int dim : dims) strides.push_back(dense[dim]);
+    return graph_.add({Op::View, node_.type, {products}, Placement{std::move(strides)}, node_.layout});
   }
 
   Graph& graph_;
   Shared& shared_;
   const Node& node_;
-  const Window& window_;
-  int64_t tiles_;
+  const ProductShape& product_;
+  const std::vector<Window>& windows_;
 };
 
 }  // namespace
+}  // namespace f43
 
 Graph winograd(const Graph& graph, const Target& target) {
-  Shared shared;
+  f43::Shared shared;
   return rewrite(graph, [&](Graph& result, Node node) {
-    const std::optional<Window> window = best_window(result, node, target);
-    return window ? Transformer(result, shared, node, *window).run() : result.add(std::move(node));
+    const std::vector<f43::Window> windows = f43::best_windows(result, node, target);
+    const std::optional<ProductShape> product = product_shape(node);
+    if (!product || windows.empty()) return result.add(std::move(node));
+    return f43::Transformer(result, shared, node, *product, windows).run();
   });
 }
 

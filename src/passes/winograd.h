@@ -5,12 +5,12 @@
 
 namespace tenun {
 
-/// Halves the multiplications of a large float32 convolution with three taps along some axis, and of both its
-/// gradients, by Winograd's F(4, 3) along that axis. The transforms are contractions with small tables, so no schedule
-/// knows of it. Transforming a second axis would save more arithmetic, but move much more memory.
+/// Saves multiplications in a large float32 convolution with three taps, and in both its gradients, by Winograd's
+/// F(4, 3): half of them along one axis, or three quarters along two, which moves more memory. The transforms are
+/// contractions with small tables, so no schedule knows of it.
 ///
-/// The rounding error of a result is then relative to the six inputs of its tile rather than its own three, and a NaN
-/// or an infinity among them can make all four results of the tile NaN.
+/// The rounding error of a result is then relative to the inputs of its tile rather than its own, and a NaN or an
+/// infinity among them can make all results of the tile NaN.
 /// Needs:      layouts chosen.
 /// Guarantees: the new nodes have layouts too.
 [[nodiscard]] Graph winograd(const Graph& graph, const Target& target);

@@ -53,7 +53,10 @@ void Recorder::run_pending() {
   }
   const std::exception_ptr finding = wanted.empty() ? nullptr : compute(wanted);
   for (const std::shared_ptr<Value>& value : pending_.values) value->node = -1;
+  const size_t nodes = graph.nodes.size();
   pending_ = {};
+  pending_.graph.nodes.reserve(nodes);
+  pending_.values.reserve(nodes);
   if (finding) std::rethrow_exception(finding);
 }
 

@@ -46,6 +46,15 @@ std::vector<const Term*> loads_of(const Nest& nest, const std::vector<TermId>& t
   return loads;
 }
 
+bool varies(const Nest& nest, const std::vector<TermId>& terms, const std::vector<int>& axes) {
+  const auto moves = [&](const Index& index) {
+    return std::ranges::any_of(axes, [&](int axis) { return index.depends_on(axis); });
+  };
+  return std::ranges::any_of(nest.needed_by(terms), [&](TermId id) {
+    return moves(nest.terms[id].index) || std::ranges::any_of(nest.terms[id].guards, moves, &Guard::index);
+  });
+}
+
 int64_t work_of(const Nest& nest, const std::vector<TermId>& terms) {
   int64_t work = 0;
   for (const TermId id : nest.needed_by(terms)) {

@@ -13,6 +13,9 @@ Shape extents_of(const Nest& nest, const std::vector<int>& axes);
 std::vector<TermId> stored_terms(const Nest& nest);
 std::vector<const Term*> loads_of(const Nest& nest, const std::vector<TermId>& terms);
 
+/// Whether any of the terms depends on any of the axes.
+bool varies(const Nest& nest, const std::vector<TermId>& terms, const std::vector<int>& axes);
+
 /// Roughly, the instructions that computing these terms takes.
 int64_t work_of(const Nest& nest, const std::vector<TermId>& terms);
 

@@ -2,17 +2,10 @@
 
 #include <algorithm>
 
+#include "schedule/accesses.h"
+
 namespace tenun {
 namespace {
-
-bool varies(const Nest& nest, TermId root, const std::vector<int>& axes) {
-  const auto moves = [&](const Index& index) {
-    return std::ranges::any_of(axes, [&](int axis) { return index.depends_on(axis); });
-  };
-  return std::ranges::any_of(nest.needed_by({root}), [&](TermId id) {
-    return moves(nest.terms[id].index) || std::ranges::any_of(nest.terms[id].guards, moves, &Guard::index);
-  });
-}
 
 bool reads_a_reduction(const Nest& nest, TermId root) {
   return std::ranges::any_of(nest.needed_by({root}),
@@ -36,13 +29,13 @@ bool arrange_chain(Nest& nest) {
   std::vector<TermId> across;  // The inner factors that run along the Reduced axes.
   for (auto& [aggregate, factors, is_inner] : nest.reductions) {
     if (!is_inner) continue;
-    if (varies(nest, factors[0], reduced)) std::swap(factors[0], factors[1]);
-    if (varies(nest, factors[0], reduced) || varies(nest, factors[0], column) || varies(nest, factors[1], column))
+    if (varies(nest, {factors[0]}, reduced)) std::swap(factors[0], factors[1]);
+    if (varies(nest, {factors[0]}, reduced) || varies(nest, {factors[0]}, column) || varies(nest, {factors[1]}, column))
       return false;
     across.push_back(factors[1]);
   }
   const auto is_row = [&](int axis) {
-    return std::ranges::none_of(across, [&](TermId factor) { return varies(nest, factor, {axis}); });
+    return std::ranges::none_of(across, [&](TermId factor) { return varies(nest, {factor}, {axis}); });
   };
   for (const int axis : nest.axes_with(Role::Parallel)) {
     if (column.empty() && is_row(axis)) nest.axes[axis].role = Role::Row;

@@ -187,7 +187,8 @@ class Lowering {
       Position position;
       for (const Affine& affine : maps[operand])
         position.push_back(flatten(indices, affine.coefficients) + affine.offset);
-      factors.push_back(read_or(node.operands[operand], position, guards, identity(aggregate, node.dtype())));
+      factors.push_back(read_or(node.operands[operand], position, guards,
+                                identity(aggregate, graph_[node.operands[operand]].dtype())));
     }
     if (reduced.empty()) return factors.size() == 1 ? factors[0] : apply(Op::Mul, node.dtype(), factors);
     if (const auto product = product_shape(node); product && product->column_operand == 0)

@@ -10,6 +10,11 @@ bool depends_on(const std::vector<Affine>& map, int index) {
   return std::ranges::any_of(map, [&](const Affine& affine) { return affine.coefficients[index] != 0; });
 }
 
+int only_reader(const std::vector<Affine>& map, int index) {
+  const auto reads = [&](const Affine& affine) { return affine.coefficients[index] != 0; };
+  return std::ranges::count_if(map, reads) == 1 ? static_cast<int>(std::ranges::find_if(map, reads) - map.begin()) : -1;
+}
+
 std::optional<ProductShape> product_shape(const Node& node) {
   if (node.op != Op::Contract || node.operands.size() != 2) return std::nullopt;
   const auto& [aggregate, reduced, maps] = node.get<Contraction>();
@@ -28,7 +33,8 @@ std::optional<ProductShape> product_shape(const Node& node) {
   // Columns should fill vectors, and be all that is their operand's own, as output channels are for a filter.
   const auto merit = [&](int side, int dim) {
     const bool alone = own[side].size() == 1;
-    return std::tuple(std::min<int64_t>(node.shape()[dim], 16) * (alone ? 2 : 1), alone, dim);
+    const bool is_innermost = !node.layout.empty() && node.layout.back() == dim;
+    return std::tuple(std::min<int64_t>(node.shape()[dim], 16) * (alone ? 2 : 1), alone, is_innermost, dim);
   };
   ProductShape best{0, own[0][0], own[1]};
   for (const int side : {0, 1}) {

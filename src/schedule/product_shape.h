@@ -18,6 +18,8 @@ struct ProductShape {
 std::optional<ProductShape> product_shape(const Node& node);
 
 bool depends_on(const std::vector<Affine>& map, int index);
+/// The one dimension that depends on an index, or -1.
+int only_reader(const std::vector<Affine>& map, int index);
 
 /// The accumulators of a matrix product that stay in registers.
 struct RegisterTile {

@@ -14,7 +14,7 @@ TermId result_of(const Nest& nest, const Reduction& reduction) {
 }
 
 Value start_total(LoopWriter& writer, const Nest& nest, const Reduction& reduction, int lanes) {
-  const Scalar start = identity(reduction.aggregate, nest.terms[reduction.factors[0]].dtype);
+  const Scalar start = identity(reduction.aggregate, nest.terms[result_of(nest, reduction)].dtype);
   return writer.builder().variable(writer.builder().constant(start, lanes));
 }
 

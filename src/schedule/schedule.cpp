@@ -2,7 +2,6 @@
 
 #include "platform/error.h"
 #include "schedule/chain_shape.h"
-#include "schedule/cpu/plain.h"
 #include "schedule/cpu/product.h"
 #include "schedule/cpu/stream.h"
 #include "schedule/gpu/chain.h"
@@ -13,10 +12,9 @@
 namespace tenun {
 namespace {
 
-bool is_product(const Nest& nest) { return !nest.axes_with(Role::Column).empty(); }
+bool is_product(const Nest& nest) { return !nest.axes_with(Role::Column).empty() && !is_chain(nest); }
 
 Schedule cpu_schedule(const Nest& nest, const Target& target) {
-  if (is_chain(nest)) return cpu::choose_plain_schedule(nest, target);
   return is_product(nest) ? cpu::choose_product_schedule(nest, target) : cpu::choose_stream_schedule(nest, target);
 }
 
@@ -68,7 +66,7 @@ std::vector<Schedule> candidate_schedules(const Nest& nest, const Target& target
 }
 
 kernel::Kernel apply_schedule(const Nest& nest, const Schedule& schedule, const Target& target) {
-  if (is_chain(nest)) return (target.is_gpu() ? gpu::write_chain : cpu::write_plain)(nest, schedule, target);
+  if (target.is_gpu() && is_chain(nest)) return gpu::write_chain(nest, schedule, target);
   if (target.is_gpu() && nest.is_scan()) return gpu::write_scan(nest, schedule, target);
   if (target.is_gpu()) return (is_product(nest) ? gpu::write_product : gpu::write_stream)(nest, schedule, target);
   return (is_product(nest) ? cpu::write_product : cpu::write_stream)(nest, schedule, target);

@@ -65,6 +65,28 @@ TEST_P(Schedules, ConvolveHalfValuesWithPadding) {
     return %y)");
 }
 
+TEST_P(Schedules, ConvolveBfloat16InPairsOfChannelsAndOfImages) {
+  expect_agreement(backend(), R"(
+    %x = input bf16[4,6,5,5] layout [0,2,3,1]
+    %w = input bf16[20,6,3,3]
+    %dy = input bf16[4,20,5,5]
+    %wide_x = cast f32[4,6,5,5] %x
+    %wide_w = cast f32[20,6,3,3] %w
+    %wide_dy = cast f32[4,20,5,5] %dy
+    %y = contract f32[4,20,5,5] %wide_x %wide_w sum over [6,3,3] (i0,i4,i2+i5-1,i3+i6-1) (i1,i4,i5,i6)
+    %dw = contract f32[20,6,3,3] %wide_x %wide_dy sum over [4,5,5] (i4,i1,i2+i5-1,i3+i6-1) (i4,i0,i5,i6)
+    return %y %dw)");
+}
+
+TEST_P(Schedules, MixAlongTwoAxesInTurn) {
+  expect_agreement(backend(), R"(
+    %x = input f32[9,10,21]
+    %table = input f32[6,6]
+    %rows = contract f32[6,3,10,21] %x %table sum over [6] (4*i1+i4-1,i2,i3) (i0,i4)
+    %both = contract f32[6,6,3,3,21] %rows %table sum over [6] (i1,i2,4*i3+i5-1,i4) (i0,i5)
+    return %both)");
+}
+
 TEST_P(Schedules, RunALongEpilogueOnALargeBlock) {
   expect_agreement(backend(), R"(
     %a = input f32[130,20]

@@ -10,6 +10,7 @@ from device_checks import sample
 # The image, the filter and the options.
 CASES = {
     "square": ((4, 128, 12, 12), (128, 128, 3, 3), {"padding": 1}),
+    "two_axes": ((8, 96, 16, 16), (80, 96, 3, 3), {"padding": 1}),
     "ragged": ((5, 120, 13, 9), (136, 120, 3, 3), {"padding": (0, 2)}),
     "one_axis": ((4, 160, 8, 30), (144, 160, 2, 3), {"padding": 1, "stride": (2, 1)}),
     "groups": ((4, 256, 12, 12), (256, 128, 3, 3), {"padding": 1, "groups": 2}),

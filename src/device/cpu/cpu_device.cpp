@@ -3,12 +3,23 @@
 #include "device/cpu/jit.h"
 #include "device/host_memory.h"
 #include "emit/llvm_object.h"
+#include "platform/error.h"
 #include "platform/system.h"
 #include "platform/text.h"
 #include "platform/thread_pool.h"
 
 namespace tenun {
 namespace {
+
+/// The host's, less what TENUN_CPU rules out.
+Processor allowed_processor() {
+  Processor processor = host_processor();
+  const std::optional<std::string> level = environment_variable("TENUN_CPU");
+  if (!level) return processor;
+  if (level != "avx2") throw UsageError("TENUN_CPU is '{}', but can only be avx2", *level);
+  for (size_t at = 0; (at = processor.features.find("+avx512", at)) != std::string::npos;) processor.features[at] = '-';
+  return processor;
+}
 
 Target host_target(const Processor& processor) {
   Target target;
@@ -17,6 +28,7 @@ Target host_target(const Processor& processor) {
   if (processor.has("avx512vl")) target.vector_bytes = 64;
   if (arm || processor.has("avx512vl")) target.vector_registers = 32;
   target.has_fma = arm || processor.has("fma");
+  target.has_pair_dot = processor.has("avx512bf16") && processor.has("avx512vl");
   target.threads = thread_count();
   target.level2_bytes = level2_cache_bytes();
   return target;
@@ -88,7 +100,7 @@ class CpuDevice final : public Device {
     });
   }
 
-  Processor processor_ = host_processor();
+  Processor processor_ = allowed_processor();
   Target target_ = host_target(processor_);
   HostMemory memory_;
   Jit jit_;
@@ -100,7 +112,7 @@ class CpuDevice final : public Device {
 }  // namespace
 
 std::vector<DeviceInfo> list_cpu_devices() {
-  const Processor processor = host_processor();
+  const Processor processor = allowed_processor();
   return {{text("{} with {} cores", processor.name, thread_count()), llvm_version(), physical_memory(), false,
            host_target(processor)}};
 }

@@ -62,7 +62,7 @@ void run_on_host(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch:
   }
   const std::string& name = op.schema().name();
   const std::span arguments = std::span(*stack).last(op.schema().arguments().size());
-  const c10::IValue first = arguments.front();
+  const c10::IValue first = arguments.front();  // NOLINT(performance-unnecessary-copy-initialization): it is replaced.
   std::vector<at::Tensor> results;
   std::vector<at::Tensor> copies;
   for (c10::IValue& argument : arguments) {

@@ -68,7 +68,7 @@ ops::Convolution convolution_options(const Call& call) {
 }
 
 /// A convolution's results are channels last if either operand is.
-const at::Tensor& format_model(const at::Tensor& input, const at::Tensor& weight) {
+at::Tensor format_model(const at::Tensor& input, const at::Tensor& weight) {
   return input.suggest_memory_format() == at::MemoryFormat::Contiguous ? weight : input;
 }
 

@@ -34,6 +34,7 @@ class ProductWriter {
         builder_(writer_.builder()),
         factors_(nest.reductions[0].factors),
         dtype_(nest.terms[factors_[0]].dtype),
+        sums_dtype_(nest.terms[result_of(nest, nest.reductions[0])].dtype),
         column_(schedule.vector_axis),
         row_axes_(nest.axes_with(Role::Row)),
         depth_axes_(nest.axes_with(Role::Reduced)),
@@ -45,10 +46,11 @@ class ProductWriter {
         left_stride_(padded(rows_adjacent_ ? height_ : depth_)),
         tile_rows_(schedule.unroll[row_axes_.back()]),
         has_one_block_(!nest.is_resizable && depth_ >= nest.points(depth_axes_)),
-        left_(scratch(left_stride_ * (rows_adjacent_ ? depth_ : height_))),
-        right_(packed_ ? nest.terms[factors_[1]].source : scratch(schedule.tile[column_] * depth_)),
-        sums_(scratch(has_one_block_ ? tile_rows_ * width_
-                                     : round_up(height_, tile_rows_) * round_up(schedule.tile[column_], width_))) {}
+        left_(scratch(dtype_, left_stride_ * (rows_adjacent_ ? depth_ : height_))),
+        right_(packed_ ? nest.terms[factors_[1]].source : scratch(dtype_, schedule.tile[column_] * depth_)),
+        sums_(scratch(sums_dtype_, has_one_block_
+                                       ? tile_rows_ * width_
+                                       : round_up(height_, tile_rows_) * round_up(schedule.tile[column_], width_))) {}
 
   kernel::Kernel write() {
     std::vector<int> axes = nest_.axes_with(Role::Parallel);
@@ -102,7 +104,7 @@ class ProductWriter {
     });
   }
 
-  int scratch(int64_t elements) { return builder_.add_array({kernel::Space::Shared, dtype_, elements}); }
+  int scratch(DType dtype, int64_t elements) { return builder_.add_array({kernel::Space::Shared, dtype, elements}); }
 
   /// A row's length in whole cache lines, and an odd number of them, so that rows spread over the cache's sets.
   int64_t padded(int64_t elements) const { return (ceil_div(elements, line()) | 1) * line(); }
@@ -269,7 +271,7 @@ class ProductWriter {
     const int64_t vectors = schedule_.unroll[column_];
     std::vector<Value> totals;
     for (int64_t each = 0; each < rows * vectors; ++each)
-      totals.push_back(builder_.variable(builder_.constant({dtype_, 0}, lanes)));
+      totals.push_back(builder_.variable(builder_.constant({sums_dtype_, 0}, lanes)));
     const int64_t unroll = steps_at_once(block.spans);
     const Value right_start = writer_.value_of(panel_place(block.spans, tile.panel));
     const auto take_steps = [&](Value counter) {
@@ -334,6 +336,7 @@ class ProductWriter {
   kernel::Builder& builder_;
   const std::vector<TermId>& factors_;
   DType dtype_;
+  DType sums_dtype_;
   int column_;
   std::vector<int> row_axes_;
   std::vector<int> depth_axes_;

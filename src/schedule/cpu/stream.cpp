@@ -39,7 +39,7 @@ int choose_vector_axis(const Nest& nest, int lanes) {
   int best = -1;
   double least = 0;
   for (int axis = nest.rank(); axis-- > 0;) {
-    if (nest.axes[axis].role == Role::Serial) continue;
+    if (nest.axes[axis].role == Role::Serial || nest.axes[axis].role == Role::Inner) continue;
     double cost = nest.reductions.empty() ? 0 : reduced * vector_cost(nest, nest.all_factors(), axis, lanes);
     if (nest.axes[axis].role == Role::Reduced) {
       cost +=
@@ -53,6 +53,13 @@ int choose_vector_axis(const Nest& nest, int lanes) {
   return best;
 }
 
+/// Whether whole vectors are used again along a short axis. It is then taken whole, so that they are read once.
+bool is_short_reuse(const Nest& nest, const std::vector<const Term*>& loads, int vector_axis, int axis) {
+  return nest.axes[axis].extent <= kShortAxis && std::ranges::any_of(loads, [&](const Term* load) {
+           return load->index.depends_on(vector_axis) && !load->index.depends_on(axis);
+         });
+}
+
 /// Spends registers first on the axes along which a load is shared, then on more vectors, which hide latency.
 void choose_unrolling(const Nest& nest, const Target& target, Schedule& schedule) {
   const std::vector<int> reduced = nest.axes_with(Role::Reduced);
@@ -62,16 +69,14 @@ void choose_unrolling(const Nest& nest, const Target& target, Schedule& schedule
   if (window) {
     for (const int axis : reduced) schedule.unroll[axis] = nest.axes[axis].extent;
   }
+  if (const std::vector<int> inner = nest.axes_with(Role::Inner); window && nest.points(inner) <= kShortAxis) {
+    for (const int axis : inner) schedule.unroll[axis] = nest.axes[axis].extent;
+  }
   int64_t room =
       window ? 4 : std::min<int64_t>(target.vector_registers * 5 / 8 / std::ssize(nest.reductions), 100 / (work + 1));
   const std::vector<const Term*> loads = loads_of(nest, nest.all_factors());
   const std::vector<int> kept = kept_axes(nest);
-  // A short axis along which whole vectors are used again is taken whole, so that they are read once.
-  const auto reuses_vectors = [&](int axis) {
-    return nest.axes[axis].extent <= kShortAxis && std::ranges::any_of(loads, [&](const Term* load) {
-             return load->index.depends_on(schedule.vector_axis) && !load->index.depends_on(axis);
-           });
-  };
+  const auto reuses_vectors = [&](int axis) { return is_short_reuse(nest, loads, schedule.vector_axis, axis); };
   if (const auto axis = std::ranges::find_if(kept, reuses_vectors); window && axis != kept.end()) {
     schedule.unroll[*axis] = nest.axes[*axis].extent;
     return;
@@ -95,8 +100,9 @@ void choose_tiles(const Nest& nest, const Target& target, Schedule& schedule) {
   const int64_t work_a_point =
       nest.points(nest.axes_with(Role::Serial)) * (work_of(nest, stored_terms(nest)) + 2 * std::ssize(nest.stores)) +
       nest.points(nest.axes_with(Role::Reduced)) * work_of(nest, nest.all_factors());
-  const int64_t points =
+  int64_t points =
       std::max(ceil_div(kTaskWork, work_a_point), ceil_div(nest.points(parallel), target.threads * kTasksPerThread));
+  const std::vector<const Term*> loads = loads_of(nest, stored_terms(nest));
   Shape extents = extents_of(nest, parallel);
   Shape grains;
   const int across = transposed_axis(nest, schedule.vector_axis);
@@ -105,6 +111,11 @@ void choose_tiles(const Nest& nest, const Target& target, Schedule& schedule) {
     // Tasks that cut the vector axis should not share cache lines.
     const int64_t vector = std::lcm<int64_t>(schedule.lanes * schedule.unroll[axis], 16);
     grains.push_back(axis == schedule.vector_axis ? vector : schedule.unroll[axis]);
+    if (nest.reductions.empty() && schedule.vector_axis >= 0 && !nest.is_resizable &&
+        is_short_reuse(nest, loads, schedule.vector_axis, axis)) {
+      grains[place] = extents[place];
+      points = std::min(points, target.level2_bytes / 32);
+    }
     if (across >= 0 && (axis == across || axis == schedule.vector_axis)) {
       extents[place] = std::min(extents[place], kTransposeSide);
       grains[place] = round_up(extents[place], grains[place]);
@@ -123,7 +134,7 @@ class StreamWriter {
     const std::vector<int> kept = nest_.is_scan() ? nest_.axes_with(Role::Parallel) : kept_axes(nest_);
     const auto finish = [&](std::vector<Site>& sites) {
       if (nest_.is_scan()) return scan(sites[0]);
-      if (!nest_.reductions.empty()) reduce(sites);
+      if (!nest_.reductions.empty()) reduce(sites, Role::Reduced);
       if (nest_.reductions.empty() && sites.size() > 1) transpose(sites);
       for (Site& site : sites) writer_.finish_point(site);
     };
@@ -185,16 +196,21 @@ class StreamWriter {
     });
   }
 
-  /// Runs the reductions and leaves their results in the sites.
-  void reduce(std::vector<Site>& sites) {
-    const bool across_lanes = nest_.axes[schedule_.vector_axis].role == Role::Reduced;
+  /// Runs the reductions over the Reduced axes, or those over the Inner ones, and leaves their results in the sites.
+  void reduce(std::vector<Site>& sites, Role role) {
+    std::vector<const Reduction*> reductions;
+    for (const Reduction& reduction : nest_.reductions) {
+      if (reduction.is_inner == (role == Role::Inner)) reductions.push_back(&reduction);
+    }
+    const bool across_lanes = nest_.axes[schedule_.vector_axis].role == role;
     const size_t chains = across_lanes ? schedule_.unroll[schedule_.vector_axis] : 1;
-    const size_t count = nest_.reductions.size();
+    const size_t count = reductions.size();
     std::vector<Value> totals;  // By site, chain and reduction.
     for (size_t each = 0; each < sites.size() * chains * count; ++each) {
-      totals.push_back(start_total(writer_, nest_, nest_.reductions[each % count], schedule_.lanes));
+      totals.push_back(start_total(writer_, nest_, *reductions[each % count], schedule_.lanes));
     }
-    writer_.sweep(spans(nest_.axes_with(Role::Reduced), builder_.index(0)), sites, [&](std::vector<Site>& points) {
+    writer_.sweep(spans(nest_.axes_with(role), builder_.index(0)), sites, [&](std::vector<Site>& points) {
+      if (count < nest_.reductions.size() && role == Role::Reduced) reduce_inner(points);
       const size_t steps = points.size() / sites.size();
       for (size_t step = 0; step < steps; ++step) {
         for (size_t site = 0; site < sites.size(); ++site) {
@@ -202,15 +218,15 @@ class StreamWriter {
             const Value total = totals[(site * chains + step % chains) * count + which];
             Site& point = points[site * steps + step];
             const Value before = builder_.read(total);
-            const Value next = accumulate(writer_, nest_.reductions[which], before, point);
+            const Value next = accumulate(writer_, *reductions[which], before, point);
             builder_.write(total, across_lanes && point.mask ? builder_.select(point.mask, next, before) : next);
           }
         }
       }
     });
-    for (size_t which = 0; which < nest_.reductions.size(); ++which) {
-      const TermId id = result_of(nest_, nest_.reductions[which]);
-      const Op op = combiner(nest_.reductions[which].aggregate);
+    for (size_t which = 0; which < count; ++which) {
+      const TermId id = result_of(nest_, *reductions[which]);
+      const Op op = combiner(reductions[which]->aggregate);
       for (size_t site = 0; site < sites.size(); ++site) {
         const auto chain = [&](size_t number) {
           return builder_.read(totals[(site * chains + number) * count + which]);
@@ -220,6 +236,25 @@ class StreamWriter {
         sites[site].values[id] = across_lanes ? combine_lanes(op, total) : total;
       }
     }
+  }
+
+  /// Points that differ only along axes which the inner reductions ignore share their results.
+  void reduce_inner(std::vector<Site>& points) {
+    std::vector<TermId> factors;
+    for (const Reduction& reduction : nest_.reductions) {
+      if (reduction.is_inner) std::ranges::copy(reduction.factors, std::back_inserter(factors));
+    }
+    std::vector<Site> distinct;
+    std::vector<size_t> places;
+    for (Site point : points) {
+      for (int axis = 0; axis < nest_.rank(); ++axis) {
+        if (!varies(nest_, factors, {axis})) point.position[axis] = 0;
+      }
+      places.push_back(std::ranges::find(distinct, point.position, &Site::position) - distinct.begin());
+      if (places.back() == distinct.size()) distinct.push_back(std::move(point));
+    }
+    reduce(distinct, Role::Inner);
+    for (size_t point = 0; point < points.size(); ++point) points[point].values = distinct[places[point]].values;
   }
 
   const Nest& nest_;
