@@ -12,6 +12,8 @@ ARGS ?=
 SCALE ?= 20
 SEED ?= 2000000
 CUDA_GRAPHS := 60
+# The processes among which `make test` shares a suite.
+SHARDS ?= 2
 
 export LLVM_VERSION TIDY_VERSION
 # One name for the compiler in all builds, so that they share ccache's objects.
@@ -22,6 +24,8 @@ export CXX
 export CMAKE_GENERATOR := Ninja
 export CMAKE_CXX_COMPILER_LAUNCHER := ccache
 export CCACHE_BASEDIR := $(CURDIR)
+# Lets ccache keep what is compiled with a precompiled header.
+export CCACHE_SLOPPINESS := pch_defines,time_macros
 
 ifeq ($(shell uname),Darwin)
   LLVM_PREFIX := $(shell brew --prefix)/opt/llvm@$(LLVM_VERSION)
@@ -42,6 +46,8 @@ SANITIZE := -O1 -g1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sa
 # Tests start from an empty kernel cache and no settings, and leave the user's alone.
 FRESH_CACHE = rm -rf build/kernels && TENUN_CACHE_DIR=$(CURDIR)/build/kernels XDG_CONFIG_HOME=$(CURDIR)/build/kernels \
   POCL_CACHE_DIR=$(CURDIR)/build/pocl
+# Runs the command that follows once for each shard of a GoogleTest program.
+SHARDED = sh -c 'seq 0 $$(($(SHARDS) - 1)) | xargs -P $(SHARDS) -I @ env GTEST_TOTAL_SHARDS=$(SHARDS) GTEST_SHARD_INDEX=@ "$$@"' -
 
 .NOTPARALLEL:
 .PHONY: demo test bench conformance format install lint tidy test-cpp test-sanitized test-python test-emitted test-validated \
@@ -88,14 +94,14 @@ tidy: linters install cpp-tests
 	@$(BIN)/python scripts/tidy.py --program $(CLANG_TIDY) --builds build/package build/release -- $(filter %.cpp,$(CXX_FILES))
 
 test-cpp: cpp-tests
-	$(FRESH_CACHE) build/release/tenun_tests --gtest_brief=1
+	$(FRESH_CACHE) $(SHARDED) build/release/tenun_tests --gtest_brief=1
 
 # On the test double of NVIDIA's driver, which only Linux has.
 test-cuda: cpp-tests
 ifeq ($(shell uname),Linux)
 	build/release/cuda_tests --gtest_brief=1
 	$(FRESH_CACHE) LD_LIBRARY_PATH=build/release/cuda_double TENUN_DEVICE=cuda TENUN_TEST_GRAPHS=$(CUDA_GRAPHS) \
-	  build/release/tenun_tests --gtest_brief=1 --gtest_filter='Devices/*'
+	  $(SHARDED) build/release/tenun_tests --gtest_brief=1 --gtest_filter='Devices/*'
 endif
 
 # The drivers have tests of their own here, but compile too slowly to repeat the device suite.
@@ -103,11 +109,11 @@ test-sanitized:
 	@$(SYSTEM) build test
 	cmake -B build/sanitized -DTENUN_TESTS=ON -DTENUN_PYTHON=OFF -DCMAKE_CXX_FLAGS='$(SANITIZE)' --log-level=WARNING
 	cmake --build build/sanitized --target tenun_tests
-	$(FRESH_CACHE) TENUN_DEVICE=cpu,interpreter build/sanitized/tenun_tests --gtest_brief=1
+	$(FRESH_CACHE) TENUN_DEVICE=cpu,interpreter $(SHARDED) build/sanitized/tenun_tests --gtest_brief=1
 
 test-python: install cpp-tests
 	@$(UV_INSTALL) --group test
-	$(FRESH_CACHE) $(BIN)/python -m pytest -q
+	$(FRESH_CACHE) $(BIN)/python -m pytest -q --numprocesses $(SHARDS) --dist loadfile
 
 test-emitted: cpp-tests install ptxas
 	@$(UV_INSTALL) --group test

@@ -52,7 +52,7 @@ def main() -> int:
             "--quiet",
             str(source),
             "--",
-            *flags.get(source.resolve(), ["-std=c++20", "-Iinclude"]),
+            *flags.get(source.resolve(), ["-std=c++20", "-Iinclude", "-Isrc"]),
         ]
         contents = [file.read_bytes() for file in [Path(".clang-tidy"), *with_headers(source)]]
         stamp = PASSED / hashlib.sha256(repr((version, command, contents)).encode()).hexdigest()

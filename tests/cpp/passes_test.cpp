@@ -8,6 +8,7 @@
 #include "passes/simplify.h"
 #include "passes/split_reductions.h"
 #include "platform/text.h"
+#include "schedule/chain_shape.h"
 
 namespace tenun::test {
 namespace {
@@ -88,7 +89,7 @@ TEST(Plan, RunsALayerAsOneKernelAfterItsWeightsAndCoefficients) {
   EXPECT_EQ(std::ranges::count(plan.allocations, Kind::Kept, &Plan::Allocation::kind), 1);
 }
 
-TEST(Plan, HalvesTheMultiplicationsOfALargeConvolutionAndKeepsItsTransformedFilter) {
+TEST(Plan, QuartersTheMultiplicationsOfALargeConvolutionAndKeepsItsTransformedFilter) {
   const Plan plan = plan_of(R"(
     %x = input f32[4,128,12,12]
     %w = input f32[128,128,3,3]
@@ -98,8 +99,26 @@ TEST(Plan, HalvesTheMultiplicationsOfALargeConvolutionAndKeepsItsTransformedFilt
   for (const Plan::Step& step : plan.steps) {
     if (!step.nest.axes_with(Role::Column).empty()) products += step.nest.points(row_major(step.nest.rank()));
   }
-  EXPECT_EQ(products, 4 * 128 * 12 * 12 * 128 * 9 / 2);
+  EXPECT_EQ(products, 4 * 128 * 12 * 12 * 128 * 9 / 4);
   EXPECT_TRUE(plan.is_kept(plan.steps.front()));
+  EXPECT_EQ(std::ranges::count_if(plan.steps, is_chain, &Plan::Step::nest), 2);
+}
+
+TEST(Plan, MultipliesBfloat16sInPairsWithoutStoringThem) {
+  Target target = kCpu;
+  target.has_pair_dot = true;
+  const Plan plan = plan_of(R"(
+    %x = input bf16[40,64]
+    %w = input bf16[64,48]
+    %wide_x = cast f32[40,64] %x
+    %wide_w = cast f32[64,48] %w
+    %y = contract f32[40,48] %wide_x %wide_w sum over [64] (i0,i2) (i2,i1)
+    return %y)",
+                            target);
+  ASSERT_THAT(plan.steps, SizeIs(2));
+  EXPECT_TRUE(plan.is_kept(plan.steps.front()));
+  const Nest& product = plan.steps.back().nest;
+  EXPECT_EQ(product.points(product.axes_with(Role::Reduced)), 32);
 }
 
 TEST(Plan, OverwritesAnInputOnlyIfItIsDyingAndReadInStep) {
