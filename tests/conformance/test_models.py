@@ -118,16 +118,36 @@ CLASSIFIERS = {
 }
 
 
+def before_each_rectifier(model: nn.Module, function) -> nn.Module:
+    for module in model.modules():
+        if isinstance(module, nn.ReLU):
+            module.register_forward_pre_hook(lambda _, inputs: function(*inputs))
+    return model
+
+
+def tipping(signs: list[Tensor]):
+    """Gives each input in turn these signs. They may differ from its own only where it is zero but for rounding."""
+
+    def tip(x: Tensor) -> Tensor:
+        tipped = x.detach() * ((x > 0) != signs.pop(0))
+        assert tipped.abs().max() <= 1e-3 * x.std()
+        return x - 2 * tipped
+
+    return tip
+
+
 @pytest.mark.parametrize("name", CLASSIFIERS)
 def test_a_training_step_of_a_classifier(name):
     def step(model, inputs):
+        signs = []
+        before_each_rectifier(model, lambda x: signs.append(x > 0))
         before = nn.utils.parameters_to_vector(model.parameters()).detach()
         optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
         logits = model(inputs["images"])
         logits = logits if isinstance(logits, Tensor) else sum(logits)
         nn.functional.cross_entropy(logits, inputs["labels"]).backward()
         optimizer.step()
-        return logits, nn.utils.parameters_to_vector(model.parameters()) - before
+        return logits, nn.utils.parameters_to_vector(model.parameters()) - before, signs
 
     side, options = CLASSIFIERS[name]
     model = torchvision.models.get_model(name, num_classes=10, **options)
@@ -137,9 +157,15 @@ def test_a_training_step_of_a_classifier(name):
         if isinstance(module, nn.Linear) and not module.weight.any():
             module.reset_parameters()
     inputs = {"images": torch.randn(2, 3, side, side), "labels": torch.tensor([3, 7])}
-    actual, expected = on_both(step, model, inputs)
-    exact = step(model.double(), inputs | {"images": inputs["images"].double()})
-    # Batch norm magnifies rounding, so the measure is the CPU's own error. And either device may tip a rectifier the
-    # other way, which changes gradients by a step.
-    for ours, theirs, truth, floor in zip(actual, expected, exact, (1e-5, 1e-2), strict=True):
-        assert (ours - truth).norm() <= 4 * (theirs - truth).norm() + floor * truth.norm()
+
+    def errors(results):
+        """Against a step in float64 whose rectifiers decide as they did."""
+        *ours, signs = results
+        precise = before_each_rectifier(copy.deepcopy(model).double(), tipping(signs))
+        *exact, _ = step(precise, inputs | {"images": inputs["images"].double()})
+        return [(value - truth).norm() / truth.norm() for value, truth in zip(ours, exact, strict=True)]
+
+    # Batch norm magnifies rounding, so the measure is the CPU's own error. The floor is for the other kinks, such as
+    # max pooling's, where rounding changes gradients by a step.
+    for ours, theirs, floor in zip(*map(errors, on_both(step, model, inputs)), (1e-5, 1e-2), strict=True):
+        assert ours <= 4 * theirs + floor
