@@ -51,7 +51,7 @@ SHARDED = sh -c 'seq 0 $$(($(SHARDS) - 1)) | xargs -P $(SHARDS) -I @ env GTEST_T
 
 .NOTPARALLEL:
 .PHONY: demo test bench conformance format install lint tidy test-cpp test-sanitized test-python test-emitted test-validated \
-  test-cuda test-oclgrind gpu-kit ptxas linters cpp-tests
+  test-cuda test-arm test-oclgrind gpu-kit ptxas linters cpp-tests
 
 demo: install
 	@$(SYSTEM) dataset
@@ -64,7 +64,7 @@ bench: install
 	$(BIN)/python bench/matmul.py
 
 conformance: CUDA_GRAPHS := 1000
-conformance: cpp-tests test-cuda install ptxas
+conformance: cpp-tests test-cuda test-arm install ptxas
 	@$(UV_INSTALL) --group test --group networks $$($(BIN)/uv pip freeze --python $(BIN)/python | grep '^torch==')
 	$(FRESH_CACHE) $(BIN)/python -m pytest -q tests/conformance
 	$(FRESH_CACHE) TENUN_TEST_SEED=$(SEED) TENUN_TEST_SCALE=$(SCALE) build/release/tenun_tests --gtest_brief=1
@@ -101,6 +101,15 @@ test-cuda: cpp-tests
 ifeq ($(shell uname),Linux)
 	build/release/cuda_tests --gtest_brief=1
 	$(FRESH_CACHE) LD_LIBRARY_PATH=build/release/cuda_double TENUN_DEVICE=cuda TENUN_TEST_GRAPHS=$(CUDA_GRAPHS) \
+	  $(SHARDED) build/release/tenun_tests --gtest_brief=1 --gtest_filter='Devices/*'
+endif
+
+# NEON's machine code, under qemu-user.
+test-arm: cpp-tests
+ifeq ($(shell uname -sm),Linux x86_64)
+	@$(SYSTEM) arm
+	cmake --build build/release --target arm_device
+	$(FRESH_CACHE) LD_LIBRARY_PATH=build/release/tests/arm TENUN_DEVICE=arm \
 	  $(SHARDED) build/release/tenun_tests --gtest_brief=1 --gtest_filter='Devices/*'
 endif
 

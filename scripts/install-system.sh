@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs the system packages that are missing for the given purposes, through apt or, on a Mac, Homebrew.
 #
-#     install-system.sh python|build|test|lint|dataset...
+#     install-system.sh python|build|test|lint|arm|dataset...
 set -euo pipefail
 
 llvm=${LLVM_VERSION:-19}
@@ -25,6 +25,7 @@ apt_packages() {
       echo ocl-icd-libopencl1 pocl-opencl-icd oclgrind
       ;;
     lint) echo "clang-format-$llvm" "clang-tidy-${TIDY_VERSION:-$llvm}" ;;
+    arm) echo g++-aarch64-linux-gnu qemu-user ;;
     dataset) echo dataset-fashion-mnist ;;
   esac
 }

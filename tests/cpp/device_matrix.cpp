@@ -10,6 +10,7 @@
 #include "device_runner.h"
 #include "interpreter/interpreter.h"
 #include "platform/error.h"
+#include "platform/library.h"
 #include "platform/system.h"
 #include "runtime/kernel_backend.h"
 
@@ -57,6 +58,13 @@ std::vector<std::string> split(std::string_view list, char separator) {
   return parts;
 }
 
+std::unique_ptr<Device> open_real_or_emulated(const std::string& name) {
+  if (name != "arm") return open_device(name);
+  Device* (*make)() = nullptr;
+  Library({"libarm_device.so"}, "Run `make test-arm`.").find(make, "make_arm_device");
+  return std::unique_ptr<Device>(make());
+}
+
 /// `make test` installs a driver for all but CUDA, so only that one may be missing.
 bool is_expected(const Driver& driver) {
   try {
@@ -71,7 +79,7 @@ bool is_expected(const Driver& driver) {
 std::unique_ptr<Backend> open_variant(std::string_view variant) {
   const std::vector<std::string> parts = split(variant, '/');
   if (parts[0] == "reference") return open_backend(parts[0]);
-  std::unique_ptr<Device> device = parts[0] == "interpreter" ? nullptr : open_device(parts[0]);
+  std::unique_ptr<Device> device = parts[0] == "interpreter" ? nullptr : open_real_or_emulated(parts[0]);
   KernelOptions options{.target = device ? device->target() : kAbleGpu, .candidate = 0};
   for (const std::string& change : std::span(parts).subspan(1)) {
     constexpr std::string_view kCandidate = "candidate";
