@@ -106,6 +106,13 @@ llvm::Value* LlvmSpeller::convert(llvm::Value* value, DType from, kernel::Type t
   if (is_float(from) && is_float(to.dtype)) return ir_.CreateFPCast(value, type);
   if (is_float(from))
     return is_signed_integer(to.dtype) ? ir_.CreateFPToSI(value, type) : ir_.CreateFPToUI(value, type);
+  if (to.dtype == DType::F32 && size_of(from) == 8 && to.lanes > 1 && target_.vector_bytes < 64) {
+    // For Arm, LLVM takes such a vector through float64, which rounds twice. Only AVX-512 has an instruction for it.
+    llvm::Value* result = llvm::PoisonValue::get(type);
+    for (int lane = 0; lane < to.lanes; ++lane)
+      result = ir_.CreateInsertElement(result, convert(ir_.CreateExtractElement(value, lane), from, {to.dtype}), lane);
+    return result;
+  }
   if (is_float(to.dtype))
     return is_signed_integer(from) ? ir_.CreateSIToFP(value, type) : ir_.CreateUIToFP(value, type);
   return ir_.CreateIntCast(value, type, is_signed_integer(from));

@@ -1,5 +1,8 @@
 #include "platform/files.h"
 
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <fstream>
@@ -10,8 +13,17 @@
 #include "platform/text.h"
 
 namespace tenun {
+namespace {
 
 namespace fs = std::filesystem;
+
+std::error_code make_private_folder(const fs::path& folder) {
+  std::error_code error;
+  if (fs::create_directories(folder, error)) fs::permissions(folder, fs::perms::owner_all, error);
+  return error;
+}
+
+}  // namespace
 
 std::optional<std::string> read_file(const fs::path& file) {
   const std::ifstream input(file, std::ios::binary);
@@ -23,15 +35,21 @@ std::optional<std::string> read_file(const fs::path& file) {
 
 std::error_code replace_file(const fs::path& file, std::string_view content) {
   const fs::path partial = text("{}.{:08x}.partial", file.string(), std::random_device()());
-  std::error_code error;
-  if (fs::create_directories(file.parent_path(), error))
-    fs::permissions(file.parent_path(), fs::perms::owner_all, error);
+  std::error_code error = make_private_folder(file.parent_path());
   if (!error && !(std::ofstream(partial, std::ios::binary) << content << std::flush)) {
     error = {errno, std::generic_category()};
   }
   if (!error) fs::rename(partial, file, error);
   if (std::error_code ignored; error) fs::remove(partial, ignored);
   return error;
+}
+
+bool claim_folder(const fs::path& folder) {
+  struct stat status{};
+  if (make_private_folder(folder) || stat(folder.c_str(), &status) != 0) return true;
+  // Many systems give each user a group of their own, and let it write.
+  const mode_t strangers = S_IWOTH | (status.st_gid == getegid() ? 0 : S_IWGRP);
+  return (status.st_uid == geteuid() || status.st_uid == 0) && (status.st_mode & strangers) == 0;
 }
 
 std::optional<fs::path> user_settings_folder() {

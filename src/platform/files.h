@@ -15,6 +15,9 @@ std::optional<std::string> read_file(const std::filesystem::path& file);
 /// the files may be code that the process will run.
 [[nodiscard]] std::error_code replace_file(const std::filesystem::path& file, std::string_view content);
 
+/// Makes the folder for this user alone if it is missing. False if it is there and some other user can write to it.
+bool claim_folder(const std::filesystem::path& folder);
+
 /// The system's folder for a user's settings, if the user has one.
 std::optional<std::filesystem::path> user_settings_folder();
 

@@ -30,7 +30,7 @@ class Caches : public testing::Test {
     return stats().kernels_compiled - before;
   }
 
-  const fs::path folder_ = fs::path(testing::TempDir()) / text("tenun-caches-{}", getpid());
+  const fs::path folder_ = fs::path(testing::TempDir()) / text("tenun-caches-{}-{}", getpid(), testing::UnitTest::GetInstance()->current_test_info()->name());
 };
 
 TEST_F(Caches, AKernelOnDiskIsNotCompiledAgain) {
@@ -52,6 +52,34 @@ TEST_F(Caches, AFolderThatCannotBeWrittenCostsAWarning) {
   testing::internal::CaptureStderr();
   EXPECT_EQ(compile_and_run(), 1);
   EXPECT_NE(testing::internal::GetCapturedStderr().find("TENUN_CACHE_DIR"), std::string::npos);
+}
+
+TEST_F(Caches, AFolderThatOthersCanWriteIsNotTrusted) {
+  compile_and_run();
+  fs::permissions(folder_, fs::perms::all);
+  testing::internal::CaptureStderr();
+  EXPECT_EQ(compile_and_run(), 1);
+  EXPECT_EQ(compile_and_run(), 1);
+  const std::string warnings = testing::internal::GetCapturedStderr();
+  EXPECT_NE(warnings.find("other users can write"), std::string::npos);
+  EXPECT_EQ(std::ranges::count(warnings, '\n'), 1);
+}
+
+TEST_F(Caches, StayBelowTheirCapAndKeepWhatIsInUse) {
+  constexpr int64_t kCap = 200'000;
+  DiskCache disk(folder_, kCap);
+  std::ofstream(folder_ / "notes.txt") << "not an entry";
+  const Digest favourite = digest("favourite");
+  disk.put(favourite, "code");
+  for (int each = 0; each < 600; ++each) {
+    disk.put(digest(std::to_string(each)), std::string(1000, 'x'));
+    ASSERT_EQ(disk.find(favourite), "code");
+  }
+  EXPECT_LE(disk.shrink(INT64_MAX).bytes, kCap);
+  EXPECT_GE(disk.shrink(INT64_MAX).bytes, kCap / 2);
+  EXPECT_FALSE(disk.find(digest("0")));
+  EXPECT_EQ(disk.shrink(0).entries, 0);
+  EXPECT_TRUE(fs::exists(folder_ / "notes.txt"));
 }
 
 /// A device on whose clock one program is quick. Nothing is computed.

@@ -3,13 +3,14 @@
 import click
 
 from tenun import __version__
+from tenun._cli._cache import cache
 from tenun._cli._check import check
 from tenun._cli._devices import devices
 from tenun._cli._run import run
 from tenun._cli._setup import setup
 
 
-@click.group(commands=[check, devices, run, setup])
+@click.group(commands=[cache, check, devices, run, setup])
 @click.version_option(__version__, prog_name="tenun")
 def main() -> None:
     """Tenun, a tensor compiler and runtime."""

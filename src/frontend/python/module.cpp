@@ -2,6 +2,7 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
 
+#include "frontend/python/cache.h"
 #include "frontend/python/check.h"
 #include "frontend/python/devices.h"
 #include "frontend/python/measures.h"
@@ -48,6 +49,7 @@ void translate(const std::exception_ptr& exception, void* /*payload*/) {
 NB_MODULE(_core, core) {
   nb::register_exception_translator(tenun::translate);
   core.attr("version") = TENUN_VERSION;
+  tenun::bind_cache(core);
   tenun::bind_check(core);
   tenun::bind_devices(core);
   tenun::bind_measures(core);

@@ -1,0 +1,20 @@
+#include "frontend/python/cache.h"
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+
+#include "runtime/disk_cache.h"
+
+namespace tenun {
+
+void bind_cache(nanobind::module_& core) {
+  core.def("cache_folder", DiskCache::default_folder);
+  core.def("most_cache_bytes", DiskCache::default_most_bytes);
+  core.def("shrink_cache", [](int64_t most_bytes) {
+    const auto [entries, bytes] = DiskCache(DiskCache::default_folder()).shrink(most_bytes);
+    return std::pair(entries, bytes);
+  });
+}
+
+}  // namespace tenun
