@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <fstream>
 #include <thread>
 
@@ -30,7 +31,9 @@ class Caches : public testing::Test {
     return stats().kernels_compiled - before;
   }
 
-  const fs::path folder_ = fs::path(testing::TempDir()) / text("tenun-caches-{}-{}", getpid(), testing::UnitTest::GetInstance()->current_test_info()->name());
+  const fs::path folder_ =
+      fs::path(testing::TempDir()) /
+      text("tenun-caches-{}-{}", getpid(), testing::UnitTest::GetInstance()->current_test_info()->name());
 };
 
 TEST_F(Caches, AKernelOnDiskIsNotCompiledAgain) {
