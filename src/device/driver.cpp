@@ -10,6 +10,15 @@
 #include "platform/error.h"
 
 namespace tenun {
+namespace {
+
+[[noreturn]] void refuse(std::string_view name) {
+  std::string names;
+  for (const Driver& each : drivers()) names += text("{}, ", each.name);
+  throw UsageError("there is no device '{}': TENUN_DEVICE can be {}xla or reference, with an optional :N", name, names);
+}
+
+}  // namespace
 
 std::span<const Driver> drivers() {
   // Without settings, a GPU that several drivers reach is taken through the first.
@@ -22,21 +31,22 @@ std::span<const Driver> drivers() {
   return kDrivers;
 }
 
-std::unique_ptr<Device> open_device(std::string_view name) {
+size_t device_index(std::string_view name, std::vector<DeviceInfo> (*list)()) {
   const size_t colon = name.find(':');
-  const auto driver = std::ranges::find(drivers(), name.substr(0, colon), &Driver::name);
   const std::string_view number = colon == std::string_view::npos ? "0" : name.substr(colon + 1);
   size_t index = 0;
   const auto [end, error] = std::from_chars(number.data(), number.data() + number.size(), index);
-  if (driver == drivers().end() || error != std::errc() || end != number.data() + number.size()) {
-    std::string names;
-    for (const Driver& each : drivers()) names += text("{}, ", each.name);
-    throw UsageError("there is no device '{}': TENUN_DEVICE can be {}or reference, with an optional :N", name, names);
+  if (error != std::errc() || end != number.data() + number.size()) refuse(name);
+  if (const size_t count = list().size(); index >= count) {
+    throw UsageError("there is no device '{}': the last of its kind is {}:{}", name, name.substr(0, colon), count - 1);
   }
-  if (const size_t count = driver->list().size(); index >= count) {
-    throw UsageError("there is no device '{}': the last of its kind is {}:{}", name, driver->name, count - 1);
-  }
-  return driver->open(index);
+  return index;
+}
+
+std::unique_ptr<Device> open_device(std::string_view name) {
+  const auto driver = std::ranges::find(drivers(), name.substr(0, name.find(':')), &Driver::name);
+  if (driver == drivers().end()) refuse(name);
+  return driver->open(device_index(name, driver->list));
 }
 
 }  // namespace tenun

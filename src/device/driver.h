@@ -30,6 +30,9 @@ struct Driver {
 
 std::span<const Driver> drivers();
 
+/// The position in the list that a name such as "cuda" or "cuda:1" stands for. Throws UsageError if there is none.
+size_t device_index(std::string_view name, std::vector<DeviceInfo> (*list)());
+
 /// Opens a device by a name such as "vulkan" or "cuda:1". Throws UsageError or DeviceError if there is none.
 std::unique_ptr<Device> open_device(std::string_view name);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "device/xla/client.h"
 #include "platform/error.h"
 #include "platform/files.h"
 #include "platform/system.h"
@@ -27,11 +28,11 @@ class Chooser {
   std::optional<DeviceChoice> saved(const Settings& settings) {
     // The CPU's description changes with the cores that a process may use.
     if (settings.driver == "cpu") return DeviceChoice{"cpu", ""};
-    const auto driver = std::ranges::find(drivers_, settings.driver, &Driver::name);
-    const std::vector<DeviceInfo> devices = driver == drivers_.end() ? std::vector<DeviceInfo>() : devices_of(*driver);
+    const Driver* driver = find_driver(settings.driver);
+    const std::vector<DeviceInfo> devices = driver == nullptr ? std::vector<DeviceInfo>() : devices_of(*driver);
     for (size_t index = 0, seen = 0; index < devices.size(); ++index) {
       if (devices[index].description != settings.description || seen++ != settings.ordinal) continue;
-      if (!is_proved(*driver, index, devices[index])) return std::nullopt;
+      if (driver->open != nullptr && !is_proved(*driver, index, devices[index])) return std::nullopt;
       return DeviceChoice{name_of(*driver, index), ""};
     }
     remarks_ += text("The saved device, {} on {}, is not there. ", settings.description, settings.driver);
@@ -53,6 +54,14 @@ class Chooser {
   DeviceChoice cpu() const { return with_notice("cpu", refused_.empty() ? "the CPU, having found no GPU" : "the CPU"); }
 
  private:
+  const Driver* find_driver(std::string_view name) const {
+    // It takes no quick self-test, which XLA would compile for seconds.
+    static constexpr Driver kXla{xla::kName, [] { return xla::provider().list(); }, nullptr};
+    const auto driver = std::ranges::find(drivers_, name, &Driver::name);
+    if (driver != drivers_.end()) return &*driver;
+    return name == kXla.name ? &kXla : nullptr;
+  }
+
   static std::string name_of(const Driver& driver, size_t index) { return text("{}:{}", driver.name, index); }
 
   DeviceChoice with_notice(const std::string& name, std::string_view label) const {

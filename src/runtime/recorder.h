@@ -1,9 +1,9 @@
 #pragma once
 
 #include <initializer_list>
-#include <mutex>
 #include <span>
 
+#include "platform/mutex.h"
 #include "runtime/plan_cache.h"
 #include "runtime/tensor.h"
 
@@ -62,7 +62,7 @@ class Recorder {
 
   /// The device and its plans, for work that bypasses the pending graph. Other threads wait for as long as it lives.
   struct Loan {
-    std::unique_lock<std::mutex> lock;
+    std::unique_lock<Mutex> lock;
     Backend& backend;
     PlanCache& plans;
   };
@@ -109,7 +109,7 @@ class Recorder {
   void detach_stretches();
   std::vector<std::exception_ptr> failures(std::span<const Failure> found) const;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::unique_ptr<Backend> backend_;
   PlanCache plans_;
   int forks_;

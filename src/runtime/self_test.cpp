@@ -125,13 +125,12 @@ bool holds(const Target& target, const Graph& graph) {
       graph.nodes, [&](const Node& node) { return node.dtype() == DType::Bool || target.holds(node.dtype()); });
 }
 
-}  // namespace
+struct Examination {
+  bool quick;
+  const std::function<void(std::string_view)>& announce;
+  std::vector<SelfTestFailure> failures = {};
 
-std::vector<SelfTestFailure> self_test(std::unique_ptr<Device> device, SelfTestDepth depth,
-                                       const std::function<void(std::string_view)>& announce) {
-  const bool quick = depth == SelfTestDepth::Quick;
-  std::vector<SelfTestFailure> failures;
-  const auto attempt = [&](std::string_view operation, const std::function<void()>& check) {
+  void attempt(std::string_view operation, const std::function<void()>& check) {
     if (quick && !failures.empty()) return;
     if (announce) announce(operation);
     try {
@@ -139,17 +138,34 @@ std::vector<SelfTestFailure> self_test(std::unique_ptr<Device> device, SelfTestD
     } catch (const Error& error) {
       failures.push_back({std::string(operation), error.what()});
     }
-  };
-  attempt("transfers", [&] { check_transfers(*device); });
-  attempt("long loop", [&] { check_long_loop(*device); });
-  const Target target = device->target();
-  const std::unique_ptr<Backend> backend = make_kernel_backend(std::move(device), {.tuning_budget = {}});
-  for (const SelfTestGraph& test : self_test_graphs()) {
-    const Graph graph = parse_graph(test.source);
-    if ((test.is_quick || !quick) && holds(target, graph))
-      attempt(test.operation, [&] { check_graph(*backend, graph, test); });
   }
-  return failures;
+
+  void attempt_graphs(Backend& backend, const Target& target) {
+    for (const SelfTestGraph& test : self_test_graphs()) {
+      const Graph graph = parse_graph(test.source);
+      if ((test.is_quick || !quick) && holds(target, graph))
+        attempt(test.operation, [&] { check_graph(backend, graph, test); });
+    }
+  }
+};
+
+}  // namespace
+
+std::vector<SelfTestFailure> self_test(std::unique_ptr<Device> device, SelfTestDepth depth,
+                                       const std::function<void(std::string_view)>& announce) {
+  Examination examination{depth == SelfTestDepth::Quick, announce};
+  examination.attempt("transfers", [&] { check_transfers(*device); });
+  examination.attempt("long loop", [&] { check_long_loop(*device); });
+  const Target target = device->target();
+  examination.attempt_graphs(*make_kernel_backend(std::move(device), {.tuning_budget = {}}), target);
+  return examination.failures;
+}
+
+std::vector<SelfTestFailure> self_test(Backend& backend, const Target& target,
+                                       const std::function<void(std::string_view)>& announce) {
+  Examination examination{false, announce};
+  examination.attempt_graphs(backend, target);
+  return examination.failures;
 }
 
 }  // namespace tenun

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "device/device.h"
+#include "runtime/backend.h"
 
 namespace tenun {
 
@@ -26,5 +27,9 @@ enum class SelfTestDepth : uint8_t {
 /// case that the driver crashes or hangs.
 std::vector<SelfTestFailure> self_test(std::unique_ptr<Device> device, SelfTestDepth depth,
                                        const std::function<void(std::string_view)>& announce = nullptr);
+
+/// The full test's graphs, for a device that is no `Device`. `target` tells its types.
+std::vector<SelfTestFailure> self_test(Backend& backend, const Target& target,
+                                       const std::function<void(std::string_view)>& announce);
 
 }  // namespace tenun

@@ -51,9 +51,12 @@ double rate_of(Backend& backend, std::string_view operation, int dimensions, int
 }  // namespace
 
 Speed measure_speed(std::unique_ptr<Device> device) {
-  const std::unique_ptr<Backend> backend = make_kernel_backend(std::move(device), {.tuning_budget = {}});
-  return {2 * rate_of(*backend, "contract f32[{0},{0}] %a %b sum over [{0}] (i0,i2) (i2,i1)", 3, 256),
-          3 * size_of(DType::F32) * rate_of(*backend, "add f32[{0},{0}] %a %b", 2, 2048)};
+  return measure_speed(*make_kernel_backend(std::move(device), {.tuning_budget = {}}));
+}
+
+Speed measure_speed(Backend& backend) {
+  return {2 * rate_of(backend, "contract f32[{0},{0}] %a %b sum over [{0}] (i0,i2) (i2,i1)", 3, 256),
+          3 * size_of(DType::F32) * rate_of(backend, "add f32[{0},{0}] %a %b", 2, 2048)};
 }
 
 }  // namespace tenun

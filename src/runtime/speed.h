@@ -1,6 +1,7 @@
 #pragma once
 
 #include "device/device.h"
+#include "runtime/backend.h"
 
 namespace tenun {
 
@@ -11,5 +12,6 @@ struct Speed {
 
 /// Times a device without tuning, in a few seconds at most beside compiling: the faster it is, the larger the operands.
 Speed measure_speed(std::unique_ptr<Device> device);
+Speed measure_speed(Backend& backend);
 
 }  // namespace tenun

@@ -2,8 +2,8 @@
 
 #include <functional>
 #include <list>
-#include <mutex>
 
+#include "platform/mutex.h"
 #include "runtime/trace.h"
 
 namespace tenun {
@@ -30,7 +30,7 @@ class TracedFunction {
 
   std::vector<HostArray> trace(std::vector<int64_t> key, std::span<const HostArray> arguments, const Body& body);
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::list<Replay> replays_;  ///< The latest first.
   Trace::Folded folded_;
   /// Those of the latest trace, which its successor is likely to need even if it cannot be replayed.

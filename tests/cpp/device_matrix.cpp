@@ -1,9 +1,12 @@
 #include "device_matrix.h"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <bit>
 #include <functional>
 #include <map>
+#include <mutex>
 #include <sstream>
 
 #include "device/driver.h"
@@ -13,6 +16,7 @@
 #include "platform/library.h"
 #include "platform/system.h"
 #include "runtime/kernel_backend.h"
+#include "runtime/xla_backend.h"
 
 namespace tenun::test {
 namespace {
@@ -74,11 +78,32 @@ bool is_expected(const Driver& driver) {
   }
 }
 
+/// `xla` is reached through Tenun's Python module. TENUN_TEST_PYTHON names the library of the interpreter to load it
+/// in.
+void start_python() {
+  const std::optional<std::string> library = environment_variable("TENUN_TEST_PYTHON");
+  void* python = library ? dlopen(library->c_str(), RTLD_NOW | RTLD_GLOBAL) : nullptr;
+  if (python == nullptr) throw UsageError("no Python to load: tests/conformance/test_xla.py runs these tests on xla");
+  reinterpret_cast<void (*)(int)>(dlsym(python, "Py_InitializeEx"))(0);
+  reinterpret_cast<int (*)(const char*)>(dlsym(python, "PyRun_SimpleString"))("import tenun");
+  reinterpret_cast<void* (*)()>(dlsym(python, "PyEval_SaveThread"))();
+}
+
+std::unique_ptr<Backend> open_xla(std::span<const std::string> changes) {
+  static std::once_flag started;
+  std::call_once(started, start_python);
+  std::unique_ptr<xla::Client> client = xla::provider().open(0);
+  Target types = client->info().target;
+  for (const std::string& change : changes) kChanges.at(change)(types);
+  return make_xla_backend(std::move(client), types);
+}
+
 }  // namespace
 
 std::unique_ptr<Backend> open_variant(std::string_view variant) {
   const std::vector<std::string> parts = split(variant, '/');
   if (parts[0] == "reference") return open_backend(parts[0]);
+  if (parts[0] == xla::kName) return open_xla(std::span(parts).subspan(1));
   std::unique_ptr<Device> device = parts[0] == "interpreter" ? nullptr : open_real_or_emulated(parts[0]);
   KernelOptions options{.target = device ? device->target() : kAbleGpu, .candidate = 0};
   for (const std::string& change : std::span(parts).subspan(1)) {

@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <cmath>
 #include <map>
 #include <string>
 
@@ -35,6 +37,15 @@ Backend& device(std::string_view name) {
   std::unique_ptr<Backend>& backend = backends[std::string(name)];
   if (!backend) backend = open_variant(name);
   return *backend;
+}
+
+bool may_flush(Backend& backend, Scalar number) {
+  const auto is_xla = [&](const auto& entry) {
+    return entry.second.get() == &backend && entry.first.starts_with("xla");
+  };
+  const double size = std::abs(number.to_double());
+  return size > 0 && size < (number.dtype == DType::F64 ? 0x1p-1022 : 0x1p-126) &&
+         std::ranges::any_of(backends, is_xla);
 }
 
 Stored upload(Backend& backend, const Node& input, const Elements& elements, int64_t margin) {

@@ -21,4 +21,8 @@ Elements download(Backend& backend, const ValueType& type, const Stored& stored)
 /// Compiles and runs a graph that has no parameters. Inputs are given by slot.
 std::vector<Elements> run_once(Backend& backend, const Graph& graph, const std::vector<Elements>& inputs);
 
+/// Whether the device may take this number for zero, or give zero for it. XLA does so with subnormal numbers, and has
+/// no switch against it. No other device that is tested may.
+bool may_flush(Backend& backend, Scalar number);
+
 }  // namespace tenun::test

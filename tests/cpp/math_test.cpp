@@ -1,7 +1,6 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
-#include <functional>
 #include <limits>
 #include <numbers>
 
@@ -102,27 +101,6 @@ double ulps(Scalar result, Wide truth) {
   return static_cast<double>(std::ldexp(std::abs(got - truth), -place));
 }
 
-using Evaluator = std::function<Elements(Op, const std::vector<Elements>&)>;
-
-void expect_accuracy(const Evaluator& evaluator, int random_count) {
-  for (const auto& [op, truth, most_ulps] : kFunctions) {
-    for (const DType dtype : {DType::F32, DType::F64}) {
-      const std::vector<Elements> operands = arguments(op, dtype, random_count);
-      const Elements results = evaluator(op, operands);
-      double worst = 0;
-      size_t at = 0;
-      for (size_t element = 0; element < results.size(); ++element) {
-        const double error =
-            ulps(results[element], truth(operands.front()[element].to_double(), operands.back()[element].to_double()));
-        if (error > worst) std::tie(worst, at) = std::pair(error, element);
-      }
-      EXPECT_LE(worst, most_ulps + kUlpsOfTruth)
-          << text("{} of the {} {}{} gave {}", op, dtype, operands.front()[at],
-                  op == Op::Pow ? text(" to {}", operands.back()[at]) : "", results[at]);
-    }
-  }
-}
-
 Elements compute(Backend& backend, Op op, const std::vector<Elements>& operands) {
   const DType result = operands[0][0].dtype;
   const Shape shape = {std::ssize(operands.front())};
@@ -131,6 +109,30 @@ Elements compute(Backend& backend, Op op, const std::vector<Elements>& operands)
     source += text("%{} = input {}{}\n", slot, operands[slot][0].dtype, shape);
   source += text("%y = {} {}{} %0 {}\nreturn %y", op, result, shape, operands.size() == 2 ? "%1" : "");
   return run_once(backend, parse_graph(source), operands).front();
+}
+
+void expect_accuracy(Backend& backend, int random_count) {
+  for (const auto& [op, truth, most_ulps] : kFunctions) {
+    for (const DType dtype : {DType::F32, DType::F64}) {
+      const std::vector<Elements> operands = arguments(op, dtype, random_count);
+      const Elements results = compute(backend, op, operands);
+      double worst = 0;
+      size_t at = 0;
+      for (size_t element = 0; element < results.size(); ++element) {
+        const Scalar x = operands.front()[element];
+        const Scalar y = operands.back()[element];
+        const Wide right = truth(x.to_double(), y.to_double());
+        const Scalar nearest = Scalar::from_double(dtype, static_cast<double>(right));
+        if (may_flush(backend, x) || may_flush(backend, y)) continue;
+        if (may_flush(backend, nearest) && results[element].to_double() == 0) continue;
+        const double error = ulps(results[element], right);
+        if (error > worst) std::tie(worst, at) = std::pair(error, element);
+      }
+      EXPECT_LE(worst, most_ulps + kUlpsOfTruth)
+          << text("{} of the {} {}{} gave {}", op, dtype, operands.front()[at],
+                  op == Op::Pow ? text(" to {}", operands.back()[at]) : "", results[at]);
+    }
+  }
 }
 
 std::vector<Variant> math_variants() {
@@ -142,10 +144,7 @@ std::vector<Variant> math_variants() {
 class Math : public DeviceTest {};
 INSTANTIATE_TEST_SUITE_P(Devices, Math, testing::ValuesIn(math_variants()), variant_name);
 
-TEST_P(Math, IsAccurate) {
-  expect_accuracy([](Op op, const auto& operands) { return compute(backend(), op, operands); },
-                  500 * static_cast<int>(GetParam().graphs) + 1);
-}
+TEST_P(Math, IsAccurate) { expect_accuracy(backend(), 500 * static_cast<int>(GetParam().graphs) + 1); }
 
 TEST(MathOnAGpu, NeedsNo64BitTypeForSinglePrecision) {
   const int64_t before = stats().kernels_on_host;

@@ -6,6 +6,7 @@ import tempfile
 _settings = tempfile.TemporaryDirectory(prefix="tenun-settings-")
 os.environ["XDG_CONFIG_HOME"] = _settings.name
 os.environ.setdefault("TENUN_DEVICE", "cpu")
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
 
 def pytest_unconfigure() -> None:

@@ -27,6 +27,7 @@ class Machine:
             "OPENCL_LAYERS": str(layer),
             "VK_ICD_FILENAMES": str(folder / "none.json"),
             "CUDA_VISIBLE_DEVICES": "",
+            "JAX_PLATFORMS": "none",
         }
 
     def python(self, *arguments, stdin=subprocess.DEVNULL, **variables):

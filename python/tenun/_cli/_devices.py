@@ -27,7 +27,8 @@ def devices(time_limit: float) -> None:
 
 
 def _details(device: Device) -> str:
-    kind = "GPU" if device.is_hardware_gpu else "CPU" if device.driver == "cpu" else "software"
+    hardware = "accelerator" if device.driver == "xla" else "GPU"
+    kind = hardware if device.is_hardware_gpu else "CPU" if device.driver == "cpu" else "software"
     lines = [
         f"{device.description} ({kind}, {device.memory_bytes / 2**30:.1f} GiB)",
         f"Driver: {device.driver_version}",

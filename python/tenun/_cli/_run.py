@@ -13,6 +13,6 @@ from tenun._run import environment
 @click.argument("script")
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def run(is_module: bool, script: str, arguments: tuple[str, ...]) -> None:
-    """Run a Python script that asks for `cuda` or `mps` on Tenun, unchanged."""
+    """Run a Python script that asks for `cuda`, `mps` or torch_xla on Tenun, unchanged."""
     command = [sys.executable, "-m" if is_module else "--", script, *arguments]
     os.execve(sys.executable, command, environment())

@@ -51,7 +51,8 @@ def setup(yes: bool, name: str | None, time_limit: float) -> None:
     passed = [device for device in candidates if not verdicts[device].problems]
     if not passed:
         raise click.ClickException("no device that was tested passed, so nothing was saved")
-    chosen = max(passed, key=lambda device: verdicts[device].merit)
+    # XLA on a CPU is for trying what is meant for a TPU: it compiles slowly, and for each shape.
+    chosen = max(passed, key=lambda device: (device.driver != "xla" or device.is_hardware_gpu, verdicts[device].merit))
     if name is None:
         console.print(f"\nThe fastest device that passed is {chosen}.")
         chosen = chosen if yes else _ask(passed, chosen)

@@ -13,7 +13,7 @@ import types
 from collections.abc import Sequence
 from pathlib import Path
 
-from tenun import _core
+from tenun import _core, _lines
 
 _PROCESS = "_TENUN_RUN_PROCESS"
 
@@ -33,13 +33,15 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     """Answers the first import of a framework by importing the module that puts it on Tenun."""
 
     def __init__(self) -> None:
-        self._waiting = {"torch": "tenun._run._torch"}
+        self._waiting = {"torch": "tenun._run._torch", "torch_xla": "tenun._run._torch_xla"}
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: types.ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
         if name not in self._waiting:
             return None
+        if name == "torch_xla":
+            return importlib.machinery.ModuleSpec(name, self) if _is_script_importing() else None
         spec = importlib.machinery.PathFinder.find_spec(name, path)
         if spec is not None:
             spec.loader = self
@@ -49,6 +51,14 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         del sys.modules[module.__name__]  # An import gives whatever it then finds here.
         importlib.import_module(self._waiting.pop(module.__name__))
         importlib.import_module(module.__name__)
+
+
+def _is_script_importing() -> bool:
+    frame = sys._getframe(2)
+    while frame.f_back and "importlib" in frame.f_globals.get("__name__", ""):
+        frame = frame.f_back
+    is_installed = frame.f_code.co_filename.startswith(tuple(_lines.library_prefixes()))
+    return not is_installed or frame.f_globals.get("__name__") == "__main__"
 
 
 def _report() -> None:

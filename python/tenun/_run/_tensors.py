@@ -1,4 +1,4 @@
-"""Tensors that are meant for `cuda` or `mps` are made on the device.
+"""Tensors that are meant for `cuda`, `mps` or `xla` are made on the device.
 
 A `torch.device` keeps the type that the script gave it, and is translated by each function that takes one. Those
 functions are wrapped one by one, since a `TorchFunctionMode` would slow every operator down.
@@ -15,7 +15,7 @@ from torch.utils import _device
 
 from tenun._run._callers import is_script
 
-_FOREIGN = re.compile(r"(cuda|mps)(:\d+)?")
+_FOREIGN = re.compile(r"(cuda|mps|xla)(:\d+)?")
 _DEVICES = (str, torch.device)
 _TAKE_A_DEVICE = {
     torch: """empty_like zeros_like ones_like full_like rand_like randn_like randint_like normal from_file

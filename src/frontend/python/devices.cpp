@@ -12,6 +12,7 @@
 #include "runtime/self_test.h"
 #include "runtime/settings.h"
 #include "runtime/speed.h"
+#include "runtime/xla_backend.h"
 
 namespace nb = nanobind;
 
@@ -21,10 +22,12 @@ namespace {
 std::vector<std::string_view> driver_names() {
   std::vector<std::string_view> names;
   for (const Driver& driver : drivers()) names.push_back(driver.name);
+  names.push_back(xla::kName);
   return names;
 }
 
 std::vector<DeviceInfo> list_devices(std::string_view name) {
+  if (name == xla::kName) return xla::provider().list();
   for (const Driver& driver : drivers()) {
     if (driver.name == name) return driver.list();
   }
@@ -57,13 +60,18 @@ void bind_devices(nb::module_& core) {
       .def_ro("operation", &SelfTestFailure::operation)
       .def_ro("problem", &SelfTestFailure::problem);
   core.def("self_test", [](std::string_view name, const std::function<void(std::string_view)>& announce) {
+    if (const auto index = find_xla_device(name)) {
+      return self_test(*open_backend(name), xla::provider().list()[*index].target, announce);
+    }
     return self_test(open_device(name), SelfTestDepth::Full, announce);
   });
 
   nb::class_<Speed>(core, "Speed")
       .def_ro("operations_per_second", &Speed::operations_per_second)
       .def_ro("bytes_per_second", &Speed::bytes_per_second);
-  core.def("measure_speed", [](std::string_view name) { return measure_speed(open_device(name)); });
+  core.def("measure_speed", [](std::string_view name) {
+    return find_xla_device(name) ? measure_speed(*open_backend(name)) : measure_speed(open_device(name));
+  });
 
   nb::class_<Settings>(core, "Settings")
       .def(nb::init<std::string, std::string, size_t>())

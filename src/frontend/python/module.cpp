@@ -9,6 +9,7 @@
 #include "frontend/python/onnx.h"
 #include "frontend/python/program_line.h"
 #include "frontend/python/tile.h"
+#include "frontend/python/xla.h"
 #include "platform/error.h"
 #include "runtime/recorder.h"
 #include "runtime/stats.h"
@@ -56,8 +57,9 @@ NB_MODULE(_core, core) {
   tenun::bind_onnx(core);
   tenun::bind_program_line(core);
   tenun::bind_tile(core);
+  tenun::offer_xla();
   core.def("stats", tenun::counters);
-  core.def("open_device", [] { tenun::Recorder::instance(); });
+  core.def("open_device", [] { tenun::Recorder::instance(); }, nb::call_guard<nb::gil_scoped_release>());
   core.def("settle", [] { tenun::Recorder::instance().settle(); }, nb::call_guard<nb::gil_scoped_release>());
   core.def("begin_step", [] { tenun::Recorder::instance().begin_step(); }, nb::call_guard<nb::gil_scoped_release>());
   core.def("cut", [] { tenun::Recorder::instance().cut(); }, nb::call_guard<nb::gil_scoped_release>());

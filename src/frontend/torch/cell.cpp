@@ -86,7 +86,7 @@ class CellAllocator final : public c10::DeviceAllocator {
   void undo_step() {
     const std::scoped_lock lock(mutex_);
     std::vector<Cell*> cells;
-    std::vector<std::unique_lock<std::mutex>> locks;
+    std::vector<std::unique_lock<Mutex>> locks;
     std::vector<std::vector<Tensor>> histories;
     for (Allocation& allocation : live_) {
       Cell& cell = allocation.cell;
@@ -129,7 +129,7 @@ class CellAllocator final : public c10::DeviceAllocator {
     instance().bytes_.decrease(released.front().bytes);
   }
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::list<Allocation> live_;
   c10::CachingAllocator::Stat storages_;
   c10::CachingAllocator::Stat bytes_;

@@ -2,16 +2,16 @@
 
 #include <c10/core/Storage.h>
 
-#include <mutex>
 #include <vector>
 
+#include "platform/mutex.h"
 #include "runtime/tensor.h"
 
 namespace tenun::bridge {
 
 /// What a storage on the device owns in place of memory.
 struct Cell {
-  std::mutex mutex;
+  Mutex mutex;
   Tensor value;                     ///< Has at least the storage's bytes, or is absent for all zeros.
   std::vector<WeakTensor> earlier;  ///< The values before it, oldest first, while the pending graph has them.
 

@@ -7,6 +7,7 @@
 #include "frontend/torch/boxed.h"
 #include "frontend/torch/errors.h"
 #include "frontend/torch/storage.h"
+#include "platform/mutex.h"
 
 namespace tenun::bridge {
 namespace {
@@ -44,7 +45,7 @@ class StagedWork final : public c10d::Work {
   c10::intrusive_ptr<c10d::Work> work_;
   std::vector<at::Tensor> results_;
   std::vector<at::Tensor> copies_;
-  std::mutex waiting_;
+  Mutex waiting_;
   bool is_done_ = false;
 };
 

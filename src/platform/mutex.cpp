@@ -1,0 +1,18 @@
+#include "platform/mutex.h"
+
+#include <atomic>
+
+namespace tenun {
+namespace {
+
+std::atomic<void (*)(const std::function<void()>&)> aside = +[](const std::function<void()>& wait) { wait(); };
+
+}  // namespace
+
+void Mutex::wait_for_lock() {
+  aside.load()([this] { mutex_.lock(); });
+}
+
+void set_stand_aside(void (*stand_aside)(const std::function<void()>& wait)) { aside = stand_aside; }
+
+}  // namespace tenun

@@ -1,0 +1,103 @@
+"""Programs for the `xla` device, which a process must choose before it starts. The arguments name those to run."""
+
+import gc
+import signal
+import sys
+import threading
+
+import jax
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import tenun.torch
+from tenun import _xla
+
+
+def a_schedule_compiles_nothing_and_leaves_the_weights_on_the_device():
+    moved = []
+    for name in ("upload", "download"):
+        method = getattr(_xla.Client, name)
+        setattr(_xla.Client, name, lambda self, view, *rest, f=method: moved.append(len(view)) or f(self, view, *rest))
+
+    def train(device):
+        torch.manual_seed(0)
+        layers = [nn.Conv2d(2, 64, 3, 2), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(256, 10)]
+        model = nn.Sequential(*layers).to(device)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=8)
+        images, labels = torch.randn(8, 4, 2, 9, 9).to(device), torch.randint(10, (8, 4)).to(device)
+        for step in range(8):
+            loss = F.cross_entropy(model(images[step]), labels[step])
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            schedule.step()
+            yield loss.item()
+
+    losses = []
+    for loss in train("tenun"):
+        losses.append(loss)
+        if len(losses) == 3:
+            compiled, weights = tenun.stats()["kernels_compiled"], [a for a in jax.live_arrays() if a.size == 2560]
+            moved.clear()
+    torch.testing.assert_close(losses, list(train("cpu")), rtol=1e-4, atol=0)
+    assert tenun.stats()["kernels_compiled"] == compiled
+    assert 0 < max(moved) < 64 * 2 * 9 * 4
+    assert sum(array.is_deleted() for array in weights) >= 2, "the weight and its momentum were not donated"
+
+
+def threads_that_hold_the_gil_do_not_block_a_graph():
+    x = torch.zeros(3, device="tenun")
+    done = threading.Event()
+
+    def read_with_the_gil():
+        while not done.is_set():
+            x.untyped_storage().nbytes(), repr(x.untyped_storage()[0])
+
+    reader = threading.Thread(target=read_with_the_gil)
+    reader.start()
+    for _ in range(30):
+        x.add_(1).tolist()
+    done.set()
+    reader.join()
+    assert x.tolist() == [30] * 3
+
+
+def handlers_and_finalizers_may_use_the_device():
+    x, seen = torch.ones(2, device="tenun"), []
+
+    class Cycle:
+        def __del__(self):
+            seen.append((x + 1).tolist())
+
+    def interrupt(self, *arguments):
+        _xla.Client.execute = execute
+        cycle = Cycle()
+        cycle.itself = cycle
+        del cycle
+        signal.raise_signal(signal.SIGUSR1)
+        assert len([[] for _ in range(10_000)]) > gc.get_threshold()[0]
+        return execute(self, *arguments)
+
+    signal.signal(signal.SIGUSR1, lambda *_: seen.append((x + 1).tolist()))
+    execute, _xla.Client.execute = _xla.Client.execute, interrupt
+    assert (x + 1).tolist() == [2, 2]
+    gc.collect()
+    assert seen == [[2, 2]] * 2
+
+
+def mistakes_are_raised_and_the_device_goes_on():
+    x = torch.arange(4.0).to("tenun")
+    for error, mistake in [(IndexError, lambda: x[x.long() + 1]), (torch.OutOfMemoryError, lambda: x.repeat(2**44))]:
+        try:
+            mistake().cpu()
+        except error:
+            continue
+        raise AssertionError(error)
+    assert x.sum().item() == 6
+
+
+for name in sys.argv[1:] or [name for name, value in globals().items() if getattr(value, "__module__", "") == __name__]:
+    globals()[name]()
+    print(name)
