@@ -1,7 +1,7 @@
 """Tenun, a tensor compiler and runtime.
 
-`import tenun.torch` adds the device "tenun" to PyTorch, `tenun.onnx` runs ONNX models, and `tenun.tile` makes a
-function of a few lines of Tile.
+`import tenun.torch` adds the device "tenun" to PyTorch, and `import tenun.keras` puts Keras on it. `tenun.onnx` runs
+ONNX models, and `tenun.tile` makes a function of a few lines of Tile.
 """
 
 import typing as _typing

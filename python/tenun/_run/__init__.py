@@ -33,12 +33,12 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     """Answers the first import of a framework by importing the module that puts it on Tenun."""
 
     def __init__(self) -> None:
-        self._waiting = {"torch": "tenun._run._torch", "torch_xla": "tenun._run._torch_xla"}
+        self._waiting = {"keras": "tenun.keras", "torch": "tenun._run._torch", "torch_xla": "tenun._run._torch_xla"}
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: types.ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
-        if name not in self._waiting:
+        if name not in self._waiting or (name == "keras" and _has_another_back_end()):
             return None
         if name == "torch_xla":
             return importlib.machinery.ModuleSpec(name, self) if _is_script_importing() else None
@@ -51,6 +51,10 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         del sys.modules[module.__name__]  # An import gives whatever it then finds here.
         importlib.import_module(self._waiting.pop(module.__name__))
         importlib.import_module(module.__name__)
+
+
+def _has_another_back_end() -> bool:
+    return "tensorflow" in sys.modules or os.environ.get("KERAS_BACKEND", "") not in ("", "torch")
 
 
 def _is_script_importing() -> bool:

@@ -1,0 +1,7 @@
+"""Importing this module, before `keras`, has Keras 3 run on Tenun."""
+
+from tenun.keras import _install
+
+__all__: list[str] = []
+
+_install.install()
