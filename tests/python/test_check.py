@@ -9,8 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from tenun import _core
-
 HERE = Path(__file__).parent
 PROGRAM = HERE / "planted_faults.py"
 OPERATORS = {
@@ -33,15 +31,6 @@ def python(folder, *arguments, **variables):
 def line_marked(name):
     (number,) = (n for n, line in enumerate(PROGRAM.read_text().splitlines(), 1) if line.endswith(f"  # {name}"))
     return f"{PROGRAM}:{number}"
-
-
-@pytest.fixture(scope="module")
-def faulty(tmp_path_factory):
-    library = tmp_path_factory.mktemp("faulty") / "faulty_backend.so"
-    core = Path(_core.__file__).parent
-    options = ["-std=c++20", "-shared", "-fPIC", f"-I{HERE.parents[1] / 'src'}", f"-L{core}", f"-Wl,-rpath,{core}"]
-    subprocess.run(["c++", *options, HERE / "faulty_backend.cpp", "-ltenun", "-o", library], check=True)
-    return {"LD_PRELOAD": str(library)}
 
 
 @pytest.fixture(scope="module")

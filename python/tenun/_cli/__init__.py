@@ -3,6 +3,7 @@
 import click
 
 from tenun import __version__
+from tenun._cli._bench import bench
 from tenun._cli._cache import cache
 from tenun._cli._check import check
 from tenun._cli._devices import devices
@@ -10,7 +11,7 @@ from tenun._cli._run import run
 from tenun._cli._setup import setup
 
 
-@click.group(commands=[cache, check, devices, run, setup])
+@click.group(commands=[bench, cache, check, devices, run, setup])
 @click.version_option(__version__, prog_name="tenun")
 def main() -> None:
     """Tenun, a tensor compiler and runtime."""

@@ -57,5 +57,5 @@ def _serve(work: Callable[[Announce], object], sender: Connection) -> None:
     os.dup2(2, 1)  # What a driver prints is no part of the report.
     try:
         sender.send(("result", work(lambda step: sender.send(("step", step)))))
-    except (RuntimeError, MemoryError) as error:
-        sender.send(("error", str(error)))
+    except Exception as error:
+        sender.send(("error", str(error) or repr(error)))

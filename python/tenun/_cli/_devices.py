@@ -10,7 +10,7 @@ from tenun._cli._survey import Device, make_console, print_absences, survey, tim
 
 
 @click.command()
-@time_limit_option
+@time_limit_option(60)
 def devices(time_limit: float) -> None:
     """List the devices, and say what to install for each driver that is absent."""
     console = make_console()

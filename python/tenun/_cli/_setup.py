@@ -12,7 +12,15 @@ from rich.text import Text
 
 from tenun import _core, tile
 from tenun._cli._child import Announce, ChildError, run_in_child
-from tenun._cli._survey import Device, list_devices, make_console, print_absences, survey, time_limit_option
+from tenun._cli._survey import (
+    Device,
+    find_device,
+    list_devices,
+    make_console,
+    print_absences,
+    survey,
+    time_limit_option,
+)
 
 _PRODUCT = "function (A[M, K], B[K, N]) -> (C) { C[i, j : M, N] = +(A[i, k] * B[k, j]); }"
 
@@ -32,7 +40,7 @@ class _Verdict:
 @click.command()
 @click.option("--yes", "-y", is_flag=True, help="Save the fastest device without asking.")
 @click.option("--device", "name", metavar="NAME", help="Test this device alone, and save it if it passes.")
-@time_limit_option
+@time_limit_option(60)
 def setup(yes: bool, name: str | None, time_limit: float) -> None:
     """Test and time each device, and save which one programs use."""
     file = _core.settings_file()
@@ -44,7 +52,7 @@ def setup(yes: bool, name: str | None, time_limit: float) -> None:
         print_absences(console, found)
         candidates = found.devices
     else:
-        candidates = [_find(name, time_limit)]
+        candidates = [find_device(name, time_limit)]
 
     console.print(f"The self-test includes this matrix product in Tile:\n  {_PRODUCT}")
     verdicts = {device: _try(device, console, time_limit) for device in candidates}
@@ -64,19 +72,6 @@ def setup(yes: bool, name: str | None, time_limit: float) -> None:
     console.print(f"Saved {chosen} in {file}.")
     if override := os.environ.get("TENUN_DEVICE"):
         console.print(f"TENUN_DEVICE={override} overrides this choice while it is set.")
-
-
-def _find(name: str, time_limit: float) -> Device:
-    driver = name.partition(":")[0]
-    if driver not in _core.driver_names():
-        choices = ", ".join(_core.driver_names())
-        raise click.BadParameter(f"'{name}' is none of {choices}, with an optional :N", param_hint="--device")
-    found = survey([driver], time_limit)
-    for device in found.devices:
-        if name in (driver, f"{driver}:{device.index}"):
-            return device
-    reason = found.absences.get(driver) or f"the last of its kind is {found.devices[-1].name}"
-    raise click.ClickException(f"there is no device '{name}': {reason}")
 
 
 def _try(device: Device, console: Console, time_limit: float) -> _Verdict:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import click
 from rich.console import Console
@@ -10,14 +10,16 @@ from rich.console import Console
 from tenun import _core
 from tenun._cli._child import Announce, ChildError, run_in_child
 
-time_limit_option = click.option(
-    "--time-limit",
-    type=click.FloatRange(0, 86_400, min_open=True),
-    default=60,
-    show_default=True,
-    metavar="SECONDS",
-    help="How long a driver may take over one step before it counts as hung.",
-)
+
+def time_limit_option(default: float) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option(
+        "--time-limit",
+        type=click.FloatRange(0, 86_400, min_open=True),
+        default=default,
+        show_default=True,
+        metavar="SECONDS",
+        help="How long a driver may take over one step before it counts as hung.",
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,9 +48,9 @@ class Survey:
     absences: dict[str, str]  # For each driver without a device, the reason.
 
 
-def make_console() -> Console:
+def make_console(stderr: bool = False) -> Console:
     """Drivers' words are never taken for markup, and a pipe gets whole lines."""
-    console = Console(markup=False, emoji=False, highlight=False)
+    console = Console(markup=False, emoji=False, highlight=False, stderr=stderr)
     if not console.is_terminal:
         console.width = 10_000
     return console
@@ -62,6 +64,19 @@ def survey(drivers: Iterable[str], time_limit: float) -> Survey:
         except ChildError as error:
             found.absences[driver] = str(error)
     return found
+
+
+def find_device(name: str, time_limit: float) -> Device:
+    driver = name.partition(":")[0]
+    if driver not in _core.driver_names():
+        choices = ", ".join(_core.driver_names())
+        raise click.BadParameter(f"'{name}' is none of {choices}, with an optional :N", param_hint="--device")
+    found = survey([driver], time_limit)
+    for device in found.devices:
+        if name in (driver, f"{driver}:{device.index}"):
+            return device
+    reason = found.absences.get(driver) or f"the last of its kind is {found.devices[-1].name}"
+    raise click.ClickException(f"there is no device '{name}': {reason}")
 
 
 def list_devices(driver: str, announce: Announce) -> list[Device]:

@@ -62,9 +62,12 @@ class Port:
         self._number = info.type
         self._narrow = _NARROW.get(info.type_name)
 
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return _dtype(self._narrow or _NAMES[self._number])
+
     def pack(self, feed: object) -> Packed:
-        held = _dtype(_NAMES[self._number])
-        expected = _dtype(self._narrow) if self._narrow else held
+        held, expected = _dtype(_NAMES[self._number]), self.dtype
         # Lists and Python's numbers have no type of their own.
         untyped = isinstance(feed, list | tuple) or type(feed) in (bool, int, float)
         try:

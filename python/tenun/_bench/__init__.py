@@ -1,0 +1,1 @@
+"""What `tenun bench` runs, all of it in child processes."""

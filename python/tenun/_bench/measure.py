@@ -1,0 +1,157 @@
+"""The passes over a job. Each needs a process of its own, so that none slows another or adds to its memory."""
+
+import dataclasses
+import math
+import os
+import re
+import resource
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from tenun import _core
+from tenun._bench.job import Array, Job, Prepared, Step
+
+_Announce = Callable[[str], None]
+
+# Of the largest expected element. Rounding alone gives a hundredth of this or less.
+TOLERANCE = 1e-3
+_WARM_UP_STEPS = 3
+_FEWEST_STEPS = 3
+_SECONDS = 3
+_PROFILED_STEPS = 5
+
+
+@dataclasses.dataclass
+class Timing:
+    device: str
+    outputs: list[Array]
+    first_step_seconds: float
+    step_seconds: list[float]
+    compile_seconds: float | None
+    process_bytes: int
+    device_bytes: int | None
+    fallbacks: dict[str, int]
+    kernels_on_host: int
+
+
+@dataclasses.dataclass
+class Verdict:
+    largest_error: float
+    problem: str | None = None
+
+
+@dataclasses.dataclass
+class Launch:
+    kernel: str
+    description: str
+    operations: float
+    bytes: float
+    start: float
+    seconds: float
+
+
+@dataclasses.dataclass
+class Profile:
+    steps: int
+    launches: list[Launch]
+    operations_per_second: float
+    bytes_per_second: float
+
+
+def prepare(job: Job, announce: _Announce) -> Prepared:
+    os.environ["TENUN_DEVICE"] = "cpu"
+    announce("while preparing the network")
+    return job.front_end.prepare(job)
+
+
+def time_steps(job: Job, device: str | None, peer: str | None, announce: _Announce) -> Timing:
+    step = _load(job, device, peer, "0", announce)
+    outputs, first = _warm_up(step, announce)
+    count = math.ceil(job.examples / job.batch_size) if job.examples else None
+    seconds: list[float] = []
+    began, announced = time.perf_counter(), -math.inf
+    while len(seconds) < (count or _FEWEST_STEPS) or (count is None and time.perf_counter() - began < _SECONDS):
+        if time.perf_counter() - announced > 0.5:
+            announce(f"while timing example {len(seconds) * job.batch_size + 1}")
+            announced = time.perf_counter()
+        start = time.perf_counter()
+        latest = step()
+        seconds.append(time.perf_counter() - start)
+    counts = _core.stats()
+    return Timing(
+        device=peer or _core.device_name(),
+        outputs=outputs + latest,
+        first_step_seconds=first,
+        step_seconds=seconds,
+        compile_seconds=None if peer else _core.seconds_compiling(),
+        process_bytes=_peak_process_bytes(),
+        device_bytes=_core.peak_device_bytes() or None,  # Peers and `xla` allocate for themselves.
+        fallbacks=counts["fallbacks"],
+        kernels_on_host=counts["kernels_on_host"],
+    )
+
+
+def compare(timing: Timing, expected: list[Array]) -> Verdict:
+    """The outputs of the first step and of the last."""
+    pairs = zip(timing.outputs, 2 * expected, strict=True)
+    error = float(np.max([np.abs(ours - right).max() / np.abs(right).max() for ours, right in pairs]))
+    if error <= TOLERANCE:
+        return Verdict(error)
+    return Verdict(error, f"its outputs differ from those of PyTorch's CPU kernels by {error:.1e} of the largest")
+
+
+def check(job: Job, device: str, announce: _Announce) -> Verdict:
+    step = _load(job, device, None, "sample", announce)
+    try:
+        _warm_up(step, lambda _: announce("while checking the results"))
+    except RuntimeError as error:
+        return Verdict(_core.largest_checked_error(), str(error))
+    _, unchecked, _ = _core.check_counts()
+    return Verdict(_core.largest_checked_error(), "there was no room to check it" if unchecked else None)
+
+
+def profile(job: Job, device: str, announce: _Announce) -> Profile:
+    announce("while measuring the device's peak")
+    speed = _core.measure_speed(device)
+    _core.start_profile()
+    step = _load(job, device, None, "0", announce)
+    _warm_up(step, announce)
+    _core.take_profile()
+    for _ in range(_PROFILED_STEPS):
+        announce("while profiling")
+        step()
+    launches = [
+        Launch(x.kernel, x.description, x.operations, x.bytes, x.start, x.seconds) for x in _core.take_profile()
+    ]
+    return Profile(_PROFILED_STEPS, launches, speed.operations_per_second, speed.bytes_per_second)
+
+
+def _load(job: Job, device: str | None, peer: str | None, check_mode: str, announce: _Announce) -> Step:
+    os.environ["TENUN_CHECK"] = check_mode
+    if device:
+        os.environ["TENUN_DEVICE"] = device
+    announce("while loading the network")
+    return job.front_end.make_step(job, peer)
+
+
+def _warm_up(step: Step, announce: _Announce) -> tuple[list[Array], float]:
+    """Gives the results and the time of the first step."""
+    announce("while compiling")
+    start = time.perf_counter()
+    results = step()
+    first = time.perf_counter() - start
+    for _ in range(_WARM_UP_STEPS - 1):
+        announce("while warming up")
+        step()
+    return results, first
+
+
+def _peak_process_bytes() -> int:
+    if sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # On Linux, getrusage would count the peak of the parent process too.
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024

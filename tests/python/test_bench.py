@@ -1,0 +1,75 @@
+"""`tenun bench`. tests/conformance runs the larger networks, and all devices."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from onnx_models import parse
+
+NETWORK = """network (float[batch,3,side,8] image, int64[batch] bonus) => (float[batch,4] scores) {
+    c = Conv<pads = [1, 1, 1, 1]>(image, w)  p = GlobalMaxPool(c)  f = Flatten(p)
+    b = Gather(table, bonus)  scores = Add(f, b) }"""
+
+
+def bench(folder, arguments, **variables):
+    command = [sys.executable, "-m", "tenun", "bench", *arguments.split()]
+    return subprocess.run(command, cwd=folder, env=os.environ | variables, capture_output=True, text=True, timeout=900)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    weights = np.random.default_rng(0).standard_normal((4, 3, 3, 3), "float32")
+    onnx.save(parse(NETWORK, w=weights, table=np.eye(2, 4, dtype="float32")), tmp_path / "model.onnx")
+    return tmp_path
+
+
+def test_an_onnx_file_needs_no_framework(folder):
+    (folder / "torch.py").write_text("raise ImportError")
+    run = bench(folder, "model.onnx -n 5 -b 2 --size side=6 --peers --json --trace trace.json")
+    assert run.returncode == 0, run.stderr
+    report = json.loads(run.stdout)
+    ours, peer, *_ = report["results"]
+    assert report["inputs"] == {"image": [2, 3, 6, 8], "bonus": [2]}
+    assert (ours["correctness"], ours["examples"], peer["device"], peer["examples"]) == ("PASS", 6, "onnxruntime", 6)
+    assert 0 < ours["largest_error"] < 1e-5
+    assert 0 < ours["compile_seconds"] < ours["first_step_seconds"]
+    assert 0 < ours["device_bytes"] < ours["process_bytes"]
+    assert sum(kernel["share_of_time"] for kernel in ours["kernels"]) == pytest.approx(1)
+    launches = [event for event in json.loads((folder / "trace.json").read_text())["traceEvents"] if event["ph"] == "X"]
+    assert len(launches) == 5 * sum(kernel["launches"] for kernel in ours["kernels"])
+    assert max(launch["args"]["operations"] for launch in launches) == 2 * (2 * 6 * 8 * 4) * (3 * 3 * 3)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "fault", "problem"),
+    [("model.onnx", "padding", "check mode found a wrong result"), ("mobilenet", "padding", "its outputs differ")],
+)
+def test_a_planted_fault_fails(folder, faulty, arguments, fault, problem):
+    run = bench(folder, f"{arguments} -n 1", FAULT=fault, **faulty)
+    assert run.returncode == 1
+    assert re.search(r" FAIL \d\.\de(-0[12]|\+00)", run.stdout)
+    assert f"failed: {problem}" in run.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("alexnet", "'alexnet' is none of mobilenet"),
+        ("absent.onnx", "absent.onnx"),
+        ("model.onnx --train", "--train and --half do not apply"),
+        ("model.onnx --size width=3", "no dimension 'width'"),
+        ("model.onnx --size side", "a name and a whole number"),
+        ("model.onnx --trace absent/trace.json", "there is no folder 'absent'"),
+        ("model.onnx --device tpu", "'tpu' is none of cpu"),
+    ],
+)
+def test_a_mistake_is_named(folder, arguments, message):
+    run = bench(folder, arguments)
+    assert run.returncode != 0
+    assert message in run.stderr
+    assert "Traceback" not in run.stderr
