@@ -124,7 +124,9 @@ Tensor convolution(const Tensor& input, const Tensor& weight, const Tensor& bias
   expect_type(kName, "bias", bias, {input.dtype(), {shape[1]}});
   const Correlation correlation(weight.shape(), options);
   const Tensor x = widen(input);
-  const Tensor w = widen(weight);
+  // Whole numbers, such as the ones that count a mask, are marked by a cast, which keeps their sums exact.
+  const bool is_whole = weight.dtype() == DType::F32 && weight.known_range();
+  const Tensor w = is_whole ? cast(cast(weight, DType::I32), DType::F32) : widen(weight);
   const Tensor y = options.transposed ? correlation.onto_x(shape, x, w) : correlation.onto_y(shape, x, w);
   return cast(bias ? y + per_channel(widen(bias), shape) : y, input.dtype());
 }

@@ -8,6 +8,7 @@
 #include "passes/rewrite.h"
 #include "passes/winograd/tables.h"
 #include "passes/winograd/windows.h"
+#include "platform/system.h"
 #include "schedule/product_shape.h"
 
 namespace tenun {
@@ -213,6 +214,7 @@ class Transformer {
 }  // namespace f43
 
 Graph winograd(const Graph& graph, const Target& target) {
+  if (environment_variable("TENUN_WINOGRAD") == "0") return graph;
   f43::Shared shared;
   return rewrite(graph, [&](Graph& result, Node node) {
     const std::vector<f43::Window> windows = f43::best_windows(result, node, target);

@@ -1,7 +1,6 @@
 #include "runtime/recorder.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "graph/verify.h"
@@ -12,6 +11,7 @@
 #include "runtime/origin.h"
 #include "runtime/stats.h"
 #include "runtime/trace.h"
+#include "runtime/whole_range.h"
 
 namespace tenun {
 namespace {
@@ -36,17 +36,6 @@ void check_size(const ValueType& type, size_t bytes) {
   if (type.bytes() != static_cast<int64_t>(bytes)) {
     throw UsageError("a value of {} takes {} bytes, not {}", type, type.bytes(), bytes);
   }
-}
-
-template <typename T>
-std::pair<int64_t, int64_t> range_of(std::span<const std::byte> bytes) {
-  std::pair<int64_t, int64_t> range{INT64_MAX, INT64_MIN};
-  for (size_t offset = 0; offset < bytes.size(); offset += sizeof(T)) {
-    T element;
-    std::memcpy(&element, &bytes[offset], sizeof(T));
-    range = {std::min<int64_t>(range.first, element), std::max<int64_t>(range.second, element)};
-  }
-  return range;
 }
 
 void to_row_major(const ValueType& type, const Layout& layout, const std::byte* from, std::span<std::byte> to) {
@@ -106,6 +95,8 @@ Tensor Recorder::parameter(Scalar value) {
   const std::scoped_lock lock(mutex_);
   cut_if_full({Op::Parameter, {value.dtype, {}}});
   Tensor result = append_parameter(value);
+  if (value.dtype == DType::F32)
+    result.value_->range = whole_range(result.type(), std::as_bytes(std::span(&value.bits, 1)).first(sizeof(float)));
   if (is_integer(value.dtype) && value.dtype != DType::U64) {
     result.value_->range.emplace(value.to_integer(), value.to_integer());
   }
@@ -168,8 +159,7 @@ Tensor Recorder::upload(ValueType type, std::span<const std::byte> bytes) {
   check_size(type, bytes.size());
   if (Trace* trace = Trace::current()) return trace->upload(std::move(type), bytes);
   auto value = std::make_shared<Value>(Value{std::move(type)});
-  if (!bytes.empty() && value->type.dtype == DType::I64) value->range = range_of<int64_t>(bytes);
-  if (!bytes.empty() && value->type.dtype == DType::I32) value->range = range_of<int32_t>(bytes);
+  value->range = whole_range(value->type, bytes);
   const std::scoped_lock lock(mutex_);
   cut_if_full({Op::Input, value->type});
   value->stored = fresh(backend().memory().allocate(bytes.size()), row_major(value->type.shape.size()));
@@ -245,6 +235,7 @@ Tensor Recorder::append(Node node, std::initializer_list<const Tensor*> operands
   node.operands.reserve(operands.size());
   for (const Tensor* operand : operands) node.operands.push_back(node_of(operand->value_));
   auto value = std::make_shared<Value>(Value{node.type});
+  if (node.dtype() == DType::F32 && node.op == Op::View) value->range = (*operands.begin())->known_range();
   value->node = pending_.graph.add(std::move(node));
   pending_.values.push_back(value);
   if (traces_origins()) {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "runtime/trace_term.h"
+#include "runtime/whole_range.h"
 
 namespace tenun {
 namespace {
@@ -28,18 +29,6 @@ Digest digest_of(const HostArray& array) {
   append_words({Op::Input, array.type}, words);
   append(digest(array.bytes()), words);
   return digest_of(words);
-}
-
-std::optional<std::pair<int64_t, int64_t>> range_of(const HostArray& array) {
-  const DType dtype = array.type.dtype;
-  const int64_t count = element_count(array.type.shape);
-  if (!is_signed_integer(dtype) || count == 0 || count > kMostScanned) return std::nullopt;
-  std::pair<int64_t, int64_t> range{INT64_MAX, INT64_MIN};
-  for (int64_t element = 0; element < count; ++element) {
-    const int64_t value = Scalar::load(dtype, array.data + element * size_of(dtype)).to_integer();
-    range = {std::min(range.first, value), std::max(range.second, value)};
-  }
-  return range;
 }
 
 }  // namespace
@@ -98,7 +87,8 @@ std::shared_ptr<Trace::Term> Trace::term_of(const Tensor& tensor) {
 
 Tensor Trace::leaf(std::shared_ptr<Known> known, const std::optional<Digest>& identity) {
   auto term = std::make_shared<Term>(known->host.type);
-  if (identity) term->range = range_of(known->host);
+  if (identity && (is_float(term->type.dtype) || element_count(term->type.shape) <= kMostScanned))
+    term->range = whole_range(term->type, known->host.bytes());
   term->identity = identity;
   term->become(std::move(known));
   return Tensor(std::move(term));

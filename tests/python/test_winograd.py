@@ -40,3 +40,20 @@ def test_a_nan_stays_visible_and_within_its_tiles():
     spoiled = F.conv2d(image.to("tenun"), weight.to("tenun"), padding=1).isnan().cpu()
     assert spoiled[1, :, 8:11, 8:11].all()
     assert spoiled.sum() == spoiled[1, :, 8:12, 8:12].sum()
+
+
+@pytest.mark.parametrize("made_on", ["cpu", "tenun"])
+def test_a_filter_of_whole_numbers_counts_exactly(made_on):
+    mask = torch.ones(4, 96, 16, 16)
+    mask[:, :, 3:10, 2:11] = 0
+    ones = torch.ones(96, 96, 3, 3, device=made_on).to("tenun", memory_format=torch.channels_last)
+    for _ in range(2):
+        assert F.conv2d(mask.to("tenun"), ones, padding=1).cpu().equal(F.conv2d(mask, ones.cpu(), padding=1))
+
+
+@pytest.mark.parametrize("image", [(), (4, 4)])
+def test_later_inputs_do_not_reach_earlier_results(image):
+    convolve = F.conv3d if image else F.conv1d
+    signal, weight = sample(2, 128, 16 if image else 512, *image), sample(128, 128, *[3] * (1 + len(image)))
+    signal[:, :, 10:] = math.nan
+    assert convolve(signal.to("tenun"), weight.to("tenun"))[:, :, :8].isfinite().all()

@@ -71,18 +71,38 @@ bool suits_matrix_units(const Graph& graph, const Node& node, const Target& targ
   return std::ranges::all_of(node.operands, [&](NodeId id) { return target.has_tiles(narrowest_type(graph, id)); });
 }
 
+/// Users count on exact sums of whole numbers.
+bool holds_integers(const Graph& graph, NodeId id) {
+  while (is_float(graph[id].dtype()) && (graph[id].op == Op::View || graph[id].op == Op::Cast))
+    id = graph[id].operands[0];
+  return !is_float(graph[id].dtype());
+}
+
+/// The first of the last two dimensions that are read through windows, as an image's are. Along a sequence or a film's
+/// time, a tile would let later inputs disturb earlier results.
+std::optional<int> first_image_dim(const std::vector<Affine>& map) {
+  int found = 0;
+  for (int dim = static_cast<int>(map.size()); dim-- > 0;) {
+    if (index_count(map[dim]) > 1 && ++found == 2) return dim;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::vector<Window> best_windows(const Graph& graph, const Node& node, const Target& target) {
   const std::optional<ProductShape> product = product_shape(node);
   if (!product || node.dtype() != DType::F32 || suits_matrix_units(graph, node, target)) return {};
+  const std::optional<int> first_dim = first_image_dim(node.get<Contraction>().maps[1 - product->column_operand]);
+  if (!first_dim || holds_integers(graph, node.operands[product->column_operand])) return {};
   const Layout& layout = graph[node.operands[1 - product->column_operand]].layout;
   const auto depth = [&](const Window& window) { return std::ranges::find(layout, window.data_dim); };
   std::vector<Window> all;
   const int indices = static_cast<int>(index_extents(node).size());
   for (int position = 0; position < indices; ++position) {
     for (int tap = 0; tap < indices; ++tap) {
-      if (const std::optional<Window> window = window_at(graph, node, *product, position, tap)) all.push_back(*window);
+      const std::optional<Window> window = window_at(graph, node, *product, position, tap);
+      if (window && window->data_dim >= *first_dim) all.push_back(*window);
     }
   }
   std::vector<Window> best;

@@ -72,9 +72,9 @@ double roundoff(DType dtype) {
 
 bool has_window(const Contraction& contraction) {
   return std::ranges::any_of(contraction.maps, [](const std::vector<Affine>& map) {
-    return std::ranges::any_of(map, [](const Affine& affine) {
-      return std::ranges::count_if(affine.coefficients, [](int64_t factor) { return factor != 0; }) > 1;
-    });
+    return std::ranges::count_if(map, [](const Affine& affine) {
+             return std::ranges::count_if(affine.coefficients, [](int64_t factor) { return factor != 0; }) > 1;
+           }) > 1;
   });
 }
 
@@ -140,12 +140,12 @@ Estimate Total::result(double stray) const {
 Estimate Total::sum(double stray) const {
   const auto count = static_cast<double>(count_);
   const auto run = static_cast<double>(std::min(count_, longest_run_));
-  const double magnitude = stray == 0 ? magnitude_ : 8 * magnitude_ + stray * std::sqrt(count + 1);
+  const double magnitude = stray == 0 ? magnitude_ : 8 * magnitude_ + stray;
   if (stray == 0 && std::isnan(sum_)) return {Scalar::from_double(dtype_, sum_)};
   if (!(magnitude < greatest(dtype_) / 64)) return Estimate::anything(Scalar::from_double(dtype_, sum_));
   const double flushed = count * least_normal(dtype_) / roundoff(dtype_);
   return around(dtype_, sum_ + lost_,
-                roundoff(dtype_) * ((8 + 2 * std::sqrt(run)) * magnitude + run * peak_) + flushed);
+                roundoff(dtype_) * ((8 + 2 * std::sqrt(run)) * magnitude + run * peak_ + 64 * count * stray) + flushed);
 }
 
 /// In another order, the large factors may overflow before the small ones come, or the other way round.

@@ -11,7 +11,7 @@ namespace tenun::check {
 /// The relative error of one rounding. Integers up to its reciprocal are exact.
 double roundoff(DType dtype);
 
-/// Whether two indices slide over one dimension, as in a convolution, which a device may compute by Winograd's method.
+/// Whether it slides over two dimensions, as a convolution of images does, which may be computed by Winograd's method.
 bool has_window(const Contraction& contraction);
 
 /// An element as the host computes it, and the range in which any correct device gives it.

@@ -1,5 +1,6 @@
 #include "runtime/check/oracle.h"
 
+#include <cmath>
 #include <utility>
 
 #include "graph/evaluate.h"
@@ -36,12 +37,13 @@ Estimate Oracle::expect(Element element, Scalar result) {
   if (node.op != Op::Contract) return compute(element);
   const auto [total, is_padded] = contract(element);
   const Estimate strict = total.result();
-  const bool mixes_neighbours = node.operands.size() == 2 && (is_padded || has_window(node.get<Contraction>()));
-  if (strict.allows(result) || !mixes_neighbours || !is_float(node.dtype())) return strict;
+  const bool is_tiled = has_window(node.get<Contraction>());
+  if (strict.allows(result) || node.operands.size() != 2 || !(is_padded || is_tiled) || !is_float(node.dtype()))
+    return strict;
   // Winograd's method brings in the errors of a whole tile, and padding times an infinity is NaN.
   std::optional<double>& largest = product(element.node).largest_term;
   if (!largest) largest = largest_in(node.operands[0]) * largest_in(node.operands[1]);
-  return total.result(*largest);
+  return is_tiled || !std::isfinite(*largest) ? total.result(*largest) : strict;
 }
 
 Estimate Oracle::value(Element element) {
