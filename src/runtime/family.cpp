@@ -1,6 +1,8 @@
 #include "runtime/family.h"
 
 #include <algorithm>
+#include <array>
+#include <set>
 
 namespace tenun {
 namespace {
@@ -18,11 +20,15 @@ int64_t misfits(std::span<const Leeway> leeways, const Sizes& sizes) {
 }  // namespace
 
 Digest Family::key(const Graph& graph) {
-  std::vector<int64_t> words(graph.outputs.begin(), graph.outputs.end());
+  // How often a kind of step occurs is left out, since a recurrent layer repeats its own for each token.
+  std::set<std::array<int64_t, 4>> steps;
   for (const Node& node : graph.nodes) {
-    words.insert(words.end(), {-1 - static_cast<int64_t>(node.op), static_cast<int64_t>(node.dtype()), node.rank()});
-    words.insert(words.end(), node.operands.begin(), node.operands.end());
+    const Op source = node.operands.empty() ? node.op : graph[node.operands[0]].op;
+    steps.insert(
+        {static_cast<int64_t>(node.op), static_cast<int64_t>(source), static_cast<int64_t>(node.dtype()), node.rank()});
   }
+  std::vector<int64_t> words = {std::ranges::count(graph.nodes, Op::Input, &Node::op), std::ssize(graph.outputs)};
+  for (const auto& step : steps) words.insert(words.end(), step.begin(), step.end());
   return digest(std::as_bytes(std::span(words)));
 }
 
@@ -68,6 +74,13 @@ const Family::Pattern& Family::pattern_for(const Nest& nest, const Sizes& sizes)
     }
   }
   if (!std::ranges::all_of(wider, &Leeway::is_fixed)) fresh.resizable = make_resizable(nest, wider, target_);
+  if (!fresh.resizable && !target_.is_gpu() && !std::ranges::all_of(wider, &Leeway::is_fixed)) {
+    // With many sizes that change, the product of their leeways is too large.
+    for (size_t place = 0; place < wider.size(); ++place) {
+      if (!wider[place].is_fixed()) wider[place] = widen({}, sizes.numbers[place], sizes.kinds[place], target_, 16);
+    }
+    fresh.resizable = make_resizable(nest, wider, target_);
+  }
   if (fresh.resizable) fresh.leeways = std::move(wider);
   if (known.size() == kMostPatterns) known.erase(known.begin());
   return known.emplace_back(std::move(fresh));

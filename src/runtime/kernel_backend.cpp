@@ -6,6 +6,7 @@
 
 #include "device/driver.h"
 #include "platform/dump.h"
+#include "platform/error.h"
 #include "platform/system.h"
 #include "platform/text.h"
 #include "runtime/family.h"
@@ -135,7 +136,10 @@ class Provisional final : public Executable {
     ++family_->runs;
     if (remake_ && ++runs_ % kRuns == 0 && family_->runs - std::exchange(counted_from_, family_->runs) <= kAmong) {
       const CompilingScope scope;
-      present_ = std::exchange(remake_, nullptr)();
+      try {
+        present_ = std::exchange(remake_, nullptr)();
+      } catch (const OutOfMemoryError&) {  // NOLINT(bugprone-empty-catch): the present kernels will do.
+      }
     }
     return present_->run(inputs, parameters);
   }

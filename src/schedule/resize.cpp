@@ -106,6 +106,7 @@ class Resizer {
       nest_.terms[id] = std::move(term);
     }
     for (Store& store : nest_.stores) store.index = resized(store.index);
+    if (taken_ != leeways_.size()) throw InternalError("a nest has {} sizes, not {}", taken_, leeways_.size());
     nest_.arrays.push_back({kernel::Space::Input, DType::I64});
     nest_.is_resizable = true;
     return is_sound_ && points < kMostReach ? std::optional(std::move(nest_)) : std::nullopt;
@@ -201,13 +202,12 @@ class Resizer {
 
 Sizes sizes_of(const Nest& nest) { return Measurer().run(nest); }
 
-Leeway widen(const Leeway& before, int64_t number, Kind kind, const Target& target) {
+Leeway widen(const Leeway& before, int64_t number, Kind kind, const Target& target, int64_t headroom) {
   constexpr int64_t kLeastBound = 8;
-  constexpr int64_t kHeadroom = 1024;
   constexpr int64_t kWidestVector = 8;
   if (kind == Kind::Bits) return {INT64_MIN, INT64_MAX};
   const auto power = static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max(number, kLeastBound)));
-  if (!target.is_gpu()) return {0, std::max(before.most, std::min(power, kMostReach / kHeadroom) * kHeadroom)};
+  if (!target.is_gpu()) return {0, std::max(before.most, std::min(power, kMostReach / headroom) * headroom)};
   if (kind == Kind::Extent) return {power == kLeastBound ? 0 : power / 2 + 1, power};
   // Strides that have kept vectors aligned so far are expected to go on so.
   return {0, std::max(before.most, 8 * power),

@@ -28,9 +28,9 @@ struct Leeway {
   bool admits(int64_t number) const { return least <= number && number <= most && number % step == 0; }
 };
 
-/// A leeway around `number`, for one that has left `before`. A CPU's is wide, since its loops end where they must. A
-/// GPU's kernel covers the most that an extent may be, so there it is no more than twice the number.
-Leeway widen(const Leeway& before, int64_t number, Sizes::Kind kind, const Target& target);
+/// A leeway around `number`, for one that has left `before`. A CPU's has this `headroom`, since its loops end where
+/// they must. A GPU's kernel covers the most that an extent may be, so there it is no more than twice the number.
+Leeway widen(const Leeway& before, int64_t number, Sizes::Kind kind, const Target& target, int64_t headroom = 1024);
 
 /// A nest that computes what any of this form does whose numbers are within their leeways. It takes one more array, of
 /// I64: those numbers that are not fixed, each divided by its step. Nothing if the target could not run it, or would
