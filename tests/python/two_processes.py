@@ -13,7 +13,7 @@ import tenun.torch  # noqa: F401
 
 def make_model(seed):
     torch.manual_seed(seed)
-    layers = [nn.Conv1d(2, 4, 3), nn.GroupNorm(2, 4), nn.ReLU(), nn.Flatten(), nn.Linear(12, 3)]
+    layers = [nn.Conv1d(2, 4, 3), nn.GroupNorm(2, 4), nn.SyncBatchNorm(4), nn.ReLU(), nn.Flatten(), nn.Linear(12, 3)]
     return nn.Sequential(*layers).to("tenun")
 
 
@@ -25,7 +25,7 @@ def train(model, share):
         optimizer.zero_grad()
         F.cross_entropy(model(inputs[share].to("tenun")), labels[share].to("tenun")).backward()
         optimizer.step()
-    return [weight.detach() for weight in model.parameters()]
+    return [weight.detach() for weight in model.state_dict().values()]
 
 
 def try_collectives(rank):

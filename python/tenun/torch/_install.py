@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from tenun import _core, _lines
-from tenun.torch import _by_way_of_host, _decompositions, _device_module, _steps
+from tenun.torch import _by_way_of_host, _decompositions, _device_module, _steps, _sync_batch_norm
 
 _BRIDGE_PREFIX = "libtenun_torch-"
 
@@ -55,6 +55,7 @@ def install() -> None:
     torch.utils.rename_privateuse1_backend("tenun")
     torch._register_device_module("tenun", _device_module)  # type: ignore[no-untyped-call, unused-ignore]
     _decompositions.offer()
+    _sync_batch_norm.register()
     _steps.watch_optimizers()
     _lines.pass_over(torch.__file__)
     _core.add_framework("<eval_with_key>")  # The code that torch.compile writes.
