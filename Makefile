@@ -41,6 +41,8 @@ endif
 BIN := .venv/bin
 SYSTEM := PYTHON=$(PYTHON) scripts/install-system.sh
 UV_INSTALL := $(BIN)/uv pip install --python $(BIN)/python
+# Keeps an installation from changing the PyTorch that the bridge was built for.
+SAME_TORCH = $$($(BIN)/uv pip freeze --python $(BIN)/python | grep '^torch==')
 CXX_FILES = $(shell find include src tests bench examples -name '*.cpp' -o -name '*.h')
 SANITIZE := -O1 -g1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
 # Tests start from an empty kernel cache and no settings, and leave the user's alone.
@@ -60,12 +62,16 @@ demo: install
 test: lint test-cpp test-cuda test-python test-emitted test-validated test-oclgrind test-sanitized tidy
 
 bench: install
-	$(BIN)/python bench/speed.py --runners torch-nhwc,tenun $(ARGS)
+	@$(UV_INSTALL) --group bench $(SAME_TORCH)
+	@$(UV_INSTALL) --no-deps openvino # Its one other dependency only reports usage to its makers.
+	$(BIN)/python bench/speed.py --json build/speed.json $(ARGS)
+	$(BIN)/python bench/chart.py build/speed.json $(if $(ARGS),build,docs)/speed.svg
+	$(BIN)/python bench/limits.py
 	$(BIN)/python bench/matmul.py
 
 conformance: CUDA_GRAPHS := 1000
 conformance: cpp-tests test-cuda test-arm install ptxas
-	@$(UV_INSTALL) --group test --group networks $$($(BIN)/uv pip freeze --python $(BIN)/python | grep '^torch==')
+	@$(UV_INSTALL) --group test --group networks $(SAME_TORCH)
 	$(FRESH_CACHE) $(BIN)/python -m pytest -q tests/conformance
 	$(FRESH_CACHE) TENUN_TEST_SEED=$(SEED) TENUN_TEST_SCALE=$(SCALE) build/release/tenun_tests --gtest_brief=1
 
