@@ -1,6 +1,9 @@
 """The `xla` device's client of PJRT. The core calls it one method at a time, on threads of its own."""
 
+import contextlib
+import importlib.util
 import os
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,8 +36,22 @@ _EXACT = {
 
 
 def clients() -> list["Client"]:
-    """One for each device of JAX's default platform. That looks for a TPU only if libtpu is installed."""
+    """One for each device of JAX's default platform. Nothing looks for a TPU unless libtpu is there."""
+    has_more = "TPU_LIBRARY_PATH" in os.environ or any(map(importlib.util.find_spec, ("libtpu", "jax_plugins")))
+    if not has_more and not jax.config.jax_platforms:
+        jax.config.update("jax_platforms", "cpu")
     return [Client(device) for device in jax.local_devices()]
+
+
+@contextlib.contextmanager
+def _taking_memory(arguments: Sequence[Any] = ()) -> Iterator[None]:
+    """A MemoryError promises that no argument has been overwritten."""
+    try:
+        yield
+    except RuntimeError as error:
+        if "RESOURCE_EXHAUSTED" in str(error) and not any(array.is_deleted() for array in arguments):
+            raise MemoryError(f"tenun is out of memory: {error}") from None
+        raise
 
 
 class Client:
@@ -50,7 +67,7 @@ class Client:
 
     def upload(self, content: memoryview, dtype: str, shape: list[int]) -> Any:
         """JAX may go on reading what it is given, so it gets a copy."""
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), _taking_memory():
             return jax.device_put(np.frombuffer(content, _DTYPES[dtype]).reshape(shape).copy(), self._device)
 
     def download(self, to: memoryview, array: Any, offset: int) -> None:
@@ -63,7 +80,8 @@ class Client:
         return repr([self.driver, self._device.client.platform_version, self._device.id, topology, flags, _EXACT])
 
     def compile(self, module: str) -> Any:
-        return self._device.client.compile_and_load(module, [self._device], self._options())
+        with _taking_memory():
+            return self._device.client.compile_and_load(module, [self._device], self._options())
 
     def save(self, executable: Any) -> Any:
         return self._device.client.serialize_executable(executable)
@@ -76,12 +94,8 @@ class Client:
         return sizes.temp_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes
 
     def execute(self, executable: Any, arguments: list[Any]) -> Any:
-        try:
+        with _taking_memory(arguments):
             return executable.execute(arguments)
-        except RuntimeError as error:
-            if "RESOURCE_EXHAUSTED" in str(error) and not any(array.is_deleted() for array in arguments):
-                raise MemoryError(f"tenun is out of memory: {error}") from None
-            raise
 
     def wait(self, array: Any) -> None:
         if not array.is_deleted():

@@ -7,7 +7,8 @@
 #include "graph/verify.h"
 #include "passes/simplify.h"
 #include "platform/dump.h"
-#include "platform/text.h"
+#include "platform/error.h"
+#include "platform/system.h"
 #include "runtime/disk_cache.h"
 #include "runtime/host_parts.h"
 #include "runtime/stats.h"
@@ -27,10 +28,18 @@ struct Context {
 
   xla::Compiled build(const std::string& module) {
     const Digest key = digest(client->fingerprint() + module);
-    if (const auto binary = dumping() ? std::nullopt : disk.find(key)) return client->load(*binary);
+    try {
+      if (const auto binary = dumping() ? std::nullopt : disk.find(key)) return client->load(*binary);
+    } catch (const DeviceError& error) {
+      warn(text("XLA refuses a cached executable, which is compiled again: {}", error.what()));
+    }
     xla::Compiled compiled = client->compile(module);
     ++stats().kernels_compiled;
-    disk.put(key, client->save(compiled.executable));
+    try {
+      disk.put(key, client->save(compiled.executable));
+    } catch (const DeviceError& error) {
+      warn(text("XLA cannot save an executable, so each run will compile it: {}", error.what()));
+    }
     return compiled;
   }
 };

@@ -39,6 +39,11 @@ def test_the_module_is_dumped_and_a_second_process_compiles_nothing(tmp_path):
     assert (second.stdout, second.stderr) == ("[1.0, 3.0, 5.0] 0\n", "")
 
 
+def test_the_user_can_allow_less_precision(tmp_path):
+    python("-c", CONVOLVE, TENUN_DUMP=str(tmp_path), JAX_DEFAULT_MATMUL_PRECISION="high")
+    assert "<precision HIGH>" in (tmp_path / "plan0/stablehlo0.mlir").read_text()
+
+
 def test_without_the_extra_it_says_what_to_install():
     run = python("-c", f"import sys; sys.modules['jax'] = None\n{CONVOLVE}")
     assert "pip install 'tenun[xla]'" in run.stderr.splitlines()[-1]
