@@ -7,6 +7,7 @@ Both start from the same weights. A step includes the upload of its batch and th
 import argparse
 import functools
 import importlib
+import itertools
 import os
 import statistics
 import time
@@ -17,9 +18,10 @@ import numpy as np
 import torch
 from jax import lax
 from torch import nn
-from workloads import VGG16, WORKLOADS, build
+from workloads import WORKLOADS, build
 
 NAME = "train-vgg16"
+STAGES = (2, 2, 3, 3, 3)  # Convolutions before each pooling.
 
 
 def weights_of(model):
@@ -36,15 +38,13 @@ def weights_of(model):
 def loss_of(weights, running, images, labels):
     layers, updated = zip(weights[0], running, strict=True), []
     x = images.transpose(0, 2, 3, 1)
-    for width in VGG16:
-        if width == "pool":
-            x = lax.reduce_window(x, -jnp.inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
-            continue
-        (kernel, scale, shift), before = next(layers)
-        x = lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
-        mean, variance = x.mean((0, 1, 2)), x.var((0, 1, 2))
-        updated.append((0.9 * before[0] + 0.1 * mean, 0.9 * before[1] + 0.1 * variance))
-        x = jax.nn.relu((x - mean) * lax.rsqrt(variance + 1e-5) * scale + shift)
+    for depth in STAGES:
+        for (kernel, scale, shift), before in itertools.islice(layers, depth):
+            x = lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
+            mean, variance = x.mean((0, 1, 2)), x.var((0, 1, 2))
+            updated.append((0.9 * before[0] + 0.1 * mean, 0.9 * before[1] + 0.1 * variance))
+            x = jax.nn.relu((x - mean) * lax.rsqrt(variance + 1e-5) * scale + shift)
+        x = lax.reduce_window(x, -jnp.inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
     x = x.transpose(0, 3, 1, 2).reshape(len(x), -1)
     for matrix, bias in weights[1][:-1]:
         x = jax.nn.relu(x @ matrix + bias)
