@@ -1,7 +1,9 @@
 """What scripts for `cuda` and `mps` say, for `tenun run`. It prints the name of each part that has passed."""
 
 import io
+import os
 import pickle
+import unittest.mock
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +18,9 @@ def on_tenun(*tensors):
 
 
 def placement():
+    assert pickle.loads(pickle.dumps([torch.tensor, torch.randn_like])) == [torch.tensor, torch.randn_like]
+    with unittest.mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES=""):
+        assert not torch.cuda.is_available()
     assert (device.type, torch.cuda.device_count(), torch.cuda.current_device()) == ("cuda", 1, 0)
     x = torch.ones(2)
     y = x.to(device)
@@ -127,6 +132,7 @@ def mps():
     x = torch.rand(2, 2, device=torch.device("mps"))
     with torch.autocast("mps", torch.bfloat16):
         assert (x @ x).dtype == torch.bfloat16
+    torch.amp.GradScaler("cuda", enabled=False)
     torch.mps.synchronize()
     torch.mps.empty_cache()
     assert (on_tenun(x), x.device.type, x.is_mps, x.is_cuda) == (True, "mps", True, False)

@@ -137,3 +137,9 @@ def test_importing_it_too_late_is_an_error():
     program = "import sys; sys.modules['keras'] = sys; import tenun.keras"
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "ImportError: tenun.keras is imported too late" in run.stderr
+
+
+def test_an_initializer_may_hold_a_tensor():
+    table = keras.ops.arange(10.0).reshape(5, 2)
+    layer = keras.layers.Embedding(5, 2, embeddings_initializer=keras.initializers.Constant(table))
+    assert layer(np.array([3])).tolist() == [[6, 7]]

@@ -119,7 +119,11 @@ def recurrence(d: Dice):
         names = ["HardSigmoid", "Softsign", "Tanh"][:functions] * sides
         options |= {"activations": names, "activation_alpha": [0.3] * sides, "activation_beta": [0.4] * sides}
     inputs = [d.floats(5, 3, 2), d.floats(sides, gates * 4, 2), d.floats(sides, gates * 4, 4) / 2]
-    inputs += [d.floats(sides, gates * 8), d.pick(None, np.int32([5, 1, 3])), d.floats(sides, 3, 4)]
+    inputs += [
+        d.floats(sides, gates * 8),
+        d.pick(None, np.int32([5, 1, 3]), np.int32([2, 0, 5])),
+        d.floats(sides, 3, 4),
+    ]
     if name == "LSTM":
         inputs += [d.floats(sides, 3, 4), d.pick(None, d.floats(sides, 12))]
     return single(name, inputs, outputs=3 if name == "LSTM" else 2, **options)
@@ -196,3 +200,17 @@ def test_long_fourier_transforms_are_split(length):
 def test_the_index_of_a_maximum_never_lies_in_the_padding():
     model, feeds = single("MaxPool", [np.zeros((1, 1, 3), np.uint8)], outputs=2, kernel_shape=[2], pads=[1, 1])
     assert tenun.onnx.InferenceSession(model.SerializeToString()).run(["y1"], feeds)[0].tolist() == [[[0, 0, 1, 2]]]
+
+
+def test_aligned_corners_at_a_fractional_size_follow_pytorch_and_are_otherwise_refused():
+    image = np.arange(25, dtype=np.float32).reshape(1, 1, 5, 5)
+    options = {"mode": "linear", "coordinate_transformation_mode": "align_corners"}
+    model, feeds = single("Resize", [image, None, np.float32([1, 1, 0.5, 1.5])], **options)
+    with pytest.raises(RuntimeError, match="runtimes disagree"):
+        tenun.onnx.InferenceSession(model.SerializeToString()).run(None, feeds)
+    model.producer_name = "pytorch"
+    assert_agrees(model, feeds)
+
+
+def test_the_mean_of_integers_does_not_wrap_around():
+    assert_agrees(*single("ReduceMean", [np.full(4, 2**30, np.int32)]))

@@ -246,3 +246,8 @@ def test_the_limits_of_the_source():
         tenun.tile(SUMS + " " * 2**20)
     with pytest.raises(ValueError, match="expected 'function', but found the end"):
         tenun.tile("")
+
+
+def test_literals_are_rounded_to_the_type_in_use_and_to_no_other():
+    assert run("O = A + (A > 1 ? 0.1 : 0.2);", np.zeros(2)).tolist() == [0.2, 0.2]
+    assert run("O = A == 0.1;", np.float16([0.1, 0.2])).tolist() == [True, False]

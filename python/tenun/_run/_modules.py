@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import sys
 import types
 from collections.abc import Callable
@@ -116,12 +117,16 @@ def replace() -> None:
     vars(torch.mps).update(Event=_Event, Stream=_Stream)
     # A package that found both would prefer `mps`, and then deny itself what a Mac's GPU lacks.
     for name, answer in {"is_available": True, "device_count": 1}.items():
-        _tell(torch.cuda, name, answer, _callers.is_outside_torch)
+        _tell(torch.cuda, name, answer, _sees_cuda)
         _tell(torch.mps, name, answer, _callers.is_script)
     _tell(torch.backends.cuda, "is_built", True, _callers.is_outside_torch)
     for name in ("is_built", "is_available"):
         _tell(torch.backends.mps, name, True, _callers.is_script)
     vars(torch.backends.mps).update(is_macos13_or_newer=lambda *_: True, is_macos_or_newer=lambda *_: True)
+
+
+def _sees_cuda(caller: str) -> bool:
+    return _callers.is_outside_torch(caller) and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
 
 
 def _passing_arguments(function: _Function) -> _Function:

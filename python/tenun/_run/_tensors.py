@@ -8,6 +8,7 @@ import functools
 import re
 from collections.abc import Callable
 from sys import _getframe
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -17,32 +18,35 @@ from tenun._run._callers import is_script
 
 _FOREIGN = re.compile(r"(cuda|mps|xla)(:\d+)?")
 _DEVICES = (str, torch.device)
-_TAKE_A_DEVICE = {
-    torch: """empty_like zeros_like ones_like full_like rand_like randn_like randint_like normal from_file
-        is_autocast_enabled set_autocast_enabled get_autocast_dtype set_autocast_dtype""",
+_PLACE_TENSORS = {
+    torch: "empty_like zeros_like ones_like full_like rand_like randn_like randint_like normal from_file",
     torch.Tensor: "to new new_empty new_empty_strided new_zeros new_ones new_full new_tensor",
     torch.UntypedStorage: "to",
+    _device.DeviceContext: "__init__",
+}
+_NAME_A_DEVICE = {
+    torch: "is_autocast_enabled set_autocast_enabled get_autocast_dtype set_autocast_dtype",
     torch.accelerator: "_get_device_index",
     torch.accelerator.memory: "_get_device_index",
     torch.amp: "custom_fwd custom_bwd",
     torch.autocast: "__init__",
     torch.amp.GradScaler: "__init__",
-    _device.DeviceContext: "__init__",
 }
 _TYPED_TENSORS = {
     f"{kind}Tensor": getattr(torch, f"{kind}Tensor")
     for kind in ("Half", "BFloat16", "Float", "Double", "Bool", "Byte", "Char", "Short", "Int", "Long")
 }
 
-# What the script has last asked for, and so takes its tensors to be on.
+# Where the script has last placed a tensor, and so takes all of them to be.
 _asked: torch.device | None = None
 
 
 def redirect() -> None:
     _wrap_factories()
-    for owner, names in _TAKE_A_DEVICE.items():
-        for name in names.split():
-            _wrap(owner, name)
+    for table, translate in ((_PLACE_TENSORS, _place), (_NAME_A_DEVICE, _rename)):
+        for owner, names in table.items():
+            for name in names.split():
+                _wrap(owner, name, translate)
     torch.Tensor.cuda = _cuda  # type: ignore[method-assign, assignment]
     torch.UntypedStorage.cuda = lambda self, *_, **__: self.to(device="cuda")  # type: ignore[method-assign]
     torch.Generator = _StandIn("Generator", (), {"__module__": "torch"})  # type: ignore[misc, assignment]
@@ -58,7 +62,11 @@ def _foreign(device: str | torch.device) -> torch.device | None:
     return torch.device(match[1] + (match[2] or ":0")) if match else None
 
 
-def _translate(device: Any) -> Any:
+def _rename(device: Any) -> Any:
+    return "tenun" if type(device) in _DEVICES and _foreign(device) else device
+
+
+def _place(device: Any) -> Any:
     global _asked
     if type(device) not in _DEVICES or (foreign := _foreign(device)) is None:
         return device
@@ -66,20 +74,22 @@ def _translate(device: Any) -> Any:
     return "tenun"
 
 
-def _translating(function: Callable[..., Any]) -> Callable[..., Any]:
+def _translating(function: Callable[..., Any], translate: Callable[[Any], Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def call(*arguments: Any, **options: Any) -> Any:
         for name in ("device", "device_type"):
             if name in options:
-                options[name] = _translate(options[name])
-        return function(*[_translate(x) if type(x) in _DEVICES else x for x in arguments], **options)
+                options[name] = translate(options[name])
+        return function(*[translate(x) if type(x) in _DEVICES else x for x in arguments], **options)
 
     return call
 
 
-def _wrap(owner: object, name: str) -> None:
+def _wrap(owner: object, name: str, translate: Callable[[Any], Any]) -> None:
     function = getattr(owner, name)
-    setattr(owner, name, wrapper := _translating(function))
+    setattr(owner, name, wrapper := _translating(function, translate))
+    if isinstance(owner, ModuleType):  # Pickling finds a function by these.
+        wrapper.__module__, wrapper.__qualname__ = owner.__name__, name
     if operator := torch.jit._builtins._find_builtin(function):  # type: ignore[no-untyped-call]
         torch.jit._builtins._register_builtin(wrapper, operator)
 
@@ -88,7 +98,7 @@ def _wrap_factories() -> None:
     factories = set(map(id, _device._device_constructors()))
     for module in (torch, torch.fft):
         for name in [name for name, value in vars(module).items() if id(value) in factories]:
-            _wrap(module, name)
+            _wrap(module, name, _place)
 
 
 def _cuda(self: torch.Tensor, device: Any = None, non_blocking: bool = False, **options: Any) -> torch.Tensor:
@@ -98,7 +108,7 @@ def _cuda(self: torch.Tensor, device: Any = None, non_blocking: bool = False, **
 class _StandIn(type):
     """Of `torch.Generator`, whose constructor cannot be wrapped."""
 
-    __call__ = staticmethod(_translating(torch.Generator))
+    __call__ = staticmethod(_translating(torch.Generator, _rename))
 
     def __instancecheck__(cls, instance: object) -> bool:
         return isinstance(instance, torch._C.Generator)

@@ -80,7 +80,11 @@ def _initialize_on_host() -> None:
             with keras.device("cpu"):
                 return initializer(*arguments, **options)
 
-        initialize(self, on_host if isinstance(initializer, keras.Initializer) else initializer)
+        # Any other may hold a tensor that is on the device.
+        is_own = type(initializer).__module__.startswith("keras.")
+        initialize(
+            self, on_host if is_own and not isinstance(initializer, keras.initializers.Constant) else initializer
+        )
 
     keras.Variable._initialize_with_initializer = initialize_on_host
 

@@ -7,6 +7,7 @@ from tenun.onnx._options import (
     RunOptions,
     SessionOptions,
     get_available_providers,
+    get_device,
     set_default_logger_severity,
 )
 from tenun.onnx._session import InferenceSession, ModelMetadata, NodeArg
@@ -21,5 +22,6 @@ __all__ = [
     "SessionOptions",
     "__version__",
     "get_available_providers",
+    "get_device",
     "set_default_logger_severity",
 ]

@@ -27,6 +27,7 @@ class SessionOptions:
     enable_cpu_mem_arena: bool = True
     enable_mem_pattern: bool = True
     enable_mem_reuse: bool = True
+    enable_profiling: bool = False
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     logid: str = ""
@@ -48,6 +49,11 @@ class RunOptions:
 def get_available_providers() -> list[str]:
     """Both names stand for the process's Tenun device."""
     return ["TenunExecutionProvider", "CPUExecutionProvider"]
+
+
+def get_device() -> str:
+    """Always "CPU", so that a script goes on to ask for a provider that there is."""
+    return "CPU"
 
 
 def set_default_logger_severity(level: int) -> None:

@@ -59,6 +59,8 @@ class InferenceSession:
         self._options = sess_options or SessionOptions()
         threads = self._options.intra_op_num_threads
         _check_providers(providers)
+        if self._options.enable_profiling:
+            warnings.warn("a session writes no profile: use `tenun bench MODEL.onnx --profile`", stacklevel=2)
         if isinstance(path_or_bytes, bytes | bytearray | memoryview):
             self._session = _core.OnnxSession.from_bytes(bytes(path_or_bytes), threads)
         else:
@@ -112,6 +114,12 @@ class InferenceSession:
 
     def get_providers(self) -> list[str]:
         return get_available_providers()
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {name: {} for name in self.get_providers()}
+
+    def disable_fallback(self) -> None:
+        """Changes nothing, since no provider stands behind another."""
 
     def set_providers(
         self, providers: _Providers | None = None, provider_options: _ProviderOptions | None = None

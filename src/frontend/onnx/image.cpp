@@ -43,6 +43,10 @@ using Mapping = double (*)(const Stretch&, double place);
 double half_pixel(const Stretch& axis, double place) { return (place + 0.5) / axis.scale - 0.5; }
 double asymmetric(const Stretch& axis, double place) { return place / axis.scale; }
 
+double align_corners(const Stretch& axis, double place) {
+  return axis.size > 1 ? place * (axis.length - 1) / (axis.size - 1) : 0;
+}
+
 double cropping(const Stretch& axis, double place) {
   const double part = axis.exact_size == 1 ? 0.5 : place / (axis.exact_size - 1);
   return (axis.start + part * (axis.end - axis.start)) * (axis.length - 1);
@@ -58,8 +62,7 @@ Mapping mapping_of(const Call& call) {
        {"tf_crop_and_resize", cropping},
        {"tf_half_pixel_for_nn", [](Axis axis, double place) { return (place + 0.5) / axis.scale; }},
        {"pytorch_half_pixel", [](Axis axis, double place) { return axis.size > 1 ? half_pixel(axis, place) : 0; }},
-       {"align_corners",
-        [](Axis axis, double place) { return axis.size > 1 ? place * (axis.length - 1) / (axis.exact_size - 1) : 0; }},
+       {"align_corners", align_corners},
        {"half_pixel_symmetric", [](Axis axis, double place) {
           return axis.length / 2 * (1 - axis.size / axis.exact_size) + half_pixel(axis, place);
         }}});
@@ -117,6 +120,13 @@ std::vector<Stretch> stretches_of(const Call& call) {
     // A scale such as 0.7 is a float, and is meant to give a whole size where the product of floats does.
     axis.exact_size = static_cast<float>(axis.scale * axis.length);
     axis.size = std::floor(axis.exact_size);
+  }
+  const auto is_cut_short = [](const Stretch& axis) { return axis.size > 1 && axis.size != axis.exact_size; };
+  if (mapping_of(call) == align_corners && std::ranges::any_of(axes, is_cut_short) &&
+      call.scope().run().producer != "pytorch") {
+    throw UsageError(
+        "runtimes disagree on align_corners with a scale that gives no whole size, and only a model from PyTorch is "
+        "known to mean the rounded size. Give the node sizes instead");
   }
   if (mapping_of(call) != cropping) return axes;
   const std::vector<double> region = numbers(1);

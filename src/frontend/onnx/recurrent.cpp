@@ -108,9 +108,13 @@ Values recurrent_layer(const Call& call, Cell cell) {
                                call.flag("input_forget")};
     const Tensor hidden = state(5);
     const Recurred result = recur(layer, x, hidden, cell == Cell::Lstm ? state(6) : Tensor(), lengths);
+    // ONNX Runtime gives an empty sequence no state at all.
+    const auto last = [&](const Tensor& kept) {
+      return kept && lengths ? where(reshape(is_equal_to(lengths, 0), {x.dim(1), 1}), constant(kept, 0), kept) : kept;
+    };
     results[0].push_back(result.output);
-    results[1].push_back(result.hidden);
-    results[2].push_back(result.cell);
+    results[1].push_back(last(result.hidden));
+    results[2].push_back(last(result.cell));
   }
   const Tensor output = stack(results[0], 1);
   Values outputs{call.flag("layout") ? permute(output, {2, 0, 1, 3}) : output, time_first(stack(results[1], 0))};

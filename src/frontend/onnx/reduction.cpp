@@ -34,6 +34,11 @@ Tensor in_floats(const Tensor& x, Dims dims, bool keep) {
   return cast(kReducer(is_float(x.dtype()) ? x : cast(x, DType::F64), dims, keep), x.dtype());
 }
 
+/// The sum of integers may not fit their type, where their mean does.
+Tensor wide_mean(const Tensor& x, Dims dims, bool keep) {
+  return cast(mean(is_float(x.dtype()) || size_of(x.dtype()) == 8 ? x : cast(x, DType::I64), dims, keep), x.dtype());
+}
+
 Tensor sum_of_magnitudes(const Tensor& x, Dims dims, bool keep) { return sum(abs(x), dims, keep); }
 Tensor sum_of_squares(const Tensor& x, Dims dims, bool keep) { return sum(x * x, dims, keep); }
 Tensor length(const Tensor& x, Dims dims, bool keep) { return sqrt(sum_of_squares(x, dims, keep)); }
@@ -90,7 +95,7 @@ constexpr Operator kOperators[] = {
     {"ReduceProd", 2, kAxes, reduced<aggregated<Aggregate::Product>>},
     {"ReduceMax", 2, kAxes, reduced<aggregated<Aggregate::Max>>},
     {"ReduceMin", 2, kAxes, reduced<aggregated<Aggregate::Min>>},
-    {"ReduceMean", 2, kAxes, reduced<mean>},
+    {"ReduceMean", 2, kAxes, reduced<wide_mean>},
     {"ReduceL1", 2, kAxes, reduced<sum_of_magnitudes>},
     {"ReduceSumSquare", 2, kAxes, reduced<sum_of_squares>},
     {"ReduceL2", 2, kAxes, reduced<in_floats<length>>},

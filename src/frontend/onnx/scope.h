@@ -12,6 +12,7 @@ struct Run {
   const std::function<void()>& poll;
   /// The session's, which each draw moves on.
   ops::RandomStream& random;
+  std::string_view producer;
   int64_t turns = 0;
 };
 

@@ -144,7 +144,7 @@ class Session::State {
     Values given(graph.inputs.size());
     for (size_t feed = 0; feed < fed.size(); ++feed)
       given[fed[feed]] = {tensors[feed], graph.inputs[fed[feed]].element};
-    Run run{options.poll, random_};
+    Run run{options.poll, random_, model.metadata.producer_name};
     const Values values = Scope(run, model.opset).evaluate(graph, std::move(given));
     std::vector<Tensor> results;
     results.reserve(wanted.size());

@@ -10,6 +10,7 @@ namespace tenun::tile {
 struct Call {
   std::span<const Operand> operands;
   Place place;
+  DType widest_float = DType::F32;  ///< Among the program's inputs, or F32.
 };
 
 /// An operator or a function of elementwise statements.

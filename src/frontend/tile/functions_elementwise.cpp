@@ -186,12 +186,27 @@ Operand raise(const Call& call) {
       });
 }
 
+/// A number is compared with a half type as that would hold it.
+Builtin comparison(std::string_view names, Op op) {
+  const Builtin plain = primitive(names, op, Takes::Any);
+  return {names, 2, 2, [plain](const Call& call) {
+            const DType dtype = common_type(call.operands);
+            if (!is_half(dtype)) return plain.apply(call);
+            const std::array<Operand, 2> rounded = {value_of(call.operands[0], dtype),
+                                                    value_of(call.operands[1], dtype)};
+            return plain.apply({rounded, call.place});
+          }};
+}
+
 Operand choose(const Call& call) {
   const std::span choices = call.operands.subspan(1);
   const auto* known = std::get_if<Number>(&call.operands[0]);
   const auto select = [&](Values x) { return where(value_of(call.operands[0], DType::Bool).tensor, x[0], x[1]); };
   if (known == nullptr) {
-    const DType dtype = common_type(choices);
+    const bool meets_no_tensor =
+        std::ranges::all_of(choices, [](const Operand& x) { return std::holds_alternative<Number>(x); });
+    const DType common = common_type(choices);
+    const DType dtype = meets_no_tensor && is_float(common) ? call.widest_float : common;
     return select(std::array{value_of(choices[0], dtype), value_of(choices[1], dtype)});
   }
   return apply(
@@ -210,12 +225,12 @@ std::vector<Builtin> elementwise_functions() {
       primitive("- neg", Op::Neg, Numbers, [](Values x) { return -x[0]; }),
       {"/ div", 2, 2, divide},
       {"? cond", 3, 3, choose},
-      primitive("== cmp_eq", Op::Eq, Any),
-      primitive("!= cmp_ne", Op::Ne, Any),
-      primitive("< cmp_lt", Op::Lt, Any),
-      primitive("<= cmp_le", Op::Le, Any),
-      mirrored(primitive("> cmp_gt", Op::Lt, Any)),
-      mirrored(primitive(">= cmp_ge", Op::Le, Any)),
+      comparison("== cmp_eq", Op::Eq),
+      comparison("!= cmp_ne", Op::Ne),
+      comparison("< cmp_lt", Op::Lt),
+      comparison("<= cmp_le", Op::Le),
+      mirrored(comparison("> cmp_gt", Op::Lt)),
+      mirrored(comparison(">= cmp_ge", Op::Le)),
       primitive("& bit_and", Op::And, Bits),
       primitive("| bit_or", Op::Or, Bits),
       primitive("^ bit_xor", Op::Xor, Bits),

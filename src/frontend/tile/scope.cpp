@@ -67,6 +67,7 @@ class Scope {
   void bind(const syntax::Input& input, const Operand& argument) {
     values_.emplace(input.name.spelling, argument);
     check_rank(input.name.place, argument);
+    if (common_type({&argument, 1}) == DType::F64) widest_float_ = DType::F64;
     if (!input.dimensions) return;
     const Shape shape = shape_of(argument);
     if (shape.size() != input.dimensions->size()) {
@@ -103,7 +104,7 @@ class Scope {
         stack.push_back(token.kind == Kind::Name ? (*this)[token] : Number{step.literal});
         continue;
       }
-      const Call call{std::span(stack).last(step.operands), token.place};
+      const Call call{std::span(stack).last(step.operands), token.place, widest_float_};
       Operand result = blaming(token.place, [&] { return find_function(token.spelling, step.operands).apply(call); });
       check_rank(token.place, result);
       stack.resize(stack.size() - step.operands);
@@ -167,6 +168,7 @@ class Scope {
   }
 
   std::map<std::string_view, Operand> values_;
+  DType widest_float_ = DType::F32;
 };
 
 }  // namespace
