@@ -7,7 +7,7 @@ namespace tenun {
 
 /// Where the column operand of a matrix product comes from one input alone, as weights do, rearranges it once into
 /// the panels that the product reads, rather than once a task. Products that share an operand share its panels, and a
-/// plan keeps them for as long as the input does not change. A GPU needs only the filters of convolutions reordered.
+/// plan keeps them for as long as the input does not change. For a CPU.
 /// Needs:      layouts chosen.
 /// Guarantees: the new nodes have layouts too.
 [[nodiscard]] Graph pack_weights(const Graph& graph, const Target& target);

@@ -10,6 +10,7 @@
 #include "passes/pack_weights.h"
 #include "passes/pair_halves.h"
 #include "passes/plan_memory.h"
+#include "passes/reorder_filters.h"
 #include "passes/simplify.h"
 #include "passes/split_reductions.h"
 #include "passes/split_serial.h"
@@ -36,6 +37,7 @@ Plan make_plan(const Graph& graph, const Target& target, std::string_view name) 
   stage("pair_halves", pair_halves(current, target));
   stage("split_products", split_products(current, target));
   stage("pack_weights", pack_weights(current, target));
+  stage("reorder_filters", reorder_filters(current, target));
   stage("hoist_small", hoist_small(current));
   const std::vector<bool> is_root =
       fold_mixes(current, fold_products(current, choose_roots(current, target), target), target);
