@@ -11,7 +11,7 @@ import tenun.onnx
 
 REFUSED = re.compile(
     "adagrad|adam|(test|nesterov)_momentum|gradient_of|ai_onnx_ml|deform_conv|e8m0|flexattention(?!.*expanded)|image_decoder|melweight|tfidf"
-    "|test_det_|maxunpool_export_with_output_shape|training_dropout(?!_zero)"
+    "|downsample_scales_(linear|cubic)_align_corners|test_det_|maxunpool_export_with_output_shape|training_dropout(?!_zero)"
 )
 CASES = [case for case in published_cases() if not re.search("bernoulli|random", case.name)]
 

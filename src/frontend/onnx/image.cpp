@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "frontend/onnx/operators.h"
+#include "frontend/onnx/scope.h"
 #include "ops/creation.h"
 #include "ops/detection.h"
 #include "ops/grid_sampling.h"
@@ -125,8 +126,8 @@ std::vector<Stretch> stretches_of(const Call& call) {
   if (mapping_of(call) == align_corners && std::ranges::any_of(axes, is_cut_short) &&
       call.scope().run().producer != "pytorch") {
     throw UsageError(
-        "runtimes disagree on align_corners with a scale that gives no whole size, and only a model from PyTorch is "
-        "known to mean the rounded size. Give the node sizes instead");
+        "Tenun does not support align_corners with a scale that gives no whole size, on which runtimes disagree, "
+        "unless PyTorch made the model. Give the node sizes instead");
   }
   if (mapping_of(call) != cropping) return axes;
   const std::vector<double> region = numbers(1);
