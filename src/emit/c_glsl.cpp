@@ -18,7 +18,7 @@ using kernel::Space;
 class GlslDialect final : public Dialect {
  public:
   // Vulkan may fuse `fma` or not, which is all that a target without `has_fma` asks.
-  GlslDialect(const kernel::Kernel& kernel, const Target& target, bool hides_constants)
+  GlslDialect(const kernel::Kernel& kernel, const Target& target, GlslQuirks quirks)
       : Dialect({.exact = "precise ",
                  .abs = "abs",
                  .round = "roundEven",
@@ -28,9 +28,10 @@ class GlslDialect final : public Dialect {
                  .group = "gl_WorkGroupID.x",
                  .thread = "gl_LocalInvocationID.x",
                  .barrier = "barrier()",
-                 .hidden_zero = "zero"}),
+                 .hidden_zero = "zero",
+                 .multiplies_by_fma = quirks.multiplies_by_fma}),
         kernel_(kernel),
-        hides_constants_(hides_constants),
+        hides_constants_(quirks.hides_constants),
         widest_(kernel.arrays.size(), 4) {
     for (const kernel::Instruction& access : kernel.body) {
       if (access.opcode != Opcode::Load && access.opcode != Opcode::Store) continue;
@@ -120,8 +121,8 @@ std::string_view functions(const kernel::Kernel& kernel) {
 
 }  // namespace
 
-std::string glsl_source(const kernel::Kernel& kernel, const Target& target, bool hides_constants) {
-  const GlslDialect dialect(kernel, target, hides_constants);
+std::string glsl_source(const kernel::Kernel& kernel, const Target& target, GlslQuirks quirks) {
+  const GlslDialect dialect(kernel, target, quirks);
   const std::string_view address = kernel.index_type == DType::I64 ? "uint64_t" : "uvec2";
   std::string shared;
   std::string arguments;

@@ -191,6 +191,10 @@ class Printer {
   }
 
   std::string compute_float(Op op, DType dtype, const std::string& a, const std::string& b) const {
+    if (op == Op::Mul && dialect_.words.multiplies_by_fma) {
+      const std::string minus_zero = constant(dtype, uint64_t{1} << (8 * size_of(dtype) - 1));
+      return text("{}({}, {}, {})", dialect_.words.fma, a, b, minus_zero);
+    }
     if (dtype == DType::F32 && op == Op::Sqrt) return text("{}({})", dialect_.words.sqrt_f32, a);
     if (dtype == DType::F32 && op == Op::Div && !dialect_.words.divide_f32.empty()) {
       return text("{}({}, {})", dialect_.words.divide_f32, a, b);

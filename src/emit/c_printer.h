@@ -24,6 +24,7 @@ class Dialect {
     std::string_view thread;
     std::string_view barrier;
     std::string_view hidden_zero = {};  ///< A `uint` that the driver cannot know to be zero, if it needs one.
+    bool multiplies_by_fma = false;
   };
 
   explicit Dialect(Words names) : words(names) {}

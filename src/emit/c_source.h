@@ -21,9 +21,16 @@ struct ShaderConstants {
   uint64_t zero = 0;
 };
 
-/// GLSL 4.6 for Vulkan. With 32-bit indices, no argument may be longer than `kMostShaderBytes`. With
-/// `hides_constants`, the driver cannot know any float before the shader runs.
-std::string glsl_source(const kernel::Kernel& kernel, const Target& target, bool hides_constants);
+/// Ways around drivers that break IEEE 754, whatever was requested of them.
+struct GlslQuirks {
+  /// Keeps every float unknown until the shader runs. Mesa's software driver takes x * 0 for 0, and x + 0 for x.
+  bool hides_constants = false;
+  /// Spells a product as fma(a, b, -0). MoltenVK makes a precise one fma(a, b, +0), which loses the sign of a zero.
+  bool multiplies_by_fma = false;
+};
+
+/// GLSL 4.6 for Vulkan. With 32-bit indices, no argument may be longer than `kMostShaderBytes`.
+std::string glsl_source(const kernel::Kernel& kernel, const Target& target, GlslQuirks quirks);
 inline constexpr int64_t kMostShaderBytes = int64_t{1} << 32;
 
 /// Changes whenever the same kernel could become other source code.

@@ -63,7 +63,7 @@ void request(Words& module, Control control, const std::vector<int>& widths) {
 
 std::string emit_spirv(const kernel::Kernel& kernel, const std::string& name, const Target& target,
                        const FloatControls& controls) {
-  const std::string source = glsl_source(kernel, target, controls.hides_constants);
+  const std::string source = glsl_source(kernel, target, controls.quirks);
   if (dumping()) dump(text("kernels/{}.comp", name), source);
   Words module = compile_glsl(source);
   request(module, kSignedZeroInfNanPreserve, controls.special_values);
@@ -75,9 +75,9 @@ std::string emit_spirv(const kernel::Kernel& kernel, const std::string& name, co
 }
 
 std::string spirv_fingerprint(const FloatControls& controls) {
-  return text("glslang {}.{}.{} {} {} {} {} {}", GLSLANG_VERSION_MAJOR, GLSLANG_VERSION_MINOR, GLSLANG_VERSION_PATCH,
+  return text("glslang {}.{}.{} {} {} {} {} {} {}", GLSLANG_VERSION_MAJOR, GLSLANG_VERSION_MINOR, GLSLANG_VERSION_PATCH,
               c_source_fingerprint(), controls.special_values, controls.subnormals, controls.nearest_rounding,
-              controls.hides_constants);
+              controls.quirks.hides_constants, controls.quirks.multiplies_by_fma);
 }
 
 }  // namespace tenun

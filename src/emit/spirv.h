@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "emit/c_source.h"
 #include "kernel/kernel.h"
 #include "kernel/target.h"
 
@@ -13,8 +14,7 @@ struct FloatControls {
   std::vector<int> special_values;  ///< NaN, infinity and signed zero.
   std::vector<int> subnormals;
   std::vector<int> nearest_rounding;
-  /// For a driver that takes x * 0 for 0 and x + 0 for x, whatever was requested, as Mesa's software one does.
-  bool hides_constants = false;
+  GlslQuirks quirks = {};
 };
 
 /// The module for Vulkan 1.2 that `glsl_source` describes. Its entry point is `main`; `name` is for dumps.

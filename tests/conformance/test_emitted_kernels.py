@@ -72,7 +72,9 @@ def test_spirv_is_valid_and_becomes_metal(recorded: list[Path], gpu: str, tmp_pa
         commands.append(["spirv-cross", "--msl", "--msl-version", "30000"])
 
     def fault(kernel: Path) -> str | None:
-        results = (subprocess.run([*command, kernel], capture_output=True, text=True) for command in commands)
+        results = [subprocess.run([*command, kernel], capture_output=True, text=True) for command in commands]
+        if "spvFMul(" in results[-1].stdout.partition("kernel void")[2]:
+            return f"{kernel}: a product loses the sign of a zero"
         return next((f"{kernel}:\n{result.stderr}" for result in results if result.returncode), None)
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:

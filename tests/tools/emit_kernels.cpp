@@ -60,7 +60,7 @@ Format find_format(std::string_view name) {
   }
   if (name == "moltenvk") {
     return spirv({.threads = 1 << 14, .group_threads = 256, .shared_bytes = 32 << 10, .has_f64 = false},
-                 {{32}, {}, {32}});
+                 {{32}, {}, {32}, {.multiplies_by_fma = true}});
   }
   throw UsageError("there is no format '{}'", name);
 }

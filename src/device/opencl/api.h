@@ -18,7 +18,8 @@ namespace tenun::opencl {
   X(clCreateBuffer) X(clReleaseMemObject) X(clEnqueueReadBuffer) X(clEnqueueWriteBuffer) X(clEnqueueCopyBuffer) \
   X(clCreateProgramWithSource) X(clCreateProgramWithBinary) X(clBuildProgram) X(clGetProgramInfo) \
   X(clGetProgramBuildInfo) X(clReleaseProgram) \
-  X(clCreateKernel) X(clReleaseKernel) X(clSetKernelArg) X(clEnqueueNDRangeKernel)
+  X(clCreateKernel) X(clReleaseKernel) X(clGetKernelWorkGroupInfo) \
+  X(clSetKernelArg) X(clEnqueueNDRangeKernel)
 // clang-format on
 
 struct Api {

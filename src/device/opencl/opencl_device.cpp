@@ -102,6 +102,13 @@ class OpenClDevice final : public Device {
     cl_int status = CL_SUCCESS;
     result->kernel.reset(api().clCreateKernel(result->program.get(), name.c_str(), &status));
     check(status, text("load the kernel {}", name));
+    size_t most = 0;
+    check(api().clGetKernelWorkGroupInfo(result->kernel.get(), adapter_.device, CL_KERNEL_WORK_GROUP_SIZE, sizeof most,
+                                         &most, nullptr),
+          "describe a kernel");
+    if (static_cast<int64_t>(most) < kernel.threads) {
+      throw DeviceError("the kernel {} has {} threads, but the OpenCL driver allows it {}", name, kernel.threads, most);
+    }
     result->tasks = kernel.tasks;
     result->threads = kernel.threads;
     result->arguments = argument_count(kernel);

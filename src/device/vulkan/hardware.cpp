@@ -102,7 +102,9 @@ Hardware describe(VkPhysicalDevice handle) {
   info.description = properties.deviceName;
   info.driver = text("{}, {}", std::string_view(v12.driverName), std::string_view(v12.driverInfo));
   info.is_hardware_gpu = hardware.type != VK_PHYSICAL_DEVICE_TYPE_CPU && hardware.type != VK_PHYSICAL_DEVICE_TYPE_OTHER;
-  hardware.float_controls.hides_constants = !info.is_hardware_gpu;
+  const bool is_on_metal = v12.driverID == VK_DRIVER_ID_MOLTENVK;
+  hardware.float_controls.quirks = {.hides_constants = !info.is_hardware_gpu, .multiplies_by_fma = is_on_metal};
+  hardware.uses_all_buffers = is_on_metal;
   info.target = make_target(properties, features, std::min<uint64_t>(v11.maxMemoryAllocationSize, info.memory_bytes));
   return hardware;
 }

@@ -16,6 +16,8 @@ struct Hardware {
   uint32_t most_groups = 0;  ///< Of one dispatch.
   VkPhysicalDeviceMemoryProperties memory = {};
   uint32_t heap = 0;  ///< The largest that is local to the device.
+  /// MoltenVK declares each live buffer to all work that uses addresses, so none may be freed while any work runs.
+  bool uses_all_buffers = false;
 };
 
 /// Discrete GPUs come first, then other hardware. Throws DeviceError if there is none.

@@ -75,12 +75,7 @@ std::unique_ptr<Block> Block::make(const std::shared_ptr<Queue>& queue, const Ha
   return block;
 }
 
-Block::~Block() {
-  queue->retire([device = queue->device(), buffer = buffer, memory = memory] {
-    vk().DestroyBuffer(device, buffer, nullptr);
-    vk().FreeMemory(device, memory, nullptr);
-  });
-}
+Block::~Block() { queue->retire(buffer, memory); }
 
 class Heap::Range final : public Buffer {
  public:

@@ -27,7 +27,8 @@ void add_barrier(VkCommandBuffer commands, bool for_host) {
                           1, &barrier, 0, nullptr, 0, nullptr);
 }
 
-Queue::Queue(const Hardware& hardware) : forks_(fork_count()), device_(create_device(hardware)) {
+Queue::Queue(const Hardware& hardware)
+    : forks_(fork_count()), uses_all_buffers_(hardware.uses_all_buffers), device_(create_device(hardware)) {
   vk().GetDeviceQueue(device_, hardware.queue_family, 0, &queue_);
   const VkSemaphoreTypeCreateInfo timeline{.sType = VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO,
                                            .semaphoreType = VK_SEMAPHORE_TYPE_TIMELINE};
@@ -155,6 +156,14 @@ void Queue::retire(std::function<void()> release) {
   if (is_inherited()) return;
   const std::scoped_lock lock(mutex_);
   retired_.emplace_back(latest_, std::move(release));
+}
+
+void Queue::retire(VkBuffer buffer, VkDeviceMemory memory) {
+  retire([this, buffer, memory] {
+    if (uses_all_buffers_) wait_for(submitted_, UINT64_MAX);
+    vk().DestroyBuffer(device_, buffer, nullptr);
+    vk().FreeMemory(device_, memory, nullptr);
+  });
 }
 
 void Queue::release_until(Ticket done) {

@@ -44,6 +44,8 @@ class Queue {
 
   /// Calls `release`, which must not own the queue, once all work so far is done.
   void retire(std::function<void()> release);
+  /// Frees both, once no work can use them.
+  void retire(VkBuffer buffer, VkDeviceMemory memory);
 
   /// Drivers take themselves apart as the process exits, in no order with the owners of devices. So before they do,
   /// this queue finishes its work, and is then never destroyed. The driver should have done some work by now.
@@ -58,6 +60,7 @@ class Queue {
   void destroy();
 
   int forks_;
+  bool uses_all_buffers_;
   VkDevice device_;
   VkQueue queue_ = VK_NULL_HANDLE;
   VkSemaphore progress_ = VK_NULL_HANDLE;
