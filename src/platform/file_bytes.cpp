@@ -1,11 +1,37 @@
 #include "platform/file_bytes.h"
 
+#include "platform/error.h"
+
+#ifdef _WIN32
+
+#include <fstream>
+
+namespace tenun {
+
+// A mapped file could be neither replaced nor removed here, so each is read whole.
+FileBytes::FileBytes(const std::filesystem::path& file) {
+  std::error_code error;
+  const size_t size = std::filesystem::file_size(file, error);
+  if (error) throw UsageError("cannot read {}: {}", file.string(), error.message());
+  copy_ = std::make_unique_for_overwrite<std::byte[]>(size);
+  bytes_ = {copy_.get(), size};
+  if (!std::ifstream(file, std::ios::binary).read(reinterpret_cast<char*>(copy_.get()), std::ssize(bytes_))) {
+    throw UsageError("cannot read {}: {}", file.string(), std::generic_category().message(errno));
+  }
+}
+
+FileBytes::~FileBytes() = default;
+void FileBytes::check_unchanged() const {}
+void release_mapped(std::span<const std::byte> /*part*/) {}
+
+}  // namespace tenun
+
+#else
+
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-#include "platform/error.h"
 
 namespace tenun {
 namespace {
@@ -74,3 +100,5 @@ void release_mapped(std::span<const std::byte> part) {
 }
 
 }  // namespace tenun
+
+#endif

@@ -45,15 +45,23 @@ std::error_code replace_file(const fs::path& file, std::string_view content) {
 }
 
 bool claim_folder(const fs::path& folder) {
+#ifdef _WIN32
+  make_private_folder(folder);  // It inherits its parent's rights, and the default one is its user's alone.
+  return true;
+#else
   struct stat status{};
   if (make_private_folder(folder) || stat(folder.c_str(), &status) != 0) return true;
   // Many systems give each user a group of their own, and let it write.
   const mode_t strangers = S_IWOTH | (status.st_gid == getegid() ? 0 : S_IWGRP);
   return (status.st_uid == geteuid() || status.st_uid == 0) && (status.st_mode & strangers) == 0;
+#endif
 }
 
 std::optional<fs::path> user_settings_folder() {
   if (const auto folder = environment_variable("XDG_CONFIG_HOME")) return *folder;
+#ifdef _WIN32
+  if (const auto folder = environment_variable("APPDATA")) return *folder;
+#endif
   const auto home = environment_variable("HOME");
   if (!home) return std::nullopt;
 #ifdef __APPLE__

@@ -1,24 +1,47 @@
 #include "platform/library.h"
 
+#ifdef _WIN32
+#include <windows.h>
+#else
 #include <dlfcn.h>
+#endif
+
+#include <system_error>
 
 #include "platform/error.h"
 
 namespace tenun {
+namespace {
+
+#ifdef _WIN32
+void* load(const char* name) { return LoadLibraryExA(name, nullptr, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS); }
+std::string load_failure(const char* name) {
+  return text("{}: {}", name, std::system_category().message(static_cast<int>(GetLastError())));
+}
+void* look_up(void* library, const char* name) {
+  return reinterpret_cast<void*>(GetProcAddress(static_cast<HMODULE>(library), name));
+}
+#else
+void* load(const char* name) { return dlopen(name, RTLD_NOW | RTLD_LOCAL); }
+std::string load_failure(const char* /*name*/) { return dlerror(); }
+void* look_up(void* library, const char* name) { return dlsym(library, name); }
+#endif
+
+}  // namespace
 
 Library::Library(std::initializer_list<const char*> names, const std::string& remedy) {
   std::string reason;
   for (const char* name : names) {
     name_ = name;
-    handle_ = dlopen(name, RTLD_NOW | RTLD_LOCAL);
+    handle_ = load(name);
     if (handle_ != nullptr) return;
-    if (reason.empty()) reason = dlerror();
+    if (reason.empty()) reason = load_failure(name);
   }
   throw DeviceError("{}. {}", reason, remedy);
 }
 
 void* Library::address(const char* name) const {
-  void* found = dlsym(handle_, name);
+  void* found = look_up(handle_, name);
   if (found == nullptr) throw DeviceError("{} lacks {}. Install a newer driver.", name_, name);
   return found;
 }

@@ -1,8 +1,12 @@
 #include "platform/system.h"
 
+#ifdef _WIN32
+#include <windows.h>
+#else
 #include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
+#endif
 #ifdef __linux__
 #include <sched.h>
 #endif
@@ -15,14 +19,8 @@
 #include <thread>
 
 namespace tenun {
-namespace {
 
-constexpr size_t kHugePage = size_t{2} << 20;
 constexpr std::align_val_t kAlignment{64};
-
-size_t whole_huge_pages(size_t bytes) { return (bytes + kHugePage - 1) / kHugePage * kHugePage; }
-
-}  // namespace
 
 std::optional<std::string> environment_variable(const char* name) {
   const char* value = std::getenv(name);
@@ -52,6 +50,32 @@ int64_t level2_cache_bytes() {
 #endif
   return int64_t{512} << 10;
 }
+
+#ifdef _WIN32
+
+size_t physical_memory() {
+  MEMORYSTATUSEX status{};
+  status.dwLength = sizeof status;
+  GlobalMemoryStatusEx(&status);
+  return status.ullTotalPhys;
+}
+
+void* allocate_memory(size_t bytes) { return operator new(bytes, kAlignment, std::nothrow); }
+void free_memory(void* memory, size_t /*bytes*/) { operator delete(memory, kAlignment); }
+
+std::optional<std::filesystem::path> user_cache_folder() { return environment_variable("LOCALAPPDATA"); }
+
+void at_fork(void (* /*before*/)(), void (* /*in_parent*/)(), void (* /*in_child*/)()) {}
+
+#else
+
+namespace {
+
+constexpr size_t kHugePage = size_t{2} << 20;
+
+size_t whole_huge_pages(size_t bytes) { return (bytes + kHugePage - 1) / kHugePage * kHugePage; }
+
+}  // namespace
 
 size_t physical_memory() {
   const size_t installed = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
@@ -90,6 +114,8 @@ std::optional<std::filesystem::path> user_cache_folder() {
 }
 
 void at_fork(void (*before)(), void (*in_parent)(), void (*in_child)()) { pthread_atfork(before, in_parent, in_child); }
+
+#endif
 
 int fork_count() {
   static int count = [] {

@@ -8,7 +8,8 @@ namespace {
 
 const Api& functions() {
   static const Api found = [] {
-    const Library library({"libcuda.so.1"}, "If this machine has an NVIDIA GPU, install NVIDIA's driver.");
+    const Library library({"libcuda.so.1", "nvcuda.dll"},
+                          "If this machine has an NVIDIA GPU, install NVIDIA's driver.");
     Api table = {};
 #define TENUN_CUDA_FIND(name, symbol, ...) library.find(table.name, #symbol);
     TENUN_CUDA_FUNCTIONS(TENUN_CUDA_FIND)

@@ -7,8 +7,9 @@ namespace tenun::opencl {
 namespace {
 
 Api load() {
-  const Library library({"libOpenCL.so.1", "libOpenCL.so", "/System/Library/Frameworks/OpenCL.framework/OpenCL"},
-                        std::string(kRemedy));
+  const Library library(
+      {"libOpenCL.so.1", "libOpenCL.so", "OpenCL.dll", "/System/Library/Frameworks/OpenCL.framework/OpenCL"},
+      std::string(kRemedy));
   Api functions;
 #define TENUN_FIND(name) library.find(functions.name, #name);
   TENUN_OPENCL_FUNCTIONS(TENUN_FIND)

@@ -29,8 +29,8 @@ constexpr Setting kNoFastMath{"MoltenVK", "MVK_CONFIG_FAST_MATH_ENABLED", kInt32
 
 Api load() {
   const Library library(
-      {"libvulkan.so.1", "libvulkan.1.dylib", "/opt/homebrew/lib/libvulkan.1.dylib", "/usr/local/lib/libvulkan.1.dylib",
-       "libMoltenVK.dylib", "/opt/homebrew/lib/libMoltenVK.dylib"},
+      {"libvulkan.so.1", "vulkan-1.dll", "libvulkan.1.dylib", "/opt/homebrew/lib/libvulkan.1.dylib",
+       "/usr/local/lib/libvulkan.1.dylib", "libMoltenVK.dylib", "/opt/homebrew/lib/libMoltenVK.dylib"},
       std::string(kRemedy));
   PFN_vkGetInstanceProcAddr look_up = nullptr;
   library.find(look_up, "vkGetInstanceProcAddr");
