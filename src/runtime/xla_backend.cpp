@@ -44,13 +44,15 @@ struct Context {
   }
 };
 
-/// Where an input lies in its buffer's array, and from which row or element on.
-std::pair<Holding, int64_t> locate(const Node& input, const Stored& stored) {
+/// Where an input lies in its buffer's array, and from which row or element on. One that has been a stretch stays
+/// one, since each mixture of the two kinds is another program.
+std::pair<Holding, int64_t> locate(const Node& input, const Stored& stored, const Holding& before) {
   const Shape& array = ArrayBuffer::of(stored.view()).type.shape;
   if (element_count(array) == input.elements()) return {{array}, 0};
   const int64_t first = static_cast<int64_t>(stored.offset) / size_of(input.dtype());
   const int64_t row = element_count(array) / array[0];
-  if (first % row == 0 && input.elements() % row == 0) return {{array, Holding::Part::Rows}, first / row};
+  if (before.part != Holding::Part::Stretch && first % row == 0 && input.elements() % row == 0)
+    return {{array, Holding::Part::Rows}, first / row};
   return {{array, Holding::Part::Stretch}, first};
 }
 
@@ -68,7 +70,7 @@ class XlaExecutable final : public Executable {
   }
 
   std::vector<Stored> run(std::span<const Stored> inputs, std::span<const uint64_t> parameters) override {
-    std::vector<Holding> holdings(slots_);
+    holdings_.resize(slots_);
     std::vector<uint64_t> scalars(1 + slots_);
     scalars[0] = 1;
     std::vector<Handle> arguments(1);
@@ -76,10 +78,10 @@ class XlaExecutable final : public Executable {
       const int slot = input->get<Slot>().slot;
       ArrayBuffer& buffer = ArrayBuffer::of(inputs[slot].view());
       context_.memory.settle(buffer, {input->dtype(), stored_shape(input->shape(), input->layout)});
-      std::tie(holdings[slot], scalars[1 + slot]) = locate(*input, inputs[slot]);
+      std::tie(holdings_[slot], scalars[1 + slot]) = locate(*input, inputs[slot], holdings_[slot]);
       arguments.push_back(buffer.array);
     }
-    const Program& program = program_for(holdings);
+    const Program& program = program_for(holdings_);
     context_.memory.require(program.compiled.bytes);
     scalars.insert(scalars.end(), parameters.begin(), parameters.end());
     scalars.resize(program.scalars);
@@ -106,7 +108,7 @@ class XlaExecutable final : public Executable {
   };
 
   const Program& program_for(const std::vector<Holding>& holdings) {
-    constexpr size_t kMostPrograms = 16;
+    constexpr size_t kMostPrograms = 256;
     if (const auto found = programs_.find(holdings); found != programs_.end()) return found->second;
     if (programs_.size() == kMostPrograms) programs_.clear();
     const CompilingScope scope;
@@ -128,6 +130,7 @@ class XlaExecutable final : public Executable {
   std::string name_;
   std::vector<const Node*> inputs_;
   size_t slots_ = 0;
+  std::vector<Holding> holdings_;
   std::map<std::vector<Holding>, Program> programs_;
   std::vector<uint64_t> scalars_;
   Handle scalar_array_;

@@ -1,5 +1,7 @@
 """Segmentation in torch_xla's style: half-precision activations, smoothed labels, and `unique` in each step."""
 
+import collections
+import dataclasses
 import importlib.util
 import sys
 
@@ -38,6 +40,16 @@ assert len(losses) == 12 * len(loader) and losses[-1] < 0.5 * losses[0], losses
 xm.save({"model": model.state_dict(), "steps": len(losses)}, sys.argv[1])
 saved = torch.load(sys.argv[1])["model"]["0.weight"]
 assert saved.device.type == "cpu" and torch.equal(saved, model[0].weight.cpu())
+
+Pair = dataclasses.make_dataclass("Pair", ["left", "right"])
+(pair,) = pl.MpDeviceLoader([Pair(images, collections.UserDict(ids=images))], device)
+assert pair.left.is_xla and pair.right["ids"].is_xla and not images.is_xla
+
+order = []
+with torch_xla.compile():
+    xm.add_step_closure(order.append, ["closure"])
+    order.append("step")
+assert order == ["step", "closure"]
 
 as_a_package = compile("find_spec('torch_xla')", torch.__file__, "eval")
 assert eval(as_a_package, vars(importlib.util)) is None and importlib.util.find_spec("torch_xla")

@@ -87,6 +87,18 @@ def handlers_and_finalizers_may_use_the_device():
     assert seen == [[2, 2]] * 2
 
 
+def slices_at_any_offsets_settle_on_one_program():
+    whole = torch.arange(512.0).view(64, 8)
+    flat = (whole.to("tenun") + 1).view(-1)
+    torch.tenun.synchronize()
+    compiled = []
+    for offsets in [[1, 2, 3], [8, 2, 3], [1, 16, 3], [24, 2, 8]]:
+        expected = torch.stack([whole.view(-1)[at : at + 16] + 1 for at in offsets])
+        assert torch.equal(torch.stack([flat[at : at + 16] for at in offsets]).cpu(), expected)
+        compiled.append(tenun.stats()["kernels_compiled"])
+    assert len(set(compiled)) == 1
+
+
 def mistakes_are_raised_and_the_device_goes_on():
     x = torch.arange(4.0).to("tenun")
     for error, mistake in [(IndexError, lambda: x[x.long() + 1]), (torch.OutOfMemoryError, lambda: x.repeat(2**44))]:

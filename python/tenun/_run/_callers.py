@@ -10,7 +10,7 @@ import torch
 import tenun
 from tenun import _lines
 
-_TORCH, _TENUN = (f"{Path(package.__path__[0])}{os.sep}" for package in (torch, tenun))
+_TORCH, _TENUN = (f"{Path(str(package.__file__)).parent}{os.sep}" for package in (torch, tenun))
 _PACKAGES = (_TORCH, _TENUN, *_lines.library_prefixes())
 
 

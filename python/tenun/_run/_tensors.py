@@ -179,5 +179,6 @@ def _show_what_was_asked() -> None:
 
         return property(answer)
 
-    for name, shown in {"device": property(device), "is_cuda": is_on("cuda"), "is_mps": is_on("mps")}.items():
+    kinds = {f"is_{kind}": is_on(kind) for kind in ("cuda", "mps", "xla")}
+    for name, shown in {"device": property(device), **kinds}.items():
         setattr(torch.Tensor, name, shown)

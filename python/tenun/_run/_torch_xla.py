@@ -1,6 +1,9 @@
 """Importing this module makes a `torch_xla` with the calls of a script for one device."""
 
+import collections
 import contextlib
+import copy
+import dataclasses
 import importlib.machinery
 import importlib.util
 import sys
@@ -9,11 +12,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_map
 
 from tenun import _core
 from tenun._run._callers import is_script
 from tenun.torch import _device_module as _tenun
+
+_closures: collections.deque[Callable[[], object]] = collections.deque()
 
 
 def _device(*_: object, **__: object) -> torch.device:
@@ -24,6 +29,8 @@ def _sync(wait: bool = False, *_: object, **__: object) -> None:
     if wait:
         _tenun.synchronize()
     _core.cut()
+    while _closures:
+        _closures.popleft()()
 
 
 @contextlib.contextmanager
@@ -33,11 +40,24 @@ def _step(*_: object, **__: object) -> Iterator[None]:
 
 
 def _moved(data: Any, device: torch.device | str) -> Any:
-    return tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), data)
+    def move(leaf: Any) -> Any:
+        if isinstance(leaf, torch.Tensor):
+            return leaf.to(device)
+        if isinstance(leaf, dict):
+            return {key: _moved(value, device) for key, value in leaf.items()}
+        if isinstance(leaf, collections.UserDict) or dataclasses.is_dataclass(type(leaf)):
+            leaf = copy.copy(leaf)
+            vars(leaf).update(_moved(vars(leaf), device))
+        return leaf
+
+    return tree_map(move, data)
 
 
 def _optimizer_step(optimizer: Any, barrier: bool = False, optimizer_args: Any = None, *_: object, **__: object) -> Any:
-    return optimizer.step(**optimizer_args or {})
+    loss = optimizer.step(**optimizer_args or {})
+    if barrier:
+        _sync()
+    return loss
 
 
 def _save(data: object, file_or_path: Any, *_: object, **__: object) -> None:
@@ -90,6 +110,7 @@ _MODULES: dict[str, dict[str, object]] = {
         "device_count": _answering(1),
         "sync": _sync,
         "step": _step,
+        "compile": lambda f=None, **_: _step() if f is None else _step()(f),
         "launch": _spawn,
         "manual_seed": lambda seed, device=None: _tenun.manual_seed(seed),
     },
@@ -107,18 +128,30 @@ _MODULES: dict[str, dict[str, object]] = {
         "send_cpu_data_to_device": _moved,
         "wait_device_ops": lambda *_: _tenun.synchronize(),
         "set_rng_state": lambda seed, device=None: _tenun.manual_seed(seed),
-        "add_step_closure": lambda closure, args=(), run_async=False: closure(*args),
+        "add_step_closure": lambda closure, args=(), run_async=False: _closures.append(lambda: closure(*args)),
         "master_print": lambda *arguments, fd=None, flush=False: print(*arguments, file=fd, flush=flush),
         "mesh_reduce": lambda tag, data, reduce_fn: reduce_fn([data]),
         "rendezvous": lambda tag, payload=b"", replicas=(): [payload],
         "is_master_ordinal": _answering(True),
         "get_ordinal": _answering(0),
+        "get_local_ordinal": _answering(0),
+        "get_xla_supported_devices": _answering(["xla:0"]),
+        "reduce_gradients": _answering(None),
         "xrt_world_size": _answering(1),
     },
+    ".debug": {},
+    ".debug.metrics": {},
     ".distributed": {},
     ".distributed.parallel_loader": {"MpDeviceLoader": _DeviceLoader, "ParallelLoader": _ParallelLoader},
     ".distributed.xla_multiprocessing": {"spawn": _spawn},
-    ".runtime": {"world_size": _answering(1), "global_ordinal": _answering(0), "local_ordinal": _answering(0)},
+    ".runtime": {
+        "world_size": _answering(1),
+        "global_ordinal": _answering(0),
+        "local_ordinal": _answering(0),
+        "initialize_cache": _answering(None),
+    },
+    ".utils": {},
+    ".utils.utils": {},
 }
 
 
