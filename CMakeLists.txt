@@ -1,5 +1,11 @@
 cmake_minimum_required(VERSION 3.25)
-project(tenun VERSION 0.1.0 LANGUAGES C CXX)
+project(tenun VERSION 0.1.0 LANGUAGES NONE)
+
+find_program(any_compiler NAMES c++ g++ clang++ cl NO_CACHE)
+if(NOT any_compiler AND NOT CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX})
+  message(FATAL_ERROR "Building Tenun needs a C++20 compiler: apt install g++, or xcode-select --install")
+endif()
+enable_language(C CXX)
 
 option(TENUN_PYTHON "Build the Python module and the PyTorch bridge" ON)
 option(TENUN_TESTS "Build the C++ tests" OFF)
@@ -27,12 +33,7 @@ if(TENUN_KIT)
   return()
 endif()
 
-find_path(FMT_INCLUDE_DIR fmt/core.h REQUIRED)
-find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
-find_path(OPENCL_INCLUDE_DIR CL/cl.h HINTS /opt/homebrew/opt/opencl-headers/include /usr/local/opt/opencl-headers/include
-          REQUIRED)
-find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
-find_package(Threads REQUIRED)
+include(cmake/third_party.cmake)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER core_sources EXCLUDE REGEX "/src/frontend/")

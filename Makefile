@@ -53,7 +53,7 @@ SHARDED = sh -c 'seq 0 $$(($(SHARDS) - 1)) | xargs -P $(SHARDS) -I @ env GTEST_T
 
 .NOTPARALLEL:
 .PHONY: demo test bench conformance format install lint tidy test-cpp test-sanitized test-python test-emitted test-validated \
-  test-cuda test-arm test-oclgrind gpu-kit ptxas linters cpp-tests
+  test-cuda test-arm test-oclgrind test-threads test-portable wheel gpu-kit ptxas linters cpp-tests
 
 demo: install
 	@$(SYSTEM) dataset
@@ -70,10 +70,13 @@ bench: install
 	$(BIN)/python bench/matmul.py
 
 conformance: CUDA_GRAPHS := 1000
-conformance: cpp-tests test-cuda test-arm install ptxas
+conformance: cpp-tests test-cuda test-arm test-threads test-portable wheel ptxas
 	@$(UV_INSTALL) --group test --group networks $(SAME_TORCH)
 	$(FRESH_CACHE) $(BIN)/python -m pytest -q tests/conformance
 	$(FRESH_CACHE) TENUN_TEST_SEED=$(SEED) TENUN_TEST_SCALE=$(SCALE) build/release/tenun_tests --gtest_brief=1
+
+wheel: install
+	$(BIN)/uv build --wheel --clear --python $(BIN)/python --no-build-isolation -C build-dir=build/package
 
 gpu-kit: cpp-tests
 	$(PYTHON) tools/gpu-check --pack build/release
@@ -125,6 +128,20 @@ test-sanitized:
 	cmake -B build/sanitized -DTENUN_TESTS=ON -DTENUN_PYTHON=OFF -DCMAKE_CXX_FLAGS='$(SANITIZE)' --log-level=WARNING
 	cmake --build build/sanitized --target tenun_tests
 	$(FRESH_CACHE) TENUN_DEVICE=cpu,interpreter $(SHARDED) build/sanitized/tenun_tests --gtest_brief=1
+
+test-threads:
+	@$(SYSTEM) build test
+	cmake -B build/threads -DTENUN_TESTS=ON -DTENUN_PYTHON=OFF -DCMAKE_CXX_FLAGS='-g1 -fsanitize=thread' --log-level=WARNING
+	cmake --build build/threads --target tenun_tests
+	$(FRESH_CACHE) TENUN_DEVICE=cpu TENUN_TEST_GRAPHS=20 build/threads/tenun_tests --gtest_brief=1 \
+	  --gtest_filter='Threads.*:Caches.*:*Check*:Devices/RandomGraphsOn.*'
+
+# The core's sources with the compilers of macOS and Windows.
+test-portable: $(BIN)/uv
+ifeq ($(shell uname),Linux)
+	@$(SYSTEM) build portable
+	$(BIN)/python scripts/compile_portably.py
+endif
 
 test-python: install cpp-tests
 	@$(UV_INSTALL) --group test

@@ -1,6 +1,9 @@
 # The Python package's native parts: the module tenun._core, and the bridge to the interpreter's PyTorch if it has one.
 
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
+if(NOT Python_FOUND)
+  message(FATAL_ERROR "Building Tenun needs Python 3.10 or later with its headers: apt install python3-dev")
+endif()
 
 function(ask_python result code)
   execute_process(COMMAND ${Python_EXECUTABLE} -c "${code}" OUTPUT_VARIABLE answer OUTPUT_STRIP_TRAILING_WHITESPACE
@@ -35,17 +38,24 @@ if(torch_folder)
   target_include_directories(tenun_torch SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/core_fmt ${torch_folder}/include)
   target_link_directories(tenun_torch PRIVATE ${torch_folder}/lib)
   target_link_libraries(tenun_torch PRIVATE tenun torch_cpu c10)
-  target_precompile_headers(tenun_torch PRIVATE <ATen/core/Tensor.h> <ATen/core/dispatch/Dispatcher.h> <torch/library.h>)
+  target_precompile_headers(tenun_torch PRIVATE src/frontend/torch/precompiled.h)
   list(APPEND package_libraries tenun_torch)
 else()
-  message(STATUS "${Python_EXECUTABLE} has no PyTorch, so tenun.torch is not built")
+  message(STATUS "${Python_EXECUTABLE} has no PyTorch, so tenun.torch will build its bridge when it is first imported")
 endif()
 
 # The libraries find each other in the package's folder. PyTorch's own are loaded before the bridge is.
 set_target_properties(${package_libraries} PROPERTIES BUILD_WITH_INSTALL_RPATH ON
                       INSTALL_RPATH $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
 install(TARGETS ${package_libraries} LIBRARY DESTINATION tenun)
-if(NOT SKBUILD)
+if(SKBUILD)
+  # All that the bridge to another PyTorch is built from.
+  install(DIRECTORY src/graph src/device src/ops src/platform src/runtime DESTINATION tenun/bridge FILES_MATCHING PATTERN *.h)
+  install(DIRECTORY src/frontend/tile DESTINATION tenun/bridge/frontend FILES_MATCHING PATTERN *.h)
+  install(DIRECTORY src/frontend/torch DESTINATION tenun/bridge/frontend)
+  install(DIRECTORY ${FMT_INCLUDE_DIR}/fmt/ DESTINATION tenun/bridge/fmt)
+  include(cmake/licences.cmake)
+else()
   set(TENUN_PACKAGE_DIR ${PROJECT_SOURCE_DIR}/python/tenun CACHE PATH "Where the package's libraries are put")
   set_target_properties(${package_libraries} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${TENUN_PACKAGE_DIR})
 endif()

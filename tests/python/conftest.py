@@ -1,6 +1,7 @@
 """Keeps the tests, and the processes that they start, apart from the user's settings and choice of device."""
 
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,8 @@ _settings = tempfile.TemporaryDirectory(prefix="tenun-settings-")
 os.environ["XDG_CONFIG_HOME"] = os.environ["KERAS_HOME"] = _settings.name
 os.environ.setdefault("TENUN_DEVICE", "cpu")
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
+# A job in the background starts with Ctrl-C ignored, and would pass that on.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -81,6 +81,10 @@ def test_a_bad_setting_is_refused_on_import(variable):
     assert "'nonsense'" in message
 
 
-def test_another_version_of_pytorch_is_refused_on_import():
-    errors = run_python("import torch; torch.__version__ = '9.0.0'; import tenun.torch").stderr
-    assert "but this is PyTorch 9.0.0" in errors
+@pytest.mark.parametrize(
+    ("version", "reason"),
+    [("2.9.1", "but this is PyTorch 2.9.1"), ("9.0.0", "PyTorch 9.0.0, once, but the C++ compiler 'absent' is missing")],
+)
+def test_a_pytorch_that_gets_no_bridge_is_told_why(version, reason):
+    script = f"import os, torch; os.environ['CXX'] = 'absent'; torch.__version__ = '{version}'; import tenun.torch"
+    assert reason in run_python(script).stderr

@@ -2,28 +2,12 @@
 
 import atexit
 import os
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from tenun import _core, _lines
-from tenun.torch import _by_way_of_host, _decompositions, _device_module, _steps, _sync_batch_norm
-
-_BRIDGE_PREFIX = "libtenun_torch-"
-
-
-def _find_bridge() -> Path:
-    version = torch.__version__.partition("+")[0]
-    folder = Path(_core.__file__).parent
-    bridges = {path.stem.removeprefix(_BRIDGE_PREFIX): path for path in folder.glob(f"{_BRIDGE_PREFIX}*.so")}
-    if version not in bridges:
-        built = f"for PyTorch {', '.join(sorted(bridges))}" if bridges else "without PyTorch"
-        raise ImportError(
-            f"Tenun was built {built}, but this is PyTorch {version}. "
-            "Build Tenun again in this environment: pip install --no-build-isolation <Tenun's source folder>"
-        )
-    return bridges[version]
+from tenun.torch import _bridge, _by_way_of_host, _decompositions, _device_module, _steps, _sync_batch_norm
 
 
 def _offer_gloo() -> None:
@@ -47,10 +31,9 @@ def _sum_chunked_losses_in_float32() -> None:
 
 def install() -> None:
     # Whatever can be refused comes first, so that a failed import leaves PyTorch as it was.
-    bridge = _find_bridge()
     _core.open_device()
     atexit.register(_core.settle)
-    torch.ops.load_library(str(bridge))  # type: ignore[no-untyped-call]
+    _bridge.load()
     torch.ops.tenun.register_device()
     torch.utils.rename_privateuse1_backend("tenun")
     torch._register_device_module("tenun", _device_module)  # type: ignore[no-untyped-call, unused-ignore]

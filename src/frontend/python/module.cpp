@@ -1,16 +1,19 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 
 #include "frontend/python/cache.h"
 #include "frontend/python/check.h"
 #include "frontend/python/devices.h"
+#include "frontend/python/gil.h"
 #include "frontend/python/measures.h"
 #include "frontend/python/onnx.h"
 #include "frontend/python/program_line.h"
 #include "frontend/python/tile.h"
 #include "frontend/python/xla.h"
 #include "platform/error.h"
+#include "platform/system.h"
 #include "runtime/recorder.h"
 #include "runtime/stats.h"
 
@@ -59,9 +62,10 @@ NB_MODULE(_core, core) {
   tenun::bind_tile(core);
   tenun::offer_xla();
   core.def("stats", tenun::counters);
-  core.def("open_device", [] { tenun::Recorder::instance(); }, nb::call_guard<nb::gil_scoped_release>());
-  core.def("settle", [] { tenun::Recorder::instance().settle(); }, nb::call_guard<nb::gil_scoped_release>());
-  core.def("begin_step", [] { tenun::Recorder::instance().begin_step(); }, nb::call_guard<nb::gil_scoped_release>());
-  core.def("cut", [] { tenun::Recorder::instance().cut(); }, nb::call_guard<nb::gil_scoped_release>());
-  core.def("wait", [] { tenun::Recorder::instance().wait(); }, nb::call_guard<nb::gil_scoped_release>());
+  core.def("host_resources", [] { return std::pair(tenun::usable_cores(), tenun::physical_memory()); });
+  core.def("open_device", [] { tenun::Recorder::instance(); }, nb::call_guard<tenun::WithoutGil>());
+  core.def("settle", [] { tenun::Recorder::instance().settle(); }, nb::call_guard<tenun::WithoutGil>());
+  core.def("begin_step", [] { tenun::Recorder::instance().begin_step(); }, nb::call_guard<tenun::WithoutGil>());
+  core.def("cut", [] { tenun::Recorder::instance().cut(); }, nb::call_guard<tenun::WithoutGil>());
+  core.def("wait", [] { tenun::Recorder::instance().wait(); }, nb::call_guard<tenun::WithoutGil>());
 }

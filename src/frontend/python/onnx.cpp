@@ -8,6 +8,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "frontend/python/gil.h"
 #include "tenun/onnx.h"
 
 namespace nb = nanobind;
@@ -40,13 +41,13 @@ std::vector<Result> run(const Session& session, const std::map<std::string, Feed
     arrays[name] = {static_cast<onnx::ElementType>(type), shape, std::as_bytes(std::span(bytes.data(), bytes.size()))};
   }
   const auto call_poll = [&] {
-    const nb::gil_scoped_acquire held;
+    const WithGil held;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
     poll();
   };
   std::vector<onnx::Array> given;
   {
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     given = session.run(arrays, {std::move(outputs), call_poll});
   }
   std::vector<Result> results;
@@ -76,11 +77,11 @@ void bind_onnx(nb::module_& core) {
   nb::class_<Session>(core, "OnnxSession")
       .def_static(
           "from_file", [](const std::filesystem::path& file, int threads) { return Session(file, {threads}); },
-          nb::call_guard<nb::gil_scoped_release>())
+          nb::call_guard<WithoutGil>())
       .def_static("from_bytes",
                   [](const nb::bytes& bytes, int threads) {
                     const std::span content(static_cast<const std::byte*>(bytes.data()), bytes.size());
-                    const nb::gil_scoped_release released;
+                    const WithoutGil released;
                     return Session::from_bytes(content, {threads});
                   })
       .def_prop_ro("inputs", &Session::inputs)

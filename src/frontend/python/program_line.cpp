@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "frontend/python/gil.h"
 #include "platform/text.h"
 #include "runtime/origin.h"
 
@@ -28,7 +29,7 @@ std::string file_of(PyFrameObject* frame) {
 
 std::string find_line() {
   if (!nb::is_alive() || PyGILState_GetThisThreadState() == nullptr) return "";
-  const nb::gil_scoped_acquire lock;
+  const WithGil lock;
   std::string in_library;
   for (nb::object held = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame())); held.is_valid();) {
     auto* frame = reinterpret_cast<PyFrameObject*>(held.ptr());

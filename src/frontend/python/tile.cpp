@@ -10,6 +10,7 @@
 
 #include <algorithm>
 
+#include "frontend/python/gil.h"
 #include "frontend/tile/program.h"
 #include "runtime/traced_function.h"
 
@@ -95,7 +96,7 @@ class HostProgram {
     };
     std::vector<HostArray> computed;
     {
-      const nb::gil_scoped_release released;
+      const WithoutGil released;
       computed = has_bytes ? traces_.call(std::move(variant), arrays, body) : types_of(arrays, body);
     }
     std::vector<Result> results;

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "device/xla/client.h"
+#include "frontend/python/gil.h"
 #include "platform/error.h"
 #include "platform/mutex.h"
 #include "platform/system.h"
@@ -24,7 +25,7 @@ using xla::Handle;
 
 void stand_aside(const std::function<void()>& wait) {
   if (!nb::is_alive() || PyGILState_Check() == 0) return wait();
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   wait();
 }
 
@@ -49,7 +50,7 @@ const nb::object& object_of(const Handle& handle) { return static_cast<Held*>(ha
 void in_python(const std::function<void()>& work) {
   if (!nb::is_alive()) throw DeviceError("the xla device needs Python, which has ended");
   const auto run = [&] {
-    const nb::gil_scoped_acquire lock;
+    const WithGil lock;
     const auto resume = [was_on = PyGC_Disable()](void* /*none*/) { std::ignore = was_on != 0 && PyGC_Enable() != 0; };
     const std::shared_ptr<void> pause(nullptr, resume);
     for (Held* held = dropped.exchange(nullptr); held != nullptr;) delete std::exchange(held, held->next);
@@ -61,6 +62,8 @@ void in_python(const std::function<void()>& work) {
       throw DeviceError("{}", message);
     }
   };
+  // Once Python is ending, it gives the GIL only to the thread that ends it.
+  if (Py_IsInitialized() == 0) return run();
   stand_aside([&] { std::async(std::launch::async, run).get(); });
 }
 

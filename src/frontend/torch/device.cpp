@@ -97,6 +97,7 @@ void register_device() {
   register_operators();
   register_collectives();
   c10::SetAllocator(kDevice.type(), &storage_allocator());
+  at::setHostAllocator(kDevice.type(), &pinned_allocator());
   c10::impl::registerDeviceGuard(kDevice.type(), new Guard);
   at::RegisterPrivateUse1HooksInterface(new Hooks);
 }

@@ -8,7 +8,7 @@
 namespace tenun::bridge {
 namespace {
 
-class PinnedAllocator final : public c10::Allocator {
+class PinnedAllocator final : public at::HostAllocator {
  public:
   static PinnedAllocator& instance() {
     // Never destroyed: storages may outlive the static objects.
@@ -30,6 +30,13 @@ class PinnedAllocator final : public c10::Allocator {
 
   void copy_data(void* to, const void* from, size_t bytes) const override { default_copy_data(to, from, bytes); }
 
+  // Nothing is cached, and no stream reads the memory later.
+  bool record_event(void* /*data*/, void* /*context*/, c10::Stream /*stream*/) override { return true; }
+  void empty_cache() override {}
+  at::HostStats get_stats() override { return {}; }
+  void reset_accumulated_stats() override {}
+  void reset_peak_stats() override {}
+
   bool holds(const void* data) {
     const std::scoped_lock lock(mutex_);
     return live_.contains(data);
@@ -47,7 +54,7 @@ class PinnedAllocator final : public c10::Allocator {
 
 }  // namespace
 
-c10::Allocator& pinned_allocator() { return PinnedAllocator::instance(); }
+at::HostAllocator& pinned_allocator() { return PinnedAllocator::instance(); }
 bool is_pinned(const void* data) { return PinnedAllocator::instance().holds(data); }
 
 }  // namespace tenun::bridge

@@ -1,0 +1,108 @@
+"""Ctrl-C, threads, forks and exits, in processes of their own."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+INTERRUPTED = """
+import os, signal, threading, torch, tenun.torch
+
+def step(x, turn):
+    for _ in range(20):
+        x = x @ shift + turn
+    torch.tenun.synchronize()
+    return x
+
+shift = torch.eye(256).roll(1, 0).to("tenun")
+start = torch.arange(256.0).expand(256, 256)
+history = [step(start.to("tenun"), 0)]
+for delay in range(1, 9):
+    try:
+        threading.Timer(delay / 100, os.kill, (os.getpid(), signal.SIGINT)).start()
+        while True:
+            history.append(step(history[-1], len(history) % 2))
+    except KeyboardInterrupt:
+        turns = len(history)
+        assert torch.equal(history[-1].cpu(), start.roll(-20 * turns, 1) + 20 * (turns // 2))
+        print("interrupted")
+"""
+
+BUSY = """
+import os, threading, torch, tenun.torch
+
+def work():
+    x = torch.ones(200, 200, device="tenun")
+    while not done.is_set():
+        assert (x @ x).sum().item() == 200**3
+        started.set()
+
+started, done = threading.Event(), threading.Event()
+threading.Thread(target=work).start()
+started.wait()
+pending = torch.arange(5, device="tenun") * 2
+for _ in range(10):
+    if (child := os.fork()) == 0:
+        os._exit(int((pending + 1).sum().item()))
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+done.set()
+unread = pending.exp()
+"""
+
+LATE = """
+import torch, tenun.torch
+
+class Meter:
+    def __del__(self):
+        print(*self.total.tolist())
+
+meter = Meter()
+meter.total = torch.ones(2, device="tenun") * 3
+"""
+
+TILE_AT_EXIT = """
+import threading, numpy as np, tenun
+
+def work():
+    while True:
+        double(np.ones(2, np.float32))
+        started.set()
+
+double = tenun.tile("function (I[N]) -> (O) { O = I + I; }")
+started = threading.Event()
+threading.Thread(target=work, daemon=True).start()
+print(started.wait())
+"""
+
+
+def run(script, **variables):
+    command = [sys.executable, "-c", script]
+    result = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=120)
+    assert result.returncode == 0, result.stderr
+    return result.stdout.split()
+
+
+def test_ctrl_c_raises_and_leaves_each_value_right():
+    assert run(INTERRUPTED) == ["interrupted"] * 8
+
+
+def test_a_process_may_fork_while_a_thread_computes_and_exit_with_work_pending():
+    assert run(BUSY, TENUN_DEVICE="cpu") == ["25"] * 10
+
+
+def test_a_process_may_exit_while_a_daemon_thread_computes():
+    assert run(TILE_AT_EXIT) == ["True"]
+
+
+@pytest.mark.parametrize("device", ["cpu", "xla"])
+def test_a_tensor_can_be_read_while_python_ends(device):
+    assert run(LATE, TENUN_DEVICE=device) == ["3.0", "3.0"]
+
+
+def test_importing_loads_no_array_library_and_shows_few_names():
+    script = """
+import sys, tenun
+print(*{"numpy", "torch", "rich", "click"} & set(sys.modules), *(name for name in dir(tenun) if name[0] != "_"))
+"""
+    assert run(script) == ["stats", "tile"]
