@@ -1,0 +1,71 @@
+// What the runtime shares between threads. `make test-threads` runs this under ThreadSanitizer.
+
+#include <gtest/gtest.h>
+
+#include <array>
+#include <thread>
+
+#include "ops/arithmetic.h"
+#include "platform/system.h"
+#include "platform/thread_pool.h"
+#include "runtime/recorder.h"
+
+namespace tenun::test {
+namespace {
+
+constexpr int kThreads = 4;
+
+void on_each_thread(const std::function<void(int)>& work) {
+  std::array<std::thread, kThreads> threads;
+  for (int thread = 0; thread < kThreads; ++thread) threads[thread] = std::thread(work, thread);
+  for (std::thread& thread : threads) thread.join();
+}
+
+/// TENUN_DEVICE may hold the device suite's list.
+void open_recorder_on_cpu() {
+  const std::string given = environment_variable("TENUN_DEVICE").value_or("");
+  setenv("TENUN_DEVICE", "cpu", 1);
+  Recorder::instance();
+  setenv("TENUN_DEVICE", given.c_str(), 1);
+}
+
+Tensor filled(int64_t size, int32_t value) {
+  const std::vector<int32_t> elements(size, value);
+  return Recorder::instance().upload({DType::I32, {size}}, std::as_bytes(std::span(elements)));
+}
+
+std::vector<int32_t> read(const Tensor& tensor) {
+  std::vector<int32_t> elements(tensor.elements());
+  Recorder::instance().read(tensor, std::as_writable_bytes(std::span(elements)));
+  return elements;
+}
+
+TEST(Threads, EachTaskRunsOnceWhoeverHasThePool) {
+  on_each_thread([](int thread) {
+    const ThreadLimit limit(thread);
+    for (int tasks = 0; tasks < 300; ++tasks) {
+      std::vector<int> runs(tasks);
+      parallel_for(tasks, [&](int64_t task, int /*thread*/) { ++runs[task]; });
+      ASSERT_EQ(runs, std::vector<int>(tasks, 1));
+    }
+  });
+}
+
+TEST(Threads, CutEachOthersGraphsAndShareAPendingValue) {
+  using ops::operator+;
+  constexpr int64_t kSize = 1000;
+  open_recorder_on_cpu();
+  const Tensor shared = filled(kSize, 1) + filled(kSize, 2);
+  on_each_thread([&](int thread) {
+    Tensor total = filled(kSize, thread);
+    for (int step = 1; step <= 40; ++step) {
+      total = total + shared;
+      if (step % 7 == thread) Recorder::instance().cut();
+      if (step % 4 != 0) continue;
+      ASSERT_EQ(read(total), std::vector<int32_t>(kSize, thread + 3 * step));
+    }
+  });
+}
+
+}  // namespace
+}  // namespace tenun::test

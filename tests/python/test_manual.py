@@ -1,0 +1,41 @@
+"""Runs the Python examples of the README and of the manual's pages. The Tile tutorial has a test of its own."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import onnx
+import pytest
+from onnx_models import parse
+
+ROOT = Path(__file__).parents[2]
+# What a page takes as given, and what must hold after its examples.
+PAGES = {
+    "README.md": ("", "assert model.weight.grad.abs().sum() > 0"),
+    "docs/keras.md": (
+        "import numpy as np; images, labels = np.random.rand(64, 784), np.arange(64) % 10",
+        "assert len(model.history.history['loss']) == 3 and Product()(np.ones((2, 3), 'float32')).shape == (2, 4)",
+    ),
+    "docs/onnx.md": ("", "assert scores.shape == (1, 3, 1, 1)"),
+}
+
+
+def examples(page):
+    return re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_examples_run(page, tmp_path):
+    model = parse("m (float[1,3,224,224] x) => (float[1,3,1,1] y) { y = GlobalAveragePool(x) }")
+    onnx.save(model, tmp_path / "model.onnx")
+    before, after = PAGES[page]
+    command = [sys.executable, "-c", "\n".join([before, *examples(page), after])]
+    result = subprocess.run(command, cwd=tmp_path, env=os.environ | {"TENUN_FALLBACK": "error"}, capture_output=True)
+    assert result.returncode == 0, result.stderr.decode()
+
+
+def test_no_page_is_left_out():
+    pages = {f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md")} - {"docs/tile.md"}
+    assert {page for page in pages if examples(page)} <= set(PAGES)
