@@ -28,6 +28,12 @@ class OpenCl : public testing::Test {
     return b.finish(1);
   }
 
+  kernel::Kernel zeroing(int64_t threads) const {
+    kernel::Builder b(device->target(), DType::I32);
+    b.store(b.add_array({Space::Output, DType::I32}), b.index(0), b.thread(), equal(b.thread(), b.index(0)));
+    return b.finish(1, threads);
+  }
+
   std::unique_ptr<Device> device = open_device("opencl");
 };
 
@@ -93,12 +99,16 @@ TEST_F(OpenCl, ThreadsThatRaceLeaveOneOfTheirValues) {
   EXPECT_THAT(elements_of<int32_t>(*device, *buffer), ElementsAre(testing::AnyOf(0, 1)));
 }
 
+TEST_F(OpenCl, AKernelWithTooManyThreadsIsRefusedAndDoesNoHarm) {
+  EXPECT_THAT([&] { device->load(zeroing(int64_t{1} << 16), "too_wide", ""); },
+              ThrowsMessage<DeviceError>(HasSubstr("has 65536 threads")));
+  EXPECT_THAT(elements_of<int32_t>(*device, *buffer_of<int32_t>(*device, {1})), ElementsAre(1));
+}
+
 TEST_F(OpenCl, NoDownloadSucceedsAfterALaunchHasFailed) {
-  kernel::Builder b(device->target(), DType::I32);
-  b.store(b.add_array({Space::Output, DType::I32}), b.index(0), b.thread(), equal(b.thread(), b.index(0)));
   const std::shared_ptr<Buffer> buffer = buffer_of<int32_t>(*device, {1});
-  const kernel::Kernel too_wide = b.finish(1, int64_t{1} << 16);
-  const std::unique_ptr<Program> program = device->load(too_wide, "too_wide", "");
+  // The binary insists on another number of threads.
+  const std::unique_ptr<Program> program = device->load(zeroing(4), "misfit", device->compile(zeroing(2), "misfit"));
   const std::unique_ptr<Sequence> sequence = device->record(std::array<const Program*, 1>{program.get()});
   EXPECT_THROW(sequence->launch(std::array{BufferView{buffer.get()}}), DeviceError);
   EXPECT_THAT([&] { elements_of<int32_t>(*device, *buffer); },
