@@ -83,7 +83,7 @@ def test_a_bad_setting_is_refused_on_import(variable):
 
 @pytest.mark.parametrize(
     ("version", "reason"),
-    [("2.9.1", "but this is PyTorch 2.9.1"), ("9.0.0", "PyTorch 9.0.0, once, but the C++ compiler 'absent' is missing")],
+    [("2.9.1", "but this is PyTorch 2.9.1"), ("9.0.0", "9.0.0, once, but the C++ compiler 'absent' is missing")],
 )
 def test_a_pytorch_that_gets_no_bridge_is_told_why(version, reason):
     script = f"import os, torch; os.environ['CXX'] = 'absent'; torch.__version__ = '{version}'; import tenun.torch"
