@@ -1,92 +1,12 @@
-// Matrix products, convolutions and pooling.
+// Pooling.
+
+#include "ops/pooling.h"
 
 #include "frontend/torch/call.h"
-#include "frontend/torch/numbers.h"
-#include "ops/convolution.h"
-#include "ops/matmul.h"
 #include "ops/movement.h"
-#include "ops/pooling.h"
 
 namespace tenun::bridge {
 namespace {
-
-/// Each of PyTorch's products takes fixed ranks, and broadcasts no batch.
-struct Product {
-  std::string_view name;
-  int first_rank;
-  int second_rank;
-
-  std::pair<Tensor, Tensor> factors(const Call& call, size_t position) const {
-    const Tensor a = call.value(position);
-    const Tensor b = call.value(position + 1);
-    if (a.rank() != first_rank || b.rank() != second_rank || (first_rank == 3 && a.dim(0) != b.dim(0))) {
-      throw UsageError("{}: cannot multiply {} by {}: it takes ranks {} and {}, and does not broadcast. Use matmul.",
-                       name, a, b, first_rank, second_rank);
-    }
-    return {a, b};
-  }
-};
-
-Kernel multiply(Product product) {
-  return [product](Call& call) {
-    const auto [a, b] = product.factors(call, 0);
-    call.give(ops::matmul(product.name, a, b));
-  };
-}
-
-/// The addend is the first argument, and the factors of both terms are the last two.
-void give_added_product(Call& call, std::string_view name, const Tensor& a, const Tensor& b) {
-  const auto factor = [&](size_t position) {
-    return to_element(call[position].toScalar(), arithmetic_type(a.dtype()));
-  };
-  call.give(ops::add_matmul(name, call.value(0), a, b, factor(3), factor(4)));
-}
-
-Kernel multiply_add(Product product) {
-  return [product](Call& call) {
-    const auto [a, b] = product.factors(call, 1);
-    give_added_product(call, product.name, a, b);
-  };
-}
-
-/// The batch joins the dimension that is summed over.
-void add_summed_products(Call& call) {
-  const auto [a, b] = Product{"addbmm", 3, 3}.factors(call, 1);
-  if (a.dim(2) != b.dim(1)) throw Unsupported();
-  const Tensor rows = ops::flatten_from(ops::transpose(a, 0, 1), 1);
-  const Tensor columns = ops::reshape(b, {rows.dim(1), b.dim(2)});
-  give_added_product(call, "addbmm", rows, columns);
-}
-
-ops::Convolution convolution_options(const Call& call) {
-  return {.stride = call.integers(3),
-          .padding = call.integers(4),
-          .dilation = call.integers(5),
-          .groups = call.integer(8),
-          .transposed = call.flag(6),
-          .output_padding = call.integers(7)};
-}
-
-/// A convolution's results are channels last if either operand is.
-at::Tensor format_model(const at::Tensor& input, const at::Tensor& weight) {
-  return input.suggest_memory_format() == at::MemoryFormat::Contiguous ? weight : input;
-}
-
-void convolution(Call& call) {
-  call.give_in_format_of(ops::convolution(call.value(0), call.value(1), call.value(2), convolution_options(call)),
-                         format_model(call.tensor(0), call.tensor(1)));
-}
-
-void convolution_backward(Call& call) {
-  const std::vector<bool> mask = call.flags(9);
-  const auto [input, weight, bias] = ops::convolution_backward(call.value(0), call.value(1), call.value(2),
-                                                               convolution_options(call), {mask[0], mask[1], mask[2]});
-  const at::Tensor& model = format_model(call.tensor(1), call.tensor(2));
-  call.give_in_format_of(input, model);
-  // With any other strides than the weight's own, autograd would copy its gradient.
-  weight ? call.give_like(weight, call.tensor(2)) : call.give(weight);
-  call.give(bias);
-}
 
 /// The input of a pooling over `axes` dimensions.
 Tensor pooled(const Call& call, size_t position, int axes) {
@@ -201,16 +121,6 @@ void max_unpool(Call& call) {
 }
 
 const Operators kOperators = {
-    {"dot vdot", multiply({"dot", 1, 1})},
-    {"mv", multiply({"mv", 2, 1})},
-    {"mm", multiply({"mm", 2, 2})},
-    {"bmm", multiply({"bmm", 3, 3})},
-    {"addmv", multiply_add({"addmv", 2, 1})},
-    {"addmm", multiply_add({"addmm", 2, 2})},
-    {"baddbmm", multiply_add({"baddbmm", 3, 3})},
-    {"addbmm", add_summed_products},
-    {"convolution_overrideable", convolution},
-    {"convolution_backward_overrideable", convolution_backward},
     {"max_pool2d_with_indices", max_pool<2>},
     {"max_pool3d_with_indices", max_pool<3>},
     {"max_pool2d_with_indices_backward", max_pool_backward<2>},
