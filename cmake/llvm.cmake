@@ -14,7 +14,7 @@ else()
 endif()
 
 # Machine code on disk is keyed by the emitter's sources, so that a change to them cannot meet a stale entry.
-file(GLOB emitter_sources src/emit/*)
+file(GLOB emitter_sources src/emit/* src/device/vulkan/loop_limit.cpp)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${emitter_sources})
 foreach(source IN LISTS emitter_sources)
   file(SHA256 ${source} source_digest)

@@ -7,15 +7,18 @@ ONNX models, and `tenun.tile` makes a function of a few lines of Tile.
 import typing as _typing
 
 from tenun import _core, _lines
+from tenun._tile import Function as TileFunction
 from tenun._tile import tile
 
-__all__ = ["__version__", "stats", "tile"]
+__all__ = ["Stats", "TileFunction", "__version__", "stats", "tile"]
 __version__: str = _core.version
 
 _lines.mark_libraries()
 
 
-class _Stats(_typing.TypedDict):
+class Stats(_typing.TypedDict):
+    """What `stats` gives."""
+
     plans_built: int
     kernels_compiled: int
     kernels_launched: int
@@ -23,7 +26,7 @@ class _Stats(_typing.TypedDict):
     fallbacks: dict[str, int]
 
 
-def stats() -> _Stats:
+def stats() -> Stats:
     """Counts what this process has done so far.
 
     `plans_built` counts the distinct graphs that have run, and `kernels_compiled` the kernels that were in no cache.

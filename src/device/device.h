@@ -50,7 +50,7 @@ class Device {
   virtual const Target& target() const = 0;
   virtual Memory& memory() = 0;
 
-  /// All beside the kernel that shapes a binary: the processor, the compiler and the emitter.
+  /// All beside the kernel and the target that shapes a binary: the processor, the compiler and the emitter.
   virtual std::string fingerprint() const = 0;
   /// A binary whose entry point is `name`. It may be called from several threads at once.
   virtual std::string compile(const kernel::Kernel& kernel, const std::string& name) const = 0;

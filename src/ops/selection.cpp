@@ -40,13 +40,14 @@ Tensor lexicographic_order(Tensor keys) {
   return sort(select(keys, 0, 0), 0, false).positions;
 }
 
-}  // namespace
-
+/// The element of an integer or Bool value that has only one.
 int64_t read_integer(const Tensor& x) {
   int64_t element = 0;
   Recorder::instance().read(cast(x, DType::I64), std::as_writable_bytes(std::span(&element, 1)));
   return element;
 }
+
+}  // namespace
 
 Tensor nonzero_positions(const Tensor& x, std::optional<int64_t> count) {
   const Tensor chosen = flatten(is_nonzero(widen(x)));

@@ -7,9 +7,6 @@
 /// Operations whose shapes depend on values. Each reads one number back, which runs the pending graph.
 namespace tenun::ops {
 
-/// The element of an integer or Bool value that has only one.
-int64_t read_integer(const Tensor& x);
-
 /// The I64 row-major positions of the elements that are not zero. Given a `count`, nothing is read: the result has
 /// that many, and ends in -1 where there are fewer.
 Tensor nonzero_positions(const Tensor& x, std::optional<int64_t> count = std::nullopt);

@@ -9,6 +9,7 @@ namespace tenun {
 /// which also bounds its rounding error. A scatter with more values than the target lets a thread loop over becomes
 /// several, one after the other.
 /// Needs: a simplified graph.
+/// Guarantees: no scan or scatter is longer than the target lets a thread loop.
 [[nodiscard]] Graph split_serial(const Graph& graph, const Target& target);
 
 }  // namespace tenun

@@ -1,5 +1,6 @@
 #include "platform/dump.h"
 
+#include <filesystem>
 #include <fstream>
 
 #include "platform/error.h"

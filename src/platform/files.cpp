@@ -3,8 +3,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <array>
 #include <fstream>
 #include <random>
 #include <sstream>
@@ -21,6 +19,27 @@ std::error_code make_private_folder(const fs::path& folder) {
   std::error_code error;
   if (fs::create_directories(folder, error)) fs::permissions(folder, fs::perms::owner_all, error);
   return error;
+}
+
+/// The variable that names a folder on Windows, and its places in the home folder elsewhere.
+struct Places {
+  const char* windows;
+  const char* mac;
+  const char* other;
+};
+
+std::optional<fs::path> user_folder(const char* variable, const Places& places) {
+  if (const auto folder = environment_variable(variable)) return *folder;
+#ifdef _WIN32
+  if (const auto folder = environment_variable(places.windows)) return *folder;
+#endif
+  const auto home = environment_variable("HOME");
+  if (!home) return std::nullopt;
+#ifdef __APPLE__
+  return fs::path(*home) / places.mac;
+#else
+  return fs::path(*home) / places.other;
+#endif
 }
 
 }  // namespace
@@ -58,34 +77,12 @@ bool claim_folder(const fs::path& folder) {
 }
 
 std::optional<fs::path> user_settings_folder() {
-  if (const auto folder = environment_variable("XDG_CONFIG_HOME")) return *folder;
-#ifdef _WIN32
-  if (const auto folder = environment_variable("APPDATA")) return *folder;
-#endif
-  const auto home = environment_variable("HOME");
-  if (!home) return std::nullopt;
-#ifdef __APPLE__
-  return fs::path(*home) / "Library" / "Application Support";
-#else
-  return fs::path(*home) / ".config";
-#endif
+  return user_folder("XDG_CONFIG_HOME",
+                     {.windows = "APPDATA", .mac = "Library/Application Support", .other = ".config"});
 }
 
-bool may_have_gpu() {
-#ifdef __linux__
-  // Render nodes serve the open drivers and AMD's. The rest: NVIDIA's, its Jetson's, WSL's, Arm's and Qualcomm's.
-  constexpr std::array kPrefixes = {"renderD", "nvidia", "nvgpu", "nvhost", "dxg", "mali", "kgsl"};
-  for (const char* folder : {"/dev", "/dev/dri"}) {
-    std::error_code error;
-    for (fs::directory_iterator entry(folder, error); !error && entry != end(entry); entry.increment(error)) {
-      const std::string name = entry->path().filename().string();
-      if (std::ranges::any_of(kPrefixes, [&](const char* prefix) { return name.starts_with(prefix); })) return true;
-    }
-  }
-  return false;
-#else
-  return true;
-#endif
+std::optional<fs::path> user_cache_folder() {
+  return user_folder("XDG_CACHE_HOME", {.windows = "LOCALAPPDATA", .mac = "Library/Caches", .other = ".cache"});
 }
 
 }  // namespace tenun

@@ -18,10 +18,8 @@ std::optional<std::string> read_file(const std::filesystem::path& file);
 /// Makes the folder for this user alone if it is missing. False if it is there and some other user can write to it.
 bool claim_folder(const std::filesystem::path& folder);
 
-/// The system's folder for a user's settings, if the user has one.
+/// The system's folders for a user's settings and caches, if the user has them.
 std::optional<std::filesystem::path> user_settings_folder();
-
-/// False if the system has none of the device files through which drivers reach a GPU. It loads no driver.
-bool may_have_gpu();
+std::optional<std::filesystem::path> user_cache_folder();
 
 }  // namespace tenun

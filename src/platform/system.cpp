@@ -12,7 +12,9 @@
 #endif
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
+#include <filesystem>
 #include <fstream>
 #include <iostream>
 #include <new>
@@ -63,8 +65,6 @@ size_t physical_memory() {
 void* allocate_memory(size_t bytes) { return operator new(bytes, kAlignment, std::nothrow); }
 void free_memory(void* memory, size_t /*bytes*/) { operator delete(memory, kAlignment); }
 
-std::optional<std::filesystem::path> user_cache_folder() { return environment_variable("LOCALAPPDATA"); }
-
 void at_fork(void (* /*before*/)(), void (* /*in_parent*/)(), void (* /*in_child*/)()) {}
 
 #else
@@ -102,20 +102,27 @@ void free_memory(void* memory, size_t bytes) {
   }
 }
 
-std::optional<std::filesystem::path> user_cache_folder() {
-  if (const auto folder = environment_variable("XDG_CACHE_HOME")) return *folder;
-  const auto home = environment_variable("HOME");
-  if (!home) return std::nullopt;
-#ifdef __APPLE__
-  return std::filesystem::path(*home) / "Library" / "Caches";
-#else
-  return std::filesystem::path(*home) / ".cache";
-#endif
-}
-
 void at_fork(void (*before)(), void (*in_parent)(), void (*in_child)()) { pthread_atfork(before, in_parent, in_child); }
 
 #endif
+
+bool may_have_gpu() {
+#ifdef __linux__
+  // Render nodes serve the open drivers and AMD's. The rest: NVIDIA's, its Jetson's, WSL's, Arm's and Qualcomm's.
+  constexpr std::array kPrefixes = {"renderD", "nvidia", "nvgpu", "nvhost", "dxg", "mali", "kgsl"};
+  for (const char* folder : {"/dev", "/dev/dri"}) {
+    std::error_code error;
+    for (std::filesystem::directory_iterator entry(folder, error); !error && entry != end(entry);
+         entry.increment(error)) {
+      const std::string name = entry->path().filename().string();
+      if (std::ranges::any_of(kPrefixes, [&](const char* prefix) { return name.starts_with(prefix); })) return true;
+    }
+  }
+  return false;
+#else
+  return true;
+#endif
+}
 
 int fork_count() {
   static int count = [] {

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -27,8 +26,8 @@ size_t physical_memory();
 void* allocate_memory(size_t bytes);
 void free_memory(void* memory, size_t bytes);
 
-/// The system's folder for a user's caches, if the user has one.
-std::optional<std::filesystem::path> user_cache_folder();
+/// False if the system has none of the device files through which drivers reach a GPU. It loads no driver.
+bool may_have_gpu();
 
 /// Registers functions to run before a fork, and after it in the parent and in the child.
 void at_fork(void (*before)(), void (*in_parent)(), void (*in_child)());

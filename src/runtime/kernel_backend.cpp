@@ -32,6 +32,7 @@ struct Context {
   KernelCache kernels;
   const Target& target = kernels.target();
   Workspace workspace;
+  std::exception_ptr failure;  ///< What each run throws, once one has broken off with its inputs half overwritten.
 };
 
 class KernelExecutable final : public Executable {
@@ -52,12 +53,15 @@ class KernelExecutable final : public Executable {
   }
 
   std::vector<Stored> run(std::span<const Stored> inputs, std::span<const uint64_t> parameters) override {
+    if (context_.failure) std::rethrow_exception(context_.failure);
     Frame frame = bind(inputs, parameters);
     for (const auto& stage : stages_) stage->prepare(frame);
-    if (!labels_.empty()) {
-      run_timed(frame);
-    } else {
-      for (const auto& stage : stages_) stage->run(frame);
+    try {
+      run_stages(frame);
+    } catch (const OutOfMemoryError& error) {
+      break_off(error);
+    } catch (const std::bad_alloc& error) {
+      break_off(error);
     }
     std::vector<Stored> outputs;
     outputs.reserve(plan_.outputs.size());
@@ -92,6 +96,18 @@ class KernelExecutable final : public Executable {
       if (view.offset % alignment != 0) context_.device->copy(allocate(bytes), inputs[place].view(), bytes);
     }
     return frame;
+  }
+
+  void run_stages(const Frame& frame) {
+    if (!labels_.empty()) return run_timed(frame);
+    for (const auto& stage : stages_) stage->run(frame);
+  }
+
+  /// A caller that is told of a lack of memory runs the graph again, which would now read overwritten inputs.
+  [[noreturn]] void break_off(const std::exception& cause) {
+    context_.failure = std::make_exception_ptr(
+        DeviceError("memory ran out amid a graph, so this process can compute no more: {}", cause.what()));
+    std::rethrow_exception(context_.failure);
   }
 
   void run_timed(const Frame& frame) {

@@ -42,7 +42,7 @@ KernelCache::KernelCache(Device& device, const KernelOptions& options)
       target_(options.target.value_or(device.target())),
       candidate_(options.candidate),
       disk_(options.cache_folder),
-      fingerprint_(device.fingerprint()),
+      fingerprint_(text("{}\n{}", device.fingerprint(), device.target())),
       tuner_(device, disk_, text("{}\n{}", fingerprint_, target_), options.tuning_budget) {}
 
 std::vector<KernelCache::Handle> KernelCache::get(std::span<const Nest* const> nests) {

@@ -7,7 +7,7 @@
 
 namespace tenun {
 
-/// How kernels are made for a device.
+/// How kernels are made for a device. Users get the defaults; tests and the self-test set the first three.
 struct KernelOptions {
   /// What they are shaped for, in place of the device's own target. It must ask for no more than the device can do.
   std::optional<Target> target = std::nullopt;

@@ -254,7 +254,7 @@ Tensor Recorder::append_parameter(Scalar value) {
 void Recorder::cut_if_full(const Node& next) {
   const int64_t fullness = std::max(pending_.graph.size() / kSoftNodes, pending_.bytes_uploaded / kSoftUploadBytes);
   if (fullness >= kHardFactor) return run_pending();
-  if (fullness == 0 || pending_.is_oversized) return;
+  if (fullness == 0 || pending_.is_oversized || pending_.step_start) return;
   const auto& nodes = pending_.graph.nodes;
   const auto repeats = [&](const Node& node) { return node.op == next.op && node.type == next.type; };
   const auto first_made = std::ranges::find_if(nodes, [](const Node& node) { return node.op != Op::Input; });

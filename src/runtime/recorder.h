@@ -1,6 +1,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <optional>
 #include <span>
 
 #include "platform/mutex.h"
@@ -51,8 +52,10 @@ class Recorder {
   /// mark since the last cut.
   void mark();
 
-  /// Notes where an optimizer's step begins.
+  /// Notes where an optimizer's step begins. Only the hard cap cuts the graph from here to the next `cut`.
   void begin_step();
+  /// Whether all that was recorded since `begin_step` is still pending, and so can be undone.
+  bool is_step_pending();
   /// For after a step that did not fit the device. Each history lists the values that one variable has had, oldest
   /// first. It is cut back to the latest that is from before the step and can be computed, if there is such a one.
   void undo_step(std::span<std::vector<Tensor>> histories);
@@ -87,7 +90,7 @@ class Recorder {
     std::vector<uint64_t> parameters;            ///< By slot.
     std::vector<Requirement> requirements;
     std::vector<std::shared_ptr<const Origin>> origins;  ///< By node, in check mode.
-    NodeId step_start = 0;
+    std::optional<NodeId> step_start;                    ///< While none of an optimizer's step has run.
     int64_t bytes_uploaded = 0;
     bool marked = false;
     bool is_oversized = false;  ///< It did not fit the device when it passed a soft cap.

@@ -63,6 +63,7 @@ void Recorder::run_pending() {
 void Recorder::run_alone(const std::vector<NodeId>& wanted) {
   for (const NodeId input : pending_.inputs) std::get<Slot>(pending_.graph.nodes[input].attributes).dying = false;
   const std::exception_ptr finding = compute(wanted);
+  pending_.step_start.reset();
   for (const NodeId id : wanted) {
     // The node stays for its readers, and the value is an input to those that come later.
     std::shared_ptr<Value>& value = pending_.values[id];

@@ -30,9 +30,14 @@ void Recorder::begin_step() {
   pending_.step_start = pending_.graph.size();
 }
 
+bool Recorder::is_step_pending() {
+  const std::scoped_lock lock(mutex_);
+  return pending_.step_start.has_value();
+}
+
 void Recorder::undo_step(std::span<std::vector<Tensor>> histories) {
   const std::scoped_lock lock(mutex_);
-  std::vector<bool> lost(pending_.step_start, false);
+  std::vector<bool> lost(pending_.step_start.value_or(0), false);
   lost.resize(pending_.graph.size(), true);
   const auto is_pending = [](const Tensor& tensor) { return !tensor.value_->stored.buffer; };
   const auto is_lost = [&](const Tensor& tensor) { return is_pending(tensor) && lost[tensor.value_->node]; };

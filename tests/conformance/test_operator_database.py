@@ -15,6 +15,7 @@ RUNS = [
     *(f"cpu --dtype {dtype}" for dtype in ["float64", "float16", "bfloat16", "int64", "bool"]),
     "opencl --samples 3 --native 0.75",
     "vulkan --samples 3 --native 0.75",
+    "xla --samples 3 --native 0.75",
 ]
 
 

@@ -276,6 +276,23 @@ def test_a_step_that_does_not_fit_is_undone(steps_before):
 
 
 @pytest.mark.usefixtures("nothing_pending")
+def test_a_step_that_has_partly_run_says_so():
+    class Reading(torch.optim.Optimizer):
+        @torch.no_grad()
+        def step(self):
+            first, second = self.param_groups[0]["params"]
+            first.add_(1).sum().item()
+            second.copy_(hungry(second))
+
+    hungry = Hungry()
+    weights = [torch.ones(2).to("tenun").requires_grad_() for _ in range(2)]
+    with pytest.raises(torch.OutOfMemoryError, match="part of the step had already run"):
+        Reading(weights, {}).step()
+    del hungry.kept
+    assert [weight.tolist() for weight in weights] == [[2, 2], [1, 1]]
+
+
+@pytest.mark.usefixtures("nothing_pending")
 @pytest.mark.parametrize("accumulates", [False, True])
 def test_statistics_that_cannot_be_computed_are_undone(accumulates):
     weight, mean = torch.ones(1 << 14, device="tenun", requires_grad=True), torch.ones(()).to("tenun")

@@ -5,6 +5,8 @@ import enum
 
 
 class GraphOptimizationLevel(enum.IntEnum):
+    """Accepted and unused: Tenun always optimises."""
+
     ORT_DISABLE_ALL = 0
     ORT_ENABLE_BASIC = 1
     ORT_ENABLE_EXTENDED = 2
@@ -12,6 +14,8 @@ class GraphOptimizationLevel(enum.IntEnum):
 
 
 class ExecutionMode(enum.IntEnum):
+    """Accepted and unused: Tenun orders a graph's work itself."""
+
     ORT_SEQUENTIAL = 0
     ORT_PARALLEL = 1
 

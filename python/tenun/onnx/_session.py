@@ -23,6 +23,8 @@ class NodeArg:
 
 @dataclasses.dataclass(frozen=True)
 class ModelMetadata:
+    """What a model's file says of itself."""
+
     producer_name: str
     graph_name: str
     graph_description: str
@@ -95,9 +97,11 @@ class InferenceSession:
         return [port.unpack(result) for port, result in zip(ports, results, strict=True)]
 
     def get_inputs(self) -> list[NodeArg]:
+        """The inputs that a run must be fed."""
         return _node_args(self._inputs)
 
     def get_outputs(self) -> list[NodeArg]:
+        """The outputs, in the order in which a run gives them."""
         return _node_args(self._outputs)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
@@ -105,17 +109,21 @@ class InferenceSession:
         return _node_args(self._optional_inputs)
 
     def get_modelmeta(self) -> ModelMetadata:
+        """The model's description of itself."""
         meta = self._session.metadata
         texts = meta.producer_name, meta.graph_name, meta.graph_description, meta.domain, meta.description
         return ModelMetadata(*texts, meta.version, meta.custom)
 
     def get_session_options(self) -> SessionOptions:
+        """The options that the session was made with."""
         return self._options
 
     def get_providers(self) -> list[str]:
+        """Always those of `get_available_providers`."""
         return get_available_providers()
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
+        """No provider has options."""
         return {name: {} for name in self.get_providers()}
 
     def disable_fallback(self) -> None:
@@ -124,4 +132,5 @@ class InferenceSession:
     def set_providers(
         self, providers: _Providers | None = None, provider_options: _ProviderOptions | None = None
     ) -> None:
+        """Changes nothing, and warns of providers that are not Tenun's."""
         _check_providers(providers)

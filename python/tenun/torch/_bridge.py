@@ -13,8 +13,6 @@ from pathlib import Path
 
 import torch
 from filelock import FileLock
-from rich.console import Console
-from rich.progress import track
 
 from tenun import _core
 
@@ -66,6 +64,9 @@ def _compiler() -> list[str]:
 
 def _build(library: Path) -> None:
     """The flags are those that cmake/python.cmake gives the prebuilt bridge."""
+    from rich.console import Console
+    from rich.progress import track
+
     compiler, folder, bridge = _compiler(), library.parent, _SOURCES / "frontend/torch"
     flags = ["-std=c++20", "-O2", "-DNDEBUG", "-ffp-contract=off", "-fPIC", "-fvisibility=hidden", "-w"]
     flags += [f"-I{_SOURCES}", f"-I{_TORCH / 'include'}"]

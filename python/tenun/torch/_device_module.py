@@ -1,4 +1,7 @@
-"""`torch.tenun`: what PyTorch expects of a device's module. There is one device, so `device` arguments are unused."""
+"""`torch.tenun`: what PyTorch expects of a device's module.
+
+Each name does what its namesake in `torch.cuda` does. There is one device, so `device` arguments are unused.
+"""
 
 import contextlib as _contextlib
 

@@ -9,6 +9,7 @@ _UNDONE = (
     "The optimizer's step was undone, as were earlier writes in place that cannot be computed either. "
     "Drop the loss and the gradients before going on."
 )
+_PARTLY_RUN = " But part of the step had already run, as it does where it reads a value, and that part stands."
 
 # By the identity of each optimizer that is amid a step, how many weights had a state before it.
 _states_before: dict[int, int] = {}
@@ -29,9 +30,10 @@ def _end(optimizer: torch.optim.Optimizer, *_: object) -> None:
     try:
         _core.cut()
     except MemoryError as error:
+        caveat = "" if _core.is_step_pending() else _PARTLY_RUN
         torch.ops.tenun.undo_step()
         _undo_on_host(optimizer, states_before)
-        raise torch.OutOfMemoryError(f"{error}. {_UNDONE}") from None
+        raise torch.OutOfMemoryError(f"{error}. {_UNDONE}{caveat}") from None
 
 
 def _undo_on_host(optimizer: torch.optim.Optimizer, states_before: int) -> None:

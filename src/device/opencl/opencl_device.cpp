@@ -76,9 +76,9 @@ class OpenClDevice final : public Device {
   Memory& memory() override { return queue_; }
 
   std::string fingerprint() const override {
-    return text("opencl {}; {}; {}; {}; {}; {}", adapter_.info.description, adapter_.info.driver,
+    return text("opencl {}; {}; {}; {}; {}", adapter_.info.description, adapter_.info.driver,
                 query_text(api().clGetPlatformInfo, adapter_.platform, CL_PLATFORM_VERSION), adapter_.build_options,
-                target(), c_source_fingerprint());
+                c_source_fingerprint());
   }
 
   /// Empty if the driver hands out no binaries.

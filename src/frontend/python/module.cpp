@@ -66,6 +66,9 @@ NB_MODULE(_core, core) {
   core.def("open_device", [] { tenun::Recorder::instance(); }, nb::call_guard<tenun::WithoutGil>());
   core.def("settle", [] { tenun::Recorder::instance().settle(); }, nb::call_guard<tenun::WithoutGil>());
   core.def("begin_step", [] { tenun::Recorder::instance().begin_step(); }, nb::call_guard<tenun::WithoutGil>());
+  core.def(
+      "is_step_pending", [] { return tenun::Recorder::instance().is_step_pending(); },
+      nb::call_guard<tenun::WithoutGil>());
   core.def("cut", [] { tenun::Recorder::instance().cut(); }, nb::call_guard<tenun::WithoutGil>());
   core.def("wait", [] { tenun::Recorder::instance().wait(); }, nb::call_guard<tenun::WithoutGil>());
 }
