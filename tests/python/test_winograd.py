@@ -51,9 +51,22 @@ def test_a_filter_of_whole_numbers_counts_exactly(made_on):
         assert F.conv2d(mask.to("tenun"), ones, padding=1).cpu().equal(F.conv2d(mask, ones.cpu(), padding=1))
 
 
-@pytest.mark.parametrize("image", [(), (4, 4)])
-def test_later_inputs_do_not_reach_earlier_results(image):
-    convolve = F.conv3d if image else F.conv1d
-    signal, weight = sample(2, 128, 16 if image else 512, *image), sample(128, 128, *[3] * (1 + len(image)))
-    signal[:, :, 10:] = math.nan
-    assert convolve(signal.to("tenun"), weight.to("tenun"))[:, :, :8].isfinite().all()
+@pytest.mark.parametrize("quantise", [torch.sign, torch.round, lambda weight: (weight > 0).float()])
+def test_a_filter_that_is_made_whole_sums_exactly(quantise):
+    image, weight = sample(4, 96, 16, 16).sign(), sample(96, 96, 3, 3, seed=1)
+    actual = F.conv2d(image.to("tenun"), quantise(weight.to("tenun")), padding=1)
+    assert actual.cpu().equal(F.conv2d(image, quantise(weight), padding=1))
+
+
+def test_a_filter_of_whole_numbers_gives_an_exact_gradient():
+    gradient, weight = sample(4, 96, 16, 16).sign(), sample(96, 96, 3, 3, seed=1).round()
+    actual = torch.nn.grad.conv2d_input(gradient.shape, weight.to("tenun"), gradient.to("tenun"), padding=1)
+    assert actual.cpu().equal(torch.nn.grad.conv2d_input(gradient.shape, weight, gradient, padding=1))
+
+
+@pytest.mark.parametrize("taps", [(3,), (3, 3, 3), (3, 1, 3), (3, 3, 1), (3, 1, 1)], ids=str)
+def test_later_inputs_do_not_reach_earlier_results(taps):
+    convolve, size = (F.conv3d, (18, 10, 10)) if len(taps) == 3 else (F.conv1d, (512,))
+    signal, weight = sample(2, 128, *size), sample(128, 128, *taps)
+    signal[:, :, 11:] = math.nan
+    assert convolve(signal.to("tenun"), weight.to("tenun"))[:, :, :9].isfinite().all()

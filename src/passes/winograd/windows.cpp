@@ -71,11 +71,13 @@ bool suits_matrix_units(const Graph& graph, const Node& node, const Target& targ
   return std::ranges::all_of(node.operands, [&](NodeId id) { return target.has_tiles(narrowest_type(graph, id)); });
 }
 
-/// Users count on exact sums of whole numbers.
-bool holds_integers(const Graph& graph, NodeId id) {
-  while (is_float(graph[id].dtype()) && (graph[id].op == Op::View || graph[id].op == Op::Cast))
-    id = graph[id].operands[0];
-  return !is_float(graph[id].dtype());
+/// Users count on exact sums of whole numbers. Looks back through a few operations.
+bool holds_integers(const Graph& graph, NodeId id, int depth = 8) {
+  const Node& node = graph[id];
+  const auto is_one_of = [&](auto... ops) { return ((node.op == ops) || ...); };
+  if (!is_float(node.dtype()) || is_one_of(Op::Floor, Op::Ceil, Op::Trunc, Op::Round)) return true;
+  return depth > 0 && is_one_of(Op::View, Op::Cast, Op::Neg, Op::Abs, Op::Add, Op::Sub, Op::Mul) &&
+         std::ranges::all_of(node.operands, [&](NodeId operand) { return holds_integers(graph, operand, depth - 1); });
 }
 
 /// The first of the last two dimensions that are read through windows, as an image's are. Along a sequence or a film's
@@ -86,6 +88,16 @@ std::optional<int> first_image_dim(const std::vector<Affine>& map) {
     if (index_count(map[dim]) > 1 && ++found == 2) return dim;
   }
   return std::nullopt;
+}
+
+/// A film's time has two dimensions of the result after it, though one of them may have a single tap and no window.
+bool runs_along_time(const Node& node, const ProductShape& product, const Window& window) {
+  const std::vector<Affine>& map = node.get<Contraction>().maps[1 - product.column_operand];
+  const auto is_of_result = [&](const Affine& dim) {
+    return std::ranges::any_of(dim.coefficients.begin(), dim.coefficients.begin() + node.rank(),
+                               [](int64_t coefficient) { return coefficient != 0; });
+  };
+  return window.sums_taps && std::count_if(map.begin() + window.data_dim + 1, map.end(), is_of_result) > 1;
 }
 
 }  // namespace
@@ -102,7 +114,7 @@ std::vector<Window> best_windows(const Graph& graph, const Node& node, const Tar
   for (int position = 0; position < indices; ++position) {
     for (int tap = 0; tap < indices; ++tap) {
       const std::optional<Window> window = window_at(graph, node, *product, position, tap);
-      if (window && window->data_dim >= *first_dim) all.push_back(*window);
+      if (window && window->data_dim >= *first_dim && !runs_along_time(node, *product, *window)) all.push_back(*window);
     }
   }
   std::vector<Window> best;
