@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cfenv>
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
@@ -49,6 +50,7 @@ class Pool {
       allow_.notify_all();
     }
     body_ = &body;
+    std::fegetenv(&floating_mode_);
     for (int64_t thread = 0; thread < threads; ++thread) {
       runs_[thread].next.store((tasks * thread + threads - 1) / threads, std::memory_order_relaxed);
       runs_[thread].end = (tasks * (thread + 1) + threads - 1) / threads;
@@ -102,7 +104,10 @@ class Pool {
       seen = round_;
       if (seen % 2 == 0) continue;
       ++working_;
-      if (round_ == seen) work(thread);
+      if (round_ == seen) {
+        std::fesetenv(&floating_mode_);
+        work(thread);
+      }
       --working_;
     }
   }
@@ -110,6 +115,7 @@ class Pool {
   std::atomic_flag taken_;
   std::vector<Run> runs_;
   const std::function<void(int64_t, int)>* body_ = nullptr;
+  std::fenv_t floating_mode_{};  ///< The caller's, so that no result depends on which thread took its task.
   alignas(64) std::atomic<uint64_t> round_ = 0;  ///< Odd while there may be tasks to take.
   alignas(64) std::atomic<int> working_ = 0;
   std::atomic<int> sleepers_ = 0;

@@ -3,6 +3,8 @@
 #include <gtest/gtest.h>
 
 #include <array>
+#include <cfenv>
+#include <chrono>
 #include <thread>
 
 #include "ops/arithmetic.h"
@@ -49,6 +51,18 @@ TEST(Threads, EachTaskRunsOnceWhoeverHasThePool) {
       ASSERT_EQ(runs, std::vector<int>(tasks, 1));
     }
   });
+}
+
+TEST(Threads, TakeTheCallersFloatingPointMode) {
+  for (const int mode : {FE_TONEAREST, FE_UPWARD, FE_TONEAREST}) {
+    std::fesetround(mode);
+    std::vector<int> seen(20);
+    parallel_for(std::ssize(seen), [&](int64_t task, int /*thread*/) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      seen[task] = std::fegetround();
+    });
+    EXPECT_EQ(seen, std::vector<int>(seen.size(), mode));
+  }
 }
 
 TEST(Threads, CutEachOthersGraphsAndShareAPendingValue) {
