@@ -13,9 +13,9 @@
 namespace tenun {
 
 /// What has been computed from a buffer's bytes alone and is worth keeping, such as packed weights: by the kernel that
-/// made it and that kernel's offset into its input. The input may be any stretch of the buffer, and only the result for
-/// the latest one is kept, with that stretch's offset.
-using Derived = std::map<std::pair<Digest, size_t>, std::pair<size_t, std::shared_ptr<Buffer>>>;
+/// made it and that kernel's offset into its input, and then by the input's offset, as it may be any stretch of the
+/// buffer.
+using Derived = std::map<std::pair<Digest, size_t>, std::map<size_t, std::shared_ptr<Buffer>>>;
 
 /// A value in a device's memory.
 struct Stored {

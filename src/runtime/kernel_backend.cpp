@@ -119,7 +119,7 @@ class KernelExecutable final : public Executable {
       stages_[step]->run(frame);
       context_.device->wait();
       const std::chrono::duration<double, std::micro> time = std::chrono::steady_clock::now() - start;
-      times += text("{:10.1f} us  step {}  k{}\n", time.count(), step, labels_[step].kernel);
+      if (dumping()) times += text("{:10.1f} us  step {}  k{}\n", time.count(), step, labels_[step].kernel);
       if (profiling() && stats().kernels_launched != launched) add_to_profile(labels_[step], start, time);
     }
     try {

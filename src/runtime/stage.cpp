@@ -62,17 +62,21 @@ class KeptStage final : public Stage {
         bytes_(plan.allocations[result_.allocation].bytes) {}
 
   void prepare(Frame& frame) override {
-    const auto& [offset, known] = kept(frame);
-    frame.hold(result_.allocation, known && offset == frame.inputs[slot_].offset ? known : memory_.allocate(bytes_));
+    const auto& results = kept(frame);
+    const auto known = results.find(frame.inputs[slot_].offset);
+    is_known_ = known != results.end();
+    frame.hold(result_.allocation, is_known_ ? known->second : memory_.allocate(bytes_));
   }
 
   void run(const Frame& frame) override {
-    auto& [offset, known] = kept(frame);
-    if (known == frame.owners[result_.allocation]) return;
+    if (is_known_) return;
     launcher_.launch(std::array{frame.view(source_), frame.view(result_)});
-    frame.inputs[slot_].buffer->set_aside();
-    offset = frame.inputs[slot_].offset;
-    known = frame.owners[result_.allocation];
+    const Stored& input = frame.inputs[slot_];
+    input.buffer->set_aside();
+    auto& results = kept(frame);
+    // Those that this run holds stay, as the layers of a stacked weight do. A dataset's earlier batches go.
+    std::erase_if(results, [](const auto& entry) { return entry.second.use_count() == 1; });
+    results[input.offset] = frame.owners[result_.allocation];
   }
 
  private:
@@ -87,6 +91,7 @@ class KeptStage final : public Stage {
   Plan::Argument result_;
   size_t slot_;
   size_t bytes_;
+  bool is_known_ = false;
 };
 
 class HostStage final : public Stage {

@@ -145,6 +145,20 @@ def test_a_write_through_a_bool_view_leaves_the_other_bytes():
     assert_matches_cpu(write, torch.tensor([7, 9, 0, 200], dtype=torch.uint8))
 
 
+def test_layers_of_a_stacked_weight_are_packed_no_more_often_than_separate_ones():
+    x, stacked = sample(32, 256), sample(3, 256, 256, seed=1) / 16
+
+    def steady_launches(weights):
+        for _ in range(3):
+            before, y = tenun.stats()["kernels_launched"], x.to("tenun")
+            for weight in weights:
+                y = y @ weight.t()
+            torch.testing.assert_close(y.cpu(), x @ stacked[0].t() @ stacked[1].t() @ stacked[2].t())
+        return tenun.stats()["kernels_launched"] - before
+
+    assert steady_launches(stacked.to("tenun")) == steady_launches([weight.to("tenun") for weight in stacked])
+
+
 def test_batches_of_a_rearranged_dataset_share_a_plan():
     images = sample(40, 3, 3, 2)
     data = images.to("tenun").permute(0, 3, 1, 2).contiguous()
