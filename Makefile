@@ -66,8 +66,10 @@ bench: install
 	@$(UV_INSTALL) --no-deps openvino # Its one other dependency only reports usage to its makers.
 	$(BIN)/python bench/speed.py --json build/speed.json $(ARGS)
 	$(BIN)/python bench/chart.py build/speed.json $(if $(ARGS),build,docs)/speed.svg
+ifeq ($(ARGS),)
 	$(BIN)/python bench/limits.py
-	$(BIN)/python bench/matmul.py
+	TENUN_DEVICE=cpu $(BIN)/python bench/matmul.py
+endif
 
 conformance: CUDA_GRAPHS := 1000
 conformance: cpp-tests test-cuda test-arm test-threads test-portable wheel ptxas

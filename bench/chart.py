@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Draws what `speed.py --json` wrote: chart.py TIMES.json CHART.svg"""
+"""Draws what `speed.py --json` wrote: chart.py REPORT.json CHART.svg"""
 
 import json
-import statistics
+import math
 import sys
 from pathlib import Path
 
@@ -13,12 +13,9 @@ PEERS = {"torch": "PyTorch", "inductor": "Inductor", "onnxruntime": "ONNX Runtim
 
 
 def main(source: str, chart: str) -> None:
-    ratios = {}
-    for workload, times in json.loads(Path(source).read_text()).items():
-        peer = min((runner for runner in times if not runner.startswith("tenun")), key=times.__getitem__)
-        ours = min(seconds for runner, seconds in times.items() if runner.startswith("tenun"))
-        ratios[f"{workload} ({PEERS[peer.partition('-')[0]]})"] = times[peer] / ours
-    ratios["geometric mean"] = statistics.geometric_mean(ratios.values())
+    report = json.loads(Path(source).read_text())
+    ratios = {f"{name} ({PEERS[row['peer'].partition('-')[0]]})": row["ratio"] for name, row in report.items()}
+    ratios["geometric mean"] = math.prod(ratios.values()) ** (1 / len(ratios))
 
     rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "tenun"})
     figure = Figure(figsize=(7, 3.6), layout="constrained")
