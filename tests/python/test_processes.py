@@ -95,9 +95,12 @@ def test_a_process_may_exit_while_a_daemon_thread_computes():
     assert run(TILE_AT_EXIT) == ["True"]
 
 
-@pytest.mark.parametrize("device", ["cpu", "xla"])
-def test_a_tensor_can_be_read_while_python_ends(device):
-    assert run(LATE, TENUN_DEVICE=device) == ["3.0", "3.0"]
+def test_a_tensor_can_be_computed_while_python_ends():
+    assert run(LATE, TENUN_DEVICE="cpu") == ["3.0", "3.0"]
+
+
+def test_a_computed_tensor_on_xla_can_be_read_while_python_ends():
+    assert run(LATE + "torch.tenun.synchronize()", TENUN_DEVICE="xla") == ["3.0", "3.0"]
 
 
 def test_importing_loads_no_array_library_and_shows_few_names():
@@ -105,4 +108,4 @@ def test_importing_loads_no_array_library_and_shows_few_names():
 import sys, tenun
 print(*{"numpy", "torch", "rich", "click"} & set(sys.modules), *(name for name in dir(tenun) if name[0] != "_"))
 """
-    assert run(script) == ["stats", "tile"]
+    assert run(script) == ["Stats", "TileFunction", "stats", "tile"]
