@@ -154,7 +154,12 @@ void LoopWriter::sweep(std::span<const Span> spans, std::vector<Site> base, cons
   const Value count = length(span);
   builder_.loop(builder_.raw(Op::Div, count, builder_.index(stride)),
                 [&](Value step) { descend(bind(step, span.size / stride) * stride, span.unroll, {}); });
-  if (const Axis& axis = nest_.axes[span.axis]; axis.factor() % span.lanes != 0) {
+  const Axis& axis = nest_.axes[span.axis];
+  if (span.lanes == 1 && !axis.varies() && axis.extent % stride != 0) {
+    const Value done = builder_.raw(Op::Div, count, builder_.index(stride)) * builder_.index(stride);
+    builder_.loop(count - done, [&](Value step) { descend(bind(done + step, span.size), 1, {}); });
+  }
+  if (axis.factor() % span.lanes != 0) {
     const Value lanes = builder_.lane_numbers({DType::I32, span.lanes});
     const Value whole = builder_.raw(Op::Div, count, builder_.index(span.lanes));
     builder_.when(unequal(whole * builder_.index(span.lanes), count), [&] {

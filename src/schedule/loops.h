@@ -25,6 +25,7 @@ struct Span {
   int64_t size = 1;
   int lanes = 1;
   /// Each iteration takes this many steps or vectors. It divides the number of whole ones, in `size` and in the axis.
+  /// Only an axis of fixed extent that is walked without vectors may leave steps over.
   int64_t unroll = 1;
 };
 

@@ -142,6 +142,17 @@ std::string chain_source(DType dtype, int queries, int keys) {
               dtype, queries, keys);
 }
 
+TEST_P(Schedules, MultiplyAVectorByAMatrixOfPrimeSize) {
+  for (const std::string_view layout : {"[0,1]", "[1,0]"}) {
+    expect_agreement(backend(), text(R"(
+      %matrix = input f32[1021,131] layout {}
+      %vector = input f32[131]
+      %product = contract f32[1021] %matrix %vector sum over [131] (i0,i1) (i1)
+      return %product)",
+                                     layout));
+  }
+}
+
 TEST_P(Schedules, ChainProducts) {
   expect_agreement(backend(), chain_source(DType::F32, 132, 128));
   expect_agreement(backend(), chain_source(DType::BF16, 129, 135));

@@ -11,6 +11,14 @@ namespace {
 /// An array this small stays in cache once it has been read.
 constexpr int64_t kLeastBytes = 32 << 10;
 constexpr int64_t kMostUnrolled = 4;
+constexpr int64_t kRowsAhead = 16;
+constexpr int64_t kLeastRowBytes = 2048;
+
+bool is_plain(const Index& index) {
+  return std::ranges::all_of(index.terms(), [](const Index::Term& term) {
+    return !term.atom.dividend && term.atom.variable < kTermVariables;
+  });
+}
 
 }  // namespace
 
@@ -27,12 +35,9 @@ void Lookahead::add_run(int array, const Index& first, int64_t count) {
 }
 
 void Lookahead::add(int array, const Index& index, const std::vector<Span>& spans) {
-  const auto is_plain = [](const Index::Term& term) {
-    return !term.atom.dividend && term.atom.variable < kTermVariables;
-  };
   const auto [least, greatest] = index.range();
   const int64_t line = line_of(array);
-  if (!std::ranges::all_of(index.terms(), is_plain) || (greatest - least) / line < kLeastBytes / kLineBytes) return;
+  if (!is_plain(index) || (greatest - least) / line < kLeastBytes / kLineBytes) return;
 
   Position origin(nest_.rank());
   std::multimap<int64_t, int64_t> sizes_by_stride;
@@ -78,6 +83,22 @@ void Lookahead::fetch(const Index& turn, int64_t turns) {
       continue;
     }
     for (int64_t step = 0; step < share; ++step) fetch_line(builder.index(step));
+  }
+}
+
+void fetch_later_rows(LoopWriter& writer, const Nest& nest, int vector_axis, const Site& site, int64_t cache_bytes) {
+  const int axis = nest.axes_with(Role::Reduced).back();
+  if (nest.axes[axis].extent < 2 * kRowsAhead || !nest.axes_with(Role::Inner).empty()) return;
+  for (const Term* load : loads_of(nest, nest.all_factors())) {
+    const Index& index = load->index;
+    const int64_t bytes = size_of(nest.arrays[load->source].dtype);
+    const int64_t stride = index.coefficient(axis);
+    if (!is_plain(index) || index.coefficient(vector_axis) != 1 || stride * bytes < kLeastRowBytes ||
+        (index.range().second - index.range().first) * bytes <= cache_bytes) {
+      continue;
+    }
+    const Index here = writer.in_lane(substitute(index, site.position), 0);
+    writer.builder().prefetch(load->source, writer.value_of(here + kRowsAhead * stride));
   }
 }
 

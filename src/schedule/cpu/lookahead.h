@@ -42,4 +42,8 @@ class Lookahead {
   std::vector<Lines> all_;
 };
 
+/// Where a reduction walks down the columns of a matrix that exceeds `cache_bytes`, asks for the site's vectors some
+/// rows further on. A processor foresees only short strides.
+void fetch_later_rows(LoopWriter& writer, const Nest& nest, int vector_axis, const Site& site, int64_t cache_bytes);
+
 }  // namespace tenun::cpu

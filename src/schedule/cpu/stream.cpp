@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "schedule/accesses.h"
+#include "schedule/cpu/lookahead.h"
 #include "schedule/reduction.h"
 
 namespace tenun::cpu {
@@ -18,6 +19,10 @@ constexpr int64_t kTasksPerThread = 8;
 /// A reduction of up to this many points, such as a window, is written out in full.
 constexpr int64_t kWindowPoints = 27;
 constexpr int64_t kShortAxis = 6;
+/// Memory is read faster in several streams, so a long axis is taken this many rows at once, even if some are left
+/// over.
+constexpr int64_t kLeastRows = 4;
+constexpr int64_t kLongAxis = 64;
 /// The side of the tiles in which a transposition is done.
 constexpr int64_t kTransposeSide = 64;
 /// A transposition with no more work than this is written out for a whole square of vectors.
@@ -88,6 +93,8 @@ void choose_unrolling(const Nest& nest, const Target& target, Schedule& schedule
     });
     if (!shared || *axis == schedule.vector_axis) continue;
     schedule.unroll[*axis] = largest_divisor(nest.axes[*axis].extent, room);
+    if (!window && schedule.unroll[*axis] < kLeastRows && room >= kLeastRows && nest.axes[*axis].extent >= kLongAxis)
+      schedule.unroll[*axis] = kLeastRows;
     room /= schedule.unroll[*axis];
   }
   const int64_t vectors = nest.axes[schedule.vector_axis].extent / schedule.lanes;
@@ -128,7 +135,11 @@ void choose_tiles(const Nest& nest, const Target& target, Schedule& schedule) {
 class StreamWriter {
  public:
   StreamWriter(const Nest& nest, const Schedule& schedule, const Target& target)
-      : nest_(nest), schedule_(schedule), writer_(nest, target), builder_(writer_.builder()) {}
+      : nest_(nest),
+        schedule_(schedule),
+        cache_bytes_(target.level2_bytes),
+        writer_(nest, target),
+        builder_(writer_.builder()) {}
 
   kernel::Kernel write() {
     const std::vector<int> kept = nest_.is_scan() ? nest_.axes_with(Role::Parallel) : kept_axes(nest_);
@@ -211,6 +222,9 @@ class StreamWriter {
     }
     writer_.sweep(spans(nest_.axes_with(role), builder_.index(0)), sites, [&](std::vector<Site>& points) {
       if (count < nest_.reductions.size() && role == Role::Reduced) reduce_inner(points);
+      if (role == Role::Reduced && !across_lanes && !nest_.axes_with(role).empty()) {
+        for (const Site& point : points) fetch_later_rows(writer_, nest_, schedule_.vector_axis, point, cache_bytes_);
+      }
       const size_t steps = points.size() / sites.size();
       for (size_t step = 0; step < steps; ++step) {
         for (size_t site = 0; site < sites.size(); ++site) {
@@ -259,6 +273,7 @@ class StreamWriter {
 
   const Nest& nest_;
   const Schedule& schedule_;
+  int64_t cache_bytes_;
   LoopWriter writer_;
   kernel::Builder& builder_;
 };
