@@ -4,8 +4,6 @@ import os
 import subprocess
 import sys
 
-import pytest
-
 INTERRUPTED = """
 import os, signal, threading, torch, tenun.torch
 
