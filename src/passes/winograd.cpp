@@ -8,6 +8,7 @@
 #include "passes/rewrite.h"
 #include "passes/winograd/tables.h"
 #include "passes/winograd/windows.h"
+#include "platform/error.h"
 #include "platform/system.h"
 #include "schedule/product_shape.h"
 
@@ -214,7 +215,9 @@ class Transformer {
 }  // namespace f43
 
 Graph winograd(const Graph& graph, const Target& target) {
-  if (environment_variable("TENUN_WINOGRAD") == "0") return graph;
+  const std::string setting = environment_variable("TENUN_WINOGRAD").value_or("1");
+  if (setting == "0") return graph;
+  if (setting != "1") throw UsageError("TENUN_WINOGRAD is '{}', but can only be 0 or 1", setting);
   f43::Shared shared;
   return rewrite(graph, [&](Graph& result, Node node) {
     const std::vector<f43::Window> windows = f43::best_windows(result, node, target);

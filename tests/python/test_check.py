@@ -85,6 +85,16 @@ def test_the_command_passes_on_arguments_and_status(tmp_path):
     assert "nothing ran on Tenun" in run.stderr
 
 
+def test_a_script_for_cuda_is_checked_under_run_and_does_not_pass_unchecked(tmp_path):
+    script = "import torch\nprint(torch.ones(9, device='cuda' if torch.cuda.is_available() else 'cpu').sum().item())"
+    (tmp_path / "script.py").write_text(script)
+    run = python(tmp_path, "-m", "tenun", "check", "script.py", CUDA_VISIBLE_DEVICES="")
+    assert run.returncode == 1
+    assert "TENUN_CHECK=1 tenun run" in run.stderr
+    run = python(tmp_path, "-m", "tenun", "run", "script.py", TENUN_CHECK="1")
+    assert run.stderr.endswith("runs compared, nothing found.\n"), run.stderr
+
+
 def test_an_unknown_setting_is_refused(tmp_path):
     run = python(tmp_path, "-c", "from tenun import _core; _core.open_device()", TENUN_CHECK="yes")
     assert "TENUN_CHECK can be 0, 1, sample, nan" in run.stderr

@@ -67,6 +67,11 @@ def test_a_feed_replaces_an_initializer():
     assert_agrees(model, {"x": x}, {"x": x, "w": W.T}, {"x": x, "w": -W}, {"x": x})
 
 
+def test_feeds_without_names_are_refused():
+    with pytest.raises(TypeError, match="a dict from input names"):
+        session(parse(LAYER, w=W)).run(None, [floats(20, 32)])
+
+
 def test_imports_no_framework(tmp_path):
     onnx.save(parse(LAYER, w=W), tmp_path / "m.onnx")
     script = f"""

@@ -1,6 +1,9 @@
 """Convolutions that are large enough to be transformed, against float64."""
 
 import math
+import os
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -32,6 +35,22 @@ def test_the_error_stays_near_that_of_a_plain_sum(name):
         error = actual.cpu().double() - expected
         assert error.norm() < 1.5e-6 * expected.norm()
         assert error.abs().max() < 2e-5 * expected.square().mean().sqrt()
+
+
+def test_the_switch_turns_it_off_and_refuses_other_words():
+    script = """
+import torch, tenun.torch
+image = torch.zeros(4, 128, 16, 16)
+image[1, 5, 9, 9] = torch.nan
+print(torch.conv2d(image.to("tenun"), torch.rand(128, 128, 3, 3).to("tenun"), padding=1).isnan().sum().item())
+"""
+
+    def run(setting):
+        variables = os.environ | {"TENUN_WINOGRAD": setting, "TENUN_DEVICE": "cpu"}
+        return subprocess.run([sys.executable, "-c", script], env=variables, capture_output=True, text=True)
+
+    assert int(run("0").stdout) == 128 * 3 * 3
+    assert "TENUN_WINOGRAD is 'off', but can only be 0 or 1" in run("off").stderr
 
 
 def test_a_nan_stays_visible_and_within_its_tiles():

@@ -19,7 +19,8 @@ from tenun import _core
 def check(sample: bool, nan: bool, script: str, arguments: tuple[str, ...]) -> None:
     """Run a Python script, and compare all that Tenun computes for it with an independent computation.
 
-    The exit status is 1 if something was found or could not be checked, and otherwise the script's own.
+    The exit status is 1 if something was found or could not be checked. Otherwise it is the script's own, or 1 if that
+    is 0 and nothing was compared.
     """
     os.environ["TENUN_CHECK"] = ("sample" if sample else "1") + (",nan" if nan else "")
     status = _run(script, arguments)
@@ -27,7 +28,9 @@ def check(sample: bool, nan: bool, script: str, arguments: tuple[str, ...]) -> N
     verdict = f"{findings or 'nothing'} found" if compared or unchecked else "nothing ran on Tenun in this process"
     skipped = f"{unchecked} not, " if unchecked else ""
     click.echo(f"tenun check: {compared} runs compared, {skipped}{verdict}.", err=True)
-    sys.exit(1 if findings or unchecked else status)
+    if not compared and not unchecked:
+        click.echo("A script for cuda, mps or torch_xla is checked by: TENUN_CHECK=1 tenun run SCRIPT", err=True)
+    sys.exit(1 if findings or unchecked else status or int(not compared))
 
 
 def _run(script: str, arguments: tuple[str, ...]) -> str | int | None:

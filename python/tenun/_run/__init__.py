@@ -74,6 +74,8 @@ def _report() -> None:
         line = f"ran on {_core.device_name()}, {_core.seconds_compiling():.1f} s compiling, "
         line += f"fallbacks: {fallbacks}" if fallbacks else "no fallbacks"
         line += f", {counts['kernels_on_host']} launches moved to the CPU" if counts["kernels_on_host"] else ""
+        compared, _, findings = _core.check_counts()
+        line += f", {compared} runs compared, {findings or 'nothing'} found" if compared else ""
     else:
         line = "nothing ran on Tenun in this process"
     if sys.stdout and not sys.stdout.closed:

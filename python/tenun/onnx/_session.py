@@ -85,6 +85,8 @@ class InferenceSession:
             if run_options is not None and run_options.terminate:
                 raise RuntimeError("the run was terminated")
 
+        if not isinstance(input_feed, Mapping):
+            raise TypeError(f"input_feed must be a dict from input names to arrays, not a {type(input_feed).__name__}")
         poll()
         names = list(output_names or [])
         feeds: dict[str, Packed] = {}

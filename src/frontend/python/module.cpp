@@ -51,6 +51,7 @@ void translate(const std::exception_ptr& exception, void* /*payload*/) {
 }  // namespace tenun
 
 NB_MODULE(_core, core) {
+  nb::set_leak_warnings(false);  // An autograd graph may hold a Tile program until the process ends.
   nb::register_exception_translator(tenun::translate);
   core.attr("version") = TENUN_VERSION;
   tenun::bind_cache(core);
