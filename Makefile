@@ -21,6 +21,8 @@ ifeq ($(origin CXX),default)
   CXX := c++
 endif
 export CXX
+# Without bytecode, each of the many processes that tests start would compile PyTorch's Python anew.
+unexport PYTHONDONTWRITEBYTECODE
 export CMAKE_GENERATOR := Ninja
 export CMAKE_CXX_COMPILER_LAUNCHER := ccache
 export CCACHE_BASEDIR := $(CURDIR)

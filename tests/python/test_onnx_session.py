@@ -69,7 +69,7 @@ def test_a_feed_replaces_an_initializer():
 
 def test_feeds_without_names_are_refused():
     with pytest.raises(TypeError, match="a dict from input names"):
-        session(parse(LAYER, w=W)).run(None, [floats(20, 32)])
+        session(LAYER, w=W).run(None, [floats(20, 32)])
 
 
 def test_imports_no_framework(tmp_path):
