@@ -212,5 +212,13 @@ def test_aligned_corners_at_a_fractional_size_follow_pytorch_and_are_otherwise_r
     assert_agrees(model, feeds)
 
 
+@pytest.mark.parametrize("size", [9, 12, 2**31 - 1])
+def test_a_local_norm_may_reach_past_all_channels(size):
+    x = Dice(size).floats(5, 5, 5, 5)
+    model, feeds = single("LRN", [x], size=size, alpha=float(size))
+    actual = tenun.onnx.InferenceSession(model.SerializeToString()).run(None, feeds)
+    assert_same(actual, [x / (1 + np.square(x).sum(1, keepdims=True)) ** 0.75])
+
+
 def test_the_mean_of_integers_does_not_wrap_around():
     assert_agrees(*single("ReduceMean", [np.full(4, 2**30, np.int32)]))

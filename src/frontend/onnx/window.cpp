@@ -195,8 +195,10 @@ Tensor normalize_locally(Call& call) {
   const Tensor& x = call[0];
   const int64_t size = call.integer("size");
   Sliding sliding{std::vector<Window>(spatial_rank(x) + 1), Integers(x.rank() - 1)};
-  sliding.windows[0] = {.size = size, .padding = (std::max<int64_t>(size, 1) - 1) / 2};
-  sliding.after[0] = size / 2;
+  // A window that reaches past all channels on both sides gains only zeros.
+  const int64_t taps = std::min(size, 2 * x.shape()[1] + 1);
+  sliding.windows[0] = {.size = taps, .padding = (std::max<int64_t>(taps, 1) - 1) / 2};
+  sliding.after[0] = taps / 2;
   const Tensor squares = reduce_windows(Aggregate::Sum, x * x, sliding);
   const Tensor level = squares * parameter(x, call.number("alpha", 1e-4F) / static_cast<double>(size));
   return x / raised(level + call.parameter("bias", 1), call.number("beta", 0.75));
