@@ -146,14 +146,15 @@ def test_a_write_through_a_bool_view_leaves_the_other_bytes():
 
 
 def test_layers_of_a_stacked_weight_are_packed_no_more_often_than_separate_ones():
-    x, stacked = sample(32, 256), sample(3, 256, 256, seed=1) / 16
+    # Sums of small integers are exact in any order.
+    x, stacked = sample(32, 256).sign(), sample(3, 256, 256, seed=1).sign()
 
     def steady_launches(weights):
         for _ in range(3):
             before, y = tenun.stats()["kernels_launched"], x.to("tenun")
             for weight in weights:
                 y = y @ weight.t()
-            torch.testing.assert_close(y.cpu(), x @ stacked[0].t() @ stacked[1].t() @ stacked[2].t())
+            assert y.cpu().equal(x @ stacked[0].t() @ stacked[1].t() @ stacked[2].t())
         return tenun.stats()["kernels_launched"] - before
 
     assert steady_launches(stacked.to("tenun")) == steady_launches([weight.to("tenun") for weight in stacked])
