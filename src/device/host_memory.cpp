@@ -4,6 +4,7 @@
 
 #include "platform/file_bytes.h"
 #include "platform/system.h"
+#include "platform/thread_pool.h"
 
 namespace tenun {
 namespace {
@@ -58,7 +59,7 @@ HostMemory::HostMemory()
       pool_(make_buffer,
             {.capacity = capacity_, .largest = capacity_, .least_kept = kLeastKept, .survives_fork = true}) {}
 
-void HostMemory::upload(BufferView to, std::span<const std::byte> from) { std::ranges::copy(from, address(to)); }
+void HostMemory::upload(BufferView to, std::span<const std::byte> from) { parallel_copy(from, address(to)); }
 
 void HostMemory::download(std::span<std::byte> to, BufferView from) {
   std::copy_n(address(from), to.size(), to.begin());

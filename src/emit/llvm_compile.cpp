@@ -1,5 +1,6 @@
 #include "emit/llvm_compile.h"
 
+#include <llvm/Analysis/TargetTransformInfo.h>
 #include <llvm/Config/llvm-config.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
@@ -65,6 +66,8 @@ std::string compile_module(const std::string& name, const Processor& processor,
 
   // Vectors and unrolling are settled in the kernel IR, which leaves LLVM registers, addresses and invariants.
   llvm::legacy::PassManager passes;
+  // Unless this comes first, all passes get a default that has no masked loads and no scaled addresses.
+  passes.add(llvm::createTargetTransformInfoWrapperPass(machine.getTargetIRAnalysis()));
   passes.add(llvm::createPromoteMemoryToRegisterPass());
   passes.add(llvm::createEarlyCSEPass());
   passes.add(llvm::createLICMPass());

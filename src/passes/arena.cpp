@@ -108,6 +108,7 @@ void lay_out_arenas(Plan& plan, const Target& target) {
       resting_bytes -= bytes;
     }
   }
+  plan.arena_bytes.clear();
   for (const Arena& arena : arenas) plan.arena_bytes.push_back(arena.size());
 }
 

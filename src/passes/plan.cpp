@@ -16,6 +16,7 @@
 #include "passes/simplify.h"
 #include "passes/split_reductions.h"
 #include "passes/split_serial.h"
+#include "passes/turn_filters.h"
 #include "passes/winograd.h"
 #include "platform/dump.h"
 #include "platform/text.h"
@@ -64,6 +65,7 @@ Plan make_plan(const Graph& graph, const Target& target, std::string_view name) 
   stage("split_products", split_products(current, target));
   stage("pack_weights", pack_weights(current, target));
   stage("reorder_filters", reorder_filters(current, target));
+  stage("turn_filters", turn_filters(current, target));
   stage("hoist_small", hoist_small(current));
   const std::vector<bool> is_root =
       fold_mixes(current, fold_products(current, choose_roots(current, target), target), target);

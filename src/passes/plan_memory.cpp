@@ -3,24 +3,13 @@
 #include <algorithm>
 
 #include "passes/arena.h"
+#include "passes/arguments.h"
 
 namespace tenun {
 namespace {
 
 using Kind = Plan::Allocation::Kind;
 using kernel::Space;
-
-/// The indices at which a nest loads from or stores to an array.
-std::vector<Index*> accesses(Nest& nest, int array) {
-  std::vector<Index*> indices;
-  for (Term& term : nest.terms) {
-    if (term.kind == Term::Kind::Load && term.source == array) indices.push_back(&term.index);
-  }
-  for (Store& store : nest.stores) {
-    if (store.array == array) indices.push_back(&store.index);
-  }
-  return indices;
-}
 
 /// Whether every load of the array is of the element that the store is about to write.
 bool reads_in_step(const Nest& nest, int array, const Store& store) {
@@ -142,12 +131,8 @@ class MemoryPlanner {
     std::vector<Plan::Argument> arguments;
     for (int array = 0; array < std::ssize(step.arrays); ++array) {
       const Node& node = graph_[step.arrays[array]];
-      const std::vector<Index*> indices = accesses(nest, array);
-      int64_t first = indices.empty() ? 0 : node.elements() - 1;
-      for (const Index* index : indices) first = std::clamp<int64_t>(index->range().first, 0, first);
-      if (target_.is_gpu()) first -= first % (target_.vector_bytes / size_of(node.dtype()));
-      for (Index* index : indices) *index = *index - first;
-      if (nest.arrays[array].elements > 0) nest.arrays[array].elements -= first;
+      const int64_t alignment = target_.is_gpu() ? target_.vector_bytes / size_of(node.dtype()) : 1;
+      const int64_t first = rebase(nest, array, node.elements(), alignment);
       const int64_t offset =
           node.op == Op::Parameter ? int64_t{8} * node.get<Slot>().slot : first * size_of(node.dtype());
       arguments.push_back({home_[step.arrays[array]], static_cast<size_t>(offset)});

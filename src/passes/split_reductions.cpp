@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "passes/node_kinds.h"
 #include "passes/rewrite.h"
 #include "passes/simplify.h"
 #include "schedule/product_shape.h"
@@ -46,13 +47,23 @@ bool has_batch(const Node& node, const ProductShape& product, int64_t least) {
   return node.elements() >= least * elements;
 }
 
-int64_t longest_run(const Node& node, const Target& target) {
+/// A sum down the outermost dimension of a large operand goes slab by slab. A slab fits the cache, is read in one
+/// sweep, and most often by the thread that wrote it.
+int64_t slab_run(const Graph& graph, const Node& node, int64_t length, const Target& target) {
+  constexpr int64_t kLeastShrinkage = 16;
+  const Node& operand = graph[node.operands[0]];
+  const int64_t slabs = operand.type.bytes() / ceil_div(target.level2_bytes, 8);
+  if (slabs < 4 || node.get<Contraction>().maps[0][0].coefficients[node.rank()] == 0) return length;
+  return ceil_div(length, std::clamp<int64_t>(operand.elements() / kLeastShrinkage / node.elements(), 1, slabs));
+}
+
+int64_t longest_run(const Graph& graph, const Node& node, const Target& target) {
   const std::optional<ProductShape> product = product_shape(node);
   const int64_t length = element_count(node.get<Contraction>().reduced);
   const int64_t permitted = target.most_iterations / 4;
   if (target.is_gpu())
     return std::min((product ? gpu_product_run : gpu_reduction_run)(node, length, target), permitted);
-  if (!product) return std::min(kLongestRun, permitted);
+  if (!product) return std::min({kLongestRun, slab_run(graph, node, length, target), permitted});
   // Threads that shared a small result would each copy the same long operands.
   const bool small_result = node.elements() * size_of(node.dtype()) <= target.threads * target.level2_bytes / 4;
   const int64_t share = small_result && !has_batch(node, *product, target.threads)
@@ -89,9 +100,9 @@ class Splitter {
   Splitter(Graph& graph, const Target& target) : graph_(graph), target_(target) {}
 
   NodeId add(Node node) {
-    if (node.op != Op::Contract) return graph_.add(std::move(node));
+    if (!reduces(node) || node.elements() == 0) return graph_.add(std::move(node));
     const Shape& reduced = node.get<Contraction>().reduced;
-    const int64_t room = longest_run(node, target_);
+    const int64_t room = longest_run(graph_, node, target_);
     if (element_count(reduced) <= room) return graph_.add(std::move(node));
     Cut cut = target_.is_gpu() && product_shape(node) ? cut_longest(reduced, room) : cut_outermost(reduced, room);
     const int64_t extent = reduced[cut.index];

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "device/driver.h"
+#include "passes/slice_steps.h"
 #include "platform/dump.h"
 #include "platform/error.h"
 #include "platform/system.h"
@@ -200,6 +201,8 @@ class KernelBackend final : public Backend {
   }
 
   std::unique_ptr<Executable> build(Plan plan, std::string name) {
+    // Not sooner, since slices depend on the sizes, and would hide from a family what its plans share.
+    slice_steps(plan, context_.target);
     std::vector<const Nest*> nests;
     nests.reserve(plan.steps.size());
     for (const Plan::Step& step : plan.steps) nests.push_back(&step.nest);

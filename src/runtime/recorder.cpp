@@ -221,10 +221,22 @@ Backend& Recorder::backend() const {
   return *backend_;
 }
 
+void Recorder::take_spare_memory(Node& node) {
+  if (pending_.graph.size() >= std::ssize(spare_nodes_)) return;
+  Node& spare = spare_nodes_[pending_.graph.size()];
+  node.type.shape = std::move(spare.type.shape);
+  (node.operands = std::move(spare.operands)).clear();
+  if (node.layout.empty()) (node.layout = std::move(spare.layout)).clear();
+}
+
 NodeId Recorder::node_of(const std::shared_ptr<Value>& value) {
   if (value->node < 0) {
     const Slot slot{static_cast<int>(pending_.inputs.size())};
-    value->node = pending_.graph.add({Op::Input, value->type, {}, slot, value->stored.layout});
+    Node node{Op::Input, {}, {}, slot};
+    take_spare_memory(node);
+    node.type = value->type;
+    node.layout = value->stored.layout;
+    value->node = pending_.graph.add(std::move(node));
     pending_.inputs.push_back(value->node);
     pending_.values.push_back(value);
   }
@@ -232,9 +244,12 @@ NodeId Recorder::node_of(const std::shared_ptr<Value>& value) {
 }
 
 Tensor Recorder::append(Node node, std::initializer_list<const Tensor*> operands) {
-  node.operands.reserve(operands.size());
-  for (const Tensor* operand : operands) node.operands.push_back(node_of(operand->value_));
-  auto value = std::make_shared<Value>(Value{node.type});
+  auto value = std::make_shared<Value>(Value{std::move(node.type)});
+  std::array<NodeId, 3> ids{};
+  std::ranges::transform(operands, ids.begin(), [&](const Tensor* operand) { return node_of(operand->value_); });
+  take_spare_memory(node);
+  node.type = value->type;
+  node.operands.assign(ids.begin(), ids.begin() + static_cast<int64_t>(operands.size()));
   if (node.dtype() == DType::F32 && node.op == Op::View) value->range = (*operands.begin())->known_range();
   value->node = pending_.graph.add(std::move(node));
   pending_.values.push_back(value);

@@ -100,6 +100,8 @@ class Recorder {
 
   /// Throws UsageError in a process that cannot use it.
   Backend& backend() const;
+  /// A loop records the same nodes again, so the next one gets the lists of its forerunner in the last graph.
+  void take_spare_memory(Node& node);
   NodeId node_of(const std::shared_ptr<Value>& value);
   Tensor append(Node node, std::initializer_list<const Tensor*> operands);
   Tensor append_parameter(Scalar value);
@@ -117,6 +119,7 @@ class Recorder {
   PlanCache plans_;
   int forks_;
   Pending pending_;
+  std::vector<Node> spare_nodes_;
   std::exception_ptr unthrown_;  ///< The first failure since one was last thrown.
 };
 

@@ -53,10 +53,12 @@ void Recorder::run_pending() {
   }
   const std::exception_ptr finding = wanted.empty() ? nullptr : compute(wanted);
   for (const std::shared_ptr<Value>& value : pending_.values) value->node = -1;
-  const size_t nodes = graph.nodes.size();
-  pending_ = {};
-  pending_.graph.nodes.reserve(nodes);
-  pending_.values.reserve(nodes);
+  Pending next;
+  next.graph.nodes = std::exchange(spare_nodes_, std::move(graph.nodes));
+  next.values = std::move(pending_.values);
+  next.graph.nodes.clear();
+  next.values.clear();
+  pending_ = std::move(next);
   if (finding) std::rethrow_exception(finding);
 }
 

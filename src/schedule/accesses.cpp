@@ -84,6 +84,12 @@ double vector_cost(const Nest& nest, const std::vector<TermId>& terms, int axis,
          static_cast<double>(extent);
 }
 
+bool is_plain(const Index& index) {
+  return std::ranges::all_of(index.terms(), [](const Index::Term& term) {
+    return !term.atom.dividend && term.atom.variable < kTermVariables;
+  });
+}
+
 bool is_aligned(const Index& index, int axis, int lanes) {
   const auto keeps_alignment = [&](const Index::Term& term) {
     return (!term.atom.dividend && term.atom.variable == axis) || term.coefficient % lanes == 0;

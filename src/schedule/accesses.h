@@ -25,6 +25,9 @@ double access_cost(const Nest& nest, const Index& index, int axis, int lanes);
 /// The cost for each point, in vector instructions of `lanes` lanes, of reading these terms in vectors along an axis.
 double vector_cost(const Nest& nest, const std::vector<TermId>& terms, int axis, int lanes);
 
+/// Whether the index is a sum of multiples of axes, with no quotient and nothing that is computed from data.
+bool is_plain(const Index& index);
+
 /// Whether steps of `lanes` along the axis meet consecutive elements that begin at a multiple of `lanes`.
 bool is_aligned(const Index& index, int axis, int lanes);
 

@@ -202,6 +202,23 @@ bool LoopWriter::moves_as_vector(int array, const Index& index, const Site& site
          site.lanes * size_of(nest_.arrays[array].dtype) <= target.vector_bytes;
 }
 
+/// Every second element, from two vectors. They overlap by one element, so that nothing past the last lane is touched.
+Value LoopWriter::load_alternate(int array, Value first, int lanes, Value mask) {
+  const auto half = [&](int start) {
+    Value wanted = mask;
+    if (mask.type.lanes > 1) {
+      std::vector<int> owners(lanes);
+      for (int lane = 0; lane < lanes; ++lane) owners[lane] = (start + lane) % 2 == 0 ? (start + lane) / 2 : lanes;
+      wanted = builder_.shuffle(mask, builder_.constant({DType::Bool, 0}, lanes), owners);
+    }
+    return builder_.load(array, first + builder_.index(start), lanes, wanted);
+  };
+  std::vector<int> picks(lanes);
+  for (int lane = 0; lane < lanes; ++lane) picks[lane] = 2 * lane + (2 * lane < lanes ? 0 : 1);
+  const Value lower = half(0);
+  return builder_.shuffle(lower, half(lanes - 1), picks);
+}
+
 Value LoopWriter::load(int array, const Index& index, const Site& site, Value guard) {
   const Value mask = both(guard, site.mask);
   const std::optional<Strided> strided = as_strided(index);
@@ -209,6 +226,7 @@ Value LoopWriter::load(int array, const Index& index, const Site& site, Value gu
   const auto [first, stride] = *strided;
   if (stride == 0 && guard.type.lanes == 1) return builder_.load(array, first, 1, guard);
   if (stride == 1 && moves_as_vector(array, index, site, mask)) return builder_.load(array, first, site.lanes, mask);
+  if (stride == 2 && !builder_.target().is_gpu()) return load_alternate(array, first, site.lanes, mask);
   if (mask.type.lanes > 1 || builder_.target().is_gpu())
     return builder_.load(array, builder_.splat(value_of(index), site.lanes), site.lanes, mask);
   // Broadcast loads and blends beat a gather instruction.

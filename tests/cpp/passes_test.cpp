@@ -192,6 +192,20 @@ TEST(Dependencies, MakeAWriteWaitForEarlierReads) {
   EXPECT_EQ(find_dependencies(plan, plan.steps), (Dependencies{{}, {0}}));
 }
 
+TEST(TurnFilters, LetsACpuReadADepthwiseFilterInVectors) {
+  const Plan plan = plan_of(R"(
+    %x = input f32[1,32,14,14] layout [0,2,3,1]
+    %w = input f32[32,3,3]
+    %y = contract f32[1,32,14,14] %x %w sum over [3,3] (i0,i1,i2+i4-1,i3+i5-1) (i1,i4,i5)
+    return %y)",
+                            {});
+  ASSERT_EQ(plan.steps.size(), 2);
+  EXPECT_TRUE(plan.is_kept(plan.steps[0]));
+  const Nest& nest = plan.steps[1].nest;
+  for (const TermId factor : nest.all_factors())
+    EXPECT_EQ(nest.terms[factor].index.coefficient(nest.axes_with(Role::Parallel).back()), 1);
+}
+
 TEST(Winograd, HalvesAGpusMultiplicationsUnlessMatrixUnitsTakeThem) {
   const auto multiplications = [](std::string_view stored) {
     const Plan plan = plan_of(text(R"(

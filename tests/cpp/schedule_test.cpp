@@ -87,6 +87,27 @@ TEST_P(Schedules, MixAlongTwoAxesInTurn) {
     return %both)");
 }
 
+TEST_P(Schedules, ReadEverySecondElementUpToTheLast) {
+  for (const std::string_view dtype : {"f32", "f64", "i32"}) {
+    for (const int count : {32, 37}) {
+      expect_agreement(backend(), text(R"(
+        %x = input {0}[{1}]
+        %even = view {0}[{2}] %x strides [2] offset 0
+        %padded = contract {0}[{2}] %x max over [3] (2*i0+i1-1)
+        return %even %padded)",
+                                       dtype, 2 * count - 1, count));
+    }
+  }
+}
+
+TEST_P(Schedules, ConvolveEachChannelAlone) {
+  expect_agreement(backend(), R"(
+    %x = input f32[2,21,6,6] layout [0,2,3,1]
+    %w = input f32[21,3,3]
+    %y = contract f32[2,21,6,6] %x %w sum over [3,3] (i0,i1,i2+i4-1,i3+i5-1) (i1,i4,i5)
+    return %y)");
+}
+
 TEST_P(Schedules, RunALongEpilogueOnALargeBlock) {
   expect_agreement(backend(), R"(
     %a = input f32[130,20]

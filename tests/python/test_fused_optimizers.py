@@ -38,5 +38,40 @@ def test_reaches_the_same_weights(name, form):
     assert tenun.stats()["fallbacks"] == fallbacks
 
 
+@pytest.mark.parametrize("name", ["adam", "adamw", "sgd", "nesterov"])
+def test_a_default_step_is_one_operator(name):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        weights = train(name, "tenun")
+    assert any(event.name in ("tenun::adam_step", "tenun::sgd_step") for event in profile.events())
+    torch.testing.assert_close(weights, train(name, "cpu"))
+
+
+@pytest.mark.parametrize("name", ["adamw", "nesterov"])
+@pytest.mark.parametrize("dtypes", [[torch.float64] * 2, [torch.float32, torch.float64], [torch.bfloat16] * 2])
+def test_weights_that_join_later_or_differ_in_type_keep_their_own_state(name, dtypes):
+    def run(device):
+        weights = [sample(5, 3).to(device, dtype).t().requires_grad_() for dtype in dtypes]
+        kind, options = OPTIMIZERS[name]
+        optimizer = kind(weights, lr=0.1, **options)
+        for used in [1, 1, 2, 2, 1, 2]:
+            optimizer.zero_grad()
+            sum((weight * weight).sum() for weight in weights[:used]).backward()
+            optimizer.step()
+        return weights, optimizer.state_dict()["state"]
+
+    loose = {"atol": 0.05, "rtol": 0.05} if torch.bfloat16 in dtypes else {}
+    torch.testing.assert_close(run("tenun"), run("cpu"), check_device=False, **loose)
+
+
+@pytest.mark.parametrize("kind", [optim.Adam, optim.SGD])
+def test_a_step_spoils_a_graph_that_saved_the_weights(kind):
+    weight = sample(4).to("tenun").requires_grad_()
+    loss = (weight * weight).sum()
+    loss.backward(retain_graph=True)
+    kind([weight]).step()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
 def test_a_step_whose_scaled_gradients_overflowed_is_skipped():
     torch.testing.assert_close(train("adam", "tenun", (1, float("inf"), -2), fused=True), train("adam", "cpu", (1, -2)))

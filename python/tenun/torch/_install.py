@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from tenun import _core, _lines
-from tenun.torch import _bridge, _by_way_of_host, _decompositions, _device_module, _steps, _sync_batch_norm
+from tenun.torch import _bridge, _by_way_of_host, _decompositions, _device_module, _optimizers, _steps, _sync_batch_norm
 
 
 def _offer_gloo() -> None:
@@ -40,6 +40,7 @@ def install() -> None:
     _decompositions.offer()
     _sync_batch_norm.register()
     _steps.watch_optimizers()
+    _optimizers.shorten_steps()
     _lines.pass_over(torch.__file__)
     _core.add_framework("<eval_with_key>")  # The code that torch.compile writes.
     _by_way_of_host.reroute()

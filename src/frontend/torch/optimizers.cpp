@@ -82,7 +82,7 @@ void adam(Call& call) {
 void sgd(Call& call) {
   const ops::Momentum momentum{call.real(4), call.real(6), call.flag(7), call.flag(9)};
   optimize(call, {3, 5, 3, 8, 2}, [&](Row& row, const ops::Descent& descent, size_t /*index*/) {
-    ops::sgd(row[0], row[2], descent, momentum);
+    ops::sgd(row[0], row[2], descent.gradient, ops::sgd_numbers(descent.rate, momentum, descent.decay));
   });
 }
 

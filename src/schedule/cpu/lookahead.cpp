@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "schedule/accesses.h"
 
@@ -11,14 +12,8 @@ namespace {
 /// An array this small stays in cache once it has been read.
 constexpr int64_t kLeastBytes = 32 << 10;
 constexpr int64_t kMostUnrolled = 4;
-constexpr int64_t kRowsAhead = 16;
-constexpr int64_t kLeastRowBytes = 2048;
-
-bool is_plain(const Index& index) {
-  return std::ranges::all_of(index.terms(), [](const Index::Term& term) {
-    return !term.atom.dividend && term.atom.variable < kTermVariables;
-  });
-}
+/// Of all the streams of a nest together.
+constexpr int64_t kVectorsAhead = 128;
 
 }  // namespace
 
@@ -86,20 +81,53 @@ void Lookahead::fetch(const Index& turn, int64_t turns) {
   }
 }
 
-void fetch_later_rows(LoopWriter& writer, const Nest& nest, int vector_axis, const Site& site, int64_t cache_bytes) {
-  const int axis = nest.axes_with(Role::Reduced).back();
-  if (nest.axes[axis].extent < 2 * kRowsAhead || !nest.axes_with(Role::Inner).empty()) return;
-  for (const Term* load : loads_of(nest, nest.all_factors())) {
-    const Index& index = load->index;
-    const int64_t bytes = size_of(nest.arrays[load->source].dtype);
-    const int64_t stride = index.coefficient(axis);
-    if (!is_plain(index) || index.coefficient(vector_axis) != 1 || stride * bytes < kLeastRowBytes ||
-        (index.range().second - index.range().first) * bytes <= cache_bytes) {
-      continue;
+StreamLookahead::StreamLookahead(LoopWriter& writer, const Nest& nest, const Schedule& schedule, const Target& target)
+    : writer_(writer), nest_(nest), schedule_(schedule), least_bytes_(target.level2_bytes / 2) {}
+
+void StreamLookahead::fetch(const std::vector<Site>& sites, const std::vector<TermId>& terms, bool stores) {
+  if (schedule_.vector_axis < 0 || nest_.is_resizable) return;
+  std::set<Access> accesses;
+  const auto add = [&](int array, const Index& index) {
+    const auto [least, greatest] = index.range();
+    if (!is_plain(index) || index.coefficient(schedule_.vector_axis) != 1 ||
+        (greatest - least) * size_of(nest_.arrays[array].dtype) < least_bytes_) {
+      return;
     }
-    const Index here = writer.in_lane(substitute(index, site.position), 0);
-    writer.builder().prefetch(load->source, writer.value_of(here + kRowsAhead * stride));
+    for (Site site : sites) {
+      std::vector<int> inner = nest_.axes_with(Role::Inner);
+      if (std::ranges::any_of(inner, [&](int axis) { return schedule_.unroll[axis] < nest_.axes[axis].extent; }))
+        return;
+      const Shape extents = extents_of(nest_, inner);
+      Shape at(inner.size());
+      do {
+        for (size_t place = 0; place < inner.size(); ++place) site.position[inner[place]] = at[place];
+        accesses.insert({array, writer_.in_lane(substitute(index, site.position), 0), index});
+      } while (advance(at, extents));
+    }
+  };
+  for (const Term* load : loads_of(nest_, terms)) add(load->source, load->index);
+  for (const Store& store : nest_.stores) {
+    if (stores) add(store.array, store.index);
   }
+  const int64_t iterations = ceil_div(kVectorsAhead, std::max<int64_t>(std::ssize(accesses), 1));
+  for (const auto& [array, here, index] : accesses) {
+    if (const int64_t ahead = distance(index, iterations); ahead != 0)
+      writer_.builder().prefetch(array, writer_.value_of(here + ahead));
+  }
+}
+
+/// How far an index moves in at least this many iterations, by whole turns of one loop that is long enough.
+int64_t StreamLookahead::distance(const Index& index, int64_t iterations) const {
+  int64_t inside = 1;
+  for (int axis = nest_.rank(); axis-- > 0;) {
+    const int64_t step = schedule_.unroll[axis] * (axis == schedule_.vector_axis ? schedule_.lanes : 1);
+    const int64_t turns = ceil_div(nest_.axes[axis].extent, step);
+    if (index.coefficient(axis) == 0) continue;
+    if (inside * turns >= 4 * iterations && turns > 1)
+      return ceil_div(iterations, inside) * step * index.coefficient(axis);
+    inside *= turns;
+  }
+  return 0;
 }
 
 }  // namespace tenun::cpu

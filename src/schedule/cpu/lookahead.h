@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "schedule/loops.h"
+#include "schedule/schedule.h"
 
 namespace tenun::cpu {
 
@@ -42,8 +43,30 @@ class Lookahead {
   std::vector<Lines> all_;
 };
 
-/// Where a reduction walks down the columns of a matrix that exceeds `cache_bytes`, asks for the site's vectors some
-/// rows further on. A processor foresees only short strides.
-void fetch_later_rows(LoopWriter& writer, const Nest& nest, int vector_axis, const Site& site, int64_t cache_bytes);
+/// The same for a stream: each vector of a large array asks for the one that takes its place some iterations later. A
+/// processor foresees only a few streams, with short strides.
+class StreamLookahead {
+ public:
+  StreamLookahead(LoopWriter& writer, const Nest& nest, const Schedule& schedule, const Target& target);
+
+  /// For one iteration, which has these sites, loads what the terms need and, with `stores`, stores.
+  void fetch(const std::vector<Site>& sites, const std::vector<TermId>& terms, bool stores);
+
+ private:
+  struct Access {
+    int array;
+    Index here;
+    Index index;  ///< In terms of the nest's axes.
+
+    auto operator<=>(const Access&) const = default;
+  };
+
+  int64_t distance(const Index& index, int64_t iterations) const;
+
+  LoopWriter& writer_;
+  const Nest& nest_;
+  const Schedule& schedule_;
+  int64_t least_bytes_;
+};
 
 }  // namespace tenun::cpu

@@ -42,11 +42,13 @@ class ProductWriter {
         height_(element_count(tile_sizes(schedule, row_axes_))),
         depth_(element_count(tile_sizes(schedule, depth_axes_))),
         packed_(is_packed(nest, width_)),
-        rows_adjacent_(copies_along_rows()),
+        direct_(is_direct(nest)),
+        rows_adjacent_(!direct_ && copies_along_rows()),
         left_stride_(padded(rows_adjacent_ ? height_ : depth_)),
         tile_rows_(schedule.unroll[row_axes_.back()]),
         has_one_block_(!nest.is_resizable && depth_ >= nest.points(depth_axes_)),
-        left_(scratch(dtype_, left_stride_ * (rows_adjacent_ ? depth_ : height_))),
+        left_(direct_ ? nest.terms[factors_[0]].source
+                      : scratch(dtype_, left_stride_ * (rows_adjacent_ ? depth_ : height_))),
         right_(packed_ ? nest.terms[factors_[1]].source : scratch(dtype_, schedule.tile[column_] * depth_)),
         sums_(scratch(sums_dtype_, has_one_block_
                                        ? tile_rows_ * width_
@@ -98,7 +100,7 @@ class ProductWriter {
       const std::vector<Span> next =
           joined(writer_.tile(axes, sizes, builder_.select(is_last, next_task, task)),
                  writer_.tile(depth_axes_, depths, builder_.select(is_last, builder_.index(0), number + one)));
-      copy_left(block);
+      if (!direct_) copy_left(block);
       if (!packed_) copy_right(block);
       multiply({block, next, unequal(number, builder_.index(0)), is_last});
     });
@@ -238,6 +240,14 @@ class ProductWriter {
     return spans;
   }
 
+  /// Where a row of the first factor begins, in a block.
+  Index row_place(const Block& block, const Tile& tile, int64_t row) const {
+    if (!direct_) return left_place(tile.number * tile_rows_ + row, 0);
+    Position position = base_.position;
+    for (const Span& span : joined(row_of(tile, row), block.spans)) position[span.axis] = span.origin;
+    return substitute(nest_.terms[factors_[0]].index, position);
+  }
+
   Index sums_place(const Tile& tile, const Index& row) const {
     return ((has_one_block_ ? 0 : (tile.panel * most_tiles() + tile.number) * tile_rows_) + row) * width_;
   }
@@ -274,6 +284,8 @@ class ProductWriter {
       totals.push_back(builder_.variable(builder_.constant({sums_dtype_, 0}, lanes)));
     const int64_t unroll = steps_at_once(block.spans);
     const Value right_start = writer_.value_of(panel_place(block.spans, tile.panel));
+    std::vector<Value> left_starts;
+    for (int64_t row = 0; row < rows; ++row) left_starts.push_back(writer_.value_of(row_place(block, tile, row)));
     const auto take_steps = [&](Value counter) {
       const Value passed = counter * builder_.index(unroll * width_);
       for (int64_t turn = 0; turn < unroll; ++turn) {
@@ -284,8 +296,7 @@ class ProductWriter {
               builder_.load(right_, right_start + passed + builder_.index(turn * width_ + vector * lanes), lanes));
         }
         for (int64_t row = 0; row < rows; ++row) {
-          const Index place = left_place(tile.number * tile_rows_ + row, step);
-          const Value left = builder_.load(left_, writer_.value_of(place), 1);
+          const Value left = builder_.load(left_, left_starts[row] + writer_.value_of(left_place(0, step)), 1);
           for (int64_t vector = 0; vector < vectors; ++vector) {
             const Value total = totals[row * vectors + vector];
             builder_.write(total, builder_.fma(left, right[vector], builder_.read(total)));
@@ -344,6 +355,7 @@ class ProductWriter {
   int64_t height_;  ///< Rows in a task.
   int64_t depth_;   ///< Reduced points in a block.
   bool packed_;
+  bool direct_;
   bool rows_adjacent_;  ///< Whether the copy of the first factor is [step][row] rather than [row][step].
   int64_t left_stride_;
   int64_t tile_rows_;
@@ -376,6 +388,17 @@ bool is_packed(const Nest& nest, int64_t width) {
     if (index.coefficient(*axis) != stride) return false;
   }
   return index.range().second < nest.arrays[factor.source].elements;
+}
+
+bool is_direct(const Nest& nest) {
+  constexpr int64_t kCrowdedBytes = 8192;
+  const Term& factor = nest.terms[nest.reductions[0].factors[0]];
+  const std::vector<int> reduced = nest.axes_with(Role::Reduced);
+  if (factor.kind != Term::Kind::Load || !factor.guards.empty() || reduced.size() != 1 || !is_plain(factor.index))
+    return false;
+  // Rows that are a large power of two apart would compete for a few of the cache's sets.
+  const int64_t row_bytes = factor.index.coefficient(nest.axes_with(Role::Row).back()) * size_of(factor.dtype);
+  return factor.index.coefficient(reduced[0]) == 1 && row_bytes % kCrowdedBytes != 0;
 }
 
 kernel::Kernel write_product(const Nest& nest, const Schedule& schedule, const Target& target) {

@@ -12,5 +12,7 @@ kernel::Kernel write_product(const Nest& nest, const Schedule& schedule, const T
 
 /// Whether the second factor already lies in memory as panels of `width` columns, and needs no copy.
 bool is_packed(const Nest& nest, int64_t width);
+/// Whether each row of the first factor already lies in memory as one run, and needs no copy.
+bool is_direct(const Nest& nest);
 
 }  // namespace tenun::cpu

@@ -20,6 +20,8 @@ constexpr double kFetchVector = 1.5;
 constexpr double kSumsVector = 0.5;
 constexpr double kTask = 300;
 constexpr double kWakeThreads = 4000;
+/// The share of a task for which a thread waits at the end, since cores differ in speed.
+constexpr double kUnevenness = 0.35;
 
 struct Sizes {
   double batch, rows, columns, depth;
@@ -39,6 +41,7 @@ Schedule choose_product_schedule(const Nest& nest, const Target& target) {
   const DType dtype = nest.terms[nest.reductions[0].factors[0]].dtype;
   const RegisterTile registers = register_tile(target, dtype, nest.axes[column].extent);
   const bool packed = is_packed(nest, registers.columns());
+  const bool direct = is_direct(nest);
 
   Schedule best{Shape(nest.rank(), 1), Shape(nest.rank(), 1), column, registers.lanes};
   best.unroll[column] = registers.vectors;
@@ -84,11 +87,11 @@ Schedule choose_product_schedule(const Nest& nest, const Target& target) {
         const double cycles =
             whole.batch * whole.depth *
                 (whole.rows * whole.columns * (multiply * (1 + 0.05 * spill) + kSumsVector / lanes / depth) +
-                 whole.rows * column_blocks * kCopyVector / lanes +
+                 whole.rows * column_blocks * (direct ? kFetchVector : kCopyVector) / lanes +
                  whole.columns * row_blocks * (packed ? kFetchVector : kCopyVector) / lanes) +
             tasks * kTask;
         // The last round of tasks may leave threads idle, and so does any unevenness between them.
-        const double rounds = std::ceil(tasks / threads) + (tasks > 1 ? 0.05 : 0);
+        const double rounds = std::ceil(tasks / threads) + (tasks > 1 ? kUnevenness : 0);
         const double time = cycles / tasks * rounds + (tasks > 1 ? kWakeThreads : 0);
         if (time >= least) continue;
         least = time;

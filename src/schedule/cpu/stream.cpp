@@ -27,6 +27,8 @@ constexpr int64_t kLongAxis = 64;
 constexpr int64_t kTransposeSide = 64;
 /// A transposition with no more work than this is written out for a whole square of vectors.
 constexpr int64_t kMostSquareWork = 24;
+/// And elementwise work for all the results that share its loads.
+constexpr int64_t kMostSharingWork = 1000;
 
 /// The lanes of a vector of the widest float that the nest computes, or of 32-bit elements.
 int lanes_of(const Nest& nest, const Target& target) {
@@ -60,7 +62,8 @@ int choose_vector_axis(const Nest& nest, int lanes) {
 
 /// Whether whole vectors are used again along a short axis. It is then taken whole, so that they are read once.
 bool is_short_reuse(const Nest& nest, const std::vector<const Term*>& loads, int vector_axis, int axis) {
-  return nest.axes[axis].extent <= kShortAxis && std::ranges::any_of(loads, [&](const Term* load) {
+  const int64_t extent = nest.axes[axis].extent;
+  return extent > 1 && extent <= kShortAxis && std::ranges::any_of(loads, [&](const Term* load) {
            return load->index.depends_on(vector_axis) && !load->index.depends_on(axis);
          });
 }
@@ -102,6 +105,22 @@ void choose_unrolling(const Nest& nest, const Target& target, Schedule& schedule
   if (!window && vectors > 0) schedule.unroll[schedule.vector_axis] = largest_divisor(vectors, std::min(room, most));
 }
 
+/// Elementwise work that computes several results from the same loads shares those, and what is computed from them.
+void unroll_short_reuse(const Nest& nest, Schedule& schedule) {
+  if (schedule.vector_axis < 0) return;
+  const std::vector<const Term*> loads = loads_of(nest, stored_terms(nest));
+  for (const int axis : nest.axes_with(Role::Parallel)) {
+    const auto is_shared = [&](const Term* load) { return !load->index.depends_on(axis); };
+    if (axis == schedule.vector_axis || !is_short_reuse(nest, loads, schedule.vector_axis, axis) ||
+        !std::ranges::all_of(loads, is_shared)) {
+      continue;
+    }
+    if (nest.axes[axis].extent * work_of(nest, stored_terms(nest)) <= kMostSharingWork)
+      schedule.unroll[axis] = nest.axes[axis].extent;
+    return;
+  }
+}
+
 void choose_tiles(const Nest& nest, const Target& target, Schedule& schedule) {
   const std::vector<int> parallel = nest.axes_with(Role::Parallel);
   const int64_t work_a_point =
@@ -137,16 +156,18 @@ class StreamWriter {
   StreamWriter(const Nest& nest, const Schedule& schedule, const Target& target)
       : nest_(nest),
         schedule_(schedule),
-        cache_bytes_(target.level2_bytes),
         writer_(nest, target),
-        builder_(writer_.builder()) {}
+        builder_(writer_.builder()),
+        lookahead_(writer_, nest, schedule, target) {}
 
   kernel::Kernel write() {
     const std::vector<int> kept = nest_.is_scan() ? nest_.axes_with(Role::Parallel) : kept_axes(nest_);
     const auto finish = [&](std::vector<Site>& sites) {
       if (nest_.is_scan()) return scan(sites[0]);
+      lookahead_.fetch(sites, stored_terms(nest_), true);
       if (!nest_.reductions.empty()) reduce(sites, Role::Reduced);
-      if (nest_.reductions.empty() && sites.size() > 1) transpose(sites);
+      if (sites.size() > 1 && nest_.reductions.empty() && transposed_axis(nest_, schedule_.vector_axis) >= 0)
+        transpose(sites);
       for (Site& site : sites) writer_.finish_point(site);
     };
     return builder_.finish(writer_.each_tile(kept, tile_sizes(schedule_, kept), [&](Value number) {
@@ -221,10 +242,8 @@ class StreamWriter {
       totals.push_back(start_total(writer_, nest_, *reductions[each % count], schedule_.lanes));
     }
     writer_.sweep(spans(nest_.axes_with(role), builder_.index(0)), sites, [&](std::vector<Site>& points) {
+      if (role == Role::Reduced) lookahead_.fetch(points, nest_.all_factors(), false);
       if (count < nest_.reductions.size() && role == Role::Reduced) reduce_inner(points);
-      if (role == Role::Reduced && !across_lanes && !nest_.axes_with(role).empty()) {
-        for (const Site& point : points) fetch_later_rows(writer_, nest_, schedule_.vector_axis, point, cache_bytes_);
-      }
       const size_t steps = points.size() / sites.size();
       for (size_t step = 0; step < steps; ++step) {
         for (size_t site = 0; site < sites.size(); ++site) {
@@ -273,9 +292,9 @@ class StreamWriter {
 
   const Nest& nest_;
   const Schedule& schedule_;
-  int64_t cache_bytes_;
   LoopWriter writer_;
   kernel::Builder& builder_;
+  StreamLookahead lookahead_;
 };
 
 }  // namespace
@@ -291,6 +310,7 @@ Schedule choose_stream_schedule(const Nest& nest, const Target& target) {
       work_of(nest, stored_terms(nest)) <= kMostSquareWork) {
     schedule.unroll[across] = schedule.lanes;
   }
+  if (across < 0 && nest.reductions.empty()) unroll_short_reuse(nest, schedule);
   choose_tiles(nest, target, schedule);
   return schedule;
 }

@@ -1,0 +1,75 @@
+"""Has Adam, AdamW and SGD record a whole step in one call, where PyTorch would take their `foreach` form."""
+
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+Tensors = list[torch.Tensor]
+
+_OPTIONS = {"lr", "weight_decay", "maximize", "foreach", "fused", "grad_scale", "found_inf"}
+_ADAM_OPTIONS = {"amsgrad", "beta1", "beta2", "eps", "decoupled_weight_decay"}
+_ADAM_OPTIONS |= {"has_complex", "capturable", "differentiable"}
+_SGD_OPTIONS = {"momentum", "dampening", "nesterov", "has_sparse_grad"}
+_PLAIN_TYPES = {torch.Tensor, torch.nn.Parameter}
+
+
+def shorten_steps() -> None:
+    _try_first("adam", _adam, 6, _OPTIONS | _ADAM_OPTIONS)
+    _try_first("sgd", _sgd, 3, _OPTIONS | _SGD_OPTIONS)
+
+
+def _try_first(name: str, shortcut: Callable[..., bool], lists: int, known: set[str]) -> None:
+    """A call with other options than the known ones, as a later PyTorch may make, goes its own way."""
+    module = importlib.import_module(f"torch.optim.{name}")
+    original = getattr(module, name)
+
+    @functools.wraps(original)
+    def step(*tensors: Tensors, **options: Any) -> None:
+        is_known = not torch.compiler.is_compiling() and len(tensors) == lists and options.keys() == known
+        if not (is_known and _is_ours(tensors[0], options) and shortcut(*tensors, options)):
+            original(*tensors, **options)
+
+    setattr(module, name, step)
+
+
+def _is_ours(weights: Tensors, options: dict[str, Any]) -> bool:
+    is_foreach = options["foreach"] or (options["foreach"] is None and options["fused"] is None)
+    is_scaled = options["grad_scale"] is not None or options["found_inf"] is not None
+    if not weights or weights[0].is_cpu or not is_foreach or options["fused"] or is_scaled:
+        return False
+    return set(map(type, weights)) <= _PLAIN_TYPES
+
+
+def _are_numbers(values: list[Any]) -> bool:
+    return all(isinstance(value, (float, int)) for value in values)
+
+
+def _adam(
+    weights: Tensors,
+    gradients: Tensors,
+    means: Tensors,
+    squares: Tensors,
+    greatest: Tensors,
+    steps: Tensors,
+    options: dict[str, Any],
+) -> bool:
+    numbers = [options["lr"], options["beta1"], options["beta2"], options["weight_decay"], options["eps"]]
+    if options["capturable"] or options["differentiable"] or not _are_numbers(numbers):
+        return False
+    states = means, squares, greatest if options["amsgrad"] else [], steps
+    flags = bool(options["maximize"]), bool(options["decoupled_weight_decay"])
+    return bool(torch.ops.tenun.adam_step.default(weights, gradients, *states, *numbers, *flags))
+
+
+def _sgd(weights: Tensors, gradients: Tensors, velocities: list[torch.Tensor | None], options: dict[str, Any]) -> bool:
+    numbers = [options["lr"], options["momentum"], options["dampening"], options["weight_decay"]]
+    if not _are_numbers(numbers):
+        return False
+    if options["momentum"] == 0:
+        velocities = []
+    flags = bool(options["nesterov"]), bool(options["maximize"])
+    has_begun = all(velocity is not None for velocity in velocities)
+    return has_begun and bool(torch.ops.tenun.sgd_step.default(weights, gradients, velocities, *numbers, *flags))
