@@ -49,10 +49,12 @@ class CpuSpeller final : public LlvmSpeller {
   llvm::Value* spell_particular(const Instruction& instruction) override {
     switch (instruction.opcode) {
       case Opcode::Task: return ir_.CreateTrunc(body_->getArg(kernel_.arrays.size()), type_of(instruction.type));
-      case Opcode::Prefetch:
-        return ir_.CreateIntrinsic(
-            llvm::Intrinsic::prefetch, {ir_.getPtrTy()},
-            {address(instruction, operand(instruction, 0)), ir_.getInt32(0), ir_.getInt32(2), ir_.getInt32(1)});
+      case Opcode::Prefetch: {
+        const bool writes = kernel_.arrays[instruction.immediate].space == Space::Output;
+        llvm::Value* line = address(instruction, operand(instruction, 0));
+        return ir_.CreateIntrinsic(llvm::Intrinsic::prefetch, {ir_.getPtrTy()},
+                                   {line, ir_.getInt32(writes ? 1 : 0), ir_.getInt32(2), ir_.getInt32(1)});
+      }
       default: throw InternalError("a CPU kernel has an instruction that is for GPUs");
     }
   }

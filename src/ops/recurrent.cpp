@@ -14,6 +14,7 @@ namespace {
 
 constexpr std::string_view kLstm = "lstm";
 constexpr int kLstmGates = 4;
+constexpr int kCandidate = 2;
 constexpr int kGruGates = 3;
 constexpr int kGruKept = 5;
 
@@ -31,23 +32,43 @@ Tensor biased(const Tensor& x, const Tensor& bias) { return bias ? x + widen(bia
 Tensor sigmoid_slope(const Tensor& y) { return y * (1.0 - y); }
 Tensor tanh_slope(const Tensor& y) { return 1.0 - y * y; }
 
-std::array<Tensor, kLstmGates> activate(const Tensor& gates) {
-  const auto [input, forget, candidate, output] = split_columns<kLstmGates>(gates);
-  return {sigmoid(input), sigmoid(forget), tanh(candidate), sigmoid(output)};
+/// For the columns of gates of this shape, whether they are those of gate `number`.
+Tensor is_gate(const Shape& shape, int number) {
+  const Tensor gate = positions(DType::I32, {shape[0], kLstmGates, shape[1] / kLstmGates}, 1);
+  return reshape(equal(gate, constant(gate, number)), shape);
 }
 
-LstmState lstm_step(const Tensor& gates, const Tensor& cell) {
-  const auto [input, forget, candidate, output] = activate(gates);
-  const Tensor next = forget * cell + input * candidate;
+/// All gates at once, which can follow their product in its kernel.
+Tensor activate(const Tensor& gates, const Tensor& is_candidate) {
+  const Tensor squashed = tanh(gates);
+  return where(is_candidate, squashed, sigmoid(gates));
+}
+
+LstmState lstm_step(const Tensor& activated, const Tensor& cell) {
+  const auto [input, forget, candidate, output] = split_columns<kLstmGates>(activated);
+  const Tensor kept = forget * cell;
+  const Tensor next = kept + input * candidate;
   return {output * tanh(next), next};
 }
+
+/// Collects the rows of all steps. Each is put in its place when it is made, and so by the kernel that makes it.
+class Rows {
+ public:
+  Rows(DType dtype, int64_t steps, const Shape& step) : all_(prim::blank({dtype, {steps * step[0], step[1]}})) {}
+
+  void put(int64_t step, const Tensor& rows) { all_ = prim::update(all_, rows, {rows.dim(1), 1}, step * rows.elements()); }
+  const Tensor& all() const { return all_; }
+
+ private:
+  Tensor all_;
+};
 
 /// The derivatives of LSTM steps. They depend on the forward pass alone, so they are taken for all steps at once, and
 /// little is left to do step by step.
 class LstmSlopes {
  public:
   LstmSlopes(const Tensor& gates, const Tensor& cell_before, const Tensor& cell_after, int64_t batch) : batch_(batch) {
-    const auto [input, forget, candidate, output] = activate(gates);
+    const auto [input, forget, candidate, output] = split_columns<kLstmGates>(gates);
     const Tensor squashed = tanh(cell_after);
     gates_ = concatenate({candidate * sigmoid_slope(input), cell_before * sigmoid_slope(forget),
                           input * tanh_slope(candidate), squashed * sigmoid_slope(output)},
@@ -124,19 +145,24 @@ LstmResult lstm(const Tensor& input, const LstmState& initial, const LstmWeights
   const Tensor product = matmul(kLstm, as_rows(input), transpose(widen(weights.input), 0, 1));
   const Tensor projected = biased(biased(product, weights.input_bias), weights.hidden_bias);
   const Tensor recurrent = transpose(widen(weights.hidden), 0, 1);
-  std::vector<Tensor> gates;
-  std::vector<Tensor> hidden{widen(initial.hidden)};
-  std::vector<Tensor> cells{widen(initial.cell)};
-  for (int64_t step = 0; step < steps; ++step) {
-    gates.push_back(matmul(kLstm, hidden.back(), recurrent) + slice(projected, 0, step * batch, batch));
-    LstmState next = lstm_step(gates.back(), cells.back());
-    hidden.push_back(std::move(next.hidden));
-    cells.push_back(std::move(next.cell));
+  const Tensor is_candidate = is_gate({batch, projected.dim(1)}, kCandidate);
+  LstmState state{widen(initial.hidden), widen(initial.cell)};
+  Rows gates(projected.dtype(), steps, is_candidate.shape());
+  Rows hidden(projected.dtype(), steps + 1, state.cell.shape());
+  Rows cells(projected.dtype(), steps + 1, state.cell.shape());
+  for (int64_t step = 0;; ++step) {
+    cells.put(step, state.cell);
+    hidden.put(step, state.hidden);
+    if (step == steps) break;
+    const Tensor recalled = matmul(kLstm, state.hidden, recurrent);
+    const Tensor activated = activate(recalled + slice(projected, 0, step * batch, batch), is_candidate);
+    gates.put(step, activated);
+    state = lstm_step(activated, state.cell);
   }
-  LstmHistory history{concatenate(gates, 0), concatenate(hidden, 0), concatenate(cells, 0)};
+  LstmHistory history{gates.all(), hidden.all(), cells.all()};
   const Tensor output = reshape(slice(history.hidden, 0, batch, steps * batch), {steps, batch, initial.hidden.dim(1)});
   const DType dtype = input.dtype();
-  return {cast(output, dtype), {cast(hidden.back(), dtype), cast(cells.back(), dtype)}, std::move(history)};
+  return {cast(output, dtype), {cast(state.hidden, dtype), cast(state.cell, dtype)}, std::move(history)};
 }
 
 LstmGradients lstm_backward(const Tensor& output_gradient, const LstmState& last_gradient, const Tensor& input,
@@ -151,12 +177,13 @@ LstmGradients lstm_backward(const Tensor& output_gradient, const LstmState& last
   const Tensor dy = widen(output_gradient);
   const Tensor recurrent = widen(weights.hidden);
   LstmState state{widen(last_gradient.hidden), widen(last_gradient.cell)};
-  std::vector<Tensor> by_step(steps);
+  Rows by_step(dy.dtype(), steps, {batch, recurrent.dim(0)});
   for (int64_t step = steps; step-- > 0;) {
-    std::tie(by_step[step], state.cell) = slopes.backward(step, {state.hidden + select(dy, 0, step), state.cell});
-    state.hidden = matmul(kLstm, by_step[step], recurrent);
+    const auto [by_gates, by_cell] = slopes.backward(step, {state.hidden + select(dy, 0, step), state.cell});
+    by_step.put(step, by_gates);
+    state = {matmul(kLstm, by_gates, recurrent), by_cell};
   }
-  const Tensor gates = concatenate(by_step, 0);
+  const Tensor& gates = by_step.all();
   const auto weight_gradient = [&](const Tensor& x) { return cast(matmul(kLstm, transpose(gates, 0, 1), x), dtype); };
   const Tensor bias = bias_gradient(gates, dtype);
   return {cast(reshape(matmul(kLstm, gates, widen(weights.input)), input.shape()), dtype),
@@ -169,8 +196,9 @@ CellResult lstm_cell(const Projections& projections, const Tensor& cell) {
   check_cell("lstm_cell", projections, cell, kLstmGates);
   const Tensor gates = biased(widen(projections.input), projections.input_bias) +
                        biased(widen(projections.hidden), projections.hidden_bias);
-  const LstmState next = lstm_step(gates, widen(cell));
-  return {cast(next.hidden, cell.dtype()), cast(next.cell, cell.dtype()), gates};
+  const Tensor activated = activate(gates, is_gate(gates.shape(), kCandidate));
+  const LstmState next = lstm_step(activated, widen(cell));
+  return {cast(next.hidden, cell.dtype()), cast(next.cell, cell.dtype()), activated};
 }
 
 CellGradients lstm_cell_backward(const LstmState& gradient, const Tensor& cell_before, const Tensor& cell_after,

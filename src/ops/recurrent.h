@@ -22,7 +22,7 @@ struct LstmWeights {
 
 /// What the backward pass needs, with a row for each step and sample.
 struct LstmHistory {
-  Tensor gates;   ///< Before their activations.
+  Tensor gates;   ///< After their activations.
   Tensor hidden;  ///< From the initial state on.
   Tensor cells;   ///< From the initial state on.
 };

@@ -9,6 +9,9 @@
 namespace tenun::slices {
 namespace {
 
+constexpr int64_t kShortAxis = 6;
+constexpr double kMostTableBytes = 4096;
+
 Position whole_position(const Nest& nest) { return variables(extents_of(nest, row_major(nest.rank()))); }
 
 Index index_of(const Index::Atom& atom) {
@@ -65,6 +68,9 @@ bool add_uses(const Plan& plan, const Plan::Step& step, int axis, Run& run) {
         touched *= access->depends_on(each) ? static_cast<double>(nest.axes[each].extent) : 1;
       touched = std::min(touched, static_cast<double>(plan.allocations[allocation].bytes));
       use.least_bytes = std::min(use.least_bytes, touched);
+      // A small transform shares its loads and sums along such an axis.
+      const bool is_shared = stride == 0 && touched > kMostTableBytes && nest.axes_with(Role::Column).empty();
+      if (is_shared && nest.axes[axis].extent <= kShortAxis) return false;
       if (stride == 0) use.repeated_bytes = std::max(use.repeated_bytes, touched);
       if (stride > 0) {
         const Index rest = index - Index::variable(unit, run.units) * stride;

@@ -213,11 +213,8 @@ class ProductWriter {
         builder_.when(equal(rows, builder_.index(count)), [&] { multiply_tile(block, tile, count); });
       builder_.when(block.is_last, [&] { finish_tile(tile, rows); });
     };
-    // One factor's strip stays in the first-level cache while the other's stream past it, which takes unit strides.
-    builder_.loop(rows_adjacent_ ? tiles : panel_count(), [&](Value outer) {
-      builder_.loop(rows_adjacent_ ? panel_count() : tiles,
-                    [&](Value inner) { rows_adjacent_ ? do_tile(outer, inner) : do_tile(inner, outer); });
-    });
+    // A panel stays in the first-level cache while the rows stream past it.
+    builder_.loop(panel_count(), [&](Value panel) { builder_.loop(tiles, [&](Value number) { do_tile(number, panel); }); });
   }
 
   /// How far the innermost loop is unrolled: a number that divides the points of every block.
@@ -265,8 +262,7 @@ class ProductWriter {
     if (nest_.is_resizable) return;
     Lookahead factors(writer_, nest_);
     factors.add_loads(packed_ ? std::vector{factors_[0]} : factors_, block.next);
-    const Index number =
-        rows_adjacent_ ? tile.number * most_panels() + tile.panel : tile.panel * most_tiles() + tile.number;
+    const Index number = tile.panel * most_tiles() + tile.number;
     factors.fetch(number * tile_rows_ + turn, most_tiles() * most_panels() * tile_rows_);
     builder_.when(block.is_last, [&] {
       Lookahead results(writer_, nest_);

@@ -13,6 +13,8 @@ constexpr std::array<int64_t, 14> kRowLimits = {6, 12, 24, 36, 48, 64, 72, 96, 1
 constexpr int64_t kMostColumns = 1024;
 /// A block's sums start from zero, so this also bounds the rounding error of a long sum.
 constexpr int64_t kMostDepth = 384;
+/// Of one block, which should stay in the first-level cache.
+constexpr int64_t kMostPanelBytes = 32 << 10;
 
 // Costs in cycles.
 constexpr double kCopyVector = 4;
@@ -56,7 +58,7 @@ Schedule choose_product_schedule(const Nest& nest, const Target& target) {
   const auto adopt = [&](const std::vector<int>& axes, const Shape& sizes) {
     for (size_t place = 0; place < axes.size(); ++place) best.tile[axes[place]] = sizes[place];
   };
-  const Shape depths = fit(reduced, kMostDepth);
+  const Shape depths = fit(reduced, std::min(kMostDepth, kMostPanelBytes / (registers.columns() * size_of(dtype))));
   adopt(reduced, depths);
 
   const int64_t panels = ceil_div(nest.axes[column].extent, registers.columns());
