@@ -18,9 +18,13 @@ class Buffer {
   size_t bytes() const { return bytes_; }
   /// A hint that its bytes will not be read for a long time.
   virtual void set_aside() const {}
+  /// Says that its size will not be asked for again, so that no pool keeps it.
+  void retire() { is_retired_ = true; }
+  bool is_retired() const { return is_retired_; }
 
  private:
   size_t bytes_;
+  bool is_retired_ = false;
 };
 
 /// A buffer from a byte offset on. The offset is a multiple of the size of the elements found there.

@@ -27,7 +27,7 @@ bool times_steps() { return dumping() || profiling(); }
 /// A device, and what its plans share.
 struct Context {
   Context(std::unique_ptr<Device> opened, const KernelOptions& options)
-      : device(std::move(opened)), kernels(*device, options), workspace(device->memory()) {}
+      : device(std::move(opened)), kernels(*device, options), workspace(device->memory(), !device->target().is_gpu()) {}
 
   std::unique_ptr<Device> device;
   KernelCache kernels;

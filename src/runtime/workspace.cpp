@@ -1,6 +1,7 @@
 #include "runtime/workspace.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace tenun {
 
@@ -13,8 +14,9 @@ void Workspace::reserve(std::span<const size_t> bytes) {
     const size_t held = buffer ? buffer->bytes() : 0;
     roomy_runs = 2 * needed < held ? roomy_runs + 1 : 0;
     if (needed <= held && roomy_runs <= kPatience) continue;
-    buffer.reset();
-    if (needed > 0) buffer = memory_.allocate(needed);
+    if (buffer) std::exchange(buffer, nullptr)->retire();
+    const size_t spare = is_lazy_ && needed < memory_.capacity() / 4 ? needed / 4 : 0;
+    if (needed > 0) buffer = memory_.allocate(needed + spare);
   }
 }
 

@@ -9,7 +9,8 @@ namespace tenun {
 /// The memory for temporaries, which all plans share. An arena shrinks once it has long been twice as large as needed.
 class Workspace {
  public:
-  explicit Workspace(Memory& memory) : memory_(memory) {}
+  /// Where memory costs nothing until it is touched, an arena gets some room to grow into.
+  Workspace(Memory& memory, bool is_lazy) : memory_(memory), is_lazy_(is_lazy) {}
 
   /// Makes each arena at least this large. Their contents are lost.
   void reserve(std::span<const size_t> bytes);
@@ -22,6 +23,7 @@ class Workspace {
   };
 
   Memory& memory_;
+  bool is_lazy_;
   std::vector<Arena> arenas_;
 };
 
