@@ -56,7 +56,9 @@ class Rows {
  public:
   Rows(DType dtype, int64_t steps, const Shape& step) : all_(prim::blank({dtype, {steps * step[0], step[1]}})) {}
 
-  void put(int64_t step, const Tensor& rows) { all_ = prim::update(all_, rows, {rows.dim(1), 1}, step * rows.elements()); }
+  void put(int64_t step, const Tensor& rows) {
+    all_ = prim::update(all_, rows, {rows.dim(1), 1}, step * rows.elements());
+  }
   const Tensor& all() const { return all_; }
 
  private:

@@ -58,6 +58,8 @@ void Recorder::run_pending() {
   next.values = std::move(pending_.values);
   next.graph.nodes.clear();
   next.values.clear();
+  next.inputs.reserve(pending_.inputs.size());
+  next.parameters.reserve(pending_.parameters.size());
   pending_ = std::move(next);
   if (finding) std::rethrow_exception(finding);
 }

@@ -60,6 +60,8 @@ class LoopWriter {
   void sweep(std::span<const Span> spans, std::vector<Site> base, const Body& body);
 
   kernel::Value evaluate(TermId id, Site& site);
+  /// Absent where they are sure to.
+  kernel::Value holds(const std::vector<Guard>& guards, Site& site);
   /// The index is in terms of loop variables. Where it is the same in all lanes, a load may give a scalar.
   kernel::Value load(int array, const Index& index, const Site& site, kernel::Value guard = {});
   void store(int array, const Index& index, kernel::Value value, const Site& site, kernel::Value guard = {});
@@ -79,7 +81,6 @@ class LoopWriter {
   bool moves_as_vector(int array, const Index& index, const Site& site, kernel::Value mask) const;
   kernel::Value load_alternate(int array, kernel::Value first, int lanes, kernel::Value mask);
   Index at(const Index& index, Site& site);
-  kernel::Value holds(const std::vector<Guard>& guards, Site& site);
 
   const Nest& nest_;
   kernel::Builder builder_;

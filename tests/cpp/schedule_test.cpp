@@ -100,6 +100,17 @@ TEST_P(Schedules, ReadEverySecondElementUpToTheLast) {
   }
 }
 
+TEST_P(Schedules, TransposeWithPaddingAndLeftovers) {
+  expect_agreement(backend(), R"(
+    %x = input f32[37,70]
+    %turned = view f32[70,37] %x strides [1,70] offset 0
+    %flat = view f32[2590] %turned strides [1] offset 0
+    %padded = contract f32[70,48] %x sum over [] (i1-2,i0)
+    %w = input f32[40,70]
+    %product = contract f32[37,40] %x %w sum over [70] (i0,i2) (i1,i2)
+    return %flat %padded %product)");
+}
+
 TEST_P(Schedules, ConvolveEachChannelAlone) {
   expect_agreement(backend(), R"(
     %x = input f32[2,21,6,6] layout [0,2,3,1]

@@ -214,7 +214,8 @@ class ProductWriter {
       builder_.when(block.is_last, [&] { finish_tile(tile, rows); });
     };
     // A panel stays in the first-level cache while the rows stream past it.
-    builder_.loop(panel_count(), [&](Value panel) { builder_.loop(tiles, [&](Value number) { do_tile(number, panel); }); });
+    builder_.loop(panel_count(),
+                  [&](Value panel) { builder_.loop(tiles, [&](Value number) { do_tile(number, panel); }); });
   }
 
   /// How far the innermost loop is unrolled: a number that divides the points of every block.

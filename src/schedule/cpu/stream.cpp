@@ -190,16 +190,19 @@ class StreamWriter {
     const int across = transposed_axis(nest_, schedule_.vector_axis);
     for (const TermId id : nest_.needed_by(stored_terms(nest_))) {
       const Term& term = nest_.terms[id];
-      if (term.kind != Term::Kind::Load || !term.guards.empty() || nest_.needed_by({id}).size() > 1 ||
-          term.index.coefficient(across) != 1 || term.index.divides(across) ||
+      const auto cuts_rows = [&](const Guard& guard) { return guard.index.depends_on(across); };
+      if (term.kind != Term::Kind::Load || std::ranges::any_of(term.guards, cuts_rows) ||
+          nest_.needed_by({id}).size() > 1 || term.index.coefficient(across) != 1 || term.index.divides(across) ||
           !term.index.depends_on(schedule_.vector_axis)) {
         continue;
       }
       const int lanes = schedule_.lanes;
+      const Value mask = both(writer_.holds(term.guards, sites[0]), sites[0].mask);
       std::vector<Value> rows;
       for (int lane = 0; lane < lanes; ++lane) {
         const Index first = writer_.in_lane(substitute(term.index, sites[0].position), lane);
-        rows.push_back(builder_.load(term.source, writer_.value_of(first), lanes));
+        rows.push_back(builder_.load(term.source, writer_.value_of(first), lanes,
+                                     mask.type.lanes > 1 ? builder_.extract(mask, lane) : mask));
       }
       for (int round = 1; round < lanes; round *= 2) rows = interleave(rows);
       for (int row = 0; row < lanes; ++row) sites[row].values[id] = rows[row];
@@ -305,8 +308,7 @@ Schedule choose_stream_schedule(const Nest& nest, const Target& target) {
   if (schedule.vector_axis >= 0) schedule.lanes = lanes_of(nest, target);
   if (!nest.reductions.empty() && !nest.is_scan()) choose_unrolling(nest, target, schedule);
   const int across = transposed_axis(nest, schedule.vector_axis);
-  const auto is_whole = [&](int axis) { return nest.axes[axis].extent % schedule.lanes == 0; };
-  if (across >= 0 && is_whole(across) && is_whole(schedule.vector_axis) &&
+  if (across >= 0 && nest.axes[across].extent >= schedule.lanes &&
       work_of(nest, stored_terms(nest)) <= kMostSquareWork) {
     schedule.unroll[across] = schedule.lanes;
   }
