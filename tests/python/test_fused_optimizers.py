@@ -4,6 +4,7 @@ import pytest
 import torch
 from device_checks import sample
 from torch import optim
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import tenun
 
@@ -71,6 +72,39 @@ def test_a_step_spoils_a_graph_that_saved_the_weights(kind):
     kind([weight]).step()
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
+
+
+@pytest.mark.parametrize("kind", [optim.Adam, optim.SGD])
+@pytest.mark.parametrize("way", ["plain", "functional", "pre-dispatch"])
+def test_a_traced_step_keeps_its_update(kind, way):
+    def step(weight, gradient):
+        weight.grad = gradient
+        kind([weight], lr=0.1).step()
+        return weight + 0
+
+    def ones():
+        return [torch.ones(2).to("tenun") for _ in range(2)]
+
+    function = torch.func.functionalize(step) if way == "functional" else step
+    traced = make_fx(function, pre_dispatch=way == "pre-dispatch")(*ones())
+    torch.testing.assert_close(traced(*ones()).cpu(), torch.full((2,), 0.9))
+
+
+def test_nesterov_steps_leave_the_gradient_as_it_was():
+    weight = torch.zeros(2).to("tenun")
+    weight.grad = torch.ones_like(weight)
+    optimizer = optim.SGD([weight], lr=0.1, momentum=0.9, nesterov=True)
+    optimizer.step()
+    optimizer.step()
+    torch.testing.assert_close([weight.cpu(), weight.grad.cpu()], [torch.full((2,), -0.461), torch.ones(2)])
+
+
+def test_a_gradient_that_is_the_weight_decays_with_it():
+    weight = torch.ones(2).to("tenun")
+    weight.grad = weight.detach()
+    optimizer = optim.AdamW([weight], lr=0.1, weight_decay=0.5)
+    optimizer.step()
+    torch.testing.assert_close(optimizer.state[weight]["exp_avg"].cpu(), torch.full((2,), 0.095))
 
 
 def test_a_step_whose_scaled_gradients_overflowed_is_skipped():

@@ -38,9 +38,9 @@ def _try_first(name: str, shortcut: Callable[..., bool], lists: int, known: set[
 def _is_ours(weights: Tensors, options: dict[str, Any]) -> bool:
     is_foreach = options["foreach"] or (options["foreach"] is None and options["fused"] is None)
     is_scaled = options["grad_scale"] is not None or options["found_inf"] is not None
-    if not weights or weights[0].is_cpu or not is_foreach or options["fused"] or is_scaled:
+    if not weights or weights[0].device.type != "tenun" or not is_foreach or options["fused"] or is_scaled:
         return False
-    return set(map(type, weights)) <= _PLAIN_TYPES
+    return set(map(type, weights)) <= _PLAIN_TYPES and not torch._C._are_functorch_transforms_active()
 
 
 def _are_numbers(values: list[Any]) -> bool:
@@ -68,8 +68,11 @@ def _sgd(weights: Tensors, gradients: Tensors, velocities: list[torch.Tensor | N
     numbers = [options["lr"], options["momentum"], options["dampening"], options["weight_decay"]]
     if not _are_numbers(numbers):
         return False
-    if options["momentum"] == 0:
-        velocities = []
+    known = velocities if options["momentum"] != 0 else []
+    are_new = [velocity is None for velocity in known]
+    filled = [torch.empty_like(gradients[place]) if old is None else old for place, old in enumerate(known)]
     flags = bool(options["nesterov"]), bool(options["maximize"])
-    has_begun = all(velocity is not None for velocity in velocities)
-    return has_begun and bool(torch.ops.tenun.sgd_step.default(weights, gradients, velocities, *numbers, *flags))
+    if not torch.ops.tenun.sgd_step.default(weights, gradients, filled, are_new, *numbers, *flags):
+        return False
+    known[:] = filled
+    return True

@@ -17,16 +17,27 @@
 namespace tenun::bridge {
 namespace {
 
-/// Whether each list is empty, or has a tensor like each weight.
+/// Tracers and dispatch modes must see the operators of a step.
+bool is_watched() {
+  using Key = c10::DispatchKey;
+  const c10::DispatchKeySet keys = c10::impl::tls_local_dispatch_key_set().included_;
+  return keys.has(Key::Python) || keys.has(Key::PreDispatch) || keys.has(Key::Functionalize) || keys.has(Key::Tracer);
+}
+
+/// Whether each list is empty, or has a tensor like each weight and apart from it.
 bool are_alike(at::TensorList weights, std::initializer_list<at::TensorList> lists) {
-  if (weights.empty() || !are_ordinary_floats(weights) || weights[0].itemsize() < sizeof(float)) return false;
+  if (weights.empty() || is_watched() || !are_ordinary_floats(weights) || weights[0].itemsize() < sizeof(float))
+    return false;
   const auto is_like = [](const at::Tensor& x, const at::Tensor& weight) {
     return is_ordinary(x) && !x.is_inference() && !x.is_neg() && x.dtype() == weight.dtype() &&
            x.sizes() == weight.sizes() && at::has_internal_overlap(x) != at::MemOverlap::Yes;
   };
+  const auto is_fellow = [&](const at::Tensor& x, const at::Tensor& weight) {
+    return is_like(x, weight) && !x.is_alias_of(weight);
+  };
   return !at::GradMode::is_enabled() && std::ranges::equal(weights, weights, is_like) &&
          std::ranges::all_of(
-             lists, [&](at::TensorList list) { return list.empty() || std::ranges::equal(list, weights, is_like); });
+             lists, [&](at::TensorList list) { return list.empty() || std::ranges::equal(list, weights, is_fellow); });
 }
 
 Tensor read_at(at::TensorList list, size_t index) { return list.empty() ? Tensor() : read(list[index]); }
@@ -81,17 +92,20 @@ bool adam_step(at::TensorList weights, at::TensorList gradients, at::TensorList 
   return true;
 }
 
-bool sgd_step(at::TensorList weights, at::TensorList gradients, at::TensorList velocities, double rate, double factor,
-              double dampening, double decay, bool nesterov, bool maximize) {
-  if (!are_alike(weights, {gradients, velocities}) || gradients.empty()) return false;
+bool sgd_step(at::TensorList weights, at::TensorList gradients, at::TensorList velocities,
+              const c10::List<bool>& are_new, double rate, double factor, double dampening, double decay, bool nesterov,
+              bool maximize) {
+  if (!are_alike(weights, {gradients, velocities}) || gradients.empty() || are_new.size() != velocities.size())
+    return false;
   with_torch_errors([&] {
     const OperatorScope scope("sgd");
     const DType dtype = to_dtype(weights[0].scalar_type());
-    const ops::SgdNumbers numbers = ops::sgd_numbers(prim::parameter(Scalar::from_double(dtype, rate)),
-                                                     {factor, dampening, nesterov, false}, decay);
+    ops::SgdNumbers numbers = ops::sgd_numbers(prim::parameter(Scalar::from_double(dtype, rate)),
+                                               {factor, dampening, nesterov, false}, decay);
     for (size_t index = 0; index < weights.size(); ++index) {
       Tensor weight = read(weights[index]);
       Tensor velocity = read_at(velocities, index);
+      numbers.momentum.is_first_step = velocity && are_new[index];
       ops::sgd(weight, velocity, ascent_or_descent(gradients[index], maximize), numbers);
       write_at(weights, index, weight);
       write_at(velocities, index, velocity);
@@ -103,8 +117,15 @@ bool sgd_step(at::TensorList weights, at::TensorList gradients, at::TensorList v
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(tenun, library) {
-  library.def("adam_step", adam_step);
-  library.def("sgd_step", sgd_step);
+  library.def(
+      "adam_step(Tensor(a!)[] weights, Tensor[] gradients, Tensor(b!)[] means, Tensor(c!)[] squares, "
+      "Tensor(d!)[] greatest_squares, Tensor(e!)[] steps, float rate, float first_beta, float second_beta, "
+      "float decay, float epsilon, bool maximize, bool decouples_decay) -> bool",
+      adam_step);
+  library.def(
+      "sgd_step(Tensor(a!)[] weights, Tensor[] gradients, Tensor(b!)[] velocities, bool[] are_new, float rate, "
+      "float factor, float dampening, float decay, bool nesterov, bool maximize) -> bool",
+      sgd_step);
 }
 
 }  // namespace tenun::bridge
