@@ -38,10 +38,15 @@ bool only_moves(const Graph& graph, const Node& node) {
   return node.op == Op::View || node.op == Op::Pad || widens(graph, node);
 }
 
+bool is_window(const Affine& affine) {
+  return std::ranges::count_if(affine.coefficients, [](int64_t each) { return each != 0; }) > 1;
+}
+
 bool rereads(const Graph& graph, const Node& node, size_t operand) {
   const int64_t available = graph[node.operands[operand]].elements();
-  // Pairs are made where a product copies its factors, as halves are widened there.
-  if (node.op == Op::Contract && graph[node.operands[operand]].dtype() != node.dtype()) return false;
+  // Pairs are made where a product copies its factors, as halves are widened there, unless a window would repeat that.
+  if (node.op == Op::Contract && graph[node.operands[operand]].dtype() != node.dtype())
+    return std::ranges::any_of(node.get<Contraction>().maps[operand], is_window);
   if (node.op == Op::Contract) return element_count(index_extents(node)) >= 2 * available;
   return (node.op == Op::View || (node.op == Op::Gather && operand == 0)) && node.elements() >= 2 * available;
 }

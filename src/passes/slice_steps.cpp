@@ -14,6 +14,16 @@ using slices::Run;
 /// The steps that a run may span, with those that it moves out of its way.
 constexpr size_t kMostSpan = 8;
 constexpr int64_t kMostSlices = 256;
+/// A slice of an inner dimension is many runs of memory, each of which should be several cache lines long.
+constexpr int64_t kMostRunsInCache = 4096;
+
+// Fitted to convolutional networks. The first two are multiples of the bytes that the threads' own caches hold.
+constexpr double kSharedCache = 6;
+constexpr double kLaunch = 1.0 / 12;
+/// What a byte weighs that each slice reads again.
+constexpr double kRepetition = 1.5;
+/// A short last slice needs kernels of its own.
+constexpr double kUnevenWorth = 0.8;
 
 struct Choice {
   Run run;
@@ -114,8 +124,7 @@ class Slicer {
     for (int64_t slices = 2; slices <= std::min(run.units, kMostSlices); ++slices) {
       const int64_t size = ceil_div(run.units, slices);
       if (ceil_div(run.units, size) != slices || !suits_vectors(run, size)) continue;
-      // A short last slice needs kernels of its own.
-      const double saved = gain(run, size) * (run.units % size == 0 ? 1 : 0.8);
+      const double saved = gain(run, size) * (run.units % size == 0 ? 1 : kUnevenWorth);
       if (saved > best.gain) std::tie(best.size, best.gain) = std::pair(size, saved);
     }
     return best;
@@ -134,13 +143,15 @@ class Slicer {
     const auto has_long_runs = [&](const auto& entry) {
       const Run::Use& use = entry.second;
       return use.stride == 0 || bytes_of(entry.first) < cache_ ||
-             use.stride * size * use.element_bytes >= target_.level2_bytes / 4096;
+             use.stride * size * use.element_bytes >= target_.level2_bytes / kMostRunsInCache;
     };
     return std::ranges::all_of(run.members, keeps_panels) && std::ranges::all_of(run.uses, has_long_runs);
   }
 
   /// What it costs to read so many bytes again, as a share of reading them from memory. A shared cache is between.
-  double missed(double bytes) const { return bytes / (bytes + cache_) / 3 + bytes / (bytes + 6 * cache_) * 2 / 3; }
+  double missed(double bytes) const {
+    return bytes / (bytes + cache_) / 3 + bytes / (bytes + kSharedCache * cache_) * 2 / 3;
+  }
 
   double gain(const Run& run, int64_t size) const {
     const double share = static_cast<double>(size) / static_cast<double>(run.units);
@@ -156,9 +167,9 @@ class Slicer {
       // A store to memory first reads what it overwrites.
       traffic += bytes * (use.steps - 1 + (std::ranges::count(local, allocation) > 0 ? 2 : 0));
     }
-    const double launches = static_cast<double>(run.members.size()) * cache_ / 12;
+    const double launches = static_cast<double>(run.members.size()) * cache_ * kLaunch;
     return traffic * (missed(passed) - missed(passed * share)) -
-           (1 / share - 1) * (launches + 1.5 * repeated * missed(repeated));
+           (1 / share - 1) * (launches + kRepetition * repeated * missed(repeated));
   }
 
   Plan& plan_;

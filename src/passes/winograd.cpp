@@ -112,7 +112,9 @@ class Transformer {
     Layout layout = from.layout;
     std::ranges::stable_partition(layout, [&](int each) { return map[each].coefficients[product_.column] == 0; });
     // A filter that changes in every run is transposed once, rather than for each point and tap.
-    if (from.op == Op::Input && from.get<Slot>().dying && layout != from.layout)
+    const Node* source = &from;
+    while (source->op == Op::Cast) source = &graph_[source->operands[0]];
+    if (source->op == Op::Input && source->get<Slot>().dying && layout != from.layout)
       filter = graph_.add({Op::Pack, from.type, {filter}, {}, layout});
     ValueType type = from.type;
     for (const Window& window : windows_) type.shape[window.other_dim] = kPoints;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "passes/arguments.h"
 #include "schedule/accesses.h"
@@ -44,18 +45,26 @@ bool slices_are_alike(const Nest& nest, int axis, int64_t units) {
   });
 }
 
+/// The points of the axes that an index depends on.
+double reach_of(const Nest& nest, const Index& index) {
+  double points = 1;
+  for (int axis = 0; axis < nest.rank(); ++axis)
+    points *= index.depends_on(axis) ? static_cast<double>(nest.axes[axis].extent) : 1;
+  return points;
+}
+
+/// False if the step cannot be cut along this axis.
 bool add_uses(const Plan& plan, const Plan::Step& step, int axis, Run& run) {
   const Nest& nest = step.nest;
   const int unit = nest.rank();
   const int64_t length = nest.axes[axis].extent / run.units;
   Position position = whole_position(nest);
   position[axis] = Index::variable(unit, run.units) * length + Index::variable(axis, length);
-  std::map<int, bool> is_seen;
+  std::set<int> seen;
   for (int array = 0; array < std::ssize(nest.arrays); ++array) {
     const auto [allocation, offset] = step.arguments[array];
     Run::Use& use = run.uses[allocation];
-    if (!is_seen.contains(allocation)) ++use.steps;
-    is_seen[allocation] = true;
+    if (seen.insert(allocation).second) ++use.steps;
     ++use.arguments;
     use.is_written = use.is_written || nest.arrays[array].space == kernel::Space::Output;
     const int64_t bytes = size_of(nest.arrays[array].dtype);
@@ -63,10 +72,8 @@ bool add_uses(const Plan& plan, const Plan::Step& step, int axis, Run& run) {
       const Index index = substitute(*access, position) + static_cast<int64_t>(offset) / bytes;
       if (index.divides(unit)) return false;
       int64_t stride = index.coefficient(unit);
-      auto touched = static_cast<double>(bytes);
-      for (int each = 0; each < nest.rank(); ++each)
-        touched *= access->depends_on(each) ? static_cast<double>(nest.axes[each].extent) : 1;
-      touched = std::min(touched, static_cast<double>(plan.allocations[allocation].bytes));
+      const double touched = std::min(reach_of(nest, *access) * static_cast<double>(bytes),
+                                      static_cast<double>(plan.allocations[allocation].bytes));
       use.least_bytes = std::min(use.least_bytes, touched);
       // A small transform shares its loads and sums along such an axis.
       const bool is_shared = stride == 0 && touched > kMostTableBytes && nest.axes_with(Role::Column).empty();

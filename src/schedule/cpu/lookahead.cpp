@@ -85,24 +85,23 @@ StreamLookahead::StreamLookahead(LoopWriter& writer, const Nest& nest, const Sch
     : writer_(writer), nest_(nest), schedule_(schedule), least_bytes_(target.level2_bytes / 2) {}
 
 void StreamLookahead::fetch(const std::vector<Site>& sites, const std::vector<TermId>& terms, bool stores) {
-  if (schedule_.vector_axis < 0 || nest_.is_resizable) return;
+  const std::vector<int> inner = nest_.axes_with(Role::Inner);
+  const auto is_loop = [&](int axis) { return schedule_.unroll[axis] < nest_.axes[axis].extent; };
+  if (schedule_.vector_axis < 0 || nest_.is_resizable || std::ranges::any_of(inner, is_loop)) return;
   std::set<Access> accesses;
   const auto add = [&](int array, const Index& index) {
     const auto [least, greatest] = index.range();
     if (!is_plain(index) || index.coefficient(schedule_.vector_axis) != 1 ||
-        (greatest - least) * size_of(nest_.arrays[array].dtype) < least_bytes_) {
+        greatest - least < least_bytes_ / size_of(nest_.arrays[array].dtype)) {
       return;
     }
-    for (Site site : sites) {
-      std::vector<int> inner = nest_.axes_with(Role::Inner);
-      if (std::ranges::any_of(inner, [&](int axis) { return schedule_.unroll[axis] < nest_.axes[axis].extent; }))
-        return;
-      const Shape extents = extents_of(nest_, inner);
-      Shape at(inner.size());
+    for (const Site& site : sites) {
+      Position position = site.position;
+      Shape within(inner.size());
       do {
-        for (size_t place = 0; place < inner.size(); ++place) site.position[inner[place]] = at[place];
-        accesses.insert({array, writer_.in_lane(substitute(index, site.position), 0), index});
-      } while (advance(at, extents));
+        for (size_t place = 0; place < inner.size(); ++place) position[inner[place]] = within[place];
+        accesses.insert({array, writer_.in_lane(substitute(index, position), 0), index});
+      } while (advance(within, extents_of(nest_, inner)));
     }
   };
   for (const Term* load : loads_of(nest_, terms)) add(load->source, load->index);
