@@ -20,6 +20,7 @@ constexpr int64_t kManyReads = 16;
 struct Demand {
   int64_t readers = 0;    ///< Counted through views and pads.
   bool repeated = false;  ///< Some reader comes back to each element again and again.
+  bool reread = false;    ///< Not all of those are products that copy each element once, for a block of their results.
   bool streamed = false;  ///< A contraction that is no matrix product does so, and makes no copy of its own.
   bool stored = false;
 };
@@ -51,6 +52,10 @@ bool rereads(const Graph& graph, const Node& node, size_t operand) {
   return (node.op == Op::View || (node.op == Op::Gather && operand == 0)) && node.elements() >= 2 * available;
 }
 
+bool copies_once(const Node& node, size_t operand) {
+  return product_shape(node) && std::ranges::none_of(node.get<Contraction>().maps[operand], is_window);
+}
+
 std::vector<Demand> demands_of(const Graph& graph) {
   std::vector<Demand> demands(graph.size());
   for (const NodeId output : graph.outputs) demands[output].stored = true;
@@ -65,6 +70,8 @@ std::vector<Demand> demands_of(const Graph& graph) {
           std::ranges::find(node.operands, operand) == node.operands.begin() + static_cast<int64_t>(position);
       if (first_mention) demand.readers += passes_on ? own.readers : 1;
       demand.repeated = demand.repeated || rereads(graph, node, position) || (passes_on && own.repeated);
+      demand.reread = demand.reread || (rereads(graph, node, position) && !copies_once(node, position)) ||
+                      (passes_on && own.reread);
       demand.streamed =
           demand.streamed || (node.op == Op::Contract && !product_shape(node) &&
                               element_count(index_extents(node)) >= kManyReads * graph[operand].elements());
@@ -83,14 +90,18 @@ bool scrambles(const Node& view, const Node& source) {
   return std::ranges::any_of(address.terms(), [](const Index::Term& term) { return term.atom.dividend != nullptr; });
 }
 
-bool worth_storing(const Graph& graph, const Node& node, const Demand& demand, const Expression& expression) {
+bool worth_storing(const Graph& graph, const Node& node, const Demand& demand, const Expression& expression,
+                   const Target& target) {
   if (expression.cost > kMostCost || expression.depth > kMostDepth) return true;
   if (node.op == Op::View) {
     const Node& source = graph[node.operands[0]];
     return demand.streamed && node.elements() <= source.elements() && scrambles(node, source);
   }
   if (only_moves(graph, node) || node.operands.empty()) return false;
-  if (demand.repeated && node.elements() > 1) return true;
+  // A CPU's product can apply a little arithmetic as it copies, unless that could be another one's epilogue.
+  const bool rides_along = !target.is_gpu() && !demand.reread && !expression.sole_reader && expression.reads == 1 &&
+                           expression.cost <= kRepeatableCost && 2 * node.type.bytes() > target.level2_bytes;
+  if (demand.repeated && node.elements() > 1 && !rides_along) return true;
   return demand.readers > 1 &&
          (expression.sole_reader || expression.cost > kRepeatableCost || expression.reads > kRepeatableReads);
 }
@@ -118,7 +129,7 @@ std::vector<bool> choose_roots(const Graph& graph, const Target& target) {
     }
     if (node.op != Op::Input) {
       is_root[id] = demand.stored || info(node.op).op_class == OpClass::Anchor || expression.arrays > most_arrays ||
-                    worth_storing(graph, node, demand, expression);
+                    worth_storing(graph, node, demand, expression, target);
     }
     if (is_root[id] || node.op == Op::Input)
       expression = {.reads = 1, .arrays = 1, .sole_reader = node.op == Op::Contract};

@@ -73,7 +73,8 @@ std::vector<Known> Piece::run_on_device() const {
     if (!input->stored.buffer) input->stored = lend(memory, input->host);
     stored.push_back(input->stored);
   }
-  return results_of(*this, memory, device.plans.get(graph).run(stored, parameters));
+  if (!key) key = device.plans.key(graph);
+  return results_of(*this, memory, device.plans.get(graph, *key).run(stored, parameters));
 }
 
 std::vector<Known> Piece::run_on_host() const {

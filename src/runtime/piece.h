@@ -2,9 +2,11 @@
 
 #include <exception>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
+#include "platform/hash.h"
 #include "runtime/backend.h"
 
 namespace tenun {
@@ -40,6 +42,8 @@ struct Piece {
   std::vector<uint64_t> parameters;
   /// For each of the graph's last outputs, which are Bool scalars and no results, what to throw if it is false.
   std::vector<std::exception_ptr> failures;
+  /// Of the graph, from its first run on the device. The device's lock guards it.
+  mutable std::optional<Digest> key = std::nullopt;
 
   std::vector<Known> run_on_device() const;
   /// Interprets the graph, which for a few elements is quicker than finding a plan.

@@ -12,8 +12,7 @@ constexpr int64_t kMaxNodes = int64_t{1} << 20;
 
 }  // namespace
 
-Executable& PlanCache::get(const Graph& graph) {
-  const Digest wanted = key(graph);
+Executable& PlanCache::get(const Graph& graph, const Digest& wanted) {
   auto found = plans_.find(wanted);
   if (found == plans_.end()) {
     const CompilingScope scope;

@@ -15,7 +15,10 @@ class PlanCache {
   explicit PlanCache(Backend& backend) : backend_(backend) {}
 
   /// Dead nodes do not count. The result is valid until the next call.
-  Executable& get(const Graph& graph);
+  Executable& get(const Graph& graph) { return get(graph, key(graph)); }
+  /// For a graph that runs again and again, whose key need be taken only once.
+  Executable& get(const Graph& graph, const Digest& wanted);
+  Digest key(const Graph& graph);
 
  private:
   struct Plan {
@@ -24,7 +27,6 @@ class PlanCache {
     uint64_t last_use = 0;
   };
 
-  Digest key(const Graph& graph);
   void make_room();
 
   Backend& backend_;

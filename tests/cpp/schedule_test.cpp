@@ -112,11 +112,14 @@ TEST_P(Schedules, TransposeWithPaddingAndLeftovers) {
 }
 
 TEST_P(Schedules, ConvolveEachChannelAlone) {
-  expect_agreement(backend(), R"(
-    %x = input f32[2,21,6,6] layout [0,2,3,1]
-    %w = input f32[21,3,3]
-    %y = contract f32[2,21,6,6] %x %w sum over [3,3] (i0,i1,i2+i4-1,i3+i5-1) (i1,i4,i5)
-    return %y)");
+  for (const int taps : {3, 7}) {
+    expect_agreement(backend(), text(R"(
+      %x = input f32[2,21,6,11] layout [0,2,3,1]
+      %w = input f32[21,{0},{0}]
+      %y = contract f32[2,21,6,11] %x %w sum over [{0},{0}] (i0,i1,i2+i4-{1},i3+i5-{1}) (i1,i4,i5)
+      return %y)",
+                                     taps, taps / 2));
+  }
 }
 
 TEST_P(Schedules, RunALongEpilogueOnALargeBlock) {

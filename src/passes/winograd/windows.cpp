@@ -59,8 +59,11 @@ double gain(const Graph& graph, const Node& node, const ProductShape& product, c
   // A filter that stays the same is transformed once, and after that only read.
   const Node& filter = graph[node.operands[product.column_operand]];
   const double passes = filter.op == Op::Input && !filter.get<Slot>().dying ? 1 : 2;
-  const double traffic = 2 * growth * (data + (sums_taps ? result : other)) +
-                         (sums_taps ? (passes * filter_growth - 1) * other : 2 * filter_growth * result);
+  // On a CPU it then comes from memory, while slices keep the rest in cache.
+  const double filter_weight = passes == 1 && !target.is_gpu() ? 1.5 : 1;
+  const double traffic =
+      2 * growth * (data + (sums_taps ? result : other)) +
+      (sums_taps ? filter_weight * (passes * filter_growth - 1) * other : 2 * filter_growth * result);
   const double direct = suits_pairs(graph, node, target) ? 0.5 : 1;
   return real(element_count(extents)) * (direct - growth / taps) - real(target.element_fmas) * traffic -
          3 * real(target.launch_fmas());

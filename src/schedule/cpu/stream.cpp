@@ -68,6 +68,22 @@ bool is_short_reuse(const Nest& nest, const std::vector<const Term*>& loads, int
          });
 }
 
+/// Whether the last reduced axis is one row of a window that is too large to write out, and neighbours share its loads.
+bool has_sliding_row(const Nest& nest, const std::vector<const Term*>& loads, int vector_axis) {
+  constexpr int64_t kLongestRow = 11;
+  const std::vector<int> reduced = nest.axes_with(Role::Reduced);
+  if (reduced.size() < 2 || nest.axes[reduced.back()].extent > kLongestRow || loads.size() > 2 ||
+      nest.axes[vector_axis].role == Role::Reduced || !nest.axes_with(Role::Inner).empty()) {
+    return false;
+  }
+  return std::ranges::any_of(kept_axes(nest), [&](int axis) {
+    return nest.axes[axis].extent > kShortAxis && std::ranges::any_of(loads, [&](const Term* load) {
+             const int64_t step = load->index.coefficient(axis);
+             return step != 0 && std::abs(step) == std::abs(load->index.coefficient(reduced.back()));
+           });
+  });
+}
+
 /// Spends registers first on the axes along which a load is shared, then on more vectors, which hide latency.
 void choose_unrolling(const Nest& nest, const Target& target, Schedule& schedule) {
   const std::vector<int> reduced = nest.axes_with(Role::Reduced);
@@ -83,6 +99,11 @@ void choose_unrolling(const Nest& nest, const Target& target, Schedule& schedule
   int64_t room =
       window ? 4 : std::min<int64_t>(target.vector_registers * 5 / 8 / std::ssize(nest.reductions), 100 / (work + 1));
   const std::vector<const Term*> loads = loads_of(nest, nest.all_factors());
+  const bool slides = window || has_sliding_row(nest, loads, schedule.vector_axis);
+  if (slides && !window) {
+    schedule.unroll[reduced.back()] = nest.axes[reduced.back()].extent;
+    room = std::min(room, 2 * kLeastRows);
+  }
   const std::vector<int> kept = kept_axes(nest);
   const auto reuses_vectors = [&](int axis) { return is_short_reuse(nest, loads, schedule.vector_axis, axis); };
   if (const auto axis = std::ranges::find_if(kept, reuses_vectors); window && axis != kept.end()) {
@@ -97,6 +118,8 @@ void choose_unrolling(const Nest& nest, const Target& target, Schedule& schedule
     if (!shared || *axis == schedule.vector_axis) continue;
     schedule.unroll[*axis] = largest_divisor(nest.axes[*axis].extent, room);
     if (!window && schedule.unroll[*axis] < kLeastRows && room >= kLeastRows && nest.axes[*axis].extent >= kLongAxis)
+      schedule.unroll[*axis] = kLeastRows;
+    if (slides && schedule.unroll[*axis] == 1 && room >= kLeastRows && nest.axes[*axis].extent > kLeastRows)
       schedule.unroll[*axis] = kLeastRows;
     room /= schedule.unroll[*axis];
   }
