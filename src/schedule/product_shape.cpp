@@ -19,9 +19,11 @@ std::optional<ProductShape> product_shape(const Node& node) {
   if (node.op != Op::Contract || node.operands.size() != 2) return std::nullopt;
   const auto& [aggregate, reduced, maps] = node.get<Contraction>();
   std::array<std::vector<int>, 2> own;
+  bool has_groups = false;
   for (int dim = 0; dim < node.rank(); ++dim) {
     const bool first = depends_on(maps[0], dim);
     if (node.shape()[dim] > 1 && first != depends_on(maps[1], dim)) own[first ? 0 : 1].push_back(dim);
+    has_groups |= node.shape()[dim] > 1 && first && depends_on(maps[1], dim);
   }
   if (own[0].empty() || own[1].empty() || element_count(reduced) < 2) return std::nullopt;
   // A small table that mixes a few elements is cheaper to apply in passing than to make blocks for.
@@ -34,7 +36,10 @@ std::optional<ProductShape> product_shape(const Node& node) {
   const auto merit = [&](int side, int dim) {
     const bool alone = own[side].size() == 1;
     const bool is_innermost = !node.layout.empty() && node.layout.back() == dim;
-    return std::tuple(std::min<int64_t>(node.shape()[dim], 16) * (alone ? 2 : 1), alone, is_innermost, dim);
+    const int64_t width = std::min<int64_t>(node.shape()[dim], 16) * (alone ? 2 : 1);
+    // However few a group's channels are, they continue those of the group before.
+    const bool continues = has_groups && alone && own[1 - side].size() > 1;
+    return std::tuple(continues ? std::max<int64_t>(width, 16) : width, alone, is_innermost, dim);
   };
   ProductShape best{0, own[0][0], own[1]};
   for (const int side : {0, 1}) {

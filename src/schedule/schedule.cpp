@@ -2,6 +2,7 @@
 
 #include "platform/error.h"
 #include "schedule/chain_shape.h"
+#include "schedule/cpu/narrow.h"
 #include "schedule/cpu/product.h"
 #include "schedule/cpu/stream.h"
 #include "schedule/gpu/chain.h"
@@ -15,7 +16,9 @@ namespace {
 bool is_product(const Nest& nest) { return !nest.axes_with(Role::Column).empty() && !is_chain(nest); }
 
 Schedule cpu_schedule(const Nest& nest, const Target& target) {
-  return is_product(nest) ? cpu::choose_product_schedule(nest, target) : cpu::choose_stream_schedule(nest, target);
+  if (!is_product(nest)) return cpu::choose_stream_schedule(nest, target);
+  return (cpu::is_narrow_product(nest, target) ? cpu::choose_narrow_schedule : cpu::choose_product_schedule)(nest,
+                                                                                                             target);
 }
 
 /// The schedule for a middling size, without what counts on that size.
@@ -69,7 +72,8 @@ kernel::Kernel apply_schedule(const Nest& nest, const Schedule& schedule, const 
   if (target.is_gpu() && is_chain(nest)) return gpu::write_chain(nest, schedule, target);
   if (target.is_gpu() && nest.is_scan()) return gpu::write_scan(nest, schedule, target);
   if (target.is_gpu()) return (is_product(nest) ? gpu::write_product : gpu::write_stream)(nest, schedule, target);
-  return (is_product(nest) ? cpu::write_product : cpu::write_stream)(nest, schedule, target);
+  const bool in_blocks = is_product(nest) && !cpu::is_narrow_product(nest, target);
+  return (in_blocks ? cpu::write_product : cpu::write_stream)(nest, schedule, target);
 }
 
 }  // namespace tenun

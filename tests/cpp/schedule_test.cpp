@@ -122,6 +122,28 @@ TEST_P(Schedules, ConvolveEachChannelAlone) {
   }
 }
 
+TEST_P(Schedules, ConvolveInGroupsOfAFewChannels) {
+  for (const int width : {2, 3, 4, 8}) {
+    expect_agreement(backend(), text(R"(
+      %x = input f32[2,5,{0},4,11] layout [0,3,4,1,2]
+      %w = input f32[5,{0},{0},3,3]
+      %y = contract f32[2,5,{0},4,11] %x %w sum over [{0},3,3] (i0,i1,i5,i3+i6-1,i4+i7-1) (i1,i2,i5,i6,i7)
+      return %y)",
+                                     width));
+  }
+}
+
+TEST_P(Schedules, CopyAFactorInVectorsThatEndPastItsRows) {
+  expect_agreement(backend(), R"(
+    %a = input f32[270,37]
+    %b = input f32[270,21]
+    %turned = contract f32[37,21] %a %b sum over [270] (i2,i0) (i2,i1)
+    %x = input f32[2,3,9,21]
+    %w = input f32[20,3,3,3]
+    %y = contract f32[2,20,5,11] %x %w sum over [3,3,3] (i0,i4,2*i2+i5-1,2*i3+i6-1) (i1,i4,i5,i6)
+    return %turned %y)");
+}
+
 TEST_P(Schedules, RunALongEpilogueOnALargeBlock) {
   expect_agreement(backend(), R"(
     %a = input f32[130,20]

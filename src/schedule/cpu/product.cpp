@@ -44,11 +44,12 @@ class ProductWriter {
         packed_(is_packed(nest, width_)),
         direct_(is_direct(nest)),
         rows_adjacent_(!direct_ && copies_along_rows()),
-        left_stride_(padded(rows_adjacent_ ? height_ : depth_)),
+        strip_(rows_adjacent_ ? strip_rows() : 1),
+        strip_stride_(padded(strip_ * depth_)),
         tile_rows_(schedule.unroll[row_axes_.back()]),
         has_one_block_(!nest.is_resizable && depth_ >= nest.points(depth_axes_)),
         left_(direct_ ? nest.terms[factors_[0]].source
-                      : scratch(dtype_, left_stride_ * (rows_adjacent_ ? depth_ : height_))),
+                      : scratch(dtype_, strip_stride_ * ceil_div(height_, strip_) + schedule.lanes)),
         right_(packed_ ? nest.terms[factors_[1]].source : scratch(dtype_, schedule.tile[column_] * depth_)),
         sums_(scratch(sums_dtype_, has_one_block_
                                        ? tile_rows_ * width_
@@ -123,8 +124,16 @@ class ProductWriter {
     return cost(row_axes_.back()) < cost(depth_axes_.back());
   }
 
+  /// One vector, so that a tile reads its steps in sequence. If vectors would straddle such strips, one holds all rows.
+  int64_t strip_rows() const {
+    const int64_t inner = std::min(schedule_.tile[row_axes_.back()], nest_.axes[row_axes_.back()].extent);
+    const bool has_one_run = height_ == schedule_.tile[row_axes_.back()];
+    return has_one_run || inner % schedule_.lanes == 0 ? schedule_.lanes : padded(height_);
+  }
+
   Index left_place(const Index& row, const Index& step) const {
-    return rows_adjacent_ ? step * left_stride_ + row : row * left_stride_ + step;
+    if (rows_adjacent_ && strip_ >= height_) return step * strip_ + row;
+    return row / strip_ * strip_stride_ + step * strip_ + row % strip_;
   }
 
   Value points(const std::vector<Span>& block) {
@@ -145,7 +154,9 @@ class ProductWriter {
     writer_.sweep(spans, {base_}, [&](std::vector<Site>& sites) {
       for (Site& site : sites) {
         const Index place = left_place(place_in(rows_, site), place_in(block, site));
-        writer_.store(left_, place, writer_.evaluate(factors_[0], site), site);
+        const Value value = writer_.evaluate(factors_[0], site);
+        site.mask = {};  // Places are written in rising order, so the spare lanes land where nothing is yet.
+        writer_.store(left_, place, value, site);
       }
     });
   }
@@ -353,8 +364,9 @@ class ProductWriter {
   int64_t depth_;   ///< Reduced points in a block.
   bool packed_;
   bool direct_;
-  bool rows_adjacent_;  ///< Whether the copy of the first factor is [step][row] rather than [row][step].
-  int64_t left_stride_;
+  bool rows_adjacent_;  ///< Whether the first factor is copied in vectors of rows, rather than of steps.
+  int64_t strip_;       ///< Rows in a strip of that copy, which is [strip][step][row].
+  int64_t strip_stride_;
   int64_t tile_rows_;
   bool has_one_block_;
   int left_;

@@ -12,7 +12,7 @@ namespace {
 constexpr std::array<int64_t, 14> kRowLimits = {6, 12, 24, 36, 48, 64, 72, 96, 128, 144, 192, 256, 384, 576};
 constexpr int64_t kMostColumns = 1024;
 /// A block's sums start from zero, so this also bounds the rounding error of a long sum.
-constexpr int64_t kMostDepth = 384;
+constexpr int64_t kMostDepth = 256;
 /// Of one block, which should stay in the first-level cache.
 constexpr int64_t kMostPanelBytes = 32 << 10;
 
