@@ -199,6 +199,14 @@ class Printer {
     if (dtype == DType::F32 && op == Op::Div && !dialect_.words.divide_f32.empty()) {
       return text("{}({}, {})", dialect_.words.divide_f32, a, b);
     }
+    // Without AVX-512, Mesa 22's trunc and round of a double lose the sign of zero, and do nothing above 2^24.
+    if (dtype == DType::F64 && (op == Op::Trunc || op == Op::Round) && !dialect_.words.hidden_zero.empty()) {
+      const std::string goes_up =
+          op == Op::Trunc
+              ? text("{} < 0.0", a)
+              : text("({0} - floor({0}) == 0.5 ? {0} * 0.5 - floor({0} * 0.5) : {0} - floor({0})) > 0.5", a);
+      return text("{1} ? ceil({0}) : floor({0})", a, goes_up);
+    }
     switch (op) {
       case Op::Neg: return text("-{}", a);
       case Op::Abs: return text("{}({})", dialect_.words.abs, a);

@@ -24,8 +24,9 @@ Elements edge_values(DType dtype) {
   // Rounding this one to F64 first would make a tie of it in F32.
   values.push_back(Scalar::from_integer(dtype, (int64_t{1} << 60) + (int64_t{1} << 36) + 1));
   if (!is_float(dtype)) return values;
-  for (const double size : std::initializer_list<double>{0, 0.1, 0.5, 1.5, 2.5, 255.9, 65519.9, 65520, 0x1p-25, 1e-40,
-                                                         1e-310, 0x1p63, 0x1.8p63, 0x1p64, 3.4e38, 1e300, NAN}) {
+  for (const double size :
+       std::initializer_list<double>{0, 0.1, 0.5, 1.5, 2.5, 255.9, 65519.9, 65520, 0x1p25 + 1.5, 0x1p-25, 1e-40, 1e-310,
+                                     0x1p63, 0x1.8p63, 0x1p64, 3.4e38, 1e300, NAN}) {
     values.insert(values.end(), {Scalar::from_double(dtype, size), Scalar::from_double(dtype, -size)});
   }
   return values;
