@@ -11,6 +11,6 @@ set_source_files_properties(arm_device.cpp PROPERTIES COMPILE_DEFINITIONS RUN_KE
 target_include_directories(arm_device SYSTEM PRIVATE ${llvm_include_dir})
 ask_llvm(archives --link-static --libfiles aarch64 native nvptx scalaropts)
 separate_arguments(archives NATIVE_COMMAND "${archives}")
-target_link_libraries(arm_device PRIVATE tenun ${archives} ${ZSTD_LIBRARY} ${Z_LIBRARY})
+target_link_libraries(arm_device PRIVATE tenun ${archives} ${ZSTD_ARCHIVE} ${Z_ARCHIVE})
 file(CONFIGURE OUTPUT exports.map CONTENT "{ global: make_arm_device; local: *; };\n")
 target_link_options(arm_device PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports.map")
