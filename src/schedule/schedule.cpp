@@ -17,8 +17,8 @@ bool is_product(const Nest& nest) { return !nest.axes_with(Role::Column).empty()
 
 Schedule cpu_schedule(const Nest& nest, const Target& target) {
   if (!is_product(nest)) return cpu::choose_stream_schedule(nest, target);
-  return (cpu::is_narrow_product(nest, target) ? cpu::choose_narrow_schedule : cpu::choose_product_schedule)(nest,
-                                                                                                             target);
+  if (cpu::is_narrow_product(nest, target)) return cpu::choose_narrow_schedule(nest, target);
+  return cpu::choose_product_schedule(nest, target);
 }
 
 /// The schedule for a middling size, without what counts on that size.

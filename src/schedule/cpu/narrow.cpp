@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "schedule/accesses.h"
+#include "schedule/cpu/stream.h"
 #include "schedule/loops.h"
 
 namespace tenun::cpu {
@@ -16,8 +17,8 @@ constexpr int64_t kMostDepth = 256;
 constexpr int64_t kMostWork = 6;
 constexpr int64_t kMostRows = 8;
 constexpr int64_t kMostTaps = 7;
-constexpr int64_t kTasksPerThread = 8;
-constexpr int64_t kLeastTaskSteps = 20'000;
+/// Two loads and a multiply-add.
+constexpr int64_t kStepWork = 3;
 
 /// The rows to take at once. A multiply-add takes as long for one row as for four, and leftovers go singly.
 int64_t rows_at_once(int64_t extent) {
@@ -54,8 +55,7 @@ Schedule choose_narrow_schedule(const Nest& nest, const Target& target) {
 
   const std::vector<int> outer = row_major(column);
   const Shape grains(schedule.unroll.begin(), schedule.unroll.begin() + column);
-  const int64_t points = std::max(ceil_div(nest.points(outer), target.threads * kTasksPerThread),
-                                  ceil_div(kLeastTaskSteps, nest.points(reduced)));
+  const int64_t points = points_a_task(nest.points(outer), kStepWork * nest.points(reduced), target);
   std::ranges::copy(fit_tile(extents_of(nest, outer), grains, points), schedule.tile.begin());
   return schedule;
 }

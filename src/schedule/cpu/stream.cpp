@@ -149,8 +149,7 @@ void choose_tiles(const Nest& nest, const Target& target, Schedule& schedule) {
   const int64_t work_a_point =
       nest.points(nest.axes_with(Role::Serial)) * (work_of(nest, stored_terms(nest)) + 2 * std::ssize(nest.stores)) +
       nest.points(nest.axes_with(Role::Reduced)) * work_of(nest, nest.all_factors());
-  int64_t points =
-      std::max(ceil_div(kTaskWork, work_a_point), ceil_div(nest.points(parallel), target.threads * kTasksPerThread));
+  int64_t points = points_a_task(nest.points(parallel), work_a_point, target);
   const std::vector<const Term*> loads = loads_of(nest, stored_terms(nest));
   Shape extents = extents_of(nest, parallel);
   Shape grains;
@@ -324,6 +323,10 @@ class StreamWriter {
 };
 
 }  // namespace
+
+int64_t points_a_task(int64_t points, int64_t work_a_point, const Target& target) {
+  return std::max(ceil_div(kTaskWork, work_a_point), ceil_div(points, target.threads * kTasksPerThread));
+}
 
 Schedule choose_stream_schedule(const Nest& nest, const Target& target) {
   Schedule schedule{extents_of(nest, row_major(nest.rank())), Shape(nest.rank(), 1)};
