@@ -64,7 +64,8 @@ struct Contraction {
 /// constant: holds a Scalar, which fills its shape.
 /// iota: each element, I32 or I64, is its own row-major position.
 /// blank: has no defined elements; it is the base for updates that cover it.
-/// pack(source): a copy of `source` that is sure to be stored, in the node's layout. Only passes make one.
+/// pack(source[, mask]): a copy of `source` that is sure to be stored, in the node's layout. Where the Bool `mask` is
+/// false, its elements are undefined, so a schedule may skip the work behind them. Only passes make one.
 using Attributes = std::variant<std::monostate, Slot, Scalar, Placement, Padding, Indexing, Contraction>;
 
 struct ValueType {

@@ -24,7 +24,7 @@ constexpr std::array kOps = {
     structural(Op::View, "view", OpClass::Movement, 1, 1),
     structural(Op::Pad, "pad", OpClass::Movement, 1, 1),
     structural(Op::Gather, "gather", OpClass::Movement, 2, 2),
-    structural(Op::Pack, "pack", OpClass::Anchor, 1, 1),
+    structural(Op::Pack, "pack", OpClass::Anchor, 1, 2),
     structural(Op::Update, "update", OpClass::Anchor, 2, 3),
     structural(Op::Scatter, "scatter", OpClass::Anchor, 3, 3),
     structural(Op::Contract, "contract", OpClass::Anchor, 1, 2),

@@ -29,7 +29,7 @@ class NodeChecker {
       case Op::View: return placement(node_.shape(), operand(0).shape);
       case Op::Pad: return pad();
       case Op::Gather: return gather();
-      case Op::Pack: return require(operand(0) == node_.type, "the shape changes");
+      case Op::Pack: return pack();
       case Op::Update: return update();
       case Op::Scatter: return scatter();
       case Op::Contract: return contraction();
@@ -85,6 +85,11 @@ class NodeChecker {
     const auto& [before, fill] = attribute<Padding>();
     require(has_rank(before) && has_rank(operand(0).shape), "the ranks differ");
     require(fill.dtype == node_.dtype(), "the fill has another type");
+  }
+
+  void pack() const {
+    require(operand(0) == node_.type, "the shape changes");
+    require(operands_.size() == 1 || operand(1) == ValueType{DType::Bool, node_.shape()}, "the mask does not match");
   }
 
   void update() const {

@@ -117,12 +117,6 @@ class Correlation {
   Contraction contraction_;
 };
 
-/// Whole numbers, such as the ones that count a mask, are marked by a cast, which keeps their sums exact.
-Tensor widen_filter(const Tensor& weight) {
-  const bool is_whole = weight.dtype() == DType::F32 && weight.known_range();
-  return is_whole ? cast(cast(weight, DType::I32), DType::F32) : widen(weight);
-}
-
 }  // namespace
 
 Tensor convolution(const Tensor& input, const Tensor& weight, const Tensor& bias, const Convolution& options) {
@@ -130,7 +124,7 @@ Tensor convolution(const Tensor& input, const Tensor& weight, const Tensor& bias
   expect_type(kName, "bias", bias, {input.dtype(), {shape[1]}});
   const Correlation correlation(weight.shape(), options);
   const Tensor x = widen(input);
-  const Tensor w = widen_filter(weight);
+  const Tensor w = widen(weight);
   const Tensor y = options.transposed ? correlation.onto_x(shape, x, w) : correlation.onto_y(shape, x, w);
   return cast(bias ? y + per_channel(widen(bias), shape) : y, input.dtype());
 }
@@ -144,7 +138,7 @@ LayerGradients convolution_backward(const Tensor& gradient, const Tensor& input,
   LayerGradients result;
   // The weight is read before its gradient exists, so an optimizer's update of it can follow that gradient at once.
   if (wanted.input) {
-    const Tensor w = widen_filter(weight);
+    const Tensor w = widen(weight);
     const Shape& shape = input.shape();
     result.input =
         cast(options.transposed ? correlation.onto_y(shape, dy, w) : correlation.onto_x(shape, dy, w), dtype);

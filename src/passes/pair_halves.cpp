@@ -11,17 +11,6 @@ namespace {
 
 constexpr int64_t kLeastDepth = 16;
 
-/// The dimension of an operand that an index walks from end to end, if it does nothing else there, or -1.
-int walked_dim(const Graph& graph, const Node& node, int operand, int index) {
-  const std::vector<Affine>& map = node.get<Contraction>().maps[operand];
-  const Shape extents = index_extents(node);
-  const int dim = only_reader(map, index);
-  const bool is_whole = dim >= 0 && map[dim].offset == 0 &&
-                        map[dim].coefficients == single_index(index, extents.size()).coefficients &&
-                        graph[node.operands[operand]].shape()[dim] == extents[index];
-  return is_whole ? dim : -1;
-}
-
 NodeId add_pairs(Graph& graph, NodeId source, int dim) {
   const Node from = graph[source];
   Shape shape = from.shape();

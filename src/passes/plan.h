@@ -18,7 +18,7 @@ struct Plan {
       Sizes,       ///< The plan's `sizes`.
       Temporary,   ///< `place` is its offset in its `arena`.
       Result,      ///< A new buffer in each run.
-      Kept,        ///< Written by a step whose one other argument is an input, and valid for as long as that is.
+      Kept,        ///< Computed from one input alone, and valid for as long as that is. `place` is its slot.
     };
 
     Kind kind = Kind::Temporary;
@@ -49,8 +49,7 @@ struct Plan {
   std::vector<int64_t> sizes;  ///< What its resizable nests read.
 
   bool is_kept(const Step& step) const {
-    return step.arguments.size() == 2 && step.nest.arrays[1].space == kernel::Space::Output &&
-           allocations[step.arguments[1].allocation].kind == Allocation::Kind::Kept;
+    return allocations[step.arguments[step.nest.stores[0].array].allocation].kind == Allocation::Kind::Kept;
   }
 
   /// The bytes that a step can reach through an argument.

@@ -1,6 +1,7 @@
 #include "passes/plan_memory.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "passes/arena.h"
 #include "passes/arguments.h"
@@ -118,15 +119,42 @@ class MemoryPlanner {
       return;
     }
     for (size_t array = 0; array < step.arrays.size(); ++array) {
-      if (step.nest.arrays[array].space == Space::Input && overwrite(step, store, step.arrays[array], false)) return;
+      const NodeId source = step.arrays[array];
+      // A masked pack is mostly left untouched, so its memory is in no cache.
+      if (step.nest.arrays[array].space != Space::Input || is_masked_pack(graph_[source])) continue;
+      if (overwrite(step, store, source, false)) return;
     }
-    const bool kept = node.op == Op::Pack && step.arrays.size() == 2 && outlives_plan(step.arrays[0]);
-    home_[id] = allocate(kept ? Kind::Kept : Kind::Temporary, node.type.bytes());
+    home_[id] = allocate(Kind::Temporary, node.type.bytes());
+  }
+
+  /// The slot of the lasting input from which alone a step packs all its results, directly or by way of kept ones.
+  std::optional<size_t> lasting_source(const Lowered& step) const {
+    std::optional<size_t> slot;
+    for (size_t array = 0; array < step.arrays.size(); ++array) {
+      const NodeId id = step.arrays[array];
+      if (step.nest.arrays[array].space == Space::Output) {
+        if (graph_[id].op != Op::Pack) return std::nullopt;
+        continue;
+      }
+      const Plan::Allocation& source = plan_.allocations[home_[id]];
+      const bool lasts = outlives_plan(id) || source.kind == Kind::Kept;
+      if (!lasts || slot.value_or(source.place) != source.place) return std::nullopt;
+      slot = source.place;
+    }
+    return slot;
   }
 
   void add_step(Lowered step) {
     Nest& nest = step.nest;
-    for (const Store& store : nest.stores) find_home(step, store);
+    const std::optional<size_t> slot = lasting_source(step);
+    for (const Store& store : nest.stores) {
+      const NodeId id = step.arrays[store.array];
+      if (slot) {
+        home_[id] = allocate(Kind::Kept, graph_[id].type.bytes(), *slot);
+      } else {
+        find_home(step, store);
+      }
+    }
     simplify_axes(nest);
     std::vector<Plan::Argument> arguments;
     for (int array = 0; array < std::ssize(step.arrays); ++array) {

@@ -1,5 +1,7 @@
 #include "passes/rewrite.h"
 
+#include "schedule/product_shape.h"
+
 namespace tenun {
 
 Graph rewrite(const Graph& graph, const std::function<NodeId(Graph&, Node)>& replace) {
@@ -32,6 +34,27 @@ std::vector<Affine> compose(const std::vector<Affine>& map, const std::vector<Af
     }
   }
   return result;
+}
+
+int walked_dim(const Graph& graph, const Node& node, int operand, int index) {
+  const std::vector<Affine>& map = node.get<Contraction>().maps[operand];
+  const Shape extents = index_extents(node);
+  const int dim = only_reader(map, index);
+  const bool is_whole = dim >= 0 && map[dim].offset == 0 &&
+                        map[dim].coefficients == single_index(index, extents.size()).coefficients &&
+                        graph[node.operands[operand]].shape()[dim] == extents[index];
+  return is_whole ? dim : -1;
+}
+
+void drop_unit_indices(Node& contraction) {
+  auto& [aggregate, reduced, maps] = std::get<Contraction>(contraction.attributes);
+  for (auto index = std::ssize(reduced); index-- > 0;) {
+    if (reduced[index] != 1) continue;
+    reduced.erase(reduced.begin() + index);
+    for (auto& map : maps) {
+      for (Affine& affine : map) affine.coefficients.erase(affine.coefficients.begin() + contraction.rank() + index);
+    }
+  }
 }
 
 Node identity_view(const Graph& graph, NodeId source) {

@@ -16,6 +16,12 @@ Affine single_index(size_t index, size_t count);
 /// Rewrites a map over new indices, given the value of each old index.
 std::vector<Affine> compose(const std::vector<Affine>& map, const std::vector<Affine>& old_indices, size_t count);
 
+/// The dimension of an operand that an index walks from end to end, if it does nothing else there, or -1.
+int walked_dim(const Graph& graph, const Node& node, int operand, int index);
+
+/// Removes the reduced indices of a contraction that have one value, as schedules need.
+void drop_unit_indices(Node& contraction);
+
 /// A view of all of `source` as it is.
 Node identity_view(const Graph& graph, NodeId source);
 

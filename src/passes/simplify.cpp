@@ -85,13 +85,7 @@ void simplify_contraction(Node& node) {
     node = filled(node, identity(aggregate, node.dtype()));
     return;
   }
-  for (auto index = std::ssize(reduced); index-- > 0;) {
-    if (reduced[index] != 1) continue;
-    reduced.erase(reduced.begin() + index);
-    for (auto& map : maps) {
-      for (Affine& affine : map) affine.coefficients.erase(affine.coefficients.begin() + node.rank() + index);
-    }
-  }
+  drop_unit_indices(node);
 }
 
 Outcome simplify_node(const Graph& graph, Node& node) {

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numbers>
 
 #include "passes/node_kinds.h"
 #include "passes/rewrite.h"
 #include "passes/simplify.h"
+#include "schedule/lower.h"
 #include "schedule/product_shape.h"
 
 namespace tenun {
@@ -97,13 +99,15 @@ Cut cut_longest(const Shape& reduced, int64_t room) {
 
 class Splitter {
  public:
-  Splitter(Graph& graph, const Target& target) : graph_(graph), target_(target) {}
+  /// With a mask, each part is a masked pack.
+  Splitter(Graph& graph, const Target& target, std::optional<NodeId> mask = std::nullopt)
+      : graph_(graph), target_(target), mask_(mask) {}
 
   NodeId add(Node node) {
     if (!reduces(node) || node.elements() == 0) return graph_.add(std::move(node));
     const Shape& reduced = node.get<Contraction>().reduced;
     const int64_t room = longest_run(graph_, node, target_);
-    if (element_count(reduced) <= room) return graph_.add(std::move(node));
+    if (element_count(reduced) <= room) return add_part(std::move(node));
     Cut cut = target_.is_gpu() && product_shape(node) ? cut_longest(reduced, room) : cut_outermost(reduced, room);
     const int64_t extent = reduced[cut.index];
     int64_t run = cut.run;
@@ -113,10 +117,20 @@ class Splitter {
     const NodeId most = in_runs(node, cut, 0, extent / cut.run);
     if (left == 0) return most;
     const NodeId rest = in_runs(node, {cut.outer, cut.index, left}, extent - left, 1);
-    return graph_.add({combiner(node.get<Contraction>().aggregate), node.type, {most, rest}, {}, node.layout});
+    return add_part({combiner(node.get<Contraction>().aggregate), node.type, {most, rest}, {}, node.layout});
   }
 
  private:
+  /// The node has the dimensions of the whole result, after any number of others.
+  NodeId add_part(Node node) {
+    const NodeId part = graph_.add(node);
+    if (!mask_) return part;
+    Strides strides = row_major_strides(graph_[*mask_].shape());
+    strides.insert(strides.begin(), node.rank() - strides.size(), 0);
+    const NodeId mask = graph_.add({Op::View, {DType::Bool, node.shape()}, {*mask_}, Placement{strides}, node.layout});
+    return graph_.add({Op::Pack, node.type, {part, mask}, {}, node.layout});
+  }
+
   /// The contraction over `runs` runs from `first` on. The outer indices, then the runs, lead the dimensions of the
   /// partial results.
   NodeId in_runs(const Node& node, Cut cut, int64_t first, int64_t runs) {
@@ -145,13 +159,14 @@ class Splitter {
     }
     Layout layout = node.layout.empty() ? Layout() : row_major(leading);
     for (const int dim : node.layout) layout.push_back(dim + static_cast<int>(leading));
-    const NodeId partial = graph_.add(
-        {Op::Contract, {node.dtype(), std::move(shape)}, node.operands, std::move(inner), std::move(layout)});
+    const NodeId partial =
+        add_part({Op::Contract, {node.dtype(), std::move(shape)}, node.operands, std::move(inner), std::move(layout)});
     return add({Op::Contract, node.type, {partial}, std::move(outer), node.layout});
   }
 
   Graph& graph_;
   const Target& target_;
+  std::optional<NodeId> mask_;
 };
 
 }  // namespace
@@ -163,9 +178,22 @@ Graph split_reductions(const Graph& graph, const Target& target) {
 }
 
 Graph split_products(const Graph& graph, const Target& target) {
+  std::map<NodeId, Node> wholes;  // Of the products that have been split.
   return rewrite(graph, [&](Graph& result, Node node) {
-    return product_shape(node) ? Splitter(result, target).add(std::move(node)) : result.add(std::move(node));
+    if (is_masked_pack(node) && wholes.contains(node.operands[0])) {
+      const NodeId parts = Splitter(result, target, node.operands[1]).add(wholes.at(node.operands[0]));
+      // The pack keeps its own mask, by which readers know it.
+      node.operands[0] = result[parts].operands[0];
+    }
+    if (!product_shape(node)) return result.add(std::move(node));
+    const NodeId id = Splitter(result, target).add(node);
+    if (!product_shape(result[id])) wholes.emplace(id, std::move(node));
+    return id;
   });
+}
+
+NodeId add_split_reduction(Graph& graph, Node node, const Target& target) {
+  return Splitter(graph, target).add(std::move(node));
 }
 
 }  // namespace tenun

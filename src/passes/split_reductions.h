@@ -14,7 +14,10 @@ namespace tenun {
 /// The same for the matrix products, which `split_reductions` leaves whole: how many parts fill the device is
 /// known only once `winograd` has changed their shapes.
 /// Needs:      layouts chosen.
-/// Guarantees: the new nodes have layouts too.
+/// Guarantees: the new nodes have layouts too, and the parts of a masked product are masked.
 [[nodiscard]] Graph split_products(const Graph& graph, const Target& target);
+
+/// Adds one reduction in such parts, for a pass that comes after `split_reductions`.
+NodeId add_split_reduction(Graph& graph, Node node, const Target& target);
 
 }  // namespace tenun

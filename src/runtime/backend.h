@@ -12,10 +12,9 @@
 
 namespace tenun {
 
-/// What has been computed from a buffer's bytes alone and is worth keeping, such as packed weights: by the kernel that
-/// made it and that kernel's offset into its input, and then by the input's offset, as it may be any stretch of the
-/// buffer.
-using Derived = std::map<std::pair<Digest, size_t>, std::map<size_t, std::shared_ptr<Buffer>>>;
+/// What has been computed from a buffer's bytes alone and is worth keeping, such as packed weights: by a digest of the
+/// kernels that made it and their offsets, and then by the input's offset, as it may be any stretch of the buffer.
+using Derived = std::map<Digest, std::map<size_t, std::shared_ptr<Buffer>>>;
 
 /// A value in a device's memory.
 struct Stored {

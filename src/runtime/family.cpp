@@ -17,6 +17,17 @@ int64_t misfits(std::span<const Leeway> leeways, const Sizes& sizes) {
   return count;
 }
 
+bool reads_result(const Plan& plan, const Plan::Step& step) {
+  return std::ranges::any_of(step.arguments, [&](const Plan::Argument& argument) {
+    return plan.allocations[argument.allocation].kind == Plan::Allocation::Kind::Result;
+  });
+}
+
+void stop_keeping(Plan& plan, const Plan::Step& step) {
+  for (const Store& store : step.nest.stores)
+    plan.allocations[step.arguments[store.array].allocation].kind = Plan::Allocation::Kind::Result;
+}
+
 }  // namespace
 
 Digest Family::key(const Graph& graph) {
@@ -38,9 +49,9 @@ void Family::adopt(Plan& plan) {
   for (Plan::Step& step : plan.steps) {
     const Sizes sizes = sizes_of(step.nest);
     const Pattern& pattern = pattern_for(step.nest, sizes);
-    if (!pattern.resizable) continue;
     // What changes its size from run to run is not worth keeping.
-    if (plan.is_kept(step)) plan.allocations[step.arguments[1].allocation].kind = Plan::Allocation::Kind::Result;
+    if (plan.is_kept(step) && (pattern.resizable || reads_result(plan, step))) stop_keeping(plan, step);
+    if (!pattern.resizable) continue;
     step.nest = *pattern.resizable;
     step.arguments.push_back({table, plan.sizes.size() * sizeof(int64_t)});
     for (size_t place = 0; place < sizes.numbers.size(); ++place) {

@@ -217,6 +217,7 @@ class KernelBackend final : public Backend {
 
   std::vector<std::unique_ptr<Stage>> make_stages(const Plan& plan, std::span<const KernelCache::Handle> kernels) {
     Device& device = *context_.device;
+    const KeptKeys keys = kept_keys(plan, kernels);
     std::vector<std::unique_ptr<Stage>> stages;
     for (size_t first = 0, end = 1; first < kernels.size(); first = end++) {
       const Plan::Step& step = plan.steps[first];
@@ -225,7 +226,7 @@ class KernelBackend final : public Backend {
         stages.push_back(
             make_host_stage(device, *host.device, plan, step, host.kernels.get(std::array{&step.nest})[0]));
       } else if (plan.is_kept(step)) {
-        stages.push_back(make_kept_stage(device, plan, step, kernels[first]));
+        stages.push_back(make_kept_stage(device, plan, step, kernels[first], keys));
       } else {
         while (!times_steps() && end < kernels.size() && kernels[end]->program) ++end;
         stages.push_back(make_launch_stage(device, plan, std::span(plan.steps).subspan(first, end - first),

@@ -1,7 +1,10 @@
 #include "runtime/stage.h"
 
+#include <algorithm>
+
 #include "device/host_memory.h"
 #include "passes/dependencies.h"
+#include "platform/text.h"
 #include "runtime/stats.h"
 
 namespace tenun {
@@ -52,45 +55,48 @@ class LaunchStage final : public Stage {
 
 class KeptStage final : public Stage {
  public:
-  KeptStage(Device& device, const Plan& plan, const Plan::Step& step, const KernelCache::Handle& kernel)
-      : memory_(device.memory()),
-        launcher_(device, {&kernel, 1}),
-        key_(kernel->key),
-        source_(step.arguments[0]),
-        result_(step.arguments[1]),
-        slot_(plan.allocations[source_.allocation].place),
-        bytes_(plan.allocations[result_.allocation].bytes) {}
+  KeptStage(Device& device, const Plan& plan, const Plan::Step& step, const KernelCache::Handle& kernel,
+            const KeptKeys& keys)
+      : memory_(device.memory()), launch_(device, plan, {&step, 1}, {&kernel, 1}) {
+    for (const Store& store : step.nest.stores) {
+      const int allocation = step.arguments[store.array].allocation;
+      results_.push_back({allocation, plan.allocations[allocation].bytes, keys.at(allocation)});
+      slot_ = plan.allocations[allocation].place;
+    }
+  }
 
   void prepare(Frame& frame) override {
-    const auto& results = kept(frame);
-    const auto known = results.find(frame.inputs[slot_].offset);
-    is_known_ = known != results.end();
-    frame.hold(result_.allocation, is_known_ ? known->second : memory_.allocate(bytes_));
+    const Stored& input = frame.inputs[slot_];
+    is_known_ = std::ranges::all_of(
+        results_, [&](const Result& result) { return (*input.derived)[result.key].contains(input.offset); });
+    for (const auto& [allocation, bytes, key] : results_)
+      frame.hold(allocation, is_known_ ? (*input.derived)[key][input.offset] : memory_.allocate(bytes));
   }
 
   void run(const Frame& frame) override {
     if (is_known_) return;
-    launcher_.launch(std::array{frame.view(source_), frame.view(result_)});
+    launch_.run(frame);
     const Stored& input = frame.inputs[slot_];
     input.buffer->set_aside();
-    auto& results = kept(frame);
-    // Those that this run holds stay, as the layers of a stacked weight do. A dataset's earlier batches go.
-    std::erase_if(results, [](const auto& entry) { return entry.second.use_count() == 1; });
-    results[input.offset] = frame.owners[result_.allocation];
+    for (const Result& result : results_) {
+      auto& by_offset = (*input.derived)[result.key];
+      // Those that this run holds stay, as the layers of a stacked weight do. A dataset's earlier batches go.
+      std::erase_if(by_offset, [](const auto& entry) { return entry.second.use_count() == 1; });
+      by_offset[input.offset] = frame.owners[result.allocation];
+    }
   }
 
  private:
-  Derived::mapped_type& kept(const Frame& frame) const {
-    return (*frame.inputs[slot_].derived)[{key_, source_.offset}];
-  }
+  struct Result {
+    int allocation;
+    size_t bytes;
+    Digest key;
+  };
 
   Memory& memory_;
-  Launcher launcher_;
-  Digest key_;
-  Plan::Argument source_;
-  Plan::Argument result_;
-  size_t slot_;
-  size_t bytes_;
+  LaunchStage launch_;
+  std::vector<Result> results_;
+  size_t slot_ = 0;
   bool is_known_ = false;
 };
 
@@ -103,13 +109,13 @@ class HostStage final : public Stage {
       const bool written = step.nest.arrays[place].space == kernel::Space::Output;
       transfers_.push_back({argument, plan.bytes_from(argument), written});
       if (written && plan.is_kept(step))
-        kept_.emplace(argument.allocation, plan.allocations[argument.allocation].bytes);
+        kept_.emplace_back(argument.allocation, plan.allocations[argument.allocation].bytes);
     }
   }
 
   void prepare(Frame& frame) override {
     // A result that would have been kept is made anew in each run instead.
-    if (kept_) frame.hold(kept_->first, memory_.allocate(kept_->second));
+    for (const auto& [allocation, bytes] : kept_) frame.hold(allocation, memory_.allocate(bytes));
     views_.clear();
     for (const Transfer& transfer : transfers_) {
       views_.push_back({frame.owners.emplace_back(host_memory_.allocate(transfer.bytes)).get()});
@@ -141,7 +147,7 @@ class HostStage final : public Stage {
   Memory& host_memory_;
   Launcher launcher_;
   std::vector<Transfer> transfers_;
-  std::optional<std::pair<int, size_t>> kept_;  ///< An allocation and its bytes.
+  std::vector<std::pair<int, size_t>> kept_;  ///< Allocations and their bytes.
   std::vector<BufferView> views_;
 };
 
@@ -152,9 +158,24 @@ std::unique_ptr<Stage> make_launch_stage(Device& device, const Plan& plan, std::
   return std::make_unique<LaunchStage>(device, plan, steps, kernels);
 }
 
+KeptKeys kept_keys(const Plan& plan, std::span<const KernelCache::Handle> kernels) {
+  KeptKeys keys;
+  for (size_t number = 0; number < plan.steps.size() && plan.is_kept(plan.steps[number]); ++number) {
+    const Plan::Step& step = plan.steps[number];
+    std::string recipe = to_text(kernels[number]->key);
+    for (const auto& [allocation, offset] : step.arguments) {
+      const auto earlier = keys.find(allocation);
+      recipe += text(" {}+{}", earlier == keys.end() ? Digest() : earlier->second, offset);
+    }
+    for (const Store& store : step.nest.stores)
+      keys[step.arguments[store.array].allocation] = digest(text("{} {}", recipe, store.array));
+  }
+  return keys;
+}
+
 std::unique_ptr<Stage> make_kept_stage(Device& device, const Plan& plan, const Plan::Step& step,
-                                       const KernelCache::Handle& kernel) {
-  return std::make_unique<KeptStage>(device, plan, step, kernel);
+                                       const KernelCache::Handle& kernel, const KeptKeys& keys) {
+  return std::make_unique<KeptStage>(device, plan, step, kernel, keys);
 }
 
 std::unique_ptr<Stage> make_host_stage(Device& device, Device& host, const Plan& plan, const Plan::Step& step,

@@ -38,10 +38,14 @@ class Stage {
 std::unique_ptr<Stage> make_launch_stage(Device& device, const Plan& plan, std::span<const Plan::Step> steps,
                                          std::span<const KernelCache::Handle> kernels);
 
-/// A step that writes a Kept allocation. The result stays with the input that it was made from, and the step is skipped
-/// for as long as it does.
+/// For each Kept allocation, a digest of how it is made from its input. `kernels` are those of the plan's steps.
+using KeptKeys = std::map<int, Digest>;
+KeptKeys kept_keys(const Plan& plan, std::span<const KernelCache::Handle> kernels);
+
+/// A step that writes Kept allocations. The results stay with the input that they were made from, and the step is
+/// skipped for as long as they do.
 std::unique_ptr<Stage> make_kept_stage(Device& device, const Plan& plan, const Plan::Step& step,
-                                       const KernelCache::Handle& kernel);
+                                       const KernelCache::Handle& kernel, const KeptKeys& keys);
 
 /// A step that `device` cannot run: its arguments are copied to `host`, and its results back.
 std::unique_ptr<Stage> make_host_stage(Device& device, Device& host, const Plan& plan, const Plan::Step& step,

@@ -38,6 +38,15 @@ std::vector<TermId> stored_terms(const Nest& nest) {
   return terms;
 }
 
+std::vector<TermId> store_conditions(const Nest& nest) {
+  std::vector<TermId> conditions;
+  for (const Store& store : nest.stores) {
+    if (store.condition == kNoTerm) return {};
+    conditions.push_back(store.condition);
+  }
+  return conditions;
+}
+
 std::vector<const Term*> loads_of(const Nest& nest, const std::vector<TermId>& terms) {
   std::vector<const Term*> loads;
   for (const TermId id : nest.needed_by(terms)) {
@@ -88,6 +97,12 @@ bool is_plain(const Index& index) {
   return std::ranges::all_of(index.terms(), [](const Index::Term& term) {
     return !term.atom.dividend && term.atom.variable < kTermVariables;
   });
+}
+
+bool is_guarded_by_data(const Nest& nest, const Term& load) {
+  const auto is_data = [](const Index::Term& term) { return term.atom.variable >= kTermVariables; };
+  const auto reads_data = [&](const Guard& guard) { return std::ranges::any_of(guard.index.terms(), is_data); };
+  return !nest.is_resizable && std::ranges::any_of(load.guards, reads_data);
 }
 
 bool is_aligned(const Index& index, int axis, int lanes) {

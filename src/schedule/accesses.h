@@ -11,6 +11,8 @@ namespace tenun {
 std::vector<int> kept_axes(const Nest& nest);
 Shape extents_of(const Nest& nest, const std::vector<int>& axes);
 std::vector<TermId> stored_terms(const Nest& nest);
+/// The conditions of the stores, or nothing if some store has none.
+std::vector<TermId> store_conditions(const Nest& nest);
 std::vector<const Term*> loads_of(const Nest& nest, const std::vector<TermId>& terms);
 
 /// Whether any of the terms depends on any of the axes.
@@ -27,6 +29,9 @@ double vector_cost(const Nest& nest, const std::vector<TermId>& terms, int axis,
 
 /// Whether the index is a sum of multiples of axes, with no quotient and nothing that is computed from data.
 bool is_plain(const Index& index);
+
+/// Whether data decides if the load happens at all. What it would read is then not worth prefetching.
+bool is_guarded_by_data(const Nest& nest, const Term& load);
 
 /// Whether steps of `lanes` along the axis meet consecutive elements that begin at a multiple of `lanes`.
 bool is_aligned(const Index& index, int axis, int lanes);

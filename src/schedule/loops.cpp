@@ -284,6 +284,25 @@ void LoopWriter::finish_point(Site& site) {
   }
 }
 
+bool LoopWriter::can_skip(const std::vector<int>& axes) const {
+  const std::vector<TermId> conditions = store_conditions(nest_);
+  return !conditions.empty() && !varies(nest_, conditions, axes);
+}
+
+Value LoopWriter::is_stored(Site site) {
+  Value any = builder_.constant({DType::Bool, 0});
+  for (const TermId condition : store_conditions(nest_)) any = any | evaluate(condition, site);
+  return any;
+}
+
+void LoopWriter::when_stored(std::vector<Span> spans, const std::function<void()>& body) {
+  std::erase_if(spans, [&](const Span& span) { return can_skip({span.axis}); });
+  const Value any = builder_.variable(builder_.constant({DType::Bool, 0}));
+  sweep(spans, {origin()},
+        [&](std::vector<Site>& sites) { builder_.write(any, builder_.read(any) | is_stored(sites[0])); });
+  builder_.when(builder_.read(any), body);
+}
+
 Shape fit_tile(const Shape& extents, const Shape& grains, int64_t points) {
   Shape sizes = grains;
   int64_t room = std::max<int64_t>(points / element_count(grains), 1);

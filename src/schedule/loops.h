@@ -68,6 +68,13 @@ class LoopWriter {
   /// All of the nest's stores.
   void finish_point(Site& site);
 
+  /// Whether all stores have conditions, and these change along none of the axes.
+  bool can_skip(const std::vector<int>& axes) const;
+  /// Whether the condition of some store holds at a site without lanes.
+  kernel::Value is_stored(Site site);
+  /// Runs `body` only if some point of these spans is stored.
+  void when_stored(std::vector<Span> spans, const std::function<void()>& body);
+
  private:
   struct Strided {
     kernel::Value first;

@@ -36,8 +36,9 @@ class Lowering {
       } else {
         members_[id] = graph_[id].op == Op::Contract ? contract(graph_[id], position, {}, false)
                                                      : compute(graph_[id], position, {});
-        if (std::ranges::count(group.stored, id) > 0)
-          nest_.stores.push_back({output(id), result_.element, members_[id]});
+        if (std::ranges::count(group.stored, id) == 0) continue;
+        const TermId condition = is_masked_pack(graph_[id]) ? read(graph_[id].operands[1], position, {}) : kNoTerm;
+        nest_.stores.push_back({output(id), result_.element, members_[id], condition});
       }
     }
     if (is_chain(nest_)) arrange_chain(nest_);
@@ -164,6 +165,9 @@ class Lowering {
         return apply(Op::Select, node.dtype(), {within, value, constant({node.dtype(), 0})});
       }
       case Op::Pack: return read(node.operands[0], position, guards);
+      case Op::Select:
+        if (picks_masked_pack(node)) return select_from_masked_pack(node, position, guards);
+        break;
       case Op::Scan:
         return result_of(node, {node.get<Indexing>().aggregate, {read(node.operands[0], position, guards)}});
       case Op::Contract: return contract(node, std::move(position), guards, true);
@@ -174,6 +178,21 @@ class Lowering {
     for (const NodeId id : node.operands)
       operands.push_back(read(id, graph_[id].rank() == 0 ? Position() : position, guards));
     return apply(node.op, node.dtype(), std::move(operands));
+  }
+
+  bool picks_masked_pack(const Node& select) const {
+    const Node& chosen = graph_[select.operands[1]];
+    return is_masked_pack(chosen) && chosen.operands[1] == select.operands[0];
+  }
+
+  /// Memory that was not written is not read either.
+  TermId select_from_masked_pack(const Node& select, const Position& position, const Guards& guards) {
+    const TermId mask = read(select.operands[0], position, guards);
+    const TermId is_absent = apply(Op::Cast, DType::I64, {apply(Op::Not, DType::Bool, {mask})});
+    Guards present = guards;
+    present.push_back({Index::variable(kTermVariables + is_absent, 2), 1});
+    const TermId chosen = read(select.operands[1], position, present);
+    return apply(Op::Select, select.dtype(), {mask, chosen, read(select.operands[2], position, guards)});
   }
 
   TermId contract(const Node& node, Position indices, const Guards& guards, bool is_inner) {

@@ -24,6 +24,8 @@ NodeId domain_of(const Graph& graph, NodeId root);
 /// Whether the node is computed by writing into its first operand.
 inline bool writes_into_base(const Node& node) { return node.op == Op::Update || node.op == Op::Scatter; }
 
+inline bool is_masked_pack(const Node& node) { return node.op == Op::Pack && node.operands.size() == 2; }
+
 struct Lowered {
   Nest nest;
   std::vector<NodeId> arrays;  ///< The node that each array of the nest holds.

@@ -7,7 +7,6 @@
 namespace tenun::test {
 namespace {
 
-using check::has_window;
 using check::roundoff;
 
 constexpr Bounds kIncomparable = {.error = HUGE_VAL, .special = true};
@@ -130,7 +129,7 @@ Bounds float_elementwise(Op op, DType dtype, const Bounds& a, const Bounds& b) {
 }
 
 /// Up to `count` terms aggregated in any order.
-Bounds aggregated(Bounds term, Aggregate aggregate, int64_t count, DType dtype, bool transformed = false) {
+Bounds aggregated(Bounds term, Aggregate aggregate, int64_t count, DType dtype) {
   if (aggregate == Aggregate::Assign) return term;
   term.unsigned_zero = true;
   if (aggregate == Aggregate::Max || aggregate == Aggregate::Min) return term;
@@ -140,7 +139,7 @@ Bounds aggregated(Bounds term, Aggregate aggregate, int64_t count, DType dtype, 
   const double roundings = term.low == term.high ? std::max(terms / 2, 32.0) : 32;
   term.high = is_sum ? terms * term.size() : std::pow(std::max(term.size(), 1.0), terms);
   term.low = term.low >= 0 ? 0 : -term.high;
-  if (term.whole && term.error == 0 && term.high * roundoff(dtype) < 1 && !transformed) return term;
+  if (term.whole && term.error == 0 && term.high * roundoff(dtype) < 1) return term;
   if (!is_sum || term.special || !(term.high < kModerate)) return kIncomparable;
   term.error = terms * term.error + roundings * roundoff(dtype) * term.high;
   term.whole = false;
@@ -160,7 +159,7 @@ Bounds contracted(const Graph& graph, const Node& node, const Bounds& a, const B
   }
   if (reads_identity) term = either(term, exactly(identity(contraction.aggregate, node.dtype())));
   const int64_t count = element_count(contraction.reduced);
-  return aggregated(term, contraction.aggregate, count, node.dtype(), binary && has_window(contraction));
+  return aggregated(term, contraction.aggregate, count, node.dtype());
 }
 
 Bounds float_bounds(const Graph& graph, const Node& node, const std::vector<Bounds>& earlier) {

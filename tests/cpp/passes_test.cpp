@@ -8,6 +8,7 @@
 #include "passes/simplify.h"
 #include "passes/split_reductions.h"
 #include "platform/text.h"
+#include "schedule/accesses.h"
 #include "schedule/chain_shape.h"
 
 namespace tenun::test {
@@ -206,25 +207,66 @@ TEST(TurnFilters, LetsACpuReadADepthwiseFilterInVectors) {
     EXPECT_EQ(nest.terms[factor].index.coefficient(nest.axes_with(Role::Parallel).back()), 1);
 }
 
-TEST(Winograd, HalvesAGpusMultiplicationsUnlessMatrixUnitsTakeThem) {
-  const auto multiplications = [](std::string_view stored) {
-    const Plan plan = plan_of(text(R"(
-      %x = input {0}[16,256,16,16]
-      %w = input {0}[256,256,3,3]
-      %image = cast f32[16,256,16,16] %x
-      %filter = cast f32[256,256,3,3] %w
-      %y = contract f32[16,256,16,16] %image %filter sum over [256,3,3] (i0,i4,i2+i5-1,i3+i6-1) (i1,i4,i5,i6)
-      return %y)",
-                                   stored),
-                              kGpu);
-    int64_t count = 0;
-    for (const auto& [nest, arguments] : plan.steps) {
-      if (!nest.axes_with(Role::Column).empty()) count += nest.points(row_major(nest.rank()));
+/// The multiplications of each product that skips masked rows, and of all others together.
+std::pair<std::vector<int64_t>, int64_t> multiplications(const Plan& plan) {
+  std::vector<int64_t> masked;
+  int64_t others = 0;
+  for (const auto& [nest, arguments] : plan.steps) {
+    if (nest.axes_with(Role::Column).empty()) continue;
+    const int64_t count = nest.points(row_major(nest.rank()));
+    if (store_conditions(nest).empty()) {
+      others += count;
+    } else {
+      masked.push_back(count);
     }
-    return count;
+  }
+  return {masked, others};
+}
+
+constexpr std::string_view kConvolution = R"(
+  %x = input f32[16,128,16,16]
+  %w = input f32[128,128,3,3]
+  %y = contract f32[16,128,16,16] %x %w sum over [128,3,3] (i0,i4,i2+i5-1,i3+i6-1) (i1,i4,i5,i6)
+  return %y)";
+constexpr int64_t kDirectMultiplications = int64_t{16} * 128 * 16 * 16 * 128 * 9;
+
+TEST(Winograd, MasksBothTheDirectProductAndAQuarterOfIt) {
+  const auto [masked, others] = multiplications(plan_of(kConvolution));
+  EXPECT_THAT(masked, testing::ElementsAre(kDirectMultiplications, kDirectMultiplications / 4));
+  EXPECT_EQ(others, 0);
+}
+
+TEST(Winograd, LeavesAGpuTheDirectProduct) {
+  const auto [masked, others] = multiplications(plan_of(kConvolution, kGpu));
+  EXPECT_THAT(masked, SizeIs(0));
+  EXPECT_EQ(others, kDirectMultiplications);
+}
+
+TEST(Winograd, MasksEachPartOfAFilterGradientThatIsSplit) {
+  const auto [masked, others] = multiplications(plan_of(R"(
+    %x = input f32[13,64,50,50]
+    %dy = input f32[13,64,50,50]
+    %dw = contract f32[64,64,3,3] %dy %x sum over [13,50,50] (i4,i0,i5,i6) (i4,i1,i5+i2-1,i6+i3-1)
+    return %dw)",
+                                                        {.vector_bytes = 32, .threads = 4}));
+  EXPECT_GT(masked.size(), 2);
+  // Only the guard's sample is left.
+  EXPECT_LT(40 * others, int64_t{64} * 64 * 9 * 13 * 50 * 50);
+}
+
+TEST(Winograd, ReadsLastingWeightsOnlyInKeptStepsOrUnderAMask) {
+  const Plan plan = plan_of(kConvolution);
+  const auto is_weights = [&](const Plan::Argument& argument) {
+    const Plan::Allocation& allocation = plan.allocations[argument.allocation];
+    return allocation.kind == Kind::Input && allocation.place == 1;
   };
-  EXPECT_EQ(multiplications("bf16"), int64_t{16} * 256 * 16 * 16 * 256 * 9);
-  EXPECT_EQ(2 * multiplications("f32"), multiplications("bf16"));
+  int readers = 0;
+  for (const Plan::Step& step : plan.steps) {
+    if (std::ranges::none_of(step.arguments, is_weights)) continue;
+    ++readers;
+    EXPECT_TRUE(plan.is_kept(step) || !store_conditions(step.nest).empty()) << to_text(step.nest);
+  }
+  EXPECT_GT(readers, 2);
 }
 
 }  // namespace

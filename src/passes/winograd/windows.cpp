@@ -2,12 +2,11 @@
 
 #include <algorithm>
 #include <optional>
-#include <tuple>
 
-#include "passes/node_kinds.h"
 #include "passes/pair_halves.h"
+#include "passes/rewrite.h"
+#include "passes/winograd/gradient_guard.h"
 #include "passes/winograd/tables.h"
-#include "schedule/product_shape.h"
 
 namespace tenun::f43 {
 namespace {
@@ -39,7 +38,7 @@ std::optional<Window> window_at(const Graph& graph, const Node& node, const Prod
                          : std::nullopt;
 }
 
-/// The multiply-adds saved, less the worth of the further traffic and launches.
+/// The multiply-adds saved, less those of the guard and the worth of the further traffic.
 double gain(const Graph& graph, const Node& node, const ProductShape& product, const std::vector<Window>& windows,
             const Target& target) {
   const auto real = [](int64_t number) { return static_cast<double>(number); };
@@ -56,31 +55,36 @@ double gain(const Graph& graph, const Node& node, const ProductShape& product, c
   const double data = real(graph[node.operands[1 - product.column_operand]].elements());
   const double other = real(graph[node.operands[product.column_operand]].elements());
   const double result = real(node.elements());
-  // A filter that stays the same is transformed once, and after that only read.
-  const Node& filter = graph[node.operands[product.column_operand]];
-  const double passes = filter.op == Op::Input && !filter.get<Slot>().dying ? 1 : 2;
-  // On a CPU it then comes from memory, while slices keep the rest in cache.
-  const double filter_weight = passes == 1 && !target.is_gpu() ? 1.5 : 1;
-  const double traffic =
-      2 * growth * (data + (sums_taps ? result : other)) +
-      (sums_taps ? filter_weight * (passes * filter_growth - 1) * other : 2 * filter_growth * result);
-  const double direct = suits_pairs(graph, node, target) ? 0.5 : 1;
-  return real(element_count(extents)) * (direct - growth / taps) - real(target.element_fmas) * traffic -
-         3 * real(target.launch_fmas());
+  // A filter that stays the same is transformed once, and after that only read. It then comes from memory, while slices
+  // keep the rest in cache.
+  const bool is_kept = is_lasting(graph, node.operands[product.column_operand]);
+  const double filter_traffic = is_kept ? 1.5 * (filter_growth - 1) : 2 * filter_growth - 1;
+  const double traffic = 2 * growth * (data + (sums_taps ? result : other)) +
+                         (sums_taps ? filter_traffic * other : 2 * filter_growth * result);
+  const double guard_traffic = data + (sums_taps && is_kept ? 0 : other);
+  const double guard_share = sums_taps ? 0 : sampled_share(node);
+  return real(element_count(extents)) * (1 - growth / taps - guard_share) -
+         real(target.element_fmas) * (traffic + guard_traffic);
 }
 
-/// Matrix units are faster than the transforms, whose results they could not take.
-bool suits_matrix_units(const Graph& graph, const Node& node, const Target& target) {
-  return std::ranges::all_of(node.operands, [&](NodeId id) { return target.has_tiles(narrowest_type(graph, id)); });
+/// The longest reduced index that walks a dimension of each operand, or -1.
+int channel_index(const Graph& graph, const Node& node) {
+  const Shape extents = index_extents(node);
+  int best = -1;
+  for (int index = node.rank(); index < std::ssize(extents); ++index) {
+    const bool walks_both = walked_dim(graph, node, 0, index) >= 0 && walked_dim(graph, node, 1, index) >= 0;
+    if (walks_both && (best < 0 || extents[index] > extents[best])) best = index;
+  }
+  return best;
 }
 
-/// Users count on exact sums of whole numbers. Looks back through a few operations.
-bool holds_integers(const Graph& graph, NodeId id, int depth = 8) {
-  const Node& node = graph[id];
-  const auto is_one_of = [&](auto... ops) { return ((node.op == ops) || ...); };
-  if (!is_float(node.dtype()) || is_one_of(Op::Floor, Op::Ceil, Op::Trunc, Op::Round)) return true;
-  return depth > 0 && is_one_of(Op::View, Op::Cast, Op::Neg, Op::Abs, Op::Add, Op::Sub, Op::Mul) &&
-         std::ranges::all_of(node.operands, [&](NodeId operand) { return holds_integers(graph, operand, depth - 1); });
+/// The guards take norms along whole dimensions, so a filter's terms must be just that. They number pixels in 32 bits.
+bool can_be_guarded(const Graph& graph, const Convolution& convolution) {
+  const Node& node = convolution.node;
+  if (!convolution.windows[0].sums_taps) return element_count(node.get<Contraction>().reduced) <= UINT32_MAX;
+  const auto walks_filter = [&](int index) { return walked_dim(graph, node, convolution.other_operand(), index) >= 0; };
+  const Layout indices = row_major(index_extents(node).size());
+  return convolution.channel >= 0 && std::all_of(indices.begin() + node.rank(), indices.end(), walks_filter);
 }
 
 /// The first of the last two dimensions that are read through windows, as an image's are. Along a sequence or a film's
@@ -105,11 +109,17 @@ bool runs_along_time(const Node& node, const ProductShape& product, const Window
 
 }  // namespace
 
-std::vector<Window> best_windows(const Graph& graph, const Node& node, const Target& target) {
+bool is_lasting(const Graph& graph, NodeId id) {
+  while (graph[id].op == Op::Cast || graph[id].op == Op::View) id = graph[id].operands[0];
+  return graph[id].op == Op::Input && !graph[id].get<Slot>().dying;
+}
+
+std::optional<Convolution> worth_transforming(const Graph& graph, const Node& node, const Target& target) {
   const std::optional<ProductShape> product = product_shape(node);
-  if (!product || node.dtype() != DType::F32 || suits_matrix_units(graph, node, target)) return {};
+  // Pairs of bfloat16 are about as fast, and need no guard.
+  if (!product || node.dtype() != DType::F32 || suits_pairs(graph, node, target)) return std::nullopt;
   const std::optional<int> first_dim = first_image_dim(node.get<Contraction>().maps[1 - product->column_operand]);
-  if (!first_dim || holds_integers(graph, node.operands[product->column_operand])) return {};
+  if (!first_dim) return std::nullopt;
   const Layout& layout = graph[node.operands[1 - product->column_operand]].layout;
   const auto depth = [&](const Window& window) { return std::ranges::find(layout, window.data_dim); };
   std::vector<Window> all;
@@ -120,16 +130,18 @@ std::vector<Window> best_windows(const Graph& graph, const Node& node, const Tar
       if (window && window->data_dim >= *first_dim && !runs_along_time(node, *product, *window)) all.push_back(*window);
     }
   }
-  std::vector<Window> best;
+  std::optional<Convolution> best;
   double most = 0;
   const auto consider = [&](const std::vector<Window>& windows) {
-    if (const double saved = gain(graph, node, *product, windows, target); saved > most)
-      std::tie(best, most) = std::pair(windows, saved);
+    const double saved = gain(graph, node, *product, windows, target);
+    if (saved <= most) return;
+    Convolution candidate{node, *product, windows, channel_index(graph, node)};
+    if (!can_be_guarded(graph, candidate)) return;
+    best = std::move(candidate);
+    most = saved;
   };
   for (const Window& outer : all) {
     consider({outer});
-    // A GPU would store what lies between the two passes of a transform.
-    if (target.is_gpu()) continue;
     for (const Window& inner : all) {
       if (depth(outer) < depth(inner) && outer.sums_taps == inner.sums_taps) consider({outer, inner});
     }

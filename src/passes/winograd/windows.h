@@ -1,9 +1,11 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "graph/graph.h"
 #include "kernel/target.h"
+#include "schedule/product_shape.h"
 
 namespace tenun::f43 {
 
@@ -18,7 +20,21 @@ struct Window {
   bool sums_taps = true;  ///< Otherwise it sums the positions, as the filter's gradient does.
 };
 
-/// The windows of a node that are worth transforming, outermost in memory first: none, one, or two of one kind.
-std::vector<Window> best_windows(const Graph& graph, const Node& node, const Target& target);
+/// A convolution or one of its gradients, as a product whose row operand, the data, is read through windows.
+struct Convolution {
+  Node node;
+  ProductShape product;
+  std::vector<Window> windows;  ///< One, or two of one kind, outermost in memory first.
+  int channel = -1;             ///< If taps are summed, the reduced index of the input channels.
+
+  int data_operand() const { return 1 - product.column_operand; }
+  int other_operand() const { return product.column_operand; }
+};
+
+/// The node with its best windows, if the guards can measure it and the savings pay for them and for the transforms.
+std::optional<Convolution> worth_transforming(const Graph& graph, const Node& node, const Target& target);
+
+/// Whether a value is an input that outlives the run, perhaps viewed or cast, so that what is made from it can be kept.
+bool is_lasting(const Graph& graph, NodeId id);
 
 }  // namespace tenun::f43

@@ -70,14 +70,6 @@ double roundoff(DType dtype) {
   return dtype == DType::F32 ? 0x1p-24 : 0x1p-53;
 }
 
-bool has_window(const Contraction& contraction) {
-  return std::ranges::any_of(contraction.maps, [](const std::vector<Affine>& map) {
-    return std::ranges::count_if(map, [](const Affine& affine) {
-             return std::ranges::count_if(affine.coefficients, [](int64_t factor) { return factor != 0; }) > 1;
-           }) > 1;
-  });
-}
-
 bool Estimate::allows(Scalar result) const {
   if (unknown || result == value) return true;
   const double number = result.to_double();
@@ -129,23 +121,22 @@ void Total::add(Scalar term) {
   ++count_;
 }
 
-Estimate Total::result(double stray) const {
-  if (is_float(dtype_) && aggregate_ == Aggregate::Sum) return sum(stray);
+Estimate Total::result() const {
+  if (is_float(dtype_) && aggregate_ == Aggregate::Sum) return sum();
   if (is_float(dtype_) && aggregate_ == Aggregate::Product) return product();
   return {cast(total_, dtype_)};
 }
 
 /// Roundings mostly cancel, and then grow as the root of their number. Those of like terms all go one way, and add up
 /// to the classical bound on the partial sums.
-Estimate Total::sum(double stray) const {
+Estimate Total::sum() const {
   const auto count = static_cast<double>(count_);
   const auto run = static_cast<double>(std::min(count_, longest_run_));
-  const double magnitude = stray == 0 ? magnitude_ : 8 * magnitude_ + stray;
-  if (stray == 0 && std::isnan(sum_)) return {Scalar::from_double(dtype_, sum_)};
-  if (!(magnitude < greatest(dtype_) / 64)) return Estimate::anything(Scalar::from_double(dtype_, sum_));
+  if (std::isnan(sum_)) return {Scalar::from_double(dtype_, sum_)};
+  if (!(magnitude_ < greatest(dtype_) / 64)) return Estimate::anything(Scalar::from_double(dtype_, sum_));
   const double flushed = count * least_normal(dtype_) / roundoff(dtype_);
   return around(dtype_, sum_ + lost_,
-                roundoff(dtype_) * ((8 + 2 * std::sqrt(run)) * magnitude + run * peak_ + 64 * count * stray) + flushed);
+                roundoff(dtype_) * ((8 + 2 * std::sqrt(run)) * magnitude_ + run * peak_) + flushed);
 }
 
 /// In another order, the large factors may overflow before the small ones come, or the other way round.

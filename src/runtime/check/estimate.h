@@ -11,9 +11,6 @@ namespace tenun::check {
 /// The relative error of one rounding. Integers up to its reciprocal are exact.
 double roundoff(DType dtype);
 
-/// Whether it slides over two dimensions, as a convolution of images does, which may be computed by Winograd's method.
-bool has_window(const Contraction& contraction);
-
 /// An element as the host computes it, and the range in which any correct device gives it.
 struct Estimate {
   Scalar value;
@@ -46,11 +43,10 @@ class Total {
     ++count_;
   }
 
-  /// With `stray`, a sum may also carry the rounding errors of terms up to that size which are not its own.
-  Estimate result(double stray = 0) const;
+  Estimate result() const;
 
  private:
-  Estimate sum(double stray) const;
+  Estimate sum() const;
   Estimate product() const;
 
   Aggregate aggregate_;

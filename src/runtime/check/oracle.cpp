@@ -37,13 +37,11 @@ Estimate Oracle::expect(Element element, Scalar result) {
   if (node.op != Op::Contract) return compute(element);
   const auto [total, is_padded] = contract(element);
   const Estimate strict = total.result();
-  const bool is_tiled = has_window(node.get<Contraction>());
-  if (strict.allows(result) || node.operands.size() != 2 || !(is_padded || is_tiled) || !is_float(node.dtype()))
-    return strict;
-  // Winograd's method brings in the errors of a whole tile, and padding times an infinity is NaN.
-  std::optional<double>& largest = product(element.node).largest_term;
-  if (!largest) largest = largest_in(node.operands[0]) * largest_in(node.operands[1]);
-  return is_tiled || !std::isfinite(*largest) ? total.result(*largest) : strict;
+  if (strict.allows(result) || node.operands.size() != 2 || !is_padded || !is_float(node.dtype())) return strict;
+  // The total leaves out the padding, but padding times an infinity is NaN.
+  std::optional<bool>& is_finite = product(element.node).has_finite_operands;
+  if (!is_finite) is_finite = is_all_finite(node.operands[0]) && is_all_finite(node.operands[1]);
+  return !*is_finite && std::isnan(result.to_double()) ? Estimate{result} : strict;
 }
 
 Estimate Oracle::value(Element element) {
@@ -223,16 +221,13 @@ std::optional<HostValue> Oracle::strided(NodeId id) const {
   return source && node.op == Op::View ? view_of(*source, node) : source;
 }
 
-/// NaN counts as infinite.
-double Oracle::largest_in(NodeId id) {
+bool Oracle::is_all_finite(NodeId id) {
   while (!known_[id] && only_picks(graph_, graph_[id])) id = graph_[id].operands[0];
   const std::optional<HostValue>& known = known_[id];
-  double largest = 0;
   for (int64_t place = 0, count = graph_[id].elements(); place < count; ++place) {
-    const double number = known ? known->number_at(place) : value({id, place}).value.to_double();
-    largest = std::isnan(number) ? HUGE_VAL : std::max(largest, std::abs(number));
+    if (!std::isfinite(known ? known->number_at(place) : value({id, place}).value.to_double())) return false;
   }
-  return largest;
+  return true;
 }
 
 }  // namespace tenun::check

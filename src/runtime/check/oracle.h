@@ -43,7 +43,7 @@ class Oracle {
   struct Product {
     Terms terms;
     KnownValues operands;
-    std::optional<double> largest_term = std::nullopt;
+    std::optional<bool> has_finite_operands = std::nullopt;
   };
 
   Estimate compute(Element element);
@@ -58,7 +58,7 @@ class Oracle {
   Product& product(NodeId id);
   Terms terms_of(NodeId id, const KnownValues& operands) const;
   std::optional<HostValue> strided(NodeId id) const;
-  double largest_in(NodeId id);
+  bool is_all_finite(NodeId id);
 
   const Graph& graph_;
   std::span<const uint64_t> parameters_;

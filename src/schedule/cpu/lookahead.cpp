@@ -18,7 +18,9 @@ constexpr int64_t kVectorsAhead = 128;
 }  // namespace
 
 void Lookahead::add_loads(const std::vector<TermId>& terms, const std::vector<Span>& spans) {
-  for (const Term* load : loads_of(nest_, terms)) add(load->source, load->index, spans);
+  for (const Term* load : loads_of(nest_, terms)) {
+    if (!is_guarded_by_data(nest_, *load)) add(load->source, load->index, spans);
+  }
 }
 
 void Lookahead::add_stores(const std::vector<Span>& spans) {
@@ -104,7 +106,9 @@ void StreamLookahead::fetch(const std::vector<Site>& sites, const std::vector<Te
       } while (advance(within, extents_of(nest_, inner)));
     }
   };
-  for (const Term* load : loads_of(nest_, terms)) add(load->source, load->index);
+  for (const Term* load : loads_of(nest_, terms)) {
+    if (!is_guarded_by_data(nest_, *load)) add(load->source, load->index);
+  }
   for (const Store& store : nest_.stores) {
     if (stores) add(store.array, store.index);
   }

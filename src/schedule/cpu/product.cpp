@@ -48,6 +48,7 @@ class ProductWriter {
         strip_stride_(padded(strip_ * depth_)),
         tile_rows_(schedule.unroll[row_axes_.back()]),
         has_one_block_(!nest.is_resizable && depth_ >= nest.points(depth_axes_)),
+        skips_rows_(writer_.can_skip({column_})),
         left_(direct_ ? nest.terms[factors_[0]].source
                       : scratch(dtype_, strip_stride_ * ceil_div(height_, strip_) + schedule.lanes)),
         right_(packed_ ? nest.terms[factors_[1]].source : scratch(dtype_, schedule.tile[column_] * depth_)),
@@ -82,14 +83,19 @@ class ProductWriter {
   };
 
   void write_task(const std::vector<int>& axes, Value task) {
-    const Shape sizes = tile_sizes(schedule_, axes);
-    kept_ = writer_.tile(axes, sizes, task);
+    kept_ = writer_.tile(axes, tile_sizes(schedule_, axes), task);
     base_ = writer_.origin();
     for (const Span& span : kept_) {
       base_.position[span.axis] = span.origin;
       if (nest_.axes[span.axis].role == Role::Row) rows_.push_back(span);
       if (span.axis == column_) columns_ = {column_, span.origin, span.size, schedule_.lanes};
     }
+    if (!skips_rows_) return write_blocks(axes, task);
+    writer_.when_stored(kept_, [&] { write_blocks(axes, task); });
+  }
+
+  void write_blocks(const std::vector<int>& axes, Value task) {
+    const Shape sizes = tile_sizes(schedule_, axes);
     const Shape depths = tile_sizes(schedule_, depth_axes_);
     const Value one = builder_.index(1);
     const Value blocks = writer_.tile_count(depth_axes_, depths);
@@ -220,9 +226,13 @@ class ProductWriter {
           builder_.compute(Op::Min, {height - number * builder_.index(tile_rows_), builder_.index(tile_rows_)});
       std::set<int64_t> counts = leftover_rows();
       if (height_ >= tile_rows_) counts.insert(tile_rows_);
-      for (const int64_t count : counts)
-        builder_.when(equal(rows, builder_.index(count)), [&] { multiply_tile(block, tile, count); });
-      builder_.when(block.is_last, [&] { finish_tile(tile, rows); });
+      const auto compute = [&] {
+        for (const int64_t count : counts)
+          builder_.when(equal(rows, builder_.index(count)), [&] { multiply_tile(block, tile, count); });
+        builder_.when(block.is_last, [&] { finish_tile(tile, rows); });
+      };
+      if (!skips_rows_) return compute();
+      builder_.when(has_stored_row(tile, rows), compute);
     };
     // A panel stays in the first-level cache while the rows stream past it.
     builder_.loop(panel_count(),
@@ -247,6 +257,21 @@ class ProductWriter {
       if (span.axis == column_) span = {column_, span.origin + tile.panel * width_, width_, schedule_.lanes};
     }
     return spans;
+  }
+
+  Site start_of(const std::vector<Span>& spans) const {
+    Site site = writer_.origin();
+    for (const Span& span : spans) site.position[span.axis] = span.origin;
+    return site;
+  }
+
+  Value has_stored_row(const Tile& tile, Value rows) {
+    const Value any = builder_.variable(builder_.constant({DType::Bool, 0}));
+    builder_.loop(rows, [&](Value row) {
+      const Value is_stored = writer_.is_stored(start_of(row_of(tile, writer_.bind(row, tile_rows_))));
+      builder_.write(any, builder_.read(any) | is_stored);
+    });
+    return builder_.read(any);
   }
 
   /// Where a row of the first factor begins, in a block.
@@ -334,13 +359,9 @@ class ProductWriter {
   void finish_tile(const Tile& tile, Value rows) {
     builder_.loop(rows, [&](Value counter) {
       const Index row = writer_.bind(counter, tile_rows_);
-      Site first = writer_.origin();
-      Span columns;
-      for (const Span& span : row_of(tile, row)) {
-        first.position[span.axis] = span.origin;
-        if (span.axis == column_) columns = span;
-      }
-      writer_.sweep({&columns, 1}, {first}, [&](std::vector<Site>& sites) {
+      const std::vector<Span> spans = row_of(tile, row);
+      const Span columns = *std::ranges::find(spans, column_, &Span::axis);
+      writer_.sweep({&columns, 1}, {start_of(spans)}, [&](std::vector<Site>& sites) {
         Site& site = sites[0];
         const Index place = sums_place(tile, row) + site.position[column_] - columns.origin;
         site.values[result_of(nest_, nest_.reductions[0])] = writer_.load(sums_, place, {site.position, site.lanes});
@@ -369,6 +390,7 @@ class ProductWriter {
   int64_t strip_stride_;
   int64_t tile_rows_;
   bool has_one_block_;
+  bool skips_rows_;  ///< Whether tasks and tiles whose rows are all masked are left out.
   int left_;
   int right_;
   int sums_;

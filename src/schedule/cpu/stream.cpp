@@ -193,11 +193,19 @@ class StreamWriter {
       for (Site& site : sites) writer_.finish_point(site);
     };
     return builder_.finish(writer_.each_tile(kept, tile_sizes(schedule_, kept), [&](Value number) {
-      writer_.sweep(spans(kept, number), {writer_.origin()}, finish);
+      const auto sweep = [&] { writer_.sweep(spans(kept, number), {writer_.origin()}, finish); };
+      if (!is_skippable()) return sweep();
+      writer_.when_stored(writer_.tile(kept, tile_sizes(schedule_, kept), number), sweep);
     }));
   }
 
  private:
+  /// A task looks for a point to store before it begins, if that takes far less than its work.
+  bool is_skippable() const {
+    return schedule_.vector_axis >= 0 && nest_.axes_with(Role::Serial).empty() &&
+           writer_.can_skip({schedule_.vector_axis});
+  }
+
   std::vector<Span> spans(const std::vector<int>& axes, Value number) {
     std::vector<Span> result = writer_.tile(axes, tile_sizes(schedule_, axes), number);
     for (Span& span : result) {

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "passes/winograd/expression.h"
+
+namespace tenun::f43 {
+
+/// The size that a scaled weight is counted with, at least. Scaled weights have a mean size of 1.
+inline constexpr double kFloor = 1.0 / 16;
+
+/// What bounds a convolution's terms from the side of its weights. A weight is scaled by dividing its size by that of
+/// its input channel, and then by that of its filter, so the bounds hold whatever units the channels have.
+struct FilterBounds {
+  Expr channel_sizes;  ///< Has the filter's rank, and one positive number for each input channel.
+  /// A scalar: the largest 2-norm, over the filters, of what their scaled weights lack of kFloor. It is infinite if any
+  /// filter needs the direct sum.
+  Expr deficit;
+  Expr norm;  ///< A scalar: the largest 2-norm of a scaled filter.
+};
+
+/// `term_dims` are the dimensions of `weights` that the convolution sums over, and `channel_dim` is one of them.
+FilterBounds bound_filters(Expr weights, const std::vector<int>& term_dims, int channel_dim);
+
+}  // namespace tenun::f43

@@ -1,0 +1,43 @@
+// Each round counts the keys into a hash table. A key that has a slot to itself is unique, and becomes zero. The others
+// are hashed anew, and meet far fewer rivals in the next round. Equal keys share a slot in every round.
+
+#include "passes/winograd/repeats.h"
+
+#include <bit>
+
+namespace tenun::f43 {
+namespace {
+
+constexpr int kRounds = 3;
+constexpr int64_t kSlotsPerKey = 4;
+/// 2^64 over the golden ratio. It is odd, so an odd key never becomes zero.
+constexpr uint64_t kMultiplier = 0x9E3779B97F4A7C15;
+
+Expr word(Expr beside, uint64_t bits) { return constant(beside, {DType::U64, bits}); }
+Expr bits_of(Expr number) { return apply(Op::Cast, {apply(Op::Bitcast, {number}, DType::U32)}, DType::U64); }
+
+Expr drop_unique(Expr keys) {
+  const Shape shape = keys.node().shape();
+  const int slot_bits = std::bit_width(static_cast<uint64_t>(kSlotsPerKey * shape[0] - 1));
+  const Expr hashes = apply(Op::Bitcast, {apply(Op::Shr, {keys, word(keys, 64 - slot_bits)})}, DType::I64);
+  const Expr slots = select(is_zero(keys), literal(hashes, -1), hashes);
+  const Expr empty = constant(keys, {DType::I32, 0}, {int64_t{1} << slot_bits});
+  const Expr ones = constant(keys, {DType::I32, 1}, shape);
+  const Expr counts =
+      keys.add({Op::Scatter, empty.node().type, {empty.id, slots.id, ones.id}, Indexing{0, Aggregate::Sum}, {0}});
+  const Expr sharers = keys.add({Op::Gather, {DType::I32, shape}, {counts.id, slots.id}, Indexing{0}, {0}});
+  return select(sharers > 1, keys * word(keys, kMultiplier), 0);
+}
+
+}  // namespace
+
+Expr is_repeated(Expr first, Expr second) {
+  const Node like = first.node();
+  const Expr joined = apply(Op::Shl, {bits_of(first), word(first, 32)}) | bits_of(second) | word(first, 1);
+  Expr keys = reshape(stored(joined * word(first, kMultiplier)), {like.elements()}, {0});
+  // Stored keys make the rounds alike, so that they share their kernels.
+  for (int round = 0; round < kRounds; ++round) keys = stored(drop_unique(keys));
+  return ~is_zero(reshape(keys, like.shape(), like.layout));
+}
+
+}  // namespace tenun::f43
