@@ -63,6 +63,15 @@ std::error_code replace_file(const fs::path& file, std::string_view content) {
   return error;
 }
 
+std::error_code make_files_private(const fs::path& folder) {
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error); !error && entry != end(entry); entry.increment(error)) {
+    fs::permissions(entry->path(), fs::perms::group_all | fs::perms::others_all, fs::perm_options::remove, error);
+    if (error) break;
+  }
+  return error;
+}
+
 bool claim_folder(const fs::path& folder) {
 #ifdef _WIN32
   make_private_folder(folder);  // It inherits its parent's rights, and the default one is its user's alone.
@@ -74,6 +83,20 @@ bool claim_folder(const fs::path& folder) {
   const mode_t strangers = S_IWOTH | (status.st_gid == getegid() ? 0 : S_IWGRP);
   return (status.st_uid == geteuid() || status.st_uid == 0) && (status.st_mode & strangers) == 0;
 #endif
+}
+
+fs::path make_temporary_folder(std::string_view prefix, std::error_code& error) {
+  const fs::path parent = fs::temp_directory_path(error);
+  if (error) return {};
+  fs::path folder = fs::absolute(parent / text("{}{:08x}", prefix, std::random_device()()), error);
+  if (error) return {};
+#ifdef _WIN32
+  error = make_private_folder(folder);
+#else
+  // A folder that is there already may be a stranger's, and is an error too.
+  if (mkdir(folder.c_str(), S_IRWXU) != 0) error = {errno, std::generic_category()};
+#endif
+  return folder;
 }
 
 std::optional<fs::path> user_settings_folder() {

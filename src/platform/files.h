@@ -15,8 +15,14 @@ std::optional<std::string> read_file(const std::filesystem::path& file);
 /// the files may be code that the process will run.
 [[nodiscard]] std::error_code replace_file(const std::filesystem::path& file, std::string_view content);
 
+/// Takes all rights to the files in a folder from other users, so that the files stay private when they are moved.
+[[nodiscard]] std::error_code make_files_private(const std::filesystem::path& folder);
+
 /// Makes the folder for this user alone if it is missing. False if it is there and some other user can write to it.
 bool claim_folder(const std::filesystem::path& folder);
+
+/// Makes a folder that no other user can open, among the system's temporary files. Its name begins with `prefix`.
+std::filesystem::path make_temporary_folder(std::string_view prefix, std::error_code& error);
 
 /// The system's folders for a user's settings and caches, if the user has them.
 std::optional<std::filesystem::path> user_settings_folder();

@@ -15,10 +15,11 @@
 #include <array>
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
 #include <iostream>
 #include <new>
 #include <thread>
+
+#include "platform/cgroup.h"
 
 namespace tenun {
 
@@ -37,11 +38,8 @@ int usable_cores() {
 #ifdef __linux__
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = CPU_COUNT(&allowed);
-  int64_t quota = 0;
-  int64_t period = 0;
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
-    cores = std::min(cores, (quota + period - 1) / period);
-  }
+  static const std::optional<int64_t> quota = cgroup_cores();
+  cores = std::min(cores, quota.value_or(cores));
 #endif
   return static_cast<int>(std::max<int64_t>(cores, 1));
 }
@@ -79,8 +77,8 @@ size_t whole_huge_pages(size_t bytes) { return (bytes + kHugePage - 1) / kHugePa
 
 size_t physical_memory() {
   const size_t installed = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
-  size_t allowed = 0;
-  return std::ifstream("/sys/fs/cgroup/memory.max") >> allowed ? std::min(installed, allowed) : installed;
+  static const std::optional<int64_t> allowed = cgroup_memory_bytes();
+  return allowed ? std::min(installed, static_cast<size_t>(*allowed)) : installed;
 }
 
 void* allocate_memory(size_t bytes) {
