@@ -18,7 +18,7 @@ using check::Estimate;
 Scalar f32(double number) { return Scalar::from_double(DType::F32, number); }
 
 std::unique_ptr<Backend> checked(std::string_view variant) {
-  return make_checked_backend(open_variant(variant), {CheckOptions::Runs::All, false, testing::TempDir()});
+  return make_checked_backend(open_variant(variant), {CheckOptions::Runs::All, false});
 }
 
 /// Numbers of both signs and many sizes, so that sums round and cancel.

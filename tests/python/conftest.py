@@ -21,14 +21,14 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 @pytest.fixture(scope="session")
 def faulty(tmp_path_factory):
-    """The variables that plant the fault which FAULT names."""
+    """The variables that plant the fault which FAULT names, and keep its reproducer among the tests' files."""
     if sys.platform != "linux":
         pytest.skip("plants faults by preloading a library")
     library = tmp_path_factory.mktemp("faulty") / "faulty_backend.so"
     here, core = Path(__file__).parent, Path(_core.__file__).parent
     options = ["-std=c++20", "-shared", "-fPIC", f"-I{here.parents[1] / 'src'}", f"-L{core}", f"-Wl,-rpath,{core}"]
     subprocess.run(["c++", *options, here / "faulty_backend.cpp", "-ltenun", "-o", library], check=True)
-    return {"LD_PRELOAD": str(library)}
+    return {"LD_PRELOAD": str(library), "TMPDIR": str(library.parent)}
 
 
 def pytest_unconfigure() -> None:

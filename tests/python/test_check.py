@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -39,6 +40,7 @@ def reports(tmp_path_factory, faulty):
     run = python(folder, "-m", "tenun", "check", "--sample", "--nan", PROGRAM, **faulty)
     assert run.stderr.endswith("runs compared, 7 found.\n"), run.stderr
     assert run.returncode == 1  # Though the program caught every error.
+    assert list(folder.iterdir()) == []
     return json.loads(run.stdout)
 
 
@@ -57,6 +59,15 @@ def test_a_small_program_reproduces_it(reports, faulty, fault):
     spoilt, sound = python(HERE, program, FAULT=fault, **faulty), python(HERE, program)
     assert (spoilt.returncode, sound.returncode) == (1, 0)
     assert spoilt.stderr.startswith("The device gets this wrong.\n")
+
+
+def test_a_reproducer_is_kept_from_other_users_and_from_git(reports, faulty, tmp_path):
+    folder = Path(reports["exp"][0].partition("Reproducer: ")[2]).parent
+    assert folder.parent == Path(faulty["TMPDIR"])
+    assert {path.stat().st_mode & 0o077 for path in [folder, *folder.iterdir()]} == {0}
+    shutil.copytree(folder, tmp_path / folder.name)
+    subprocess.run(["git", "init", "--quiet"], cwd=tmp_path, check=True)
+    assert subprocess.check_output(["git", "add", "--dry-run", "."], cwd=tmp_path) == b""
 
 
 def test_summing_in_another_order_is_no_fault(reports):

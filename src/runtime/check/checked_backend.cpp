@@ -1,5 +1,6 @@
 #include "runtime/check/checked_backend.h"
 
+#include <map>
 #include <ranges>
 
 #include "platform/files.h"
@@ -32,7 +33,7 @@ std::string_view headline(CheckError::Kind kind) {
 class CheckedBackend final : public Backend {
  public:
   CheckedBackend(std::unique_ptr<Backend> backend, CheckOptions options)
-      : backend_(std::move(backend)), options_(std::move(options)), runner_(*backend_) {}
+      : backend_(std::move(backend)), options_(options), runner_(*backend_) {}
 
   Memory& memory() override { return backend_->memory(); }
   void copy(BufferView to, BufferView from, size_t bytes) override { backend_->copy(to, from, bytes); }
@@ -92,15 +93,23 @@ class CheckedBackend final : public Backend {
     return std::nullopt;
   }
 
-  /// Gives a line that says where.
+  /// Writes the part of the graph that shows a fault, and gives a line that says where. Its inputs are the user's data,
+  /// so they are kept from other users, and from Git wherever the folder is or is moved to.
   std::string save(const check::Job& job) {
-    const std::string name = to_text(digest(to_text(remove_dead_nodes(job.graph)))).substr(0, 8);
     std::error_code error;
-    const auto folder = std::filesystem::absolute(options_.folder / ("tenun-fault-" + name), error).lexically_normal();
+    // A fault that recurs in a loop is written over itself.
+    std::filesystem::path& folder = fault_folders_[to_text(remove_dead_nodes(job.graph))];
+    const bool is_ours = std::filesystem::exists(folder, error) && claim_folder(folder);
+    if (!is_ours) folder = make_temporary_folder("tenun-fault-", error);
     const auto& [program, source] = reproducer();
+    if (!error) error = replace_file(folder / ".gitignore", "*\n");
     if (!error) error = check::write_job(folder, memory(), job);
     if (!error && !program.empty()) error = replace_file(folder / program, source);
-    if (error) return text("  No reproducer could be written to {}: {}.", folder.string(), error.message());
+    if (!error) error = make_files_private(folder);
+    if (error) {
+      folder.clear();
+      return text("  No reproducer could be written to the folder for temporary files: {}.", error.message());
+    }
     return text("  Reproducer: {}", (folder / program).string());
   }
 
@@ -108,6 +117,7 @@ class CheckedBackend final : public Backend {
   CheckOptions options_;
   check::Runner runner_;
   uint64_t seed_ = 0;
+  std::map<std::string, std::filesystem::path> fault_folders_;  ///< By the text of the fault's graph.
 };
 
 }  // namespace
@@ -140,7 +150,7 @@ Error CheckError::naming(const Origin& origin) const {
 }
 
 std::unique_ptr<Backend> make_checked_backend(std::unique_ptr<Backend> backend, CheckOptions options) {
-  return std::make_unique<CheckedBackend>(std::move(backend), std::move(options));
+  return std::make_unique<CheckedBackend>(std::move(backend), options);
 }
 
 CheckCounts& check_counts() {

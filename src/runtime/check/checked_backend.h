@@ -15,8 +15,6 @@ struct CheckOptions {
 
   Runs compared = Runs::None;
   bool finds_nan = false;
-  /// Gets a folder for each fault, with the part of the graph that shows it and that part's inputs.
-  std::filesystem::path folder = ".";
 
   /// What TENUN_CHECK asks for, unless that is nothing. Throws UsageError for a word that it does not know.
   static std::optional<CheckOptions> from_environment();
