@@ -11,6 +11,7 @@ namespace tenun {
 namespace {
 
 constexpr size_t kFormat = 1;
+constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
 std::string trimmed(std::string words) {
   words.erase(words.find_last_not_of(" \t\r") + 1);
@@ -21,7 +22,7 @@ std::string trimmed(std::string words) {
 class Entries {
  public:
   explicit Entries(const std::string& content) {
-    std::istringstream lines(content);
+    std::istringstream lines(content.substr(content.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0));
     std::string line;
     for (int number = 1; std::getline(lines, line); ++number) {
       line = trimmed(line);
@@ -60,6 +61,7 @@ class Entries {
 
 /// The format is judged first, since a newer one may have any other lines.
 Settings parse(const std::string& content) {
+  if (content.find('\0') != std::string::npos) throw UsageError("is not text in UTF-8");
   Entries entries(content);
   const size_t format = entries.take_number("format");
   if (format > kFormat)

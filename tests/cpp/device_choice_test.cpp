@@ -160,6 +160,15 @@ TEST_F(SettingsFile, GivesBackWhatWasWrittenLast) {
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(file.parent_path()), {}), 1);
 }
 
+TEST_F(SettingsFile, OpensAsWindowsSavesIt) {
+  for (const std::string first : {"", "# Written by `tenun setup`.\r\n"}) {
+    const std::string lines = "format = 1\r\ndriver = cuda\r\ndescription = A\r\nordinal = 2";
+    ASSERT_FALSE(replace_file(file, text("\xEF\xBB\xBF{}{}", first, lines)));
+    EXPECT_EQ(read_settings(file), (Settings{"cuda", "A", 2}));
+  }
+  expect_refused(std::string({'\xff', '\xfe', '#', '\0'}), "is not text in UTF-8");
+}
+
 TEST_F(SettingsFile, IsNamedIfDamagedOrNewer) {
   expect_refused("", "has no 'format'");
   expect_refused("\xff\xfe=\n", "has no 'format'");

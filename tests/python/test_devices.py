@@ -43,7 +43,7 @@ class Machine:
 
     def save(self, content):
         self.settings.parent.mkdir()
-        self.settings.write_text(content)
+        self.settings.write_text(content, encoding="utf-8")
 
 
 @pytest.fixture(scope="module")
@@ -147,6 +147,14 @@ def test_newer_settings_are_named_and_can_be_overridden(machine):
         assert result.returncode == 1
         assert f"{machine.settings} has format 2, from a newer Tenun" in result.stderr
     assert machine.python(*program, TENUN_DEVICE="cpu").returncode == 0
+
+
+def test_settings_may_begin_with_a_byte_order_mark(machine):
+    machine.save(
+        "\ufeff# Written by `tenun setup`.\r\nformat = 1\r\ndriver = cpu\r\ndescription = any\r\nordinal = 0\r\n"
+    )
+    result = machine.python("-c", "from tenun import _core; _core.open_device(); print(_core.device_name())")
+    assert (result.stdout, result.stderr) == ("cpu\n", "")
 
 
 def test_without_settings_a_software_driver_is_passed_over_with_one_notice(machine):
