@@ -1,5 +1,6 @@
 """Keras on Tenun. tests/conformance goes through its layers, optimizers, losses, metrics and applications."""
 
+import os
 import subprocess
 import sys
 
@@ -137,6 +138,12 @@ def test_importing_it_too_late_is_an_error():
     program = "import sys; sys.modules['keras'] = sys; import tenun.keras"
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "ImportError: tenun.keras is imported too late" in run.stderr
+
+
+def test_child_processes_get_the_users_variables():
+    program = "import os, tenun.keras; print(os.environ['KERAS_BACKEND'], os.environ.get('KERAS_TORCH_DEVICE'))"
+    variables = os.environ | {"KERAS_BACKEND": "jax"}
+    assert subprocess.check_output([sys.executable, "-c", program], env=variables, text=True) == "jax None\n"
 
 
 def test_an_initializer_may_hold_a_tensor():

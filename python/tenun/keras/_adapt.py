@@ -14,9 +14,11 @@ from tenun import _core
 _Function = Callable[..., Any]
 
 
-def adapt() -> None:
+def adapt(version: tuple[int, ...]) -> None:
     for kind in ("train", "test", "predict"):
         _end_steps(f"{kind}_function")
+    if version < (3, 14):
+        _run_before_metrics()
     # Or a second thread would read a step's logs, and so might cut the next step at a point that the clock chooses.
     backend.IS_THREAD_SAFE = False
     _draw_seeds_on_host()
@@ -47,11 +49,27 @@ def _end_steps(name: str) -> None:
 
 def _run_step(step: _Function, data: object) -> object:
     results = step(data)
+    _run_pending()
+    return results
+
+
+def _run_pending() -> None:
     try:
         _core.cut()
     except MemoryError as error:
         raise torch.OutOfMemoryError(*error.args) from None
-    return results
+
+
+def _run_before_metrics() -> None:
+    """These versions read the logs, and swallow the error, inside the step."""
+    read: _Function = keras.Model.get_metrics_result
+
+    @functools.wraps(read)
+    def run_and_read(self: Any) -> Any:
+        _run_pending()
+        return read(self)
+
+    keras.Model.get_metrics_result = run_and_read
 
 
 def _draw_seeds_on_host() -> None:

@@ -4,8 +4,11 @@ import importlib
 import importlib.util
 import os
 import sys
+from types import ModuleType
 
 from tenun import _lines
+
+_VARIABLES = {"KERAS_BACKEND": "torch", "KERAS_TORCH_DEVICE": "tenun"}
 
 
 def install() -> None:
@@ -17,12 +20,25 @@ def install() -> None:
     if importlib.util.find_spec("keras") is None:
         raise ModuleNotFoundError("tenun.keras needs Keras 3: pip install keras", name="keras")
     importlib.import_module("tenun.torch")
-    os.environ.update(KERAS_BACKEND="torch", KERAS_TORCH_DEVICE="tenun")
-    try:
-        keras = importlib.import_module("keras")
-    finally:
-        del os.environ["KERAS_TORCH_DEVICE"]  # A child process may not know the device.
-    if int(keras.__version__.partition(".")[0]) < 3:
-        raise ImportError(f"tenun.keras needs Keras 3, and this is Keras {keras.__version__}")
+    keras = _import_keras()
+    version = tuple(map(int, keras.__version__.split(".")[:2]))
+    if version < (3, 5):
+        raise ImportError(f"tenun.keras needs Keras 3.5 or later, and this is Keras {keras.__version__}")
+    if version < (3, 14):  # It does not read KERAS_TORCH_DEVICE.
+        vars(importlib.import_module("keras.src.backend.torch.core")).update(DEFAULT_DEVICE="tenun")
+    if (device := keras.ops.zeros(0).device).type != "tenun":
+        raise ImportError(f"tenun.keras cannot put Keras {keras.__version__} on Tenun: its tensors are on {device}.")
     _lines.pass_over(str(keras.__file__))
-    importlib.import_module("tenun.keras._adapt").adapt()
+    importlib.import_module("tenun.keras._adapt").adapt(version)
+
+
+def _import_keras() -> ModuleType:
+    """Leaves the environment as it was, since a child process may not want Tenun."""
+    users = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
+    os.environ.update(_VARIABLES)
+    try:
+        return importlib.import_module("keras")
+    finally:
+        for name in _VARIABLES:
+            del os.environ[name]
+        os.environ.update(users)
