@@ -1,14 +1,17 @@
 #include "platform/thread_pool.h"
 
+#ifdef __linux__
+#include <pthread.h>
+#endif
+
 #include <algorithm>
 #include <atomic>
 #include <cfenv>
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
-#include <system_error>
+#include <sstream>
 #include <thread>
-#include <utility>
 #include <vector>
 
 #include "platform/system.h"
@@ -19,7 +22,23 @@ namespace {
 /// How long an idle thread stays awake: kernels follow each other faster than a sleeping thread wakes.
 constexpr std::chrono::microseconds kSpin{1000};
 
-thread_local int thread_limit = 0;
+/// A limit that is not positive is none.
+thread_local int own_limit = 0;
+
+std::atomic<int>& process_limit() {
+  static std::atomic<int> limit = [] {
+    // OpenMP takes a list, whose first number is for the outermost loops.
+    int threads = 0;
+    std::istringstream(environment_variable("OMP_NUM_THREADS").value_or("")) >> threads;
+    return threads;
+  }();
+  return limit;
+}
+
+int allowed_threads() {
+  const int limit = own_limit > 0 ? own_limit : process_limit().load(std::memory_order_relaxed);
+  return limit > 0 ? std::min(limit, thread_count()) : thread_count();
+}
 
 /// One turn of a wait. Now and then it gives way, in case the awaited thread has no core.
 void relax(int64_t turn) {
@@ -33,17 +52,12 @@ void relax(int64_t turn) {
 
 class Pool {
  public:
-  explicit Pool(int threads) : runs_(threads) {
-    try {
-      for (int thread = 1; thread < threads; ++thread) std::thread([this, thread] { serve(thread); }).detach();
-    } catch (const std::system_error& error) {
-      warn(std::string("running on fewer threads than cores: ") + error.what());
-    }
-  }
+  explicit Pool(int threads) : runs_(threads) {}
 
   /// Does nothing, and returns false, while it serves another caller.
   bool run(int64_t tasks, int threads, const std::function<void(int64_t, int)>& body) {
     if (taken_.test_and_set(std::memory_order_acquire)) return false;
+    if (threads > started_) start_threads(threads);
     if (threads != allowed_) {
       const std::scoped_lock lock(mutex_);
       allowed_ = threads;
@@ -73,6 +87,22 @@ class Pool {
     std::atomic<int64_t> next = 0;
     int64_t end = 0;
   };
+
+  /// The tasks of a thread that cannot be started are taken by the others.
+  void start_threads(int threads) {
+    try {
+      for (int thread = started_; thread < threads; ++thread) {
+        std::thread worker([this, thread] { serve(thread); });
+#ifdef __linux__
+        pthread_setname_np(worker.native_handle(), "tenun");
+#endif
+        worker.detach();
+      }
+    } catch (const std::exception& error) {
+      warn(std::string("running on fewer threads than cores: ") + error.what());
+    }
+    started_ = threads;
+  }
 
   void work(int thread) {
     const int threads = allowed_;
@@ -113,6 +143,7 @@ class Pool {
   }
 
   std::atomic_flag taken_;
+  int started_ = 1;  ///< The caller is thread 0.
   std::vector<Run> runs_;
   const std::function<void(int64_t, int)>* body_ = nullptr;
   std::fenv_t floating_mode_{};  ///< The caller's, so that no result depends on which thread took its task.
@@ -142,11 +173,17 @@ int thread_count() {
   return count;
 }
 
-ThreadLimit::ThreadLimit(int threads) : outer_(std::exchange(thread_limit, threads)) {}
-ThreadLimit::~ThreadLimit() { thread_limit = outer_; }
+void set_process_thread_limit(int threads) { process_limit() = threads; }
+void set_own_thread_limit(int threads) { own_limit = threads; }
+
+ThreadLimit::ThreadLimit(int threads) : outer_(own_limit) {
+  if (threads > 0) own_limit = threads;
+}
+
+ThreadLimit::~ThreadLimit() { own_limit = outer_; }
 
 void parallel_for(int64_t tasks, const std::function<void(int64_t, int)>& body) {
-  const int threads = thread_limit > 0 ? std::min(thread_limit, thread_count()) : thread_count();
+  const int threads = allowed_threads();
   if (tasks > 1 && threads > 1 && pool().run(tasks, threads, body)) return;
   for (int64_t task = 0; task < tasks; ++task) body(task, 0);
 }

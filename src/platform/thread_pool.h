@@ -6,10 +6,17 @@
 
 namespace tenun {
 
-/// The threads that `parallel_for` uses, the caller's among them: one for each usable core.
+/// The most threads that `parallel_for` can use, the caller's among them: one for each usable core. The limits below do
+/// not change it, so work is divided in the same way, and gives the same bits, under any of them.
 int thread_count();
 
-/// While it lives, this thread's calls of `parallel_for` use at most `threads` threads. Zero sets no limit.
+/// Has `parallel_for` use at most `threads` threads from now on. Until this is called, OMP_NUM_THREADS is that limit.
+void set_process_thread_limit(int threads);
+
+/// The same for this thread's calls alone, in place of the process's limit.
+void set_own_thread_limit(int threads);
+
+/// While it lives, `threads` is this thread's own limit. Zero changes nothing.
 class ThreadLimit {
  public:
   explicit ThreadLimit(int threads);

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <array>
 #include <cfenv>
 #include <chrono>
@@ -51,6 +52,25 @@ TEST(Threads, EachTaskRunsOnceWhoeverHasThePool) {
       ASSERT_EQ(runs, std::vector<int>(tasks, 1));
     }
   });
+}
+
+TEST(Threads, ALimitHoldsFromTheNextCallOnAndAThreadsOwnComesFirst) {
+  const auto highest_thread = [] {
+    std::vector<int> threads(20);
+    parallel_for(std::ssize(threads), [&](int64_t task, int thread) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      threads[task] = thread;
+    });
+    return std::ranges::max(threads);
+  };
+  for (const int limit : {thread_count(), 1, 2}) {
+    set_process_thread_limit(limit);
+    const ThreadLimit none(0);
+    EXPECT_LT(highest_thread(), limit);
+    const ThreadLimit own(1);
+    EXPECT_EQ(highest_thread(), 0);
+  }
+  set_process_thread_limit(thread_count());
 }
 
 TEST(Threads, TakeTheCallersFloatingPointMode) {

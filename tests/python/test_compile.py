@@ -69,6 +69,29 @@ def test_writes_aliases_and_breaks_in_the_graph(device):
     torch.testing.assert_close(actual, outcome(compute, sample(3, 4).abs()), check_device=False)
 
 
+@pytest.mark.parametrize("options", [{}, {"norm_first": True, "activation": "gelu"}])
+def test_transformer_layers_that_take_their_fast_path_on_the_cpu(options, monkeypatch):
+    monkeypatch.setenv("TENUN_FALLBACK", "error")
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, **options).eval()
+    for weight in layer.parameters():
+        nn.init.uniform_(weight, -1, 1)
+    padding, future = torch.tensor([[False, False, True], [False] * 3]), torch.ones(3, 3, dtype=torch.bool).triu(1)
+
+    def compute(x):
+        return (
+            layer(x),
+            layer(x, src_key_padding_mask=padding),
+            layer(x, future, padding),
+            layer.self_attn(x, x, x, padding),
+            layer.self_attn(x, x, x, attn_mask=future, average_attn_weights=False),
+            layer.self_attn(x, x, x, need_weights=False)[0],
+        )
+
+    with torch.no_grad():
+        actual = torch.compile(compute, backend="tenun", fullgraph=True)(sample(2, 3, 8))
+        torch.testing.assert_close(actual, compute(sample(2, 3, 8)))
+
+
 def test_a_late_error_names_a_line_of_the_program():
     rows = torch.compile(lambda table, indices: table[indices + 1], backend="tenun")
     with pytest.raises(IndexError, match=f"The call was index at {__file__}:"):

@@ -6,6 +6,7 @@ import io
 import pickle
 import subprocess
 import sys
+import threading
 
 import pytest
 import torch
@@ -93,6 +94,37 @@ def test_checkpointing_a_model(reentrant):
         return [weight.grad for weight in model.parameters()]
 
     assert_matches_cpu(compute, INPUTS.double())
+
+
+def test_a_backward_pass_runs_on_its_own_thread_and_leaves_multithreading_on():
+    threads = []
+
+    def hook(gradient):
+        threads.append(threading.get_ident())
+        if len(threads) == 2:
+            raise ValueError("in a hook")
+
+    x = torch.ones(2, device="tenun", requires_grad=True)
+    x.register_hook(hook)
+    x.sum().cpu().backward()
+    with pytest.raises(ValueError, match="in a hook"):
+        x.sum().backward()
+    assert threads == [threading.get_ident()] * 2
+    assert torch.autograd.is_multithreading_enabled()
+    with torch.autograd.set_multithreading_enabled(False):
+        x.sum().backward()
+        assert not torch.autograd.is_multithreading_enabled()
+
+
+def test_torchscript_may_begin_a_backward_pass():
+    source = "def forces(x):\n    return torch.autograd.grad([(x * x).sum()], [x])[0]\n"
+    forces = torch._C.CompilationUnit(source).forces
+    x = torch.ones(2, device="tenun", requires_grad=True)
+    x.sum().backward()
+    assert [forces(x).tolist() for _ in range(3)] == [[2, 2]] * 3
+    with pytest.raises(RuntimeError, match="does not require grad"):
+        forces(x.detach())
+    assert torch.autograd.is_multithreading_enabled()
 
 
 def test_function_transforms():

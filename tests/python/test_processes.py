@@ -89,6 +89,24 @@ def test_a_process_may_fork_while_a_thread_computes_and_exit_with_work_pending()
     assert run(BUSY, TENUN_DEVICE="cpu") == ["25"] * 10
 
 
+def test_a_child_may_run_a_backward_pass_after_its_parent_has_trained_on_the_device():
+    script = """
+import os, torch, tenun.torch
+
+def gradient(device):
+    x = torch.ones(1, device=device, requires_grad=True)
+    (x * 3).backward()
+    return x.grad.item()
+
+gradient("tenun")
+if os.fork() == 0:
+    print(gradient("cpu"), gradient("tenun"), flush=True)
+    os._exit(0)
+os.wait()
+"""
+    assert run(script, TENUN_DEVICE="cpu") == ["3.0", "3.0"]
+
+
 def test_a_process_may_exit_while_a_daemon_thread_computes():
     assert run(TILE_AT_EXIT) == ["True"]
 

@@ -142,13 +142,16 @@ def test_a_step_on_bad_values_raises_though_its_loss_is_never_read():
         optimizer.step()
 
 
-def test_a_stock_transformer_is_evaluated_with_padding():
+@pytest.mark.parametrize("mask_check", [False, True])
+def test_a_stock_transformer_is_evaluated_with_padding(mask_check):
     layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
-    encoder = nn.TransformerEncoder(layer, 1, mask_check=False).double().eval()
+    encoder = nn.TransformerEncoder(layer, 1, mask_check=mask_check).double().eval()
     padding = torch.tensor([[False, False, True], [False, False, False]])
+
+    def encode(x, mask):
+        moved = copy.deepcopy(encoder).to(x.device)
+        moved.use_nested_tensor = not x.is_cpu  # With them, the CPU would skip the padded positions.
+        return moved(x, src_key_padding_mask=mask)
+
     with torch.no_grad():
-        assert_matches_cpu(
-            lambda x, mask: copy.deepcopy(encoder).to(x.device)(x, src_key_padding_mask=mask),
-            sample(2, 3, 8).double(),
-            padding,
-        )
+        assert_matches_cpu(encode, sample(2, 3, 8).double(), padding)

@@ -5,7 +5,9 @@ PyTorch's own code is told the truth throughout, or it would reach for cuDNN and
 
 import functools
 import importlib
+import os
 import re
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -33,6 +35,10 @@ def _run_data_parallel_on_one_device() -> None:
         return self.module(*arguments, **options)
 
     torch.nn.DataParallel.forward = forward  # type: ignore[method-assign]
+    # Here it is to find the device, and move its module there as it would to a GPU.
+    vars(sys.modules[torch.nn.DataParallel.__module__]).update(
+        _get_available_device_type=torch._utils._get_available_device_type
+    )
 
 
 def _use_gloo_for_nccl() -> None:
@@ -57,4 +63,6 @@ _tensors.redirect()
 _modules.replace()
 _run_data_parallel_on_one_device()
 _use_gloo_for_nccl()
+# Transformers would fetch prebuilt CUDA kernels for a model that the script places on `cuda`.
+os.environ.setdefault("USE_HUB_KERNELS", "NO")
 _run_compiled_code_as_it_is()

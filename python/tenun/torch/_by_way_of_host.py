@@ -1,5 +1,6 @@
 """The parts of PyTorch that would reach for a tensor's memory, which here they find in a copy on the host."""
 
+import functools
 from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
@@ -8,27 +9,15 @@ import torch
 from torch.multiprocessing import reductions
 
 
-def reroute() -> None:
-    _reroute_printing()
-    _reroute_byte_swaps()
-    _refuse_sharing()
-    for kind in (torch.Tensor, torch.nn.Parameter):
-        ForkingPickler.register(kind, _reduce_for_another_process)
-
-
-def _reroute_printing() -> None:
-    """PyTorch formats a tensor through dozens of operators, for which kernels are not worth compiling."""
-    format_elements: Callable[[torch.Tensor, int], str] = torch._tensor_str._tensor_str
-
+def format_elements(original: Callable[[torch.Tensor, int], str]) -> Callable[[torch.Tensor, int], str]:
+    @functools.wraps(original)
     def format_on_host(self: torch.Tensor, indent: int) -> str:
-        return format_elements(self.cpu() if self.device.type == "tenun" else self, indent)
+        return original(self.cpu() if self.device.type == "tenun" else self, indent)
 
-    torch._tensor_str._tensor_str = format_on_host
+    return format_on_host
 
 
-def _reroute_byte_swaps() -> None:
-    swap: Callable[[Any, int], None] = torch.UntypedStorage._byteswap
-
+def swap_bytes(swap: Callable[[Any, int], None]) -> Callable[[Any, int], None]:
     def swap_on_host(self: Any, element_size: int) -> None:
         if self.device.type != "tenun":
             return swap(self, element_size)
@@ -37,13 +26,11 @@ def _reroute_byte_swaps() -> None:
         self.copy_(host)
         return None
 
-    torch.UntypedStorage._byteswap = swap_on_host  # type: ignore[method-assign]
+    return swap_on_host
 
 
-def _refuse_sharing() -> None:
-    """PyTorch takes an accelerator's memory for shared already, and processes would each train a copy unawares."""
-    share: Callable[..., Any] = torch.UntypedStorage.share_memory_
-
+def refuse_sharing(share: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(share)
     def share_on_host(self: Any, *arguments: object, **options: object) -> Any:
         if self.device.type == "tenun":
             raise RuntimeError(
@@ -51,7 +38,12 @@ def _refuse_sharing() -> None:
             )
         return share(self, *arguments, **options)
 
-    torch.UntypedStorage.share_memory_ = share_on_host  # type: ignore[method-assign]
+    return share_on_host
+
+
+def register_reductions() -> None:
+    for kind in (torch.Tensor, torch.nn.Parameter):
+        ForkingPickler.register(kind, _reduce_for_another_process)
 
 
 def _reduce_for_another_process(tensor: torch.Tensor) -> Any:

@@ -43,6 +43,10 @@ def device(device: _Device) -> _contextlib.AbstractContextManager[None]:
     return _contextlib.nullcontext()
 
 
+def stream(stream: _torch.Stream | None) -> _contextlib.AbstractContextManager[None]:
+    return _contextlib.nullcontext()
+
+
 def synchronize(device: _Device = None) -> None:
     """Computes every tensor that is still pending, and waits for the device."""
     try:

@@ -1,44 +1,44 @@
 """Has Adam, AdamW and SGD record a whole step in one call, where PyTorch would take their `foreach` form."""
 
 import functools
-import importlib
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 Tensors = list[torch.Tensor]
+_Step = Callable[..., None]
 
-_OPTIONS = {"lr", "weight_decay", "maximize", "foreach", "fused", "grad_scale", "found_inf"}
+_OPTIONS = {"lr", "weight_decay", "maximize", "grad_scale", "found_inf"}
 _ADAM_OPTIONS = {"amsgrad", "beta1", "beta2", "eps", "decoupled_weight_decay"}
 _ADAM_OPTIONS |= {"has_complex", "capturable", "differentiable"}
 _SGD_OPTIONS = {"momentum", "dampening", "nesterov", "has_sparse_grad"}
 _PLAIN_TYPES = {torch.Tensor, torch.nn.Parameter}
 
 
-def shorten_steps() -> None:
-    _try_first("adam", _adam, 6, _OPTIONS | _ADAM_OPTIONS)
-    _try_first("sgd", _sgd, 3, _OPTIONS | _SGD_OPTIONS)
+def adam(foreach: _Step) -> _Step:
+    return _try_first(_adam, foreach, lists=6, known=_OPTIONS | _ADAM_OPTIONS)
 
 
-def _try_first(name: str, shortcut: Callable[..., bool], lists: int, known: set[str]) -> None:
+def sgd(foreach: _Step) -> _Step:
+    return _try_first(_sgd, foreach, lists=3, known=_OPTIONS | _SGD_OPTIONS)
+
+
+def _try_first(shortcut: Callable[..., bool], foreach: _Step, lists: int, known: set[str]) -> _Step:
     """A call with other options than the known ones, as a later PyTorch may make, goes its own way."""
-    module = importlib.import_module(f"torch.optim.{name}")
-    original = getattr(module, name)
 
-    @functools.wraps(original)
+    @functools.wraps(foreach)
     def step(*tensors: Tensors, **options: Any) -> None:
         is_known = not torch.compiler.is_compiling() and len(tensors) == lists and options.keys() == known
         if not (is_known and _is_ours(tensors[0], options) and shortcut(*tensors, options)):
-            original(*tensors, **options)
+            foreach(*tensors, **options)
 
-    setattr(module, name, step)
+    return step
 
 
 def _is_ours(weights: Tensors, options: dict[str, Any]) -> bool:
-    is_foreach = options["foreach"] or (options["foreach"] is None and options["fused"] is None)
     is_scaled = options["grad_scale"] is not None or options["found_inf"] is not None
-    if not weights or weights[0].device.type != "tenun" or not is_foreach or options["fused"] or is_scaled:
+    if not weights or weights[0].device.type != "tenun" or is_scaled:
         return False
     return set(map(type, weights)) <= _PLAIN_TYPES and not torch._C._are_functorch_transforms_active()
 

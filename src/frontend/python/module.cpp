@@ -14,6 +14,7 @@
 #include "frontend/python/xla.h"
 #include "platform/error.h"
 #include "platform/system.h"
+#include "platform/thread_pool.h"
 #include "runtime/recorder.h"
 #include "runtime/stats.h"
 
@@ -64,6 +65,8 @@ NB_MODULE(_core, core) {
   tenun::offer_xla();
   core.def("stats", tenun::counters);
   core.def("host_resources", [] { return std::pair(tenun::usable_cores(), tenun::physical_memory()); });
+  core.def("set_process_thread_limit", tenun::set_process_thread_limit);
+  core.def("set_own_thread_limit", tenun::set_own_thread_limit);
   core.def("open_device", [] { tenun::Recorder::instance(); }, nb::call_guard<tenun::WithoutGil>());
   core.def("settle", [] { tenun::Recorder::instance().settle(); }, nb::call_guard<tenun::WithoutGil>());
   core.def("begin_step", [] { tenun::Recorder::instance().begin_step(); }, nb::call_guard<tenun::WithoutGil>());

@@ -73,5 +73,12 @@ void register_layer(torch::Library& library) { library.impl("scaled_dot_product_
 TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, library) { register_layer(library); }
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) { register_layer(library); }
 
+/// `TransformerEncoder` asks whether its padded batch can become a nested tensor, which none on the device can.
+bool can_be_nested(const at::Tensor& /*batch*/, const at::Tensor& /*mask*/) { return false; }
+
+TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
+  library.impl("_nested_tensor_from_mask_left_aligned", TORCH_FN(can_be_nested));
+}
+
 }  // namespace
 }  // namespace tenun::bridge

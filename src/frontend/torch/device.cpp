@@ -7,6 +7,7 @@
 
 #include <chrono>
 
+#include "frontend/torch/autograd_threads.h"
 #include "frontend/torch/cell.h"
 #include "frontend/torch/collectives.h"
 #include "frontend/torch/dispatch.h"
@@ -22,6 +23,7 @@ namespace {
 
 class Guard final : public c10::impl::NoOpDeviceGuardImpl<c10::kPrivateUse1> {
  public:
+  c10::DeviceIndex deviceCount() const noexcept override { return reported_device_count(); }
   c10::Device getDevice() const override { return kDevice; }
   void setDevice(c10::Device device) const override { check_device(device); }
   c10::Device exchangeDevice(c10::Device device) const override {
@@ -96,6 +98,7 @@ void register_device() {
   fallback_is_error();
   register_operators();
   register_collectives();
+  keep_scripted_passes_on_their_thread();
   c10::SetAllocator(kDevice.type(), &storage_allocator());
   at::setHostAllocator(kDevice.type(), &pinned_allocator());
   c10::impl::registerDeviceGuard(kDevice.type(), new Guard);
@@ -115,6 +118,7 @@ TORCH_LIBRARY_IMPL(_, SparseCsrPrivateUse1, library) {
 TORCH_LIBRARY(tenun, library) {
   library.def("undo_step", [] { with_torch_errors(undo_step); });
   library.def("register_device", register_device);
+  library.def("start_autograd_threads", start_autograd_threads);
   library.def("default_generator", []() -> at::Generator { return default_generator(); });
 }
 

@@ -1,7 +1,6 @@
 #include "frontend/torch/scope.h"
 
 #include <ATen/SequenceNumber.h>
-#include <c10/core/AutogradState.h>
 #include <torch/csrc/autograd/engine.h>
 
 #include <map>
@@ -45,8 +44,6 @@ void end_backward_pass() {
 }
 
 void watch_backward_pass() {
-  // An operator is only recorded, which takes less time than handing the pass to the device's own thread.
-  c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
   if (torch::autograd::get_current_graph_task_id() < 0) return;
   // The callback owns the token, which so expires with its pass, even one that throws. Nested passes find it alive.
   thread_local std::weak_ptr<void> watched;

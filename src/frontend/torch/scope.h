@@ -7,8 +7,8 @@
 namespace tenun::bridge {
 
 /// Kept while an operator is recorded, before any lock is taken. It names the operator and the user's line as the
-/// origin of the nodes, keeps this thread's backward passes on this thread, and has the recorder marked at the end of
-/// each outermost one. A `torch::autograd::Function` that calls `ops` itself keeps one in each of its passes.
+/// origin of the nodes, and has the recorder marked at the end of each outermost backward pass.
+/// A `torch::autograd::Function` that calls `ops` itself keeps one in each of its passes.
 class OperatorScope {
  public:
   /// `name` may have a namespace, and outlives the scope.

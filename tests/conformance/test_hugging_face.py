@@ -1,0 +1,84 @@
+"""Hugging Face's libraries after `import tenun.torch`, on small models that start on the CPU."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model
+from safetensors.torch import load_file, load_model, save_file, save_model
+from torch import nn
+from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainingArguments
+
+import tenun.torch  # noqa: F401
+
+TOKENS = torch.tensor([[1, 2, 3]])
+
+
+def make_model():
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2, "num_hidden_layers": 1}
+    return LlamaForCausalLM(LlamaConfig(vocab_size=20, **sizes))
+
+
+def train(folder, steps, resume=None, **options):
+    data = [{"input_ids": [1, 2, 3], "labels": [1, 2, 3]}] * 16
+    schedule = {"optim": "sgd", "learning_rate": 0.1, "lr_scheduler_type": "constant"}
+    arguments = TrainingArguments(folder, max_steps=steps, save_steps=1, report_to="none", **schedule, **options)
+    trainer = Trainer(make_model(), arguments, train_dataset=data, eval_dataset=data)
+    trainer.train(resume)
+    return trainer.model.device.type, trainer.evaluate()["eval_loss"]
+
+
+def test_a_trainer_takes_the_device_unless_told_otherwise_and_resumes(tmp_path):
+    cpu, loss = train(tmp_path / "cpu", 3, use_cpu=True)
+    assert cpu == "cpu"
+    train(tmp_path / "device", 2)
+    assert train(tmp_path / "device", 3, resume=True) == ("tenun", pytest.approx(loss, rel=1e-5))
+
+
+@pytest.mark.parametrize("device", ["cpu", "tenun"])
+def test_an_adapter_loads_onto_its_models_device(tmp_path, device):
+    adapted = get_peft_model(make_model(), LoraConfig(target_modules=["v_proj"], init_lora_weights=False))
+    adapted.save_pretrained(tmp_path)
+    loaded = PeftModel.from_pretrained(make_model().to(device), tmp_path)
+    assert {weight.device.type for weight in loaded.parameters()} == {device}
+    torch.testing.assert_close(loaded(TOKENS.to(device)).logits.cpu(), adapted(TOKENS).logits)
+
+
+def test_a_loaded_model_trains_where_prebuilt_kernels_are_looked_for(tmp_path):
+    make_model().save_pretrained(tmp_path)
+    model = LlamaForCausalLM.from_pretrained(tmp_path, use_kernels=True).to("tenun").train()
+    assert model.use_kernels
+    torch.testing.assert_close(model(TOKENS.to("tenun")).logits.cpu(), make_model()(TOKENS).logits)
+
+
+@pytest.mark.parametrize("device", ["tenun", "tenun:0"])
+def test_safetensors_saves_pending_tensors_and_loads_onto_the_device(tmp_path, device):
+    weight = torch.arange(12.0).reshape(3, 4)
+    save_file({"a": weight.to(device) + 1, "b": weight.to(device) + 1}, tmp_path / "weights")
+    torch.testing.assert_close(load_file(tmp_path / "weights"), {"a": weight + 1, "b": weight + 1})
+    moved = (weight + 1).to(device)
+    torch.testing.assert_close(load_file(tmp_path / "weights", device=device), {"a": moved, "b": moved})
+
+
+def test_safetensors_stores_tied_weights_once(tmp_path):
+    def make():
+        model = nn.Sequential(nn.Embedding(5, 4), nn.Linear(4, 4), nn.Linear(4, 4), nn.Linear(4, 5))
+        model[3].weight = model[0].weight
+        return model.to("tenun")
+
+    first, second = make(), make()
+    save_model(first, tmp_path / "weights")
+    load_model(second, tmp_path / "weights", device="tenun")
+    torch.testing.assert_close(second.state_dict(), first.state_dict())
+    assert len(load_file(tmp_path / "weights")) == 6
+
+
+@pytest.mark.parametrize("imports", ["tenun.torch, transformers, peft", "transformers, peft, tenun.torch"])
+def test_the_order_of_imports_does_not_matter(tmp_path, imports):
+    save_file({"a": torch.ones(1)}, tmp_path / "weights")
+    script = f"""import {imports}, safetensors.torch
+print(transformers.TrainingArguments("out").device, safetensors.torch.load_file("weights", "tenun")["a"].device)"""
+    run = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert run.stdout == "tenun:0 tenun:0\n", run.stderr
