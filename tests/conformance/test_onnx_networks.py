@@ -26,10 +26,10 @@ def sentences(batch: int, length: int) -> dict[str, np.ndarray]:
     return {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
 
 
-def assert_file_agrees(file: Path, feeds: list[dict], tolerance: float) -> None:
+def assert_file_agrees(file: Path, feeds: list[dict], atol: float) -> None:
     ours, theirs = tenun.onnx.InferenceSession(file), peer(file)
     for feed in feeds:
-        assert_same(ours.run(None, feed), theirs.run(None, feed), tolerance)
+        assert_same(ours.run(None, feed), theirs.run(None, feed), atol)
 
 
 def test_sentence_encoder():
@@ -54,7 +54,7 @@ def test_quantized_sentence_encoder():
     for feed in (sentences(1, 7), sentences(3, 33), sentences(1, 128)):
         expected, *expected_codes = theirs.run(None, feed)
         actual, *actual_codes = ours.run(None, feed | dict(zip(codes, expected_codes, strict=True)))
-        assert_same([actual], [expected])
+        assert_same([actual], [expected], 2e-6)
         steps = np.concatenate(
             [np.abs(a.astype(int) - b).ravel() for a, b in zip(actual_codes, expected_codes, strict=True)]
         )
@@ -65,7 +65,7 @@ def test_voice():
     file = Path(hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"))
     phonemes = [np.random.default_rng(length).integers(3, 100, (1, length)) for length in (21, 40)]
     feeds = [{"input": x, "input_lengths": np.int64([x.size]), "scales": np.float32([0, 1, 0])} for x in phonemes]
-    assert_file_agrees(file, feeds, 2e-4)
+    assert_file_agrees(file, feeds, 5e-5)
 
 
 def export(name: str, file: Path, dynamo: bool) -> list[dict]:
@@ -101,7 +101,7 @@ def export(name: str, file: Path, dynamo: bool) -> list[dict]:
     ],
 )
 def test_torchvision(tmp_path, name, dynamo):
-    assert_file_agrees(tmp_path / "m.onnx", export(name, tmp_path / "m.onnx", dynamo), 1e-4)
+    assert_file_agrees(tmp_path / "m.onnx", export(name, tmp_path / "m.onnx", dynamo), 5e-5)
 
 
 @pytest.mark.parametrize("form", [quantization.QuantFormat.QDQ, quantization.QuantFormat.QOperator], ids=str)

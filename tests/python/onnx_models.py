@@ -10,6 +10,8 @@ from onnx import helper, numpy_helper
 import tenun.onnx
 
 PUBLISHED = Path(onnx.__file__).parent / "backend/test/data"
+# Half types may differ in their last bit, and narrower ones not at all.
+RELATIVE_TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "float16": 2**-10, "bfloat16": 2**-7}
 
 
 def parse(text: str, opset: int = 21, **weights: np.ndarray) -> onnx.ModelProto:
@@ -46,22 +48,21 @@ def peer(model: onnx.ModelProto | Path) -> onnxruntime.InferenceSession:
     return onnxruntime.InferenceSession(model if isinstance(model, Path) else model.SerializeToString(), options)
 
 
-def assert_same(actual: list[np.ndarray], expected: list[np.ndarray], tolerance: float = 1e-5) -> None:
-    """Integers must be equal, and floats within the tolerance times the largest ordinary one."""
+def assert_same(actual: list[np.ndarray], expected: list[np.ndarray], atol: float = 0) -> None:
+    """Each float may differ by a share of its own size, and by `atol` where larger terms cancel. All else is equal."""
     assert [(y.dtype, y.shape) for y in actual] == [(y.dtype, y.shape) for y in expected]
     for ours, theirs in zip(actual, expected, strict=True):
         if theirs.dtype.kind in "biu":
             np.testing.assert_array_equal(ours, theirs)
-            continue
-        wide = theirs.astype(np.float64)
-        scale = np.abs(wide[np.abs(wide) < 1e6]).max(initial=1)
-        np.testing.assert_allclose(ours.astype(np.float64), wide, rtol=tolerance, atol=tolerance * scale)
+        else:
+            rtol = RELATIVE_TOLERANCES.get(theirs.dtype.name, 0)
+            np.testing.assert_allclose(ours.astype(np.float64), theirs.astype(np.float64), rtol=rtol, atol=atol)
 
 
-def assert_agrees(model: onnx.ModelProto, *feeds: dict, tolerance: float = 1e-5) -> None:
+def assert_agrees(model: onnx.ModelProto, *feeds: dict, atol: float = 0) -> None:
     ours, theirs = tenun.onnx.InferenceSession(model.SerializeToString()), peer(model)
     for feed in feeds:
-        assert_same(ours.run(None, feed), theirs.run(None, feed), tolerance)
+        assert_same(ours.run(None, feed), theirs.run(None, feed), atol)
 
 
 def published_cases() -> list[Path]:

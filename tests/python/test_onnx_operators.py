@@ -185,7 +185,8 @@ def early_softmax(d: Dice):
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("make", RECIPES, ids=lambda make: make.__name__)
 def test_agrees_with_the_peer(make, seed):
-    assert_agrees(*make(Dice(seed)))
+    # Terms of about 1 may cancel. In resizing, the rounding of a position also moves the weights.
+    assert_agrees(*make(Dice(seed)), atol=5e-6 if make in (resizing, detection) else 2e-6)
 
 
 @pytest.mark.parametrize("length", [7, 600, 1031, 2062, 16000])
@@ -194,7 +195,7 @@ def test_long_fourier_transforms_are_split(length):
     model, feeds = single("DFT", [x])
     expected = np.fft.fft(x[..., 0] + 1j * x[..., 1].astype(np.float64))
     actual = tenun.onnx.InferenceSession(model.SerializeToString()).run(None, feeds)
-    assert_same(actual, [np.stack([expected.real, expected.imag], -1).astype(np.float32)])
+    assert_same(actual, [np.stack([expected.real, expected.imag], -1).astype(np.float32)], 3e-6 * np.linalg.norm(x[0]))
 
 
 def test_the_index_of_a_maximum_never_lies_in_the_padding():

@@ -13,6 +13,13 @@ REFUSED = re.compile(
     "adagrad|adam|(test|nesterov)_momentum|gradient_of|ai_onnx_ml|deform_conv|e8m0|flexattention(?!.*expanded)|image_decoder|melweight|tfidf"
     "|downsample_scales_(linear|cubic)_align_corners|test_det_|maxunpool_export_with_output_shape|training_dropout(?!_zero)"
 )
+ABSOLUTE_TOLERANCES = {
+    # Their results were published with four decimals.
+    "averagepool_2d_ceil_last_window_starts_on_pad|gridsample_bicubic$|roialign_aligned": 1e-4,
+    # Terms that add up to a thousand cancel.
+    "_dft|_stft": 1e-4,
+    "": 2e-7,
+}
 CASES = [case for case in published_cases() if not re.search("bernoulli|random", case.name)]
 
 
@@ -28,11 +35,11 @@ def test_gives_the_published_result(case):
             run(model, inputs)
         return
     expected = published_arrays(case, "output")
-    tolerance = 1e-4 if all(y.dtype.itemsize >= 4 for y in expected) else 1e-2
-    assert_same(run(model, inputs), expected, tolerance)
+    atol = next(tolerance for names, tolerance in ABSOLUTE_TOLERANCES.items() if re.search(names, case.name))
+    assert_same(run(model, inputs), expected, atol)
 
     # As weights, the same inputs are decoded from the file and folded.
     weights = {tensor.name for tensor in model.graph.initializer}
     names = [value.name for value in model.graph.input if value.name not in weights]
     model.graph.initializer.extend(map(numpy_helper.from_array, inputs, names))
-    assert_same(run(model, []), expected, tolerance)
+    assert_same(run(model, []), expected, atol)
