@@ -105,7 +105,7 @@ struct RunOptions {
 /// A loaded model. Copies share it, and any number of threads may run it.
 class Session {
  public:
-  /// A large file is mapped, and must not be written for as long as the session lives.
+  /// The session keeps its own copy of the file and of its external data.
   explicit Session(const std::filesystem::path& file, const SessionOptions& options = {});
   /// From a file's content, which is copied. Such a model can have no external data.
   static Session from_bytes(std::span<const std::byte> bytes, const SessionOptions& options = {});

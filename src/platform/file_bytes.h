@@ -7,7 +7,9 @@
 
 namespace tenun {
 
-/// The content of a regular file. A large one is mapped, so that only the pages in use take memory.
+/// The content that a regular file had when it was read, whatever happens to the file later. A large one is copied to a
+/// temporary file without a name, which is mapped, so that only the pages in use take memory. Without room for that, it
+/// is held in memory as a small one is.
 class FileBytes {
  public:
   /// Throws UsageError if the file cannot be read.
@@ -19,19 +21,7 @@ class FileBytes {
   std::span<const std::byte> bytes() const { return bytes_; }
   bool is_mapped() const { return copy_ == nullptr; }
 
-  /// Throws UsageError if the file is mapped and has been written since, in which case its bytes must not be read.
-  /// Removing it, or moving another file into its place, does no harm.
-  void check_unchanged() const;
-
  private:
-  struct Version {
-    uint64_t inode = 0;
-    int64_t size = 0;
-    int64_t nanoseconds = 0;
-  };
-
-  std::filesystem::path file_;
-  Version version_;
   std::unique_ptr<std::byte[]> copy_;
   std::span<const std::byte> bytes_;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "platform/file_bytes.h"
 #include "runtime/recorder.h"
 #include "runtime/reference.h"
 
@@ -21,7 +22,10 @@ HostArray download(Memory& memory, const ValueType& type, const Stored& stored) 
 }
 
 Stored lend(Memory& memory, const HostArray& array) {
-  return fresh(memory.borrow(array.bytes(), array.is_mapped), row_major(array.type.shape.size()));
+  std::shared_ptr<Buffer> buffer = memory.borrow(array.bytes(), array.is_mapped);
+  // A device that has made its own copy will not read these pages again.
+  if (array.is_mapped) release_mapped(array.bytes());
+  return fresh(std::move(buffer), row_major(array.type.shape.size()));
 }
 
 /// Gives the same elements as a vector, which has only one layout.

@@ -158,23 +158,6 @@ def test_refuses_bad_external_data(tmp_path, place, message):
         tenun.onnx.InferenceSession(file)
 
 
-def test_a_mapped_file_may_be_replaced_but_not_written(tmp_path):
-    w = np.random.default_rng(0).standard_normal((600_000, 4), np.float32)
-    content = parse(
-        LAYER.replace("y = MatMul(x, w)", "y = Slice<starts = [7], ends = [9]>(w)"), 9, w=w
-    ).SerializeToString()
-    sessions = []
-    for name in ("replaced", "written"):
-        (tmp_path / name).write_bytes(content)
-        sessions.append(tenun.onnx.InferenceSession(tmp_path / name))
-    (tmp_path / "replaced").unlink()
-    for name in ("replaced", "written"):
-        (tmp_path / name).write_bytes(b"")
-    assert_same(sessions[0].run(None, {"x": W}), [w[7:9]])
-    with pytest.raises(RuntimeError, match="has been written since"):
-        sessions[1].run(None, {"x": W})
-
-
 @pytest.mark.parametrize(
     ("feeds", "message"),
     [

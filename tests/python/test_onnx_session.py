@@ -1,11 +1,13 @@
 """The session's interface, control flow, and what a repeated run remembers."""
 
+import itertools
 import os
 import subprocess
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -19,6 +21,8 @@ RNG = np.random.default_rng(0)
 W = RNG.standard_normal((32, 32), np.float32) / 6
 LAYER = """layer (float[batch,32] x) => (float[batch,32] y, int64[2] size) {
     product = MatMul(x, w)  y = Tanh(product)  size = Shape(y) }"""
+# For sums of terms of about 1, which may cancel.
+ATOL = 1e-6
 ENDLESS = """endless (float x) => (float y) {
     y = Loop("", "", x) <body = turn (int64 i, bool go, float a) => (bool on, float b) {
         on = Identity(go)  b = Identity(a) }> }"""
@@ -56,7 +60,7 @@ def test_takes_any_layout_and_gives_arrays_of_their_own():
     layer, x = session(LAYER, w=W), floats(32, 3).T
     for feed in (x, x.tolist(), x.astype(">f4"), np.broadcast_to(x, (3, 32))):
         size, y = layer.run(["size", "y"], {"x": feed})
-        assert_same([size, y], [np.int64([3, 32]), np.tanh(x @ W)])
+        assert_same([size, y], [np.int64([3, 32]), np.tanh(x @ W)], ATOL)
         size[:] = y[:] = 0
     assert layer.run(["y"], {"x": x[:0]})[0].shape == (0, 32)
 
@@ -64,7 +68,7 @@ def test_takes_any_layout_and_gives_arrays_of_their_own():
 def test_a_feed_replaces_an_initializer():
     model = parse(LAYER.replace("float[batch,32] x", "float[batch,32] x, float[32,32] w"), w=W)
     x = floats(20, 32)
-    assert_agrees(model, {"x": x}, {"x": x, "w": W.T}, {"x": x, "w": -W}, {"x": x})
+    assert_agrees(model, {"x": x}, {"x": x, "w": W.T}, {"x": x, "w": -W}, {"x": x}, atol=ATOL)
 
 
 def test_feeds_without_names_are_refused():
@@ -81,6 +85,46 @@ assert not {{"torch", "onnx", "onnxruntime", "google"}} & set(sys.modules)"""
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+def save_large_layer(file, value: float, external: bool, columns: int = 1100) -> None:
+    """Its weight is large enough to be mapped. A product packs it, and a slice reads it where it lies."""
+    text = """large (float[n,2048] x) => (float[n,?] y, float[1,?] row) <int64[1] from = {7}, int64[1] to = {8}> {
+        product = MatMul(x, w)  y = Add(product, b)  row = Slice(w, from, to) }"""
+    model = parse(text, w=np.full((2048, columns), value, np.float32), b=np.full(columns, value, np.float32))
+    file.with_name("weights").write_bytes(b"")
+    onnx.save(model, file, save_as_external_data=external, location="weights")
+
+
+@pytest.mark.parametrize("change", ["rewritten", "shrunk", "removed"])
+@pytest.mark.parametrize("external", [False, True], ids=["embedded", "external"])
+@pytest.mark.parametrize("temporary", ["there", "missing"])
+def test_answers_with_the_model_that_it_loaded(tmp_path, monkeypatch, temporary, external, change):
+    (tmp_path / "there").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / temporary))
+    save_large_layer(tmp_path / "m.onnx", 1, external)
+    used, unused = (tenun.onnx.InferenceSession(tmp_path / "m.onnx") for _ in range(2))
+    used.run(None, {"x": np.ones((2, 2048), np.float32)})
+    assert list((tmp_path / "there").iterdir()) == []
+
+    save_large_layer(tmp_path / "m.onnx", 2, external, columns=8 if change == "shrunk" else 1100)
+    if change == "removed":
+        (tmp_path / "m.onnx").unlink()
+        (tmp_path / "weights").unlink()
+    for layer, rows in itertools.product([used, unused], [2, 1, 40]):
+        y, row = layer.run(None, {"x": np.ones((rows, 2048), np.float32)})
+        assert (y.shape, np.unique(y).tolist(), np.unique(row).tolist()) == ((rows, 1100), [2049], [1])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_weight_that_has_been_packed_is_not_in_memory_twice(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    save_large_layer(tmp_path / "m.onnx", 1, external=False, columns=4096)
+    layer = tenun.onnx.InferenceSession(tmp_path / "m.onnx")
+    layer.run(["y"], {"x": floats(40, 2048)})
+    copy = Path("/proc/self/smaps").read_text().split(f"{tmp_path}/tenun-")[1]
+    resident_bytes = 1024 * int(copy.split("Rss:")[1].split()[0])
+    assert resident_bytes < (tmp_path / "m.onnx").stat().st_size / 4
+
+
 def test_constants_are_computed_once_for_all_shapes():
     text = """scaled (float[batch,128] x) => (float[batch,128] y) {
         square = MatMul(w, w)  weight = Tanh(square)  y = MatMul(x, weight) }"""
@@ -88,7 +132,7 @@ def test_constants_are_computed_once_for_all_shapes():
     scaled = session(text, w=w)
     for rows in (20, 30, 20):
         x = floats(rows, 128)
-        assert_same(scaled.run(None, {"x": x}), [x @ np.tanh(w @ w)])
+        assert_same(scaled.run(None, {"x": x}), [x @ np.tanh(w @ w)], 2 * ATOL)
     assert counted("kernels_launched", lambda: scaled.run(None, {"x": floats(40, 128)})) == 1
     assert counted("plans_built", lambda: scaled.run(None, {"x": floats(30, 128)})) == 0
 
@@ -101,7 +145,7 @@ def test_the_turns_of_a_loop_share_their_constants():
     repeat, results = session(text, w=w), []
     # One kernel folds the weight, and at most one packs it.
     assert counted("kernels_launched", lambda: results.extend(repeat.run(None, {"x": x}))) <= 5 + 2
-    assert_same(results, [x @ np.linalg.matrix_power(np.tanh(w), 5)])
+    assert_same(results, [x @ np.linalg.matrix_power(np.tanh(w), 5)], ATOL)
 
 
 def test_a_batch_norm_adds_no_kernel_to_its_convolution():
@@ -109,7 +153,7 @@ def test_a_batch_norm_adds_no_kernel_to_its_convolution():
     text = "block (float[1,16,8,8] x) => (float[1,16,8,8] y) {{ c = Conv(x, w)  n = {}  y = Relu(n) }}"
     launches, feeds = [], {"x": floats(1, 16, 8, 8)}
     for middle in ("Identity(c)", "BatchNormalization(c, g, b, m, v)"):
-        assert_agrees(parse(text.format(middle), **weights), feeds)
+        assert_agrees(parse(text.format(middle), **weights), feeds, atol=10 * ATOL)
         block = session(text.format(middle), **weights)
         block.run(None, feeds)
         launches.append(counted("kernels_launched", lambda block=block: block.run(None, feeds)))
@@ -142,9 +186,9 @@ def test_a_loop_ends_when_its_data_says(rows):
             b = MatMul(a, w)  size = ReduceL2<keepdims = 0>(b)  on = Greater(size, limit) }> }""",
         w=W / 2,
     )
-    assert_agrees(
-        model, *({"x": floats(rows, 32), "limit": np.array(limit, np.float32)} for limit in (1e-2, 1e-4, 1e9))
-    )
+    for limit in (1e-2, 1e-4, 1e9):
+        feeds = {"x": floats(rows, 32), "limit": np.array(limit, np.float32)}
+        assert_agrees(model, feeds, atol=ATOL * min(limit, 1))
 
 
 @pytest.mark.parametrize("turns", [0, 3, 9000])
@@ -159,7 +203,7 @@ def test_a_run_that_takes_several_plans_is_replayed_with_new_feeds():
     weights = [floats(1, 12, 2), floats(1, 12, 4) / 2]
     model, feeds = single("GRU", [floats(1500, 1, 2), *weights], outputs=2, hidden_size=4)
     others = [{"x0": floats(1500, 1, 2)} for _ in range(2)]
-    assert counted("plans_built", lambda: assert_agrees(model, feeds, *others)) > 1
+    assert counted("plans_built", lambda: assert_agrees(model, feeds, *others, atol=ATOL)) > 1
 
 
 def test_scans_along_any_axis_and_in_either_direction():
@@ -192,7 +236,7 @@ def test_functions_pass_attributes_on_and_have_defaults():
 def test_nodes_may_stand_in_any_order():
     model = parse(LAYER, w=W)
     model.graph.node.reverse()
-    assert_agrees(model, {"x": floats(2, 32)})
+    assert_agrees(model, {"x": floats(2, 32)}, atol=ATOL)
 
 
 def test_each_run_draws_anew_and_a_seed_repeats_in_each_session():
@@ -212,7 +256,7 @@ def test_threads_share_sessions():
     feeds = [floats(1 + turn % 3, 32) for turn in range(200)]
     with ThreadPoolExecutor(6) as pool:
         results = pool.map(lambda turn: sessions[turn % 2].run(["y"], {"x": feeds[turn]})[0], range(len(feeds)))
-    assert_same(list(results), [np.tanh(x @ W) * (-1) ** turn for turn, x in enumerate(feeds)])
+    assert_same(list(results), [np.tanh(x @ W) * (-1) ** turn for turn, x in enumerate(feeds)], ATOL)
 
 
 def test_another_thread_can_end_a_run():

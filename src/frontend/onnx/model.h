@@ -4,7 +4,6 @@
 #include <set>
 
 #include "frontend/onnx/value.h"
-#include "platform/file_bytes.h"
 #include "tenun/onnx.h"
 
 /// A model as it was read from its file. The fields that `link` fills in say so.
@@ -80,7 +79,6 @@ struct Model {
   ModelGraph graph;
   std::list<Function> functions;
   Metadata metadata;
-  std::vector<std::shared_ptr<const FileBytes>> files;
   /// What the model uses and Tenun lacks, such as "the type string".
   std::set<std::string> unsupported;
 };

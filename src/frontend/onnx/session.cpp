@@ -5,6 +5,7 @@
 #include "frontend/onnx/parse.h"
 #include "frontend/onnx/scope.h"
 #include "platform/error.h"
+#include "platform/file_bytes.h"
 #include "platform/thread_pool.h"
 #include "runtime/traced_function.h"
 #include "tenun/onnx.h"
@@ -104,7 +105,6 @@ class Session::State {
       if (!feeds.contains(input.name)) throw mistake("the input {} was not given", describe(input));
     }
     const std::vector<int64_t> wanted = find_outputs(options.outputs);
-    for (const auto& file : model.files) file->check_unchanged();
 
     std::vector<int64_t> variant = fed;
     variant.push_back(-1);
@@ -165,7 +165,6 @@ Session::Session(std::shared_ptr<State> state) : state_(std::move(state)) {}
 Session::Session(const std::filesystem::path& file, const SessionOptions& options) {
   const auto content = std::make_shared<const FileBytes>(file);
   state_ = std::make_shared<State>(Source{content->bytes(), content, content->is_mapped(), file}, options);
-  state_->model.files.push_back(content);
 }
 
 Session Session::from_bytes(std::span<const std::byte> bytes, const SessionOptions& options) {

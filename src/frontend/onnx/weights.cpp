@@ -164,7 +164,7 @@ const std::shared_ptr<const FileBytes>& WeightReader::open(const std::string& lo
   }
   std::shared_ptr<const FileBytes>& file = opened_[real];
   if (!file) {
-    file = model_.files.emplace_back(std::make_shared<FileBytes>(real));
+    file = std::make_shared<FileBytes>(real);
     allowance_ += kMostSharing * std::ssize(file->bytes());
   }
   return file;

@@ -3,6 +3,7 @@
 #include "frontend/onnx/model.h"
 #include "frontend/onnx/parse.h"
 #include "frontend/onnx/wire.h"
+#include "platform/file_bytes.h"
 #include "runtime/piece.h"
 
 namespace tenun::onnx {
