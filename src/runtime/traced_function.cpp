@@ -1,6 +1,10 @@
 #include "runtime/traced_function.h"
 
 #include <algorithm>
+#include <list>
+
+#include "platform/mutex.h"
+#include "platform/system.h"
 
 namespace tenun {
 namespace {
@@ -49,13 +53,71 @@ std::vector<HostArray> run(Steps steps, size_t first, std::span<const HostArray>
 
 }  // namespace
 
+class TracedFunction::Cache {
+ public:
+  std::vector<HostArray> call(std::vector<int64_t> variant, std::span<const HostArray> arguments, const Body& body);
+
+  /// Whether this process was forked amid a call. That call's thread is gone, so it will never let go of the lock, and
+  /// may have left the rest half changed.
+  bool is_orphaned() const { return calls_ > 0 && forks_ != fork_count(); }
+
+ private:
+  struct Replay {
+    std::vector<int64_t> key;
+    /// Arguments, by number, with the elements that they must have.
+    std::vector<std::pair<int, HostArray>> guards;
+    /// The last gives the results.
+    std::vector<Trace::Step> steps;
+    std::set<std::shared_ptr<Known>> constants;
+  };
+
+  /// Counts a call for as long as it lives.
+  struct Visit {
+    explicit Visit(Cache& visited) : cache(visited) {
+      cache.forks_ = fork_count();
+      ++cache.calls_;
+    }
+    ~Visit() { --cache.calls_; }
+
+    Cache& cache;
+  };
+
+  std::vector<HostArray> trace(std::vector<int64_t> key, std::span<const HostArray> arguments, const Body& body);
+
+  std::atomic<int> calls_ = 0;
+  std::atomic<int> forks_ = fork_count();  ///< In the process of the latest call.
+  Mutex mutex_;
+  std::list<Replay> replays_;  ///< The latest first.
+  Trace::Folded folded_;
+  /// Those of the latest trace, which its successor is likely to need even if it cannot be replayed.
+  std::set<std::shared_ptr<Known>> constants_;
+};
+
+TracedFunction::TracedFunction() : cache_(new Cache) {}
+
+TracedFunction::~TracedFunction() {
+  if (const Cache* cache = cache_; !cache->is_orphaned()) delete cache;
+}
+
 std::vector<HostArray> TracedFunction::call(std::vector<int64_t> variant, std::span<const HostArray> arguments,
                                             const Body& body) {
+  // An orphan is never touched again. The weights and plans outlast it: they change only under the device's lock, which
+  // a fork waits for.
+  if (Cache* present = cache_; present->is_orphaned()) {
+    Cache* empty = new Cache;
+    if (!cache_.compare_exchange_strong(present, empty)) delete empty;
+  }
+  return cache_.load()->call(std::move(variant), arguments, body);
+}
+
+std::vector<HostArray> TracedFunction::Cache::call(std::vector<int64_t> variant, std::span<const HostArray> arguments,
+                                                   const Body& body) {
   variant.insert(variant.begin(), std::ssize(variant));
   for (const HostArray& argument : arguments) append_words({Op::Input, argument.type}, variant);
   const auto is_met = [&](const std::pair<int, HostArray>& guard) {
     return std::ranges::equal(guard.second.bytes(), arguments[guard.first].bytes());
   };
+  const Visit visit(*this);
   const std::scoped_lock lock(mutex_);
   const auto found = std::ranges::find_if(replays_, [&](const Replay& replay) {
     return replay.key == variant && std::ranges::all_of(replay.guards, is_met);
@@ -65,8 +127,8 @@ std::vector<HostArray> TracedFunction::call(std::vector<int64_t> variant, std::s
   return run(found->steps, 0, arguments);
 }
 
-std::vector<HostArray> TracedFunction::trace(std::vector<int64_t> key, std::span<const HostArray> arguments,
-                                             const Body& body) {
+std::vector<HostArray> TracedFunction::Cache::trace(std::vector<int64_t> key, std::span<const HostArray> arguments,
+                                                    const Body& body) {
   std::erase_if(folded_, [](const auto& entry) { return entry.second.expired(); });
   Trace trace(folded_);
   std::vector<Tensor> tensors;

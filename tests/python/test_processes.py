@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 INTERRUPTED = """
 import os, signal, threading, torch, tenun.torch
 
@@ -47,6 +49,37 @@ for _ in range(10):
 done.set()
 unread = pending.exp()
 """
+
+FORKED = """
+import os, signal, threading, numpy as np, tenun, tenun.onnx
+{}
+def work():
+    while True:
+        assert (square(x) == 300).all()
+        started.set()
+
+x, started = np.ones((300, 300), np.float32), threading.Event()
+threading.Thread(target=work, daemon=True).start()
+# The first children are forked while the thread opens the device and compiles.
+for turn in range(8):
+    if turn == 4:
+        started.wait()
+    if (child := os.fork()) == 0:
+        signal.alarm(60)
+        os._exit(int(square(x).mean() + square(x[:7]).mean()) // 100)
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+
+SQUARES = {
+    "onnx": """
+import onnx.parser
+model = onnx.parser.parse_model('''<ir_version: 10, opset_import: ["": 21]>
+    square (float[n,300] x) => (float[n,n] y) { turned = Transpose(x)  y = MatMul(x, turned) }''')
+session = tenun.onnx.InferenceSession(model.SerializeToString())
+square = lambda x: session.run(None, {"x": x})[0]
+""",
+    "tile": 'square = tenun.tile("function (X[N, K]) -> (Y) { Y[i, j : N, N] = +(X[i, k] * X[j, k]); }")',
+}
 
 LATE = """
 import torch, tenun.torch
@@ -105,6 +138,11 @@ if os.fork() == 0:
 os.wait()
 """
     assert run(script, TENUN_DEVICE="cpu") == ["3.0", "3.0"]
+
+
+@pytest.mark.parametrize("frontend", SQUARES)
+def test_a_child_can_call_what_another_thread_was_running_at_the_fork(frontend):
+    assert run(FORKED.format(SQUARES[frontend]), TENUN_DEVICE="cpu") == ["6"] * 8
 
 
 def test_a_process_may_exit_while_a_daemon_thread_computes():

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from tenun import _core
+from tenun import _core, _startup
 
 
 class Function:
@@ -18,7 +18,8 @@ class Function:
             from tenun._tile import _tensors
 
             return _tensors.call(self, arguments)
-        from tenun._tile import _arrays
+        with _startup.lock:
+            from tenun._tile import _arrays
 
         return _arrays.call(self._program, arguments)
 

@@ -6,7 +6,7 @@ from typing import Any, TypeGuard
 import numpy as np
 import numpy.typing as npt
 
-from tenun import _core
+from tenun import _core, _startup
 
 # The core's name of the type, the shape, and the bytes.
 Packed = tuple[str, Sequence[int], npt.NDArray[np.uint8] | None]
@@ -44,6 +44,7 @@ def as_array(argument: object) -> npt.NDArray[Any]:
 
 def call(program: _core.TileProgram, arguments: Sequence[object]) -> Any:
     given = [x if is_number(x) else _pack(as_array(x)) for x in arguments]
+    _startup.open_device()
     results = tuple(map(_unpack, program.run(given, ())))
     return results[0] if len(results) == 1 else results
 

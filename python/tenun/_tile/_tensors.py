@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tenun import _tile
+from tenun import _startup, _tile
 from tenun._tile import _arrays
 
 
@@ -36,6 +36,7 @@ class _Call(torch.autograd.Function):
             numbers = [x for x in arguments if not isinstance(x, Tensor)]
             return tuple(torch.ops.tenun.tile(derivative.function._source, tensors, numbers, derivative.positions))
         given = [_pack(x.resolve_neg()) if isinstance(x, Tensor) else x for x in arguments]
+        _startup.open_device()
         return tuple(map(_unpack, derivative.function._program.run(given, derivative.positions)))
 
     @staticmethod

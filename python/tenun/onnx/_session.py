@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from tenun import _core
+from tenun import _core, _startup
 from tenun.onnx._arrays import Array, Packed, Port
 from tenun.onnx._options import RunOptions, SessionOptions, get_available_providers
 
@@ -94,6 +94,7 @@ class InferenceSession:
             if name not in self._input_named:
                 raise ValueError(f"the model has no input {name!r}. Its inputs are {self.get_inputs()}")
             feeds[name] = self._input_named[name].pack(feed)
+        _startup.open_device()
         results = self._session.run(feeds, names, poll)
         ports = [self._output_named[name] for name in names] or self._outputs
         return [port.unpack(result) for port, result in zip(ports, results, strict=True)]
