@@ -123,19 +123,23 @@ Values attend_linearly(Call& call) {
       "update_rule",
       {{"gated_delta", {true, true}}, {"linear", {false, false}}, {"gated", {true, false}}, {"delta", {false, true}}});
   if (decays != call.has(4) || corrects != call.has(5)) throw UsageError("its inputs do not fit its 'update_rule'");
-  const auto input = [&](size_t place, int64_t heads) { return split_heads(widen(call.ranked(place, 3)), heads); };
+  const auto sequence = [&](size_t place) {
+    std::ignore = call.ranked(place, 3);
+    return call.widened(place);
+  };
+  const auto input = [&](size_t place, int64_t heads) { return split_heads(sequence(place), heads); };
   const int64_t heads = call.integer("kv_num_heads");
   const Tensor key = input(1, heads);
   const Tensor value = input(2, heads);
   const Tensor flat = input(0, call.integer("q_num_heads"));
   const Tensor query = reshape(flat, {flat.dim(0), flat.dim(1), heads, flat.dim(2) / heads, flat.dim(3)});
-  Tensor state = call.has(3) ? widen(call[3]) : zeros(key.dtype(), {key.dim(0), heads, key.dim(3), value.dim(3)});
-  const Tensor y = linear_attention({query, key, value, decays ? input(4, heads) : Tensor(),
-                                     corrects ? unsqueeze(widen(call.ranked(5, 3)), 3) : Tensor()},
-                                    state);
+  Tensor state = call.has(3) ? call.widened(3) : zeros(key.dtype(), {key.dim(0), heads, key.dim(3), value.dim(3)});
+  const Tensor y = linear_attention(
+      {query, key, value, decays ? input(4, heads) : Tensor(), corrects ? unsqueeze(sequence(5), 3) : Tensor()}, state);
   const double stated = call.number("scale", 0);
   const double scale = stated != 0 ? stated : 1 / std::sqrt(static_cast<double>(key.dim(3)));
-  return {cast(join_heads(y * parameter(y, scale)), call[0].dtype()), cast(state, call[call.has(3) ? 3 : 0].dtype())};
+  return {result_as(join_heads(y * parameter(y, scale)), call[0].dtype()),
+          result_as(state, call[call.has(3) ? 3 : 0].dtype())};
 }
 
 constexpr Operator kOperators[] = {

@@ -82,6 +82,11 @@ const Tensor& Call::operator[](size_t input) const {
   return inputs_[input].tensor;
 }
 
+Tensor Call::widened(size_t input) const {
+  std::ignore = (*this)[input];
+  return ops::widen(inputs_[input].most_precise());
+}
+
 const Tensor& Call::ranked(size_t input, int rank) const {
   const Tensor& x = (*this)[input];
   if (x.rank() != rank) throw UsageError("input {} is {}, but must have {} dimensions", input, x, rank);

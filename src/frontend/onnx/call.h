@@ -48,6 +48,8 @@ class Call {
   /// Whether an input is a tensor.
   bool has(size_t input) const { return input < inputs_.size() && inputs_[input].tensor; }
   const Tensor& operator[](size_t input) const;
+  /// An input in the type in which arithmetic on it is done, and unrounded.
+  Tensor widened(size_t input) const;
   /// An input that must have this rank.
   const Tensor& ranked(size_t input, int rank) const;
   Tensor optional(size_t input) const { return has(input) ? inputs_[input].tensor : Tensor(); }

@@ -138,7 +138,7 @@ constexpr Operator kOperators[] = {
     {"RandomUniform", 0, "dtype high low seed shape", uniform, Types::Plain},
     {"RandomUniformLike", 1, "dtype high low seed", uniform, Types::Plain},
     {"Bernoulli", 1, "dtype seed", bernoulli, Types::Plain},
-    {"Dropout", 3, "is_test ratio seed", dropout, Types::Plain},
+    {"Dropout", 3, "is_test ratio seed", dropout, Types::Copied},
 };
 
 }  // namespace

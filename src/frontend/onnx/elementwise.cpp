@@ -75,9 +75,11 @@ Tensor clip(Call& call) {
   return least || most ? clamp(call[0], least, most) : call[0];
 }
 
+/// Of the rounded input, since a model that asks means to catch what its type cannot hold.
 Tensor is_infinite(Call& call) {
+  const Tensor x = widen(call[0]);
   const auto is = [&](std::string_view attribute, double infinity) {
-    return call.flag(attribute, true) ? is_equal_to(call[0], infinity) : zeros(DType::Bool, call[0].shape());
+    return call.flag(attribute, true) ? is_equal_to(x, infinity) : zeros(DType::Bool, x.shape());
   };
   const Tensor positive = is("detect_positive", HUGE_VAL);
   return positive | is("detect_negative", -HUGE_VAL);
@@ -101,8 +103,9 @@ Tensor shrink(Call& call) {
 }
 
 Values cast_to(const Call& call, const Element& to) {
+  const bool keeps_type = &call.element(0) == &to;
   // The rounding mode is that of float8e8m0 alone, which is refused.
-  return {convert(call[0], to, call.flag("saturate", true))};
+  return {convert(keeps_type ? call[0] : call.widened(0), to, call.flag("saturate", true))};
 }
 
 Tensor bit_cast(Call& call) {
@@ -139,8 +142,8 @@ constexpr Operator kOperators[] = {
     {"Atanh", 1, "", of_floats<ops::atanh>},
     {"Reciprocal", 1, "", of_floats<reciprocal>},
     {"Sign", 1, "", [](Call& call) { return where(is_nan(call[0]), call[0], sign(call[0])); }},
-    {"IsNaN", 1, "", [](Call& call) { return is_nan(widen(call[0])); }, Types::Any},
-    {"IsInf", 1, "detect_negative detect_positive", is_infinite},
+    {"IsNaN", 1, "", [](Call& call) { return is_nan(call.widened(0)); }, Types::Any},
+    {"IsInf", 1, "detect_negative detect_positive", is_infinite, Types::Plain},
 
     {"Add", 2, kLegacy, pairwise<Op::Add>},
     {"Sub", 2, kLegacy, pairwise<Op::Sub>},
@@ -168,7 +171,7 @@ constexpr Operator kOperators[] = {
     {"Max", kMany, "", combined<Op::Max>},
     {"Min", kMany, "", combined<Op::Min>},
     {"Mean", kMany, "", [](Call& call) { return combined<Op::Add>(call) / static_cast<double>(call.values().size()); }},
-    {"Where", 3, "", [](Call& call) { return where(call[0], call[1], call[2]); }, Types::Plain},
+    {"Where", 3, "", [](Call& call) { return where(call[0], call[1], call[2]); }, Types::Copied},
     {"Clip", 3, "min max", clip},
 
     {"Cast", 1, "to saturate round_mode", [](Call& call) { return cast_to(call, call.type("to")); }, Types::Any},

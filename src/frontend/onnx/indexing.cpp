@@ -121,21 +121,21 @@ Values distinct(Call& call) {
 
 constexpr Operator kOperators[] = {
     {"Gather", 2, "axis", gather_slices, Types::Moved},
-    {"GatherElements", 2, "axis", gather_elements, Types::Plain},
+    {"GatherElements", 2, "axis", gather_elements, Types::Copied},
     {"GatherND", 2, "batch_dims",
      [](Call& call) { return ops::index(call[0], coordinates(call[0], call[1], call.integer("batch_dims", 0))); },
-     Types::Plain},
-    {"Scatter", 3, "axis", scatter_elements, Types::Plain},
-    {"ScatterElements", 3, "axis reduction", scatter_elements, Types::Plain},
+     Types::Copied},
+    {"Scatter", 3, "axis", scatter_elements, Types::Copied},
+    {"ScatterElements", 3, "axis reduction", scatter_elements, Types::Copied},
     {"ScatterND", 3, "reduction",
      [](Call& call) { return index_put(call[0], coordinates(call[0], call[1], 0), call[2], reduction_of(call)); },
-     Types::Plain},
+     Types::Copied},
     {"TensorScatter", 3, "axis mode", scatter_into_cache, Types::Moved},
-    {"ReverseSequence", 2, "batch_axis time_axis", reverse_sequence, Types::Plain},
-    {"Compress", 2, "axis", compress, Types::Plain},
-    {"NonZero", 1, "", [](Call& call) { return transpose(nonzero(call[0]), 0, 1); }, Types::Plain},
-    {"TopK", 2, "axis k largest sorted", top_k, Types::Plain},
-    {"Unique", 1, "axis sorted", distinct, Types::Plain},
+    {"ReverseSequence", 2, "batch_axis time_axis", reverse_sequence, Types::Copied},
+    {"Compress", 2, "axis", compress, Types::Copied},
+    {"NonZero", 1, "", [](Call& call) { return transpose(nonzero(call[0]), 0, 1); }, Types::Copied},
+    {"TopK", 2, "axis k largest sorted", top_k, Types::Copied},
+    {"Unique", 1, "axis sorted", distinct, Types::Copied},
 };
 
 }  // namespace

@@ -17,7 +17,7 @@ double epsilon_of(const Call& call) { return call.number("epsilon", 1e-5F); }
 /// The first input in the type in which its statistics are taken, which is at least as wide as its own.
 Tensor stashed(const Call& call) {
   expect_float(call.name(), "input", call[0]);
-  return call.dtype("stash_type", DType::F32) == DType::F64 ? cast(call[0], DType::F64) : widen(call[0]);
+  return call.dtype("stash_type", DType::F32) == DType::F64 ? cast(call.widened(0), DType::F64) : call.widened(0);
 }
 
 Tensor general_product(Call& call) {
@@ -38,9 +38,9 @@ Values normalize_batch(Call& call) {
   if (call.opset() < 14 && (call.wants(1) || (call.opset() < 7 && !call.flag("is_test")))) {
     throw UsageError("its training mode is not supported before opset 14");
   }
-  const Tensor x = call[0].rank() == 1 ? unsqueeze(widen(call[0]), 1) : widen(call[0]);
-  const auto wide = [&](size_t input) { return cast(call[input], x.dtype()); };
-  const auto finished = [&](const Tensor& y) { return reshape(cast(y, call[0].dtype()), call[0].shape()); };
+  const Tensor x = call[0].rank() == 1 ? unsqueeze(call.widened(0), 1) : call.widened(0);
+  const auto wide = [&](size_t input) { return cast(call.widened(input), x.dtype()); };
+  const auto finished = [&](const Tensor& y) { return result_as(reshape(y, call[0].shape()), call[0].dtype()); };
   const Tensor weight = wide(1);
   const Tensor bias = wide(2);
   const RunningStatistics running{wide(3), wide(4)};
@@ -51,16 +51,17 @@ Values normalize_batch(Call& call) {
   const RunningStatistics own{mean(x, dims, false), variance(x, dims, false, 0)};
   const Tensor kept = parameter(x, call.number("momentum", 0.9F));
   const auto blend = [&](const Tensor& old, const Tensor& now) {
-    return cast(old * kept + now * (1.0 - kept), call[3].dtype());
+    return result_as(old * kept + now * (1.0 - kept), call[3].dtype());
   };
   return {finished(batch_norm_inference(x, weight, bias, own, epsilon_of(call))), blend(running.mean, own.mean),
           blend(running.variance, own.variance)};
 }
 
 /// `x * scale + bias`, where the two broadcast and the bias may be absent.
-Tensor scale_and_shift(const Call& call, const Tensor& x, DType dtype) {
-  const Tensor scaled = x * expand(cast(call[1], x.dtype()), x.shape());
-  return cast(call.has(2) ? scaled + expand(cast(call[2], x.dtype()), x.shape()) : scaled, dtype);
+Value scale_and_shift(const Call& call, const Tensor& x, DType dtype) {
+  const auto spread = [&](size_t input) { return expand(cast(call.widened(input), x.dtype()), x.shape()); };
+  const Tensor scaled = x * spread(1);
+  return result_as(call.has(2) ? scaled + spread(2) : scaled, dtype);
 }
 
 Values normalize_layer(Call& call) {
@@ -72,10 +73,10 @@ Values normalize_layer(Call& call) {
           cast(statistics.inverse_deviation, kept)};
 }
 
-Tensor normalize_by_root_mean_square(Call& call) {
+Values normalize_by_root_mean_square(Call& call) {
   const Tensor x = stashed(call);
   const Tensor squares = mean(x * x, dims_between(call.axis(-1), x.rank()), true);
-  return scale_and_shift(call, x * (1.0 / sqrt(squares + parameter(x, epsilon_of(call)))), call[1].dtype());
+  return {scale_and_shift(call, x * (1.0 / sqrt(squares + parameter(x, epsilon_of(call)))), call[1].dtype())};
 }
 
 Tensor normalize_groups(const Call& call, int64_t groups) {

@@ -202,7 +202,7 @@ constexpr Operator kOperators[] = {
     {"Squeeze", 2, "axes", squeeze, Types::Moved},
     {"Unsqueeze", 2, "axes", unsqueeze_at, Types::Moved},
     {"Transpose", 1, "perm", transposed, Types::Moved},
-    {"Concat", kMany, "axis", [](Call& call) { return concatenate(call.all(), call.axis()); }, Types::Plain},
+    {"Concat", kMany, "axis", [](Call& call) { return concatenate(call.all(), call.axis()); }, Types::Copied},
     {"Split", 2, "axis split num_outputs", split_up, Types::Moved},
     {"Slice", 5, "starts ends axes", sliced, Types::Moved},
     {"Expand", 2, "",
@@ -210,10 +210,10 @@ constexpr Operator kOperators[] = {
      Types::Moved},
     {"Tile", 2, "", tile, Types::Moved},
     {"Pad", 4, "mode pads value", padded, Types::Moved},
-    {"CenterCropPad", 2, "axes", centre_crop, Types::Plain},
-    {"DepthToSpace", 1, "blocksize mode", depth_to_space, Types::Plain},
-    {"SpaceToDepth", 1, "blocksize", space_to_depth, Types::Plain},
-    {"Trilu", 2, "upper", triangle, Types::Plain},
+    {"CenterCropPad", 2, "axes", centre_crop, Types::Copied},
+    {"DepthToSpace", 1, "blocksize mode", depth_to_space, Types::Copied},
+    {"SpaceToDepth", 1, "blocksize", space_to_depth, Types::Copied},
+    {"Trilu", 2, "upper", triangle, Types::Copied},
 };
 
 }  // namespace

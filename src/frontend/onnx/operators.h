@@ -11,9 +11,10 @@ namespace tenun::onnx {
 
 /// What an operator sees of the types of its inputs. Only the last two take narrow types.
 enum class Types : uint8_t {
-  Widened,  ///< Half types arrive as F32, and results of that type are rounded to the first input's.
-  Plain,    ///< As they are.
-  Moved,    ///< Its results hold elements of its first input, whose narrow type they keep.
+  Widened,  ///< Half types arrive as F32, and results of that type get the first input's.
+  Plain,    ///< As they are, and so rounded. `Call::widened` gives an input's other bits.
+  Copied,   ///< Its floats are those of its inputs. It is Widened if one of them is unrounded, and otherwise Plain.
+  Moved,    ///< The same, and its results keep the narrow type of its first input.
   Any,      ///< As they are, and it looks after narrow types itself.
 };
 

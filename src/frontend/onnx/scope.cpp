@@ -18,26 +18,35 @@ const Attribute* search(const std::vector<Attribute>& sorted, std::string_view n
   return found != sorted.end() && found->name == name ? &*found : nullptr;
 }
 
+/// The half type that an operator's F32 results stand for, if there is one.
+std::optional<DType> half_result_type(Types types, const Values& inputs) {
+  if (types == Types::Widened && !inputs.empty() && inputs[0].tensor && is_half(inputs[0].tensor.dtype())) {
+    return inputs[0].tensor.dtype();
+  }
+  if (types != Types::Copied && types != Types::Moved) return std::nullopt;
+  const auto found =
+      std::ranges::find_if(inputs, [](const Value& input) { return static_cast<bool>(input.unrounded); });
+  return found == inputs.end() ? std::nullopt : std::optional(found->tensor.dtype());
+}
+
 /// Holds an operator to what its entry in the table says of types.
 Values translate(const ModelNode& node, const Scope& scope, Values inputs) {
   const Types types = node.known->types;
-  const Value first = inputs.empty() || !inputs[0].tensor ? Value() : inputs[0];
+  const Element* narrow = types == Types::Moved && !inputs.empty() ? inputs[0].narrow : nullptr;
+  const std::optional<DType> half = half_result_type(types, inputs);
   for (Value& input : inputs) {
     if (types == Types::Any || !input.tensor) continue;
-    if (input.narrow != nullptr && (types != Types::Moved || input.narrow != first.narrow)) {
+    if (input.narrow != nullptr && input.narrow != narrow) {
       throw UsageError("it does not take the type {}", element_name(input.narrow->number));
     }
-    if (types == Types::Widened) input.tensor = ops::widen(input.tensor);
+    if (types == Types::Widened || half) input = ops::widen(input.most_precise());
   }
   Call call(node, scope, std::move(inputs));
   Values outputs = node.known->translate(call);
   for (Value& output : outputs) {
-    if (!output.tensor || !first.tensor) continue;
-    const DType dtype = first.tensor.dtype();
-    if (types == Types::Widened && output.tensor.dtype() == arithmetic_type(dtype)) {
-      output.tensor = ops::cast(output.tensor, dtype);
-    }
-    if (types == Types::Moved) output.narrow = first.narrow;
+    if (!output.tensor) continue;
+    if (half && output.tensor.dtype() == DType::F32) output = result_as(output.tensor, *half);
+    if (types == Types::Moved) output.narrow = narrow;
   }
   return outputs;
 }
@@ -81,7 +90,9 @@ Values Scope::evaluate_inner(const ModelGraph& graph, Values inputs) const {
   inner.outer_ = this;
   inner.call_ = call_;
   inner.caller_ = caller_;
-  return std::move(inner).evaluate(graph, std::move(inputs));
+  Values outputs = std::move(inner).evaluate(graph, std::move(inputs));
+  for (Value& output : outputs) output.unrounded = {};
+  return outputs;
 }
 
 const Value& Scope::find(std::string_view name) const {

@@ -24,7 +24,7 @@ class Scope {
 
   /// The graph's outputs. An input without a value takes its initializer, if it has one.
   Values evaluate(const ModelGraph& graph, Values inputs) &&;
-  /// The same for a graph that sees the values of this one.
+  /// The same for a graph that sees the values of this one. Its outputs are rounded, as the model's are.
   Values evaluate_inner(const ModelGraph& graph, Values inputs) const;
 
   /// An attribute of a node of this graph, or what it refers to. Null if there is none.

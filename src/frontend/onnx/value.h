@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "frontend/onnx/element.h"
-#include "runtime/tensor.h"
+#include "ops/arithmetic.h"
 
 namespace tenun::onnx {
 
@@ -16,14 +16,25 @@ struct Value {
   explicit Value(std::vector<Tensor> items) : sequence(std::make_shared<std::vector<Tensor>>(std::move(items))) {}
 
   Tensor tensor;
+  /// The F32 result that `tensor` is rounded from, if an operator made it. As in ONNX Runtime, a formula that is
+  /// spelled out in operators of a half type then neither overflows nor rounds between them.
+  Tensor unrounded;
   /// The tensor's type, where that is narrow.
   const Element* narrow = nullptr;
   /// It is changed only by its sole holder.
   std::shared_ptr<std::vector<Tensor>> sequence;
 
   const Element& element() const { return narrow != nullptr ? *narrow : element_of(tensor.dtype()); }
+  const Tensor& most_precise() const { return unrounded ? unrounded : tensor; }
 };
 
 using Values = std::vector<Value>;
+
+/// An operator's result `x` as a value of `dtype`.
+inline Value result_as(const Tensor& x, DType dtype) {
+  Value result(ops::cast(x, dtype));
+  if (is_half(dtype) && !is_half(x.dtype())) result.unrounded = ops::cast(x, DType::F32);
+  return result;
+}
 
 }  // namespace tenun::onnx

@@ -216,7 +216,7 @@ constexpr Operator kOperators[] = {
     {"AveragePool", 1, "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides",
      [](Call& call) { return average_windows(call[0], pooled_windows(call), call.flag("count_include_pad")); }},
     {"LpPool", 1, "auto_pad ceil_mode dilations kernel_shape p pads strides", norm_of_windows},
-    {"MaxUnpool", 3, "kernel_shape pads strides", unpool, Types::Plain},
+    {"MaxUnpool", 3, "kernel_shape pads strides", unpool, Types::Copied},
     {"Col2Im", 3, "dilations pads strides", columns_to_image},
     {"GlobalAveragePool", 1, "", [](Call& call) { return mean(call[0], spatial_dims(call), true); }},
     {"GlobalMaxPool", 1, "", [](Call& call) { return reduce(Aggregate::Max, call[0], spatial_dims(call), true); }},
