@@ -106,6 +106,16 @@ def test_what_a_constraint_or_an_edge_leaves_out_is_not_multiplied():
     assert_same(run("O[i : 4] = >(A[i + k] * A[k]);", a), np.float32([np.inf, np.inf, np.inf, 0]))
 
 
+@pytest.mark.parametrize("outputs", [1, 2, 40])
+@pytest.mark.parametrize("value", [np.inf, np.nan])
+def test_an_edge_is_left_out_of_a_convolution_of_any_size(outputs, value):
+    kernel = np.ones((3, 1, outputs), np.float32)
+    kernel[0] = value
+    statement = "O[n, i, o : N, L, D] = +(A[n, i + t - 1, c] * K[t, c, o]);"
+    result = run(statement, np.ones((outputs, 4, 1), np.float32), kernel, inputs="A[N, L, C], K[T, C, D]")
+    assert_same(result, np.broadcast_to(np.float32([[2], [value], [value], [value]]), (outputs, 4, outputs)))
+
+
 def test_the_work_is_that_of_the_terms_that_count():
     """A box around the original indices would have 10^12 points."""
     long, taps = np.ones(10**6, np.float32), np.float32([1, 2, 4])

@@ -1,9 +1,11 @@
 """Seeded contractions against enumeration. TENUN_TEST_SEED and TENUN_TEST_SCALE choose other and more of them."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
-from tile_programs import Contraction, seeds
+from tile_programs import Contraction, Convolution, seeds
 
 import tenun
 import tenun.torch
@@ -28,6 +30,27 @@ def test_result_is_that_of_enumeration(seed):
         actual = function(*inputs)
         assert actual.shape == expected.shape
         np.testing.assert_allclose(actual, expected, rtol=1e-12, err_msg=str(contraction))
+
+
+@pytest.mark.parametrize("seed", seeds(20))
+@pytest.mark.parametrize("kind", [Contraction, Convolution])
+def test_infinities_reach_only_the_terms_that_count_in_a_sum_of_products_and_its_gradients(kind, seed):
+    candidates = map(kind, itertools.count(1000 * seed))
+    contraction = next(c for c in candidates if (c.aggregate, c.body, c.has_default) == ("+", "{} * {}", False))
+    generator = np.random.default_rng(seed)
+    values = [1, 2, 3, 4, 5, 6, np.inf]
+    a, b, given = (np.array(generator.choice(values, shape)) for shape in [*contraction.shapes, contraction.shape])
+    expected = y, by_a, by_b = [np.zeros_like(x) for x in (given, a, b)]
+    for element, in_a, in_b in contraction.terms():
+        y[element] += a[in_a] * b[in_b]
+        by_a[in_a] += given[element] * b[in_b]
+        by_b[in_b] += given[element] * a[in_a]
+
+    leaves = [torch.tensor(x, dtype=torch.float32, device="tenun", requires_grad=True) for x in (a, b)]
+    result = tenun.tile(str(contraction))(*leaves)
+    actual = result, *torch.autograd.grad(result, leaves, torch.tensor(given).to(result))
+    for ours, right in zip(actual, expected, strict=True):
+        np.testing.assert_array_equal(ours.detach().cpu(), right, err_msg=str(contraction))
 
 
 @pytest.mark.parametrize("seed", seeds(50))

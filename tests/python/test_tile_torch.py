@@ -1,5 +1,7 @@
 """Tile functions among PyTorch's operators."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -70,13 +72,61 @@ def test_a_convolution_is_pytorchs(device, stride):
     )
 
 
+def convolve_tap_by_tap(x, w, stride):
+    """It pads the products rather than the image, so what lies outside is never multiplied."""
+    taps, total = w.shape[2], 0
+    for r, s in itertools.product(range(taps), repeat=2):
+        products = (x[:, None] * w[:, :, r, s, None, None]).sum(2)
+        half = taps // 2
+        total = total + F.pad(products, (half - s, s - half, half - r, r - half))
+    return total[:, :, ::stride, ::stride]
+
+
+@pytest.mark.parametrize(("size", "taps", "stride"), [(6, 3, 1), (7, 3, 2), (9, 5, 1), (3, 5, 1)])
+def test_an_infinity_meets_nothing_outside_a_convolution(size, taps, stride):
+    # All is positive, so only a product with the padding could give NaN.
+    x, w = sample(2, 4, size, size).abs(), sample(5, 4, taps, taps).abs()
+    gradient = sample(*CONVOLUTION(x.to("meta"), w, stride).shape).abs()
+    w[0, 0, 0, 0] = w[1, 1, -1, 1] = gradient[0, 2, 0, 0] = gradient[1, 3, -1, 1] = torch.inf
+
+    def results(convolve, x, w, gradient):
+        y = convolve(x.requires_grad_(), w.requires_grad_(), stride)
+        return y, torch.autograd.grad(y, w, gradient)
+
+    actual = results(CONVOLUTION, *moved((x, w, gradient), "tenun"))
+    torch.testing.assert_close(actual, results(convolve_tap_by_tap, x, w, gradient), check_device=False)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "O[i : 1] = >(A[i + k] * B[k]), k - i < 2;",
+        "O[i : 2] = >(A[k] * B[k]), k - i < 1;",
+        "O[i : 2] = <(A[k] * B[k]), i - k < 3;",
+        "O[i : 2] = *(A[k] * B[k]), i - k < 3;",
+        "O[i + k : 2] = *(A[i] * B[k]);",
+    ],
+)
+def test_a_term_that_is_left_out_has_no_part_in_the_gradient_of_any_aggregate(statement):
+    function = tenun.tile(f"function (A, B) -> (O) {{ {statement} }}")
+
+    def gradient(unused):
+        a = torch.tensor([1.0, 2, 3], device="tenun", requires_grad=True)
+        return torch.autograd.grad(function(a, torch.tensor([4.0, 5, unused], device="tenun")).sum(), a)
+
+    torch.testing.assert_close(gradient(torch.inf), gradient(6))
+
+
 def test_it_is_planned_as_the_built_in_operator_is():
     """Plans are found by their graphs, so a second one is built only if the graph differs."""
     a, x, w = (sample(*shape).to("tenun") for shape in [(24, 24), (2, 8, 9, 9), (8, 8, 3, 3)])
     torch.tenun.synchronize()
-    expected = (a @ a).relu().cpu(), F.conv2d(x, w, padding=1).relu().cpu()
+    convolution = tenun.tile("""function (I[N, C, H, W], K[D, C, R, S]) -> (O) {
+        O[n, d, y, x : N, D, H - R + 1, W - S + 1] = +(I[n, c, y + r, x + s] * K[d, c, r, s]);
+    }""")
+    expected = (a @ a).relu().cpu(), F.conv2d(x, w).relu().cpu()
     plans = tenun.stats()["plans_built"]
-    torch.testing.assert_close((PRODUCT(a, a).relu().cpu(), CONVOLUTION(x, w, 1).relu().cpu()), expected)
+    torch.testing.assert_close((PRODUCT(a, a).relu().cpu(), convolution(x, w).relu().cpu()), expected)
     assert tenun.stats()["plans_built"] == plans
 
 

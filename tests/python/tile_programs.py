@@ -96,12 +96,15 @@ class Contraction:
         holds = (all_values % 1 == 0) & (all_values >= 0) & (all_values < [bound.size for bound in self.bounds])
         return all_values[holds.all(1)].astype(int)
 
+    def terms(self) -> list[list[tuple[int, ...]]]:
+        """For each term that counts, its position in the result and then in each operand."""
+        accesses = [self.result, *self.operands]
+        return [[tuple(next(values) for _ in access) for access in accesses] for values in map(iter, self._points())]
+
     def evaluate(self, *inputs: np.ndarray) -> np.ndarray | None:
         """None if it assigns twice."""
         terms = {}
-        for point in self._points():
-            values = iter(point)
-            element, *positions = (tuple(next(values) for _ in access) for access in [self.result, *self.operands])
+        for element, *positions in self.terms():
             operands = (float(x[position]) for x, position in zip(inputs, positions, strict=False))
             terms.setdefault(element, []).append(BODIES[self.body](*operands))
         if self.aggregate == "=" and any(len(each) > 1 for each in terms.values()):
@@ -110,3 +113,23 @@ class Contraction:
         for element, each in terms.items():
             result[element] = AGGREGATES[self.aggregate](each)
         return result
+
+
+class Convolution(Contraction):
+    """A sum of products in which each operand has an index of the result to itself, and reaches past its edges."""
+
+    def _draw(self) -> None:
+        dice = self.dice
+
+        def plain(index: int) -> Bound:
+            return Bound([int(index == each) for each in range(4)], 0, 1, dice.choice([2, 3, 5, 12]))
+
+        def window() -> Bound:
+            steps = [0, 0, dice.choice([1, 1, 2, -1, 3]), dice.choice([1, 1, -1, 2])]
+            return Bound(steps, dice.randint(-4, 4), 1, dice.choice([2, 5, 9, 19]))
+
+        self.indices, self.aggregate, self.body, self.has_default, self.constraints = 4, "+", "{} * {}", False, []
+        self.result = [plain(0), plain(1), plain(2)]
+        self.operands = [[plain(0), window()], [plain(1), plain(3), *[window() for _ in range(dice.choice([0, 0, 1]))]]]
+        self.shape = [bound.size for bound in self.result]
+        self.shapes = [[bound.size for bound in access] for access in self.operands]

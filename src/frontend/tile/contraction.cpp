@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "frontend/tile/algebra.h"
+#include "frontend/tile/edges.h"
 #include "frontend/tile/movement.h"
 #include "ops/movement.h"
 #include "ops/pointwise.h"
@@ -79,6 +80,9 @@ Tensor is_reached(const Space& space) {
 /// The primitive, for a space without constraints.
 Tensor contract(const Space& space, Aggregate aggregate, const std::vector<Value>& factors) {
   if (!space.reduces() && factors.size() == 1) return read(factors[0].tensor, space.operands[0], space.extents);
+  if (factors.size() == 2 && is_float(factors[0].dtype()) && !guards_of(space).empty()) {
+    return sum_products_within(space, factors[0].tensor, factors[1].tensor);
+  }
   Contraction contraction{
       aggregate, {space.extents.begin() + static_cast<int64_t>(space.rank), space.extents.end()}, {}};
   for (const Access& access : space.operands) {
@@ -89,10 +93,23 @@ Tensor contract(const Space& space, Aggregate aggregate, const std::vector<Value
   return prim::contract(space.result_extents(), std::move(contraction), factors[0].tensor, factors[1].tensor);
 }
 
+/// For each point of the box, whether it is a term of an element of the result. No value if all are.
+Tensor is_term(const Space& space) {
+  std::vector<Bound> guards = guards_of(space);
+  std::ranges::copy_if(space.result, std::back_inserter(guards),
+                       [&](const Bound& bound) { return space.breaks(bound); });
+  return all_hold(guards, space.extents);
+}
+
 /// The body for each point of the box.
 Value terms_of(const Space& space, Body body, const std::vector<Value>& operands) {
   std::vector<Value> x;
   for (const Value& operand : operands) x.push_back(read_value(operand, space.operands[x.size()], space.extents));
+  // The gradient at a point that is left out is zero, but an infinite factor would make it NaN.
+  const bool is_taped = std::ranges::any_of(x, [](const Value& each) { return each.tape != nullptr; });
+  if (const Tensor counts = is_taped ? is_term(space) : Tensor()) {
+    for (Value& each : x) each = only_where(counts, each);
+  }
   switch (body) {
     case Body::Single: return x[0];
     case Body::Product: return x[0] * x[1];
@@ -152,8 +169,7 @@ bool is_matrix_product(const Space& space) {
   return space.reduces() && has_own[0] && has_own[1];
 }
 
-/// The primitive has no constraints, and reads zero out of bounds. An infinite factor makes that NaN where Tile leaves
-/// the term out, which is accepted only for the speed of a matrix product.
+/// The primitive has no constraints. Edges take further kernels, which only the speed of a matrix product repays.
 bool suits_primitive(const Space& space) {
   if (!space.constraints.empty()) return false;
   return space.operands.size() == 1 || is_matrix_product(space) || (space.reduces() && guards_of(space).empty());
