@@ -10,6 +10,20 @@ using kernel::Instruction;
 using kernel::kNone;
 using kernel::Opcode;
 
+namespace {
+
+/// Lets a processor that lacks the instruction run the kernels of one that has it.
+llvm::Value* emulate_pair_fma(llvm::IRBuilder<>& ir, llvm::Value* a, llvm::Value* b, llvm::Value* sum) {
+  const auto upper = [&](llvm::Value* pairs) {
+    return ir.CreateBitCast(ir.CreateAnd(pairs, 0xFFFF0000), sum->getType());
+  };
+  const auto lower = [&](llvm::Value* pairs) { return ir.CreateBitCast(ir.CreateShl(pairs, 16), sum->getType()); };
+  llvm::Value* with_upper = ir.CreateFAdd(sum, ir.CreateFMul(upper(a), upper(b)));
+  return ir.CreateFAdd(with_upper, ir.CreateFMul(lower(a), lower(b)));
+}
+
+}  // namespace
+
 llvm::Function* LlvmSpeller::begin_function(const std::vector<llvm::Type*>& parameters,
                                             llvm::GlobalValue::LinkageTypes linkage, const std::string& name) {
   function_ =
@@ -73,6 +87,7 @@ llvm::Value* LlvmSpeller::spell(const Instruction& instruction) {
       if (target_.has_fma) return ir_.CreateIntrinsic(llvm::Intrinsic::fma, {a->getType()}, {a, b, c});
       return ir_.CreateFAdd(ir_.CreateFMul(a, b), c);
     case Opcode::PairFma: {
+      if (!target_.has_pair_dot) return emulate_pair_fma(ir_, a, b, c);
       const int lanes = instruction.type.lanes;
       llvm::Type* halves = llvm::FixedVectorType::get(ir_.getBFloatTy(), 2 * lanes);
       const llvm::FunctionCallee dot = function_->getParent()->getOrInsertFunction(

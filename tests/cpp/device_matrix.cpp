@@ -34,6 +34,8 @@ const std::map<std::string, std::function<void(Target&)>> kChanges = {
     {"neon", [](Target& target) { std::tie(target.vector_bytes, target.vector_registers) = std::pair(16, 32); }},
     {"avx2", [](Target& target) { std::tie(target.vector_bytes, target.vector_registers) = std::pair(32, 16); }},
     {"avx512", [](Target& target) { std::tie(target.vector_bytes, target.vector_registers) = std::pair(64, 32); }},
+    {"pairs", [](Target& target) { target.has_pair_dot = true; }},
+    {"no-pairs", [](Target& target) { target.has_pair_dot = false; }},
     {"cores64", [](Target& target) { target.threads = 64; }},
     {"small-cache", [](Target& target) { std::tie(target.threads, target.level2_bytes) = std::pair(1, 1024); }},
     {"tiny-cache", [](Target& target) { std::tie(target.threads, target.level2_bytes) = std::pair(1, 32); }},
@@ -149,8 +151,8 @@ std::vector<Variant> all_variants() {
       variants.push_back({plain.name + change, 4});
     }
   }
-  for (const char* name :
-       {"cpu/neon", "cpu/avx2/no-fma", "cpu/avx512/cores64", "cpu/resizable", "cpu/half-resizable", "cpu/tiny-cache"})
+  for (const char* name : {"cpu/neon/no-pairs", "cpu/avx2/no-fma", "cpu/avx512/pairs/cores64", "cpu/resizable/pairs",
+                           "cpu/half-resizable", "cpu/tiny-cache"})
     variants.push_back({name, 80});
   variants.push_back({"interpreter", 100});
   for (const char* change : {"subgroup8/candidate1", "subgroup16/candidate2", "subgroup64/candidate3",

@@ -53,15 +53,17 @@ def test_weights_that_join_later_or_differ_in_type_keep_their_own_state(name, dt
     def run(device):
         weights = [sample(5, 3).to(device, dtype).t().requires_grad_() for dtype in dtypes]
         kind, options = OPTIMIZERS[name]
-        optimizer = kind(weights, lr=0.1, **options)
+        # PyTorch's CPU rounds `alpha` in `add` to bfloat16 and its GPUs do not, so these factors are exact in it.
+        optimizer = kind(weights, lr=0.125, **options | ({"momentum": 0.875} if "momentum" in options else {}))
         for used in [1, 1, 2, 2, 1, 2]:
             optimizer.zero_grad()
             sum((weight * weight).sum() for weight in weights[:used]).backward()
             optimizer.step()
         return weights, optimizer.state_dict()["state"]
 
-    loose = {"atol": 0.05, "rtol": 0.05} if torch.bfloat16 in dtypes else {}
-    torch.testing.assert_close(run("tenun"), run("cpu"), check_device=False, **loose)
+    # The last bit of a bfloat16 weight is a good part of a step.
+    exact = {"atol": 0, "rtol": 0} if torch.bfloat16 in dtypes else {}
+    torch.testing.assert_close(run("tenun"), run("cpu"), check_device=False, **exact)
 
 
 @pytest.mark.parametrize("kind", [optim.Adam, optim.SGD])
