@@ -1,4 +1,4 @@
-"""Programs on which other back ends were reported wrong, where the checkout has them beside it."""
+"""Programs on which other back ends were reported wrong, on each device."""
 
 import os
 import subprocess
@@ -7,10 +7,9 @@ from pathlib import Path
 
 import pytest
 
-CASES = Path(__file__).parents[3] / "shared/yardstick/test_field_reports.py"
+CASES = Path(__file__).with_name("field_reports.py")
 
 
-@pytest.mark.skipif(not CASES.exists(), reason=f"{CASES} is absent")
 @pytest.mark.parametrize("device", ["cpu", "opencl", "vulkan", "xla"])
 def test_field_reports(device):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", CASES]

@@ -1,4 +1,4 @@
-"""All of PyTorch's operator database against the CPU, by the project's yardstick."""
+"""All of PyTorch's operator database against the CPU."""
 
 import os
 import subprocess
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-YARDSTICK = Path(__file__).parents[3] / "shared/yardstick/torch_ops.py"
+PROGRAM = Path(__file__).with_name("operator_database.py")
 
 RUNS = [
     "cpu --native 0.8",
@@ -19,9 +19,8 @@ RUNS = [
 ]
 
 
-@pytest.mark.skipif(not YARDSTICK.exists(), reason="the yardstick is not beside this checkout")
 @pytest.mark.parametrize("run", RUNS)
 def test_none_is_wrong_and_enough_are_native(run):
     device, *options = run.split()
-    result = subprocess.run([sys.executable, YARDSTICK, *options], env=os.environ | {"TENUN_DEVICE": device})
+    result = subprocess.run([sys.executable, PROGRAM, *options], env=os.environ | {"TENUN_DEVICE": device})
     assert result.returncode == 0
