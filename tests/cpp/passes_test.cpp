@@ -90,21 +90,6 @@ TEST(Plan, RunsALayerAsOneKernelAfterItsWeightsAndCoefficients) {
   EXPECT_EQ(std::ranges::count(plan.allocations, Kind::Kept, &Plan::Allocation::kind), 1);
 }
 
-TEST(Plan, QuartersTheMultiplicationsOfALargeConvolutionAndKeepsItsTransformedFilter) {
-  const Plan plan = plan_of(R"(
-    %x = input f32[4,128,12,12]
-    %w = input f32[128,128,3,3]
-    %y = contract f32[4,128,12,12] %x %w sum over [128,3,3] (i0,i4,i2+i5-1,i3+i6-1) (i1,i4,i5,i6)
-    return %y)");
-  int64_t products = 0;
-  for (const Plan::Step& step : plan.steps) {
-    if (!step.nest.axes_with(Role::Column).empty()) products += step.nest.points(row_major(step.nest.rank()));
-  }
-  EXPECT_EQ(products, 4 * 128 * 12 * 12 * 128 * 9 / 4);
-  EXPECT_TRUE(plan.is_kept(plan.steps.front()));
-  EXPECT_EQ(std::ranges::count_if(plan.steps, is_chain, &Plan::Step::nest), 2);
-}
-
 TEST(Plan, MultipliesBfloat16sInPairsWithoutStoringThem) {
   Target target = kCpu;
   target.has_pair_dot = true;
@@ -231,9 +216,12 @@ constexpr std::string_view kConvolution = R"(
 constexpr int64_t kDirectMultiplications = int64_t{16} * 128 * 16 * 16 * 128 * 9;
 
 TEST(Winograd, MasksBothTheDirectProductAndAQuarterOfIt) {
-  const auto [masked, others] = multiplications(plan_of(kConvolution));
+  const Plan plan = plan_of(kConvolution);
+  const auto [masked, others] = multiplications(plan);
   EXPECT_THAT(masked, testing::ElementsAre(kDirectMultiplications, kDirectMultiplications / 4));
   EXPECT_EQ(others, 0);
+  // Each transform of the data is one pass along both axes.
+  EXPECT_EQ(std::ranges::count_if(plan.steps, is_chain, &Plan::Step::nest), 2);
 }
 
 TEST(Winograd, LeavesAGpuTheDirectProduct) {
@@ -244,14 +232,15 @@ TEST(Winograd, LeavesAGpuTheDirectProduct) {
 
 TEST(Winograd, MasksEachPartOfAFilterGradientThatIsSplit) {
   const auto [masked, others] = multiplications(plan_of(R"(
-    %x = input f32[13,64,50,50]
-    %dy = input f32[13,64,50,50]
-    %dw = contract f32[64,64,3,3] %dy %x sum over [13,50,50] (i4,i0,i5,i6) (i4,i1,i5+i2-1,i6+i3-1)
+    %x = input f32[29,64,16,16]
+    %dy = input f32[29,64,16,16]
+    %dw = contract f32[64,64,3,3] %dy %x sum over [29,16,16] (i4,i0,i5,i6) (i4,i1,i5+i2-1,i6+i3-1)
     return %dw)",
                                                         {.vector_bytes = 32, .threads = 4}));
-  EXPECT_GT(masked.size(), 2);
+  constexpr int64_t kAnImage = int64_t{64} * 64 * 9 * 16 * 16;
+  EXPECT_THAT(masked, testing::ElementsAre(24 * kAnImage, 5 * kAnImage, 29 * kAnImage / 4));
   // Only the guard's sample is left.
-  EXPECT_LT(40 * others, int64_t{64} * 64 * 9 * 13 * 50 * 50);
+  EXPECT_LT(others, kAnImage);
 }
 
 TEST(Winograd, ReadsLastingWeightsOnlyInKeptStepsOrUnderAMask) {
