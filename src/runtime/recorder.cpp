@@ -8,10 +8,10 @@
 #include "platform/system.h"
 #include "runtime/check/checked_backend.h"
 #include "runtime/device_choice.h"
+#include "runtime/index_range.h"
 #include "runtime/origin.h"
 #include "runtime/stats.h"
 #include "runtime/trace.h"
-#include "runtime/whole_range.h"
 
 namespace tenun {
 namespace {
@@ -95,8 +95,6 @@ Tensor Recorder::parameter(Scalar value) {
   const std::scoped_lock lock(mutex_);
   cut_if_full({Op::Parameter, {value.dtype, {}}});
   Tensor result = append_parameter(value);
-  if (value.dtype == DType::F32)
-    result.value_->range = whole_range(result.type(), std::as_bytes(std::span(&value.bits, 1)).first(sizeof(float)));
   if (is_integer(value.dtype) && value.dtype != DType::U64) {
     result.value_->range.emplace(value.to_integer(), value.to_integer());
   }
@@ -159,7 +157,7 @@ Tensor Recorder::upload(ValueType type, std::span<const std::byte> bytes) {
   check_size(type, bytes.size());
   if (Trace* trace = Trace::current()) return trace->upload(std::move(type), bytes);
   auto value = std::make_shared<Value>(Value{std::move(type)});
-  value->range = whole_range(value->type, bytes);
+  value->range = index_range(value->type, bytes);
   const std::scoped_lock lock(mutex_);
   cut_if_full({Op::Input, value->type});
   value->stored = fresh(backend().memory().allocate(bytes.size()), row_major(value->type.shape.size()));
@@ -250,7 +248,6 @@ Tensor Recorder::append(Node node, std::initializer_list<const Tensor*> operands
   take_spare_memory(node);
   node.type = value->type;
   node.operands.assign(ids.begin(), ids.begin() + static_cast<int64_t>(operands.size()));
-  if (node.dtype() == DType::F32 && node.op == Op::View) value->range = (*operands.begin())->known_range();
   value->node = pending_.graph.add(std::move(node));
   pending_.values.push_back(value);
   if (traces_origins()) {

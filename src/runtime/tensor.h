@@ -26,7 +26,7 @@ class Tensor {
   int64_t dim(int dim) const { return shape().at(dim < 0 ? dim + rank() : dim); }
 
   /// The least and greatest element, where the value is an integer parameter, or an upload of indices that is not
-  /// empty. For floats it only bounds them, and says that they are whole.
+  /// empty.
   const std::optional<std::pair<int64_t, int64_t>>& known_range() const { return value_->range; }
 
  private:

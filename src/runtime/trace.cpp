@@ -4,8 +4,8 @@
 #include <atomic>
 #include <utility>
 
+#include "runtime/index_range.h"
 #include "runtime/trace_term.h"
-#include "runtime/whole_range.h"
 
 namespace tenun {
 namespace {
@@ -88,7 +88,7 @@ std::shared_ptr<Trace::Term> Trace::term_of(const Tensor& tensor) {
 Tensor Trace::leaf(std::shared_ptr<Known> known, const std::optional<Digest>& identity) {
   auto term = std::make_shared<Term>(known->host.type);
   if (identity && (is_float(term->type.dtype) || element_count(term->type.shape) <= kMostScanned))
-    term->range = whole_range(term->type, known->host.bytes());
+    term->range = index_range(term->type, known->host.bytes());
   term->identity = identity;
   term->become(std::move(known));
   return Tensor(std::move(term));
