@@ -81,14 +81,15 @@ Tensor embedding_bag_backward(const Tensor& gradient, int64_t rows, const Bags& 
     const Tensor winners = where(is_filled, contents.winners, constant(contents.winners, -1));
     return cast(prim::scatter(none, winners, dy, 0, Aggregate::Sum), gradient.dtype());
   }
+  const Tensor indices = check_indices(kName, bags.indices, 0, rows);
   const Tensor shares = take_unchecked(averaged(dy, bags, contents.sizes), 0, counted_owners(bags, contents.owners));
-  return cast(put_unchecked(none, 0, bags.indices, weighted(shares, bags), Aggregate::Sum), gradient.dtype());
+  return cast(put_unchecked(none, 0, indices, weighted(shares, bags), Aggregate::Sum), gradient.dtype());
 }
 
 Tensor embedding_bag_weights_backward(const Tensor& gradient, const Tensor& table, const Bags& bags,
                                       const Tensor& owners) {
   const Tensor dy = take_unchecked(widen(gradient), 0, counted_owners(bags, owners));
-  return cast(sum(dy * take_unchecked(widen(table), 0, bags.indices), {1}, false), gradient.dtype());
+  return cast(sum(dy * take(kName, widen(table), 0, bags.indices), {1}, false), gradient.dtype());
 }
 
 Tensor limit_rows(const Tensor& table, const Tensor& indices, double limit, double order) {

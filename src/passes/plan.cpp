@@ -8,6 +8,7 @@
 #include "passes/fold_mixes.h"
 #include "passes/fold_products.h"
 #include "passes/fuse.h"
+#include "passes/hoist_preconditions.h"
 #include "passes/hoist_small.h"
 #include "passes/pack_weights.h"
 #include "passes/pair_halves.h"
@@ -44,7 +45,7 @@ class Laps {
 
 }  // namespace
 
-Plan make_plan(const Graph& graph, const Target& target, std::string_view name) {
+Plan make_plan(const Graph& graph, const Target& target, std::string_view name, int preconditions) {
   Laps laps;
   int stages = 0;
   Graph current;
@@ -67,6 +68,7 @@ Plan make_plan(const Graph& graph, const Target& target, std::string_view name) 
   stage("reorder_filters", reorder_filters(current, target));
   stage("turn_filters", turn_filters(current, target));
   stage("hoist_small", hoist_small(current));
+  if (preconditions > 0) stage("hoist_preconditions", hoist_preconditions(current, preconditions));
   const std::vector<bool> is_root =
       fold_mixes(current, fold_products(current, choose_roots(current, target), target), target);
   laps.note("choose_roots, fold_products and fold_mixes");
@@ -78,7 +80,7 @@ Plan make_plan(const Graph& graph, const Target& target, std::string_view name) 
     dump(text("{}/{}-fuse.txt", name, stages), lines);
   }
   laps.restart();
-  Plan plan = plan_memory(current, is_root, groups, target);
+  Plan plan = plan_memory(current, is_root, groups, target, preconditions);
   laps.note("plan_memory");
   if (dumping()) dump(text("{}/passes.txt", name), laps.lines());
   return plan;

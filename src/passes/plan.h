@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -48,6 +49,21 @@ struct Plan {
   std::vector<size_t> arena_bytes;
   std::vector<int64_t> sizes;  ///< What its resizable nests read.
 
+  std::vector<int> preconditions;  ///< Their allocations. All are written before any input is overwritten.
+
+  /// Whether the step writes one of the allocations that `is_among` picks.
+  template <typename Predicate>
+  static bool writes(const Step& step, const Predicate& is_among) {
+    return std::ranges::any_of(step.nest.stores,
+                               [&](const Store& store) { return is_among(step.arguments[store.array].allocation); });
+  }
+  bool writes_precondition(const Step& step) const {
+    return writes(step, [&](int allocation) { return std::ranges::count(preconditions, allocation) > 0; });
+  }
+  bool overwrites_input(const Step& step) const {
+    return writes(step, [&](int allocation) { return allocations[allocation].kind == Allocation::Kind::Input; });
+  }
+
   bool is_kept(const Step& step) const {
     return allocations[step.arguments[step.nest.stores[0].array].allocation].kind == Allocation::Kind::Kept;
   }
@@ -60,6 +76,7 @@ struct Plan {
 };
 
 /// Runs all passes in order, and verifies the graph after each. When dumping, the stages go to the folder `name`.
-Plan make_plan(const Graph& graph, const Target& target, std::string_view name);
+/// The graph's last `preconditions` outputs are computed before any input is overwritten.
+Plan make_plan(const Graph& graph, const Target& target, std::string_view name, int preconditions = 0);
 
 }  // namespace tenun

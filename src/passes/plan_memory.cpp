@@ -49,13 +49,15 @@ class MemoryPlanner {
     }
   }
 
-  Plan run(const std::vector<bool>& is_root, const std::vector<Group>& groups) && {
+  Plan run(const std::vector<bool>& is_root, const std::vector<Group>& groups, int preconditions) && {
+    const auto guards = std::span(graph_.outputs).last(preconditions);
     std::vector<Lowered> lowered;
     for (const Group& group : groups) {
       const int number = static_cast<int>(lowered.size());
       for (const NodeId id : lowered.emplace_back(lower(graph_, is_root, group)).arrays) last_read_[id] = number;
       for (const NodeId id : group.stored) {
         if (writes_into_base(graph_[id])) last_read_[graph_[id].operands[0]] = number;
+        if (std::ranges::count(guards, id) > 0) last_guard_ = number;
       }
     }
     for (group_ = 0; group_ < std::ssize(lowered); ++group_) add_step(std::move(lowered[group_]));
@@ -65,6 +67,7 @@ class MemoryPlanner {
       if (allocation.kind == Kind::Temporary) allocation.kind = Kind::Result;
       plan_.outputs.push_back({home_[output], graph_[output].layout});
     }
+    for (const NodeId guard : guards) plan_.preconditions.push_back(home_[guard]);
     std::ranges::stable_partition(plan_.steps, [&](const Plan::Step& step) { return plan_.is_kept(step); });
     lay_out_arenas(plan_, target_);
     return std::move(plan_);
@@ -81,7 +84,7 @@ class MemoryPlanner {
   bool ends_here(NodeId id) const {
     const Kind kind = plan_.allocations[home_[id]].kind;
     return last_read_[id] == group_ && !is_output_[id] && !outlives_plan(id) &&
-           (kind == Kind::Input || kind == Kind::Temporary);
+           ((kind == Kind::Input && group_ > last_guard_) || kind == Kind::Temporary);
   }
 
   /// Gives a store the memory of `source` if that is safe.
@@ -175,13 +178,14 @@ class MemoryPlanner {
   std::vector<int> last_read_;  ///< For each node, the last group that needs it.
   std::vector<bool> is_output_;
   int group_ = 0;
+  int last_guard_ = -1;  ///< The last group that stores a precondition.
 };
 
 }  // namespace
 
 Plan plan_memory(const Graph& graph, const std::vector<bool>& is_root, const std::vector<Group>& groups,
-                 const Target& target) {
-  return MemoryPlanner(graph, target).run(is_root, groups);
+                 const Target& target, int preconditions) {
+  return MemoryPlanner(graph, target).run(is_root, groups, preconditions);
 }
 
 }  // namespace tenun

@@ -106,11 +106,13 @@ class Slicer {
   std::vector<Choice> choices_from(size_t first) const {
     const Plan::Step& step = plan_.steps[first];
     const auto is_large = [&](const Store& store) { return bytes_of(step.arguments[store.array].allocation) > cache_; };
-    if (plan_.is_kept(step) || std::ranges::none_of(step.nest.stores, is_large)) return {};
+    if (plan_.is_kept(step) || plan_.writes_precondition(step) || std::ranges::none_of(step.nest.stores, is_large))
+      return {};
     std::vector<Choice> choices;
     for (int axis = 0; axis < step.nest.rank(); ++axis) {
       std::optional<Run> run = slices::extended(plan_, {}, {first, axis});
       for (size_t next = first + 1; run && next < std::min(first + kMostSpan, plan_.steps.size()); ++next) {
+        if (plan_.writes_precondition(plan_.steps[next])) break;
         if (!depends_on(plan_.steps[next], *run)) continue;
         run = joined(*run, next);
         if (run) choices.push_back(best_size(*run));

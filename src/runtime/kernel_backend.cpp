@@ -8,11 +8,13 @@
 #include "passes/slice_steps.h"
 #include "platform/dump.h"
 #include "platform/error.h"
+#include "platform/interrupt.h"
 #include "platform/system.h"
 #include "platform/text.h"
 #include "runtime/family.h"
 #include "runtime/profile.h"
 #include "runtime/stage.h"
+#include "runtime/stage_cuts.h"
 #include "runtime/stats.h"
 #include "runtime/workspace.h"
 
@@ -23,6 +25,11 @@ using Kind = Plan::Allocation::Kind;
 
 /// Whether each step is a stage of its own, which is waited for.
 bool times_steps() { return dumping() || profiling(); }
+
+struct Stages {
+  std::vector<std::unique_ptr<Stage>> list;
+  StageCuts cuts;
+};
 
 /// A device, and what its plans share.
 struct Context {
@@ -39,8 +46,7 @@ struct Context {
 class KernelExecutable final : public Executable {
  public:
   /// If steps are timed, each stage is one step, and `labels` describes it.
-  KernelExecutable(Context& context, Plan plan, std::vector<std::unique_ptr<Stage>> stages, std::string name,
-                   std::vector<StepLabel> labels)
+  KernelExecutable(Context& context, Plan plan, Stages stages, std::string name, std::vector<StepLabel> labels)
       : context_(context),
         plan_(std::move(plan)),
         stages_(std::move(stages)),
@@ -54,26 +60,41 @@ class KernelExecutable final : public Executable {
   }
 
   std::vector<Stored> run(std::span<const Stored> inputs, std::span<const uint64_t> parameters) override {
-    if (context_.failure) std::rethrow_exception(context_.failure);
-    Frame frame = bind(inputs, parameters);
-    for (const auto& stage : stages_) stage->prepare(frame);
-    try {
-      run_stages(frame);
-    } catch (const OutOfMemoryError& error) {
-      break_off(error);
-    } catch (const std::bad_alloc& error) {
-      break_off(error);
-    }
-    std::vector<Stored> outputs;
-    outputs.reserve(plan_.outputs.size());
-    for (const auto& [allocation, layout] : plan_.outputs) {
-      outputs.push_back(fresh(frame.owners[allocation], layout));
-      outputs.back().offset = frame.views[allocation].offset;
-    }
-    return outputs;
+    return start(inputs, parameters, false).outputs;
+  }
+  Run start(std::span<const Stored> inputs, std::span<const uint64_t> parameters) override {
+    return start(inputs, parameters, true);
   }
 
  private:
+  /// A run that is under way.
+  struct Progress {
+    Frame frame;
+    size_t stages_run = 0;
+    std::string times;  ///< For the dump.
+  };
+
+  Run start(std::span<const Stored> inputs, std::span<const uint64_t> parameters, bool may_pause) {
+    if (context_.failure) std::rethrow_exception(context_.failure);
+    Progress progress{bind(inputs, parameters), 0, {}};
+    for (const auto& stage : stages_.list) stage->prepare(progress.frame);
+    if (stages_.cuts.guarded == 0) check(progress.frame);
+    const bool is_done = advance(progress, may_pause);
+    Run run;
+    run.outputs.reserve(plan_.outputs.size());
+    for (const auto& [allocation, layout] : plan_.outputs) {
+      run.outputs.push_back(fresh(progress.frame.owners[allocation], layout));
+      run.outputs.back().offset = progress.frame.views[allocation].offset;
+    }
+    if (is_done) return run;
+    run.rest = [this, paused = std::move(progress), held = std::vector(inputs.begin(), inputs.end())]() mutable {
+      if (context_.failure) std::rethrow_exception(context_.failure);
+      paused.frame.inputs = held;
+      if (!advance(paused, true)) throw Interrupted();
+    };
+    return run;
+  }
+
   Frame bind(std::span<const Stored> inputs, std::span<const uint64_t> parameters) {
     Memory& memory = context_.device->memory();
     const size_t alignment = context_.target.is_gpu() ? context_.target.vector_bytes : 1;
@@ -99,9 +120,39 @@ class KernelExecutable final : public Executable {
     return frame;
   }
 
-  void run_stages(const Frame& frame) {
-    if (!labels_.empty()) return run_timed(frame);
-    for (const auto& stage : stages_) stage->run(frame);
+  /// Runs the stages that are left, and gives false if it has paused instead.
+  bool advance(Progress& progress, bool may_pause) {
+    for (size_t& done = progress.stages_run; done < stages_.list.size();) {
+      if (std::ranges::binary_search(stages_.cuts.pauses, done) && (may_pause || done <= stages_.cuts.harmless)) {
+        context_.device->wait();
+        if (done <= stages_.cuts.harmless) throw_if_interrupted();
+        if (done > stages_.cuts.harmless && is_interrupted()) return false;
+      }
+      try {
+        labels_.empty() ? stages_.list[done]->run(progress.frame) : run_timed(progress);
+      } catch (const OutOfMemoryError& error) {
+        if (done < stages_.cuts.harmless) throw;
+        break_off(error);
+      } catch (const std::bad_alloc& error) {
+        if (done < stages_.cuts.harmless) throw;
+        break_off(error);
+      }
+      ++done;
+      if (done == stages_.cuts.guarded) check(progress.frame);
+    }
+    try {
+      if (dumping()) dump(text("{}/times.txt", name_), progress.times);
+    } catch (const std::exception& error) {
+      warn(error.what());  // Inputs may have been overwritten by now, so the run must not fail.
+    }
+    return true;
+  }
+
+  void check(const Frame& frame) const {
+    std::vector<BufferView> views;
+    views.reserve(plan_.preconditions.size());
+    for (const int allocation : plan_.preconditions) views.push_back(frame.views[allocation]);
+    check_preconditions(context_.device->memory(), views);
   }
 
   /// A caller that is told of a lack of memory runs the graph again, which would now read overwritten inputs.
@@ -111,28 +162,22 @@ class KernelExecutable final : public Executable {
     std::rethrow_exception(context_.failure);
   }
 
-  void run_timed(const Frame& frame) {
-    std::string times;
+  void run_timed(Progress& progress) {
+    const size_t step = progress.stages_run;
     context_.device->wait();
-    for (size_t step = 0; step < stages_.size(); ++step) {
-      const int64_t launched = stats().kernels_launched;
-      const auto start = std::chrono::steady_clock::now();
-      stages_[step]->run(frame);
-      context_.device->wait();
-      const std::chrono::duration<double, std::micro> time = std::chrono::steady_clock::now() - start;
-      if (dumping()) times += text("{:10.1f} us  step {}  k{}\n", time.count(), step, labels_[step].kernel);
-      if (profiling() && stats().kernels_launched != launched) add_to_profile(labels_[step], start, time);
-    }
-    try {
-      if (dumping()) dump(text("{}/times.txt", name_), times);
-    } catch (const std::exception& error) {
-      warn(error.what());  // Inputs may have been overwritten by now, so the run must not fail.
-    }
+    const int64_t launched = stats().kernels_launched;
+    const auto start = std::chrono::steady_clock::now();
+    stages_.list[step]->run(progress.frame);
+    context_.device->wait();
+    const std::chrono::duration<double, std::micro> time = std::chrono::steady_clock::now() - start;
+    if (dumping()) progress.times += text("{:10.1f} us  step {}  k{}\n", time.count(), step, labels_[step].kernel);
+    if (!profiling() || stats().kernels_launched == launched) return;
+    add_to_profile(without_masked_work(labels_[step], progress.frame, context_.device->memory()), start, time);
   }
 
   Context& context_;
   Plan plan_;
-  std::vector<std::unique_ptr<Stage>> stages_;
+  Stages stages_;
   std::string name_;
   std::vector<StepLabel> labels_;
   std::shared_ptr<Buffer> sizes_;
@@ -148,6 +193,14 @@ class Provisional final : public Executable {
       : present_(std::move(present)), family_(std::move(family)), remake_(std::move(remake)) {}
 
   std::vector<Stored> run(std::span<const Stored> inputs, std::span<const uint64_t> parameters) override {
+    return count_run().run(inputs, parameters);
+  }
+  Run start(std::span<const Stored> inputs, std::span<const uint64_t> parameters) override {
+    return count_run().start(inputs, parameters);
+  }
+
+ private:
+  Executable& count_run() {
     constexpr int64_t kRuns = 64;
     constexpr int64_t kAmong = 4 * kRuns;
     ++family_->runs;
@@ -158,10 +211,9 @@ class Provisional final : public Executable {
       } catch (const OutOfMemoryError&) {  // NOLINT(bugprone-empty-catch): the present kernels will do.
       }
     }
-    return present_->run(inputs, parameters);
+    return *present_;
   }
 
- private:
   std::unique_ptr<Executable> present_;
   std::shared_ptr<Family> family_;
   Remake remake_;
@@ -179,14 +231,18 @@ class KernelBackend final : public Backend {
   void wait() override { context_.device->wait(); }
   bool survives_fork() const override { return !context_.target.is_gpu(); }
 
-  std::unique_ptr<Executable> compile(const Graph& graph) override {
+  std::unique_ptr<Executable> compile(const Graph& graph) override { return compile_guarded(graph, 0); }
+
+  std::unique_ptr<Executable> compile_guarded(const Graph& graph, int preconditions) override {
     const std::shared_ptr<Family> family = family_of(graph);
     std::string name = text("plan{}", plans_++);
-    Plan plan = make_plan(graph, context_.target, name);
+    Plan plan = make_plan(graph, context_.target, name, preconditions);
     family->adopt(plan);
     Provisional::Remake exact;
     if (!plan.sizes.empty())
-      exact = [this, graph, name] { return build(make_plan(graph, context_.target, name), name); };
+      exact = [this, graph, name, preconditions] {
+        return build(make_plan(graph, context_.target, name, preconditions), name);
+      };
     return std::make_unique<Provisional>(build(std::move(plan), std::move(name)), family, std::move(exact));
   }
 
@@ -210,30 +266,31 @@ class KernelBackend final : public Backend {
     std::vector<StepLabel> labels;
     for (size_t step = 0; times_steps() && step < kernels.size(); ++step)
       labels.push_back(label_step(plan, plan.steps[step], kernels[step]->key));
-    std::vector<std::unique_ptr<Stage>> stages = make_stages(plan, kernels);
+    Stages stages = make_stages(plan, kernels);
     return std::make_unique<KernelExecutable>(context_, std::move(plan), std::move(stages), std::move(name),
                                               std::move(labels));
   }
 
-  std::vector<std::unique_ptr<Stage>> make_stages(const Plan& plan, std::span<const KernelCache::Handle> kernels) {
-    Device& device = *context_.device;
+  Stages make_stages(const Plan& plan, std::span<const KernelCache::Handle> kernels) {
+    const auto runs_alone = [&](size_t step) { return times_steps() || !kernels[step]->program; };
+    Stages stages{{}, cut_into_stages(plan, context_.target, runs_alone)};
     const KeptKeys keys = kept_keys(plan, kernels);
-    std::vector<std::unique_ptr<Stage>> stages;
-    for (size_t first = 0, end = 1; first < kernels.size(); first = end++) {
-      const Plan::Step& step = plan.steps[first];
-      if (!kernels[first]->program) {
-        Context& host = host_for(kernels[first]->lack);
-        stages.push_back(
-            make_host_stage(device, *host.device, plan, step, host.kernels.get(std::array{&step.nest})[0]));
-      } else if (plan.is_kept(step)) {
-        stages.push_back(make_kept_stage(device, plan, step, kernels[first], keys));
-      } else {
-        while (!times_steps() && end < kernels.size() && kernels[end]->program) ++end;
-        stages.push_back(make_launch_stage(device, plan, std::span(plan.steps).subspan(first, end - first),
-                                           kernels.subspan(first, end - first)));
-      }
+    for (const auto [first, count] : stages.cuts.steps) {
+      const auto steps = std::span(plan.steps).subspan(first, count);
+      stages.list.push_back(make_stage(plan, steps, kernels.subspan(first, count), keys));
     }
     return stages;
+  }
+
+  std::unique_ptr<Stage> make_stage(const Plan& plan, std::span<const Plan::Step> steps,
+                                    std::span<const KernelCache::Handle> kernels, const KeptKeys& keys) {
+    Device& device = *context_.device;
+    if (!kernels[0]->program) {
+      Context& host = host_for(kernels[0]->lack);
+      return make_host_stage(device, *host.device, plan, steps[0], host.kernels.get(std::array{&steps[0].nest})[0]);
+    }
+    if (plan.is_kept(steps[0])) return make_kept_stage(device, plan, steps[0], kernels[0], keys);
+    return make_launch_stage(device, plan, steps, kernels);
   }
 
   Context& host_for(const std::string& lack) {

@@ -3,6 +3,7 @@
 #include <exception>
 
 #include "platform/dump.h"
+#include "platform/interrupt.h"
 #include "platform/text.h"
 #include "platform/thread_pool.h"
 #include "runtime/stats.h"
@@ -22,14 +23,18 @@ std::string symbol(const Digest& key) { return text("k{}", key); }
 
 template <typename Jobs, typename Work>
 void in_parallel(Jobs& jobs, const Work& work) {
+  const int64_t batch = int64_t{16} * thread_count();  // Ctrl-C is heeded between batches.
   std::vector<std::exception_ptr> failures(jobs.size());
-  parallel_for(std::ssize(jobs), [&](int64_t task, int /*thread*/) {
-    try {
-      work(jobs[task]);
-    } catch (...) {
-      failures[task] = std::current_exception();
-    }
-  });
+  for (int64_t first = 0; first < std::ssize(jobs); first += batch) {
+    throw_if_interrupted();
+    parallel_for(std::min<int64_t>(batch, std::ssize(jobs) - first), [&](int64_t task, int /*thread*/) {
+      try {
+        work(jobs[first + task]);
+      } catch (...) {
+        failures[first + task] = std::current_exception();
+      }
+    });
+  }
   for (const std::exception_ptr& failure : failures) {
     if (failure) std::rethrow_exception(failure);
   }

@@ -12,13 +12,13 @@ constexpr int64_t kMaxNodes = int64_t{1} << 20;
 
 }  // namespace
 
-Executable& PlanCache::get(const Graph& graph, const Digest& wanted) {
+Executable& PlanCache::get(const Graph& graph, const Digest& wanted, int preconditions) {
   auto found = plans_.find(wanted);
   if (found == plans_.end()) {
     const CompilingScope scope;
     make_room();
     const Graph live = remove_dead_nodes(graph);
-    found = plans_.emplace(wanted, Plan{backend_.compile(live), live.size()}).first;
+    found = plans_.emplace(wanted, Plan{backend_.compile_guarded(live, preconditions), live.size()}).first;
     nodes_ += live.size();
     ++stats().plans_built;
   }
@@ -26,11 +26,11 @@ Executable& PlanCache::get(const Graph& graph, const Digest& wanted) {
   return *found->second.executable;
 }
 
-Digest PlanCache::key(const Graph& graph) {
+Digest PlanCache::key(const Graph& graph, int preconditions) {
   const std::vector<bool> live = live_nodes(graph);
   std::vector<NodeId> renamed(graph.size());
   NodeId count = 0;
-  words_.assign(1, std::ssize(graph.outputs));
+  words_.assign({std::ssize(graph.outputs), preconditions});
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (!live[id]) continue;
     renamed[id] = count++;

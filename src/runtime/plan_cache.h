@@ -17,8 +17,12 @@ class PlanCache {
   /// Dead nodes do not count. The result is valid until the next call.
   Executable& get(const Graph& graph) { return get(graph, key(graph)); }
   /// For a graph that runs again and again, whose key need be taken only once.
-  Executable& get(const Graph& graph, const Digest& wanted);
-  Digest key(const Graph& graph);
+  Executable& get(const Graph& graph, const Digest& wanted, int preconditions = 0);
+  /// See `Backend::compile_guarded`.
+  Executable& get_guarded(const Graph& graph, int preconditions) {
+    return get(graph, key(graph, preconditions), preconditions);
+  }
+  Digest key(const Graph& graph, int preconditions = 0);
 
  private:
   struct Plan {

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "platform/text.h"
+#include "schedule/accesses.h"
 
 namespace tenun {
 namespace {
@@ -81,10 +82,29 @@ double count_bytes(const Plan& plan, const Plan::Step& step) {
   return total;
 }
 
+std::optional<StepLabel::Mask> mask_of(const Plan::Step& step) {
+  const std::vector<TermId> conditions = store_conditions(step.nest);
+  if (conditions.empty() || step.nest.is_resizable) return std::nullopt;
+  const Term& condition = step.nest.terms[conditions[0]];
+  if (condition.kind != Term::Kind::Load || !is_plain(condition.index)) return std::nullopt;
+  return StepLabel::Mask{step.arguments[condition.source], static_cast<size_t>(condition.index.range().second + 1)};
+}
+
 }  // namespace
 
 StepLabel label_step(const Plan& plan, const Plan::Step& step, const Digest& kernel) {
-  return {kernel, describe(step.nest), count_operations(step.nest), count_bytes(plan, step)};
+  return {kernel, describe(step.nest), count_operations(step.nest), count_bytes(plan, step), mask_of(step)};
+}
+
+StepLabel without_masked_work(StepLabel label, const Frame& frame, Memory& memory) {
+  if (!label.mask) return label;
+  std::vector<std::byte> mask(label.mask->bytes);
+  memory.download(mask, frame.view(label.mask->first));
+  const auto masked = static_cast<double>(std::ranges::count(mask, std::byte{0}));
+  const double share = 1 - masked / static_cast<double>(mask.size());
+  label.operations *= share;
+  label.bytes *= share;
+  return label;
 }
 
 void start_profile() { profile().is_started = true; }

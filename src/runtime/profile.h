@@ -1,23 +1,34 @@
 #pragma once
 
 #include <chrono>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "passes/plan.h"
 #include "platform/hash.h"
+#include "runtime/stage.h"
 
 namespace tenun {
 
 /// What a step of a plan does.
 struct StepLabel {
+  /// The Bools by which it skips work.
+  struct Mask {
+    Plan::Argument first;
+    size_t bytes = 0;
+  };
+
   Digest kernel;
   std::string description;  ///< "product [196,512] over [256]"
   double operations = 0;    ///< A multiply-add counts as two, and any other function as one.
   double bytes = 0;         ///< Read and written, each counted once.
+  std::optional<Mask> mask = std::nullopt;
 };
 
 StepLabel label_step(const Plan& plan, const Plan::Step& step, const Digest& kernel);
+/// Leaves out the share of the operations and bytes that the step's mask has let it skip in this run.
+StepLabel without_masked_work(StepLabel label, const Frame& frame, Memory& memory);
 
 struct Launch : StepLabel {
   double start = 0;  ///< In seconds, on the steady clock.

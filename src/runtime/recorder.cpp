@@ -5,6 +5,7 @@
 
 #include "graph/verify.h"
 #include "platform/error.h"
+#include "platform/interrupt.h"
 #include "platform/system.h"
 #include "runtime/check/checked_backend.h"
 #include "runtime/device_choice.h"
@@ -21,6 +22,9 @@ namespace {
 constexpr int64_t kSoftNodes = 16'384;
 constexpr int64_t kSoftUploadBytes = int64_t{32} << 20;
 constexpr int64_t kHardFactor = 4;
+
+/// Copying a value of this size costs about as much as a cut.
+constexpr int64_t kLargeBytes = int64_t{256} << 10;
 
 void check(const Node& node, std::initializer_list<const Tensor*> operands) {
   std::array<const ValueType*, 3> types{};
@@ -85,14 +89,14 @@ Recorder& Recorder::instance() {
 Tensor Recorder::record(Node node, std::initializer_list<const Tensor*> operands) {
   check(node, operands);
   if (Trace* trace = Trace::current()) return trace->record(std::move(node), operands);
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(*this);
   cut_if_full(node);
   return append(std::move(node), operands);
 }
 
 Tensor Recorder::parameter(Scalar value) {
   if (Trace* trace = Trace::current()) return trace->parameter(value);
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(*this);
   cut_if_full({Op::Parameter, {value.dtype, {}}});
   Tensor result = append_parameter(value);
   if (is_integer(value.dtype) && value.dtype != DType::U64) {
@@ -105,7 +109,7 @@ Tensor Recorder::view(const Tensor& source, Shape shape, Placement placement) {
   Node node{Op::View, {source.dtype(), std::move(shape)}, {}, std::move(placement)};
   check(node, {&source});
   if (Trace* trace = Trace::current()) return trace->record(std::move(node), {&source});
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(*this);
   cut_if_full(node);
   const Value& whole = *source.value_;
   const bool is_flat = is_stored_row_major(whole.stored, source.shape());
@@ -133,7 +137,7 @@ Tensor Recorder::update(const Tensor& base, const Tensor& value, Placement place
   check(node, {&base, &value});
   if (value.elements() == 0) return base;
   if (Trace* trace = Trace::current()) return trace->record(std::move(node), {&base, &value});
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(*this);
   cut_if_full(node);
   if (!is_stored_row_major(base.value_->stored, base.shape())) return append(std::move(node), {&base, &value});
   auto& [strides, offset] = std::get<Placement>(node.attributes);
@@ -147,9 +151,18 @@ Tensor Recorder::require(const Tensor& subject, const Tensor& holds, std::except
   if (holds.type() != ValueType{DType::Bool, {}}) throw UsageError("require: {} is no bool scalar", holds);
   if (Trace* trace = Trace::current()) return trace->require(subject, holds, std::move(failure));
   std::shared_ptr<const Origin> origin = OriginScope::find();
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(*this);
+  // Nothing is overwritten before a graph's requirements hold. So an update that this one needs, as a sampled token
+  // needs a cache of keys, would have to copy its base.
+  const Value& condition = *holds.value_;
+  if (condition.is_pending() && pending_.follows_update[condition.node]) cut_early(false);
   Tensor result = append({Op::View, subject.type(), {}, Placement{row_major_strides(subject.shape())}}, {&subject});
-  pending_.requirements.push_back({result.value_->node, node_of(holds.value_), std::move(failure), std::move(origin)});
+  if (condition.failure) {
+    result.value_->failure = condition.failure;
+    pending_.has_failures = true;
+  }
+  pending_.requirements.push_back(
+      {result.value_->node, node_of(holds.value_), {std::move(failure), time(), journal_.pass()}, std::move(origin)});
   return result;
 }
 
@@ -158,9 +171,14 @@ Tensor Recorder::upload(ValueType type, std::span<const std::byte> bytes) {
   if (Trace* trace = Trace::current()) return trace->upload(std::move(type), bytes);
   auto value = std::make_shared<Value>(Value{std::move(type)});
   value->range = index_range(value->type, bytes);
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(*this);
   cut_if_full({Op::Input, value->type});
-  value->stored = fresh(backend().memory().allocate(bytes.size()), row_major(value->type.shape.size()));
+  try {
+    value->stored = fresh(backend().memory().allocate(bytes.size()), row_major(value->type.shape.size()));
+  } catch (const OutOfMemoryError& error) {
+    pending_.graph.outputs.clear();
+    throw_out_of_memory(error, false);
+  }
   backend().memory().upload(value->stored.view(), bytes);
   // Uploads that come before any operation, such as a model's weights, are not held by the graph's growth.
   if (pending_.graph.size() > 0) pending_.bytes_uploaded += std::ssize(bytes);
@@ -170,17 +188,22 @@ Tensor Recorder::upload(ValueType type, std::span<const std::byte> bytes) {
 void Recorder::read(const Tensor& tensor, std::span<std::byte> bytes) {
   check_size(tensor.type(), bytes.size());
   if (Trace* trace = Trace::current()) return trace->read(tensor, bytes);
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(*this);
   const Value& value = *tensor.value_;
-  try {
-    if (!value.stored.buffer) run_pending();
-  } catch (const OutOfMemoryError&) {
-    run_alone({value.node});
+  std::exception_ptr finding;
+  while (value.is_pending()) {
+    try {
+      try_run_pending(finding);
+    } catch (const OutOfMemoryError&) {
+      try {
+        try_run_alone({value.node});
+      } catch (const OutOfMemoryError& error) {
+        throw_out_of_memory(error, false);
+      }
+    }
   }
-  if (value.failure) {
-    unthrown_ = nullptr;
-    std::rethrow_exception(value.failure);
-  }
+  if (finding) std::rethrow_exception(finding);
+  if (value.failure) throw_failure(value.failure, unthrown_ ? std::optional(unthrown_->pass) : std::nullopt);
   if (is_row_major(tensor.shape(), value.stored.layout)) return backend().memory().download(bytes, value.stored.view());
   std::vector<std::byte> permuted(bytes.size());
   backend().memory().download(permuted, value.stored.view());
@@ -188,34 +211,66 @@ void Recorder::read(const Tensor& tensor, std::span<std::byte> bytes) {
 }
 
 void Recorder::cut() {
-  const std::scoped_lock lock(mutex_);
-  run_pending();
-  if (unthrown_) std::rethrow_exception(std::exchange(unthrown_, nullptr));
+  const Lock lock(*this);
+  std::exception_ptr finding;
+  try {
+    do {
+      if (unthrown_) throw_failure(unthrown_, unthrown_->pass);
+    } while (!try_run_pending(finding));
+  } catch (const OutOfMemoryError& error) {
+    throw_out_of_memory(error, false);
+  }
+  if (finding) std::rethrow_exception(finding);
+}
+
+void Recorder::flush() {
+  const Lock lock(*this);
+  try {
+    run_pending();
+  } catch (const OutOfMemoryError& error) {
+    throw_out_of_memory(error, false);
+  }
 }
 
 void Recorder::wait() {
-  const std::scoped_lock lock(mutex_);
-  run_pending();
+  flush();
+  const Lock lock(*this);
   backend().wait();
 }
 
+void Recorder::check_capacity(size_t bytes) {
+  if (bytes <= capacity()) return;
+  const Lock lock(*this);
+  pending_.graph.outputs.clear();
+  throw_out_of_memory(OutOfMemoryError("tenun is out of memory: tried to allocate {} bytes on a device that holds {}",
+                                       bytes, capacity()),
+                      false);
+}
+
 void Recorder::settle() {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(*this);
   if (fork_count() == forks_) backend_->wait();
 }
 
-void Recorder::mark() {
-  const std::scoped_lock lock(mutex_);
-  if (pending_.marked) run_pending();
-  pending_.marked = true;
+void Recorder::end_pass() {
+  const Lock lock(*this);
+  try {
+    if (pending_.has_ended_pass) run_pending();
+  } catch (const OutOfMemoryError& error) {
+    throw_out_of_memory(error, true);
+  }
+  pending_.has_ended_pass = true;
+  journal_.end_pass();
 }
 
-Backend& Recorder::backend() const {
+Backend& Recorder::backend() {
   if (fork_count() != forks_ && !backend_->survives_fork()) {
     throw UsageError(
         "a forked process cannot use the GPU that its parent opened. Keep its tensors on the CPU, or start it with "
         "the 'spawn' method.");
   }
+  if (unfinished_) unfinished_();
+  unfinished_ = nullptr;
   return *backend_;
 }
 
@@ -237,6 +292,7 @@ NodeId Recorder::node_of(const std::shared_ptr<Value>& value) {
     value->node = pending_.graph.add(std::move(node));
     pending_.inputs.push_back(value->node);
     pending_.values.push_back(value);
+    pending_.follows_update.push_back(false);
   }
   return value->node;
 }
@@ -248,8 +304,18 @@ Tensor Recorder::append(Node node, std::initializer_list<const Tensor*> operands
   take_spare_memory(node);
   node.type = value->type;
   node.operands.assign(ids.begin(), ids.begin() + static_cast<int64_t>(operands.size()));
+  const bool writes_in_part = node.op == Op::Update || node.op == Op::Scatter;
+  bool follows_update = writes_in_part && pending_.graph[ids[0]].op == Op::Input && node.type.bytes() >= kLargeBytes;
+  for (const NodeId operand : node.operands) {
+    follows_update = follows_update || pending_.follows_update[operand];
+    value->failure = earlier(value->failure, pending_.values[operand]->failure);
+  }
+  pending_.has_failures = pending_.has_failures || value->failure;
+  value->pass = journal_.pass();
   value->node = pending_.graph.add(std::move(node));
   pending_.values.push_back(value);
+  pending_.follows_update.push_back(follows_update);
+  time_.store(time() + 1, std::memory_order_relaxed);
   if (traces_origins()) {
     pending_.origins.resize(pending_.graph.size());
     pending_.origins.back() = OriginScope::known();
@@ -265,16 +331,23 @@ Tensor Recorder::append_parameter(Scalar value) {
 
 void Recorder::cut_if_full(const Node& next) {
   const int64_t fullness = std::max(pending_.graph.size() / kSoftNodes, pending_.bytes_uploaded / kSoftUploadBytes);
-  if (fullness >= kHardFactor) return run_pending();
-  if (fullness == 0 || pending_.is_oversized || pending_.step_start) return;
+  if (fullness >= kHardFactor) return cut_early(true);
+  if (fullness == 0 || pending_.is_oversized || is_in_step()) return;
   const auto& nodes = pending_.graph.nodes;
   const auto repeats = [&](const Node& node) { return node.op == next.op && node.type == next.type; };
   const auto first_made = std::ranges::find_if(nodes, [](const Node& node) { return node.op != Op::Input; });
   const bool starts_over = next.op == Op::Input || first_made == nodes.end() ? repeats(nodes[0]) : repeats(*first_made);
+  if (starts_over) cut_early(false);
+}
+
+void Recorder::cut_early(bool is_needed) {
+  if (is_interrupted() || (pending_.is_oversized && !is_needed)) return;
   try {
-    if (starts_over) run_pending();
-  } catch (const OutOfMemoryError&) {
-    // The error waits for a read or the end of the step, from where there is a way back.
+    run_pending();
+  } catch (const Interrupted&) {  // NOLINT(bugprone-empty-catch): the language raises it once the operator is whole.
+  } catch (const OutOfMemoryError& error) {
+    if (is_needed) throw_out_of_memory(error, false);
+    // The error waits for a read or the end of the step.
     pending_.is_oversized = true;
   }
 }

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <atomic>
 #include <initializer_list>
 #include <optional>
 #include <span>
 
+#include "platform/error.h"
 #include "platform/mutex.h"
+#include "runtime/journal.h"
 #include "runtime/plan_cache.h"
 #include "runtime/tensor.h"
 
@@ -15,6 +18,10 @@ struct Origin;
 /// Collects operations into a pending graph, and runs that graph when it is cut: where a pending value is read, where a
 /// front end says that a step has ended, and at a cap on its size. Cuts depend on the program alone, so a loop finds
 /// its own plans again. Every method may be called from any thread.
+///
+/// A graph that fails a requirement or does not fit the device overwrites nothing, and stays pending. Whichever method
+/// throws the error first undoes the writes to variables that belong to the training pass at fault, and those of values
+/// that have failed.
 class Recorder {
  public:
   /// The process's recorder, on the `default_device`. Throws for as long as that cannot be opened.
@@ -32,7 +39,8 @@ class Recorder {
   Tensor update(const Tensor& base, const Tensor& value, Placement placement);
 
   /// The same value as `subject`. If the Bool scalar `holds` turns out false, reading it or anything computed from it
-  /// throws `failure`, which then names the origin of this call. The caller must hold no lock.
+  /// throws `failure`, which then names the origin of this call. So does the next `cut` or `end_step` if no read has,
+  /// even where nothing uses the value. The caller must hold no lock.
   Tensor require(const Tensor& subject, const Tensor& holds, std::exception_ptr failure);
 
   /// Both take the elements in row-major order. Where the pending graph does not fit the device, a read computes no
@@ -40,28 +48,39 @@ class Recorder {
   Tensor upload(ValueType type, std::span<const std::byte> bytes);
   void read(const Tensor& tensor, std::span<std::byte> bytes);
 
-  /// Runs the pending graph, then throws the failure of any requirement that has turned out false and not been thrown.
-  /// Check mode throws once the graph has run. After any other exception, it is still pending and no value has changed.
+  /// Runs the pending graph, unless a requirement has turned out false and not been thrown: then it throws that.
+  /// Check mode throws once the graph has run. After any other exception, it is still pending.
   void cut();
+  /// Runs the pending graph, and leaves a false requirement to a later call.
+  void flush();
   /// Runs the pending graph, and waits until the device has done all its work.
   void wait();
   /// Waits for the device but runs nothing more. For the end of the process, which a driver at work may not survive.
   void settle();
 
-  /// Marks a point that a loop passes once a step, such as the end of a backward pass. The graph is cut at the second
-  /// mark since the last cut.
-  void mark();
+  /// A backward pass has ended, and with it a training pass. The graph is cut at the second end since the last cut.
+  void end_pass();
+  /// Has `action` called if the current training pass is undone, without the recorder's lock. It must not throw.
+  void on_undo(Journal::Action action);
+  /// Gives another kind to the variable's latest write, which took the place of `before`.
+  void reclassify_write(Variable& variable, const Tensor& before, Write kind);
 
-  /// Notes where an optimizer's step begins. Only the hard cap cuts the graph from here to the next `cut`.
+  /// An optimizer's step on this thread is all or nothing. Only the hard cap cuts the graph within one. `end_step` is
+  /// a `cut` that also refuses to leave a failed value in a variable of the step. If it throws, or anything else in the
+  /// step does, `abandon_step` undoes the step, and says whether it did: one that has run to its end stands.
   void begin_step();
-  /// Whether all that was recorded since `begin_step` is still pending, and so can be undone.
-  bool is_step_pending();
-  /// For after a step that did not fit the device. Each history lists the values that one variable has had, oldest
-  /// first. It is cut back to the latest that is from before the step and can be computed, if there is such a one.
-  void undo_step(std::span<std::vector<Tensor>> histories);
+  void end_step();
+  bool abandon_step();
+
+  /// Counts the operations that have been recorded.
+  int64_t time() const { return time_.load(std::memory_order_relaxed); }
+  /// Grows whenever an error ends a training step: a false requirement, a lack of memory, or any error within a step.
+  int64_t errors_thrown() const { return errors_thrown_; }
 
   /// The most bytes that one value can take on the device.
   size_t capacity() const { return backend_->memory().capacity(); }
+  /// Throws OutOfMemoryError for more than that, and undoes the current training pass as any lack of memory does.
+  void check_capacity(size_t bytes);
 
   /// The device and its plans, for work that bypasses the pending graph. Other threads wait for as long as it lives.
   struct Loan {
@@ -72,16 +91,35 @@ class Recorder {
   Loan borrow() { return {std::unique_lock(mutex_), backend(), plans_}; }
 
  private:
+  friend class Variable;
   using Value = Tensor::Value;
 
-  struct Requirement {
-    NodeId subject;
-    NodeId holds;
-    std::exception_ptr failure;
-    std::shared_ptr<const Origin> origin;
+  /// Holds the mutex, and calls the actions that have become due once it has let go.
+  class Lock {
+   public:
+    explicit Lock(Recorder& recorder) : recorder_(recorder) { recorder_.mutex_.lock(); }
+    ~Lock();
+    Lock(const Lock&) = delete;
+    Lock& operator=(const Lock&) = delete;
+
+   private:
+    Recorder& recorder_;
   };
 
-  using Failure = std::pair<NodeId, std::exception_ptr>;
+  struct Requirement {
+    /// An error relieves the requirements that are pending, since the program gives up their work.
+    enum class Duty : uint8_t {
+      Spoil,        ///< Only a read of its subject throws.
+      ThrowIfLive,  ///< So does the next cut, if the subject is still needed.
+      Throw,
+    };
+
+    NodeId subject;
+    NodeId holds;
+    Failure failure;
+    std::shared_ptr<const Origin> origin;
+    Duty duty = Duty::Throw;
+  };
 
   struct Pending {
     Graph graph;
@@ -90,29 +128,44 @@ class Recorder {
     std::vector<uint64_t> parameters;            ///< By slot.
     std::vector<Requirement> requirements;
     std::vector<std::shared_ptr<const Origin>> origins;  ///< By node, in check mode.
-    std::optional<NodeId> step_start;                    ///< While none of an optimizer's step has run.
+    std::vector<bool> follows_update;  ///< By node: it needs a large stored value to be written in part.
+    int64_t start_time = 0;
     int64_t bytes_uploaded = 0;
-    bool marked = false;
+    bool has_ended_pass = false;
+    bool has_failures = false;  ///< Among its values.
     bool is_oversized = false;  ///< It did not fit the device when it passed a soft cap.
   };
 
   explicit Recorder(std::unique_ptr<Backend> backend);
 
-  /// Throws UsageError in a process that cannot use it.
-  Backend& backend() const;
+  /// Finishes an interrupted run first. Throws UsageError in a process that cannot use it.
+  Backend& backend();
   /// A loop records the same nodes again, so the next one gets the lists of its forerunner in the last graph.
   void take_spare_memory(Node& node);
   NodeId node_of(const std::shared_ptr<Value>& value);
   Tensor append(Node node, std::initializer_list<const Tensor*> operands);
   Tensor append_parameter(Scalar value);
   void cut_if_full(const Node& next);
+  /// A cut amid an operator. It gives way to Ctrl-C, and unless it `is_needed`, to a lack of memory.
+  void cut_early(bool is_needed);
+
+  // In recorder_run.cpp. Each `try_` gives false if a requirement turns out false. It has then run nothing else, and
+  // has marked the values that fail, which the next try leaves out. `finding` is what check mode has found.
   void run_pending();
+  bool try_run_pending(std::exception_ptr& finding);
   /// Computes some values, and leaves the graph pending.
-  void run_alone(const std::vector<NodeId>& wanted);
-  /// Gives what check mode has found, if anything.
-  std::exception_ptr compute(const std::vector<NodeId>& wanted);
+  bool try_run_alone(const std::vector<NodeId>& wanted);
+  bool try_compute(const std::vector<NodeId>& wanted, bool checks_all, std::exception_ptr& finding);
+  void spread_failures();
   void detach_stretches();
-  std::vector<std::exception_ptr> failures(std::span<const Failure> found) const;
+
+  // In recorder_undo.cpp.
+  static bool is_in_step();
+  void write(Variable& variable, Tensor value, Write kind);
+  [[noreturn]] void throw_failure(const std::shared_ptr<const Failure>& failure, std::optional<int64_t> first_pass);
+  /// The pass at fault is that of the largest value which the pending graph's outputs need, or else the current one.
+  [[noreturn]] void throw_out_of_memory(const OutOfMemoryError& error, bool ends_pass);
+  void undo_oversized_writes();
 
   Mutex mutex_;
   std::unique_ptr<Backend> backend_;
@@ -120,7 +173,13 @@ class Recorder {
   int forks_;
   Pending pending_;
   std::vector<Node> spare_nodes_;
-  std::exception_ptr unthrown_;  ///< The first failure since one was last thrown.
+  std::function<void()> unfinished_;         ///< The rest of a run that was interrupted.
+  std::shared_ptr<const Failure> unthrown_;  ///< The first failure since one was last thrown.
+  Journal journal_;
+  std::vector<Journal::Action> due_actions_;
+  int64_t steps_begun_ = 0;
+  std::atomic<int64_t> time_ = 0;
+  std::atomic<int64_t> errors_thrown_ = 0;
 };
 
 }  // namespace tenun

@@ -1,4 +1,4 @@
-// The recorder's half that runs the pending graph.
+// The recorder's part that runs the pending graph.
 
 #include <algorithm>
 #include <map>
@@ -37,8 +37,19 @@ NodeId live_node(const Graph& graph, NodeId number) {
 }  // namespace
 
 void Recorder::run_pending() {
-  detach_stretches();
+  std::exception_ptr finding;
+  while (!try_run_pending(finding)) continue;
+  if (finding) std::rethrow_exception(finding);
+}
+
+bool Recorder::try_run_pending(std::exception_ptr& finding) {
   Graph& graph = pending_.graph;
+  graph.outputs.clear();
+  // An interrupted run holds buffers, which would not be seen to be dying.
+  if (unfinished_) std::ignore = backend();
+  if (unthrown_ || pending_.has_failures)
+    journal_.pin({.first_pass = unthrown_ ? std::optional(unthrown_->pass) : std::nullopt});
+  detach_stretches();
   std::vector<NodeId> wanted;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const std::shared_ptr<Value>& value = pending_.values[id];
@@ -47,11 +58,11 @@ void Recorder::run_pending() {
       const Stored& stored = value->stored;
       std::get<Slot>(graph.nodes[id].attributes).dying =
           !held && stored.buffer.use_count() == 1 && std::cmp_equal(stored.buffer->bytes(), value->type.bytes());
-    } else if (held) {
+    } else if (held && !value->failure) {
       wanted.push_back(id);
     }
   }
-  const std::exception_ptr finding = wanted.empty() ? nullptr : compute(wanted);
+  if (!try_compute(wanted, true, finding)) return false;
   for (const std::shared_ptr<Value>& value : pending_.values) value->node = -1;
   Pending next;
   next.graph.nodes = std::exchange(spare_nodes_, std::move(graph.nodes));
@@ -60,21 +71,24 @@ void Recorder::run_pending() {
   next.values.clear();
   next.inputs.reserve(pending_.inputs.size());
   next.parameters.reserve(pending_.parameters.size());
+  next.start_time = time();
   pending_ = std::move(next);
-  if (finding) std::rethrow_exception(finding);
+  journal_.commit(unthrown_ != nullptr);
+  return true;
 }
 
-void Recorder::run_alone(const std::vector<NodeId>& wanted) {
+bool Recorder::try_run_alone(const std::vector<NodeId>& wanted) {
   for (const NodeId input : pending_.inputs) std::get<Slot>(pending_.graph.nodes[input].attributes).dying = false;
-  const std::exception_ptr finding = compute(wanted);
-  pending_.step_start.reset();
+  std::exception_ptr finding;
+  if (!try_compute(wanted, false, finding)) return false;
   for (const NodeId id : wanted) {
     // The node stays for its readers, and the value is an input to those that come later.
     std::shared_ptr<Value>& value = pending_.values[id];
     value->node = -1;
-    value = std::make_shared<Value>(Value{value->type});
+    value = std::make_shared<Value>(Value{.type = value->type, .pass = value->pass});
   }
   if (finding) std::rethrow_exception(finding);
+  return true;
 }
 
 /// An update that reads parts of its own base, as `x[i] += 1` does, would have to copy all of the base, since the parts
@@ -110,71 +124,62 @@ void Recorder::detach_stretches() {
   }
 }
 
-std::exception_ptr Recorder::compute(const std::vector<NodeId>& wanted) {
-  std::ignore = backend();
+bool Recorder::try_compute(const std::vector<NodeId>& wanted, bool checks_all, std::exception_ptr& finding) {
   Graph& graph = pending_.graph;
   graph.outputs = wanted;
-  std::vector<Requirement> requirements;
+  std::vector<const Requirement*> checked;
   if (!pending_.requirements.empty()) {
     const std::vector<bool> live = live_nodes(graph);
     for (const Requirement& requirement : pending_.requirements) {
-      if (!live[requirement.subject]) continue;
-      requirements.push_back(requirement);
+      const bool is_due = live[requirement.subject] || (checks_all && requirement.duty == Requirement::Duty::Throw);
+      if (!is_due || pending_.values[requirement.subject]->failure) continue;
+      checked.push_back(&requirement);
       graph.outputs.push_back(requirement.holds);
     }
   }
+  if (graph.outputs.empty()) return true;
+
+  std::ignore = backend();
   std::vector<Stored> inputs;
   inputs.reserve(pending_.inputs.size());
   for (const NodeId id : pending_.inputs) inputs.push_back(pending_.values[id]->stored);
-  std::vector<Stored> results;
-  std::vector<Failure> found;
-  std::exception_ptr finding;
+  Executable::Run run;
   try {
-    results = plans_.get(graph).run(inputs, pending_.parameters);
+    run = plans_.get_guarded(graph, static_cast<int>(checked.size())).start(inputs, pending_.parameters);
+  } catch (const PreconditionError& error) {
+    for (const int index : *error.unmet) {
+      const Requirement& unmet = *checked[index];
+      const auto failure = std::make_shared<const Failure>(
+          Failure{naming(*unmet.origin, unmet.failure.error), unmet.failure.time, unmet.failure.pass});
+      pending_.values[unmet.subject]->failure = failure;
+      if (!unthrown_ && unmet.duty != Requirement::Duty::Spoil) unthrown_ = failure;
+    }
+    spread_failures();
+    return false;
   } catch (const CheckError& error) {
-    results = *error.outputs;
+    run.outputs = *error.outputs;
     const NodeId id = live_node(graph, error.node);
     const bool has_origin = id < std::ssize(pending_.origins) && pending_.origins[id];
     finding = std::make_exception_ptr(error.naming(has_origin ? *pending_.origins[id] : Origin()));
-    if (error.kind == CheckError::Kind::WrongResult) found.emplace_back(id, finding);
+    if (error.kind == CheckError::Kind::WrongResult) {
+      pending_.values[id]->failure = std::make_shared<const Failure>(Failure{finding});
+      spread_failures();
+    }
   }
-
-  for (size_t index = 0; index < requirements.size(); ++index) {
-    std::byte holds{};
-    backend().memory().download({&holds, 1}, results[wanted.size() + index].view());
-    if (holds != std::byte{0}) continue;
-    const Requirement& broken = requirements[index];
-    found.emplace_back(broken.subject, naming(*broken.origin, broken.failure));
-    if (!unthrown_) unthrown_ = found.back().second;
-  }
-  const std::vector<std::exception_ptr> failed = failures(found);
-  for (size_t output = 0; output < wanted.size(); ++output) {
-    Value& value = *pending_.values[wanted[output]];
-    value.stored = std::move(results[output]);
-    if (!failed.empty()) value.failure = failed[wanted[output]];
-  }
-  return finding;
+  unfinished_ = std::move(run.rest);
+  for (size_t output = 0; output < wanted.size(); ++output)
+    pending_.values[wanted[output]]->stored = std::move(run.outputs[output]);
+  return true;
 }
 
-/// For each node of the graph that has just run, the earliest failure that it depends on. Empty if there is none.
-std::vector<std::exception_ptr> Recorder::failures(std::span<const Failure> found) const {
-  std::vector<std::exception_ptr> failed;
-  std::vector<NodeId> causes;
-  const auto fail = [&](NodeId id, const std::exception_ptr& failure) {
-    failed.resize(pending_.graph.size());
-    causes.resize(pending_.graph.size(), pending_.graph.size());
-    failed[id] = failure;
-    causes[id] = id;
-  };
-  for (const NodeId id : pending_.inputs) {
-    if (pending_.values[id]->failure) fail(id, pending_.values[id]->failure);
+/// Gives each pending value the earliest failure that it depends on.
+void Recorder::spread_failures() {
+  pending_.has_failures = true;
+  for (NodeId id = 0; id < pending_.graph.size(); ++id) {
+    std::shared_ptr<const Failure>& failure = pending_.values[id]->failure;
+    for (const NodeId operand : pending_.graph[id].operands)
+      failure = earlier(failure, pending_.values[operand]->failure);
   }
-  for (const auto& [id, failure] : found) fail(id, failure);
-  for (NodeId id = 0; id < std::ssize(failed); ++id) {
-    for (const NodeId operand : pending_.graph[id].operands) causes[id] = std::min(causes[id], causes[operand]);
-    if (causes[id] < id) failed[id] = failed[causes[id]];
-  }
-  return failed;
 }
 
 }  // namespace tenun

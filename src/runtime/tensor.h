@@ -9,6 +9,19 @@
 
 namespace tenun {
 
+/// Why a value cannot be trusted.
+struct Failure {
+  std::exception_ptr error;
+  int64_t time = 0;  ///< The recorder's, at the call that failed.
+  int64_t pass = 0;  ///< The training pass of that call.
+};
+
+/// Either may be null.
+inline std::shared_ptr<const Failure> earlier(const std::shared_ptr<const Failure>& a,
+                                              const std::shared_ptr<const Failure>& b) {
+  return !a || (b && b->time < a->time) ? b : a;
+}
+
 /// A handle to an immutable value, which may not have been computed yet. Copying one is cheap. A pending value that
 /// some handle still holds when the graph is cut is computed and stored; all others may be fused away or dropped.
 class Tensor {
@@ -30,6 +43,7 @@ class Tensor {
   const std::optional<std::pair<int64_t, int64_t>>& known_range() const { return value_->range; }
 
  private:
+  friend class Journal;
   friend class Recorder;
   friend class Trace;
   friend class WeakTensor;
@@ -40,7 +54,10 @@ class Tensor {
     // The recorder's lock guards the rest.
     NodeId node = -1;  ///< In the pending graph, if the value is made or read there.
     Stored stored = {};
-    std::exception_ptr failure = nullptr;  ///< Why the value cannot be trusted.
+    std::shared_ptr<const Failure> failure = nullptr;  ///< If it has one before it is computed, it never is.
+    int64_t pass = 0;                                  ///< The training pass that recorded it.
+
+    bool is_pending() const { return !stored.buffer && !failure; }
   };
 
   explicit Tensor(std::shared_ptr<Value> value) : value_(std::move(value)) {}

@@ -39,9 +39,17 @@ class StarvedDevice final : public Device {
   bool has_starved_ = false;
 };
 
-TEST(KernelBackend, RunsNothingMoreOnceARunHasBrokenOff) {
+TEST(KernelBackend, GoesOnAfterALaunchThatFailedAndOverwritesNoInput) {
   const auto backend = make_kernel_backend(std::make_unique<StarvedDevice>());
   const Graph graph = parse_graph("%x = input i32[1]\n%y = mul i32[1] %x %x\nreturn %y");
+  const auto run = [&] { run_once(*backend, graph, {{{DType::I32, 7}}}); };
+  EXPECT_THROW(run(), OutOfMemoryError);
+  EXPECT_NO_THROW(run());
+}
+
+TEST(KernelBackend, RunsNothingMoreOnceARunHasBrokenOff) {
+  const auto backend = make_kernel_backend(std::make_unique<StarvedDevice>());
+  const Graph graph = parse_graph("%x = input i32[1] slot 0 dying\n%y = mul i32[1] %x %x\nreturn %y");
   const auto run = [&] { run_once(*backend, graph, {{{DType::I32, 7}}}); };
   const auto has_broken_off = testing::ThrowsMessage<DeviceError>(testing::HasSubstr("no command buffer"));
   EXPECT_THAT(run, has_broken_off);

@@ -79,6 +79,14 @@ def optimizers():
     return weight.tolist()
 
 
+def unpickled_adafactor():
+    optimizer = pickle.loads(pickle.dumps(torch.optim.Adafactor([nn.Parameter(torch.ones(2))])))
+    (weight,) = optimizer.param_groups[0]["params"]
+    weight.grad = torch.ones(2)
+    optimizer.step()
+    return weight.tolist()
+
+
 def data_parallel():
     return repr(nn.DataParallel(nn.Linear(2, 2))(torch.ones(1, 2)))
 
@@ -125,6 +133,7 @@ CASES = [
     compiled_encoder,
     pickled_functions,
     optimizers,
+    unpickled_adafactor,
     data_parallel,
     recomputed_dropout,
     bare_process_group,

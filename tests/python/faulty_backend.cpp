@@ -1,10 +1,11 @@
 // Preloaded in place of `open_backend`, this makes the device's kernels go wrong in the way that FAULT names when they
-// are compiled.
+// are compiled. Its allocations fail when `allow_allocations` says so.
 
 #include <algorithm>
 
 #include "device/driver.h"
 #include "passes/rewrite.h"
+#include "platform/error.h"
 #include "platform/system.h"
 #include "runtime/kernel_backend.h"
 
@@ -60,14 +61,51 @@ Graph spoil(const Graph& original, const std::string& fault) {
   });
 }
 
+int allocations_left = -1;  // Negative for no limit.
+
+class StarvedDevice final : public Device, Memory {
+ public:
+  explicit StarvedDevice(std::string_view name) : device_(open_device(name)) {}
+
+  std::shared_ptr<Buffer> allocate(size_t bytes) override {
+    if (allocations_left == 0) throw OutOfMemoryError("out of memory: no allocation is left");
+    if (allocations_left > 0) --allocations_left;
+    return device_->memory().allocate(bytes);
+  }
+  void upload(BufferView to, std::span<const std::byte> from) override { device_->memory().upload(to, from); }
+  void download(std::span<std::byte> to, BufferView from) override { device_->memory().download(to, from); }
+  size_t capacity() const override { return device_->memory().capacity(); }
+
+  const Target& target() const override { return device_->target(); }
+  Memory& memory() override { return *this; }
+  std::string fingerprint() const override { return device_->fingerprint(); }
+  std::string compile(const kernel::Kernel& kernel, const std::string& name) const override {
+    return device_->compile(kernel, name);
+  }
+  std::unique_ptr<Program> load(const kernel::Kernel& kernel, const std::string& name,
+                                std::string_view binary) override {
+    return device_->load(kernel, name, binary);
+  }
+  std::unique_ptr<Sequence> record(std::span<const Program* const> programs) override {
+    return device_->record(programs);
+  }
+  void copy(BufferView to, BufferView from, size_t bytes) override { device_->copy(to, from, bytes); }
+  void wait() override { device_->wait(); }
+
+ private:
+  std::unique_ptr<Device> device_;
+};
+
 class FaultyBackend final : public Backend {
  public:
-  explicit FaultyBackend(std::string_view name) : backend_(make_kernel_backend(open_device(name))) {}
+  explicit FaultyBackend(std::string_view name)
+      : backend_(make_kernel_backend(std::make_unique<StarvedDevice>(name))) {}
 
   Memory& memory() override { return backend_->memory(); }
   void wait() override { backend_->wait(); }
-  std::unique_ptr<Executable> compile(const Graph& graph) override {
-    return backend_->compile(spoil(graph, environment_variable("FAULT").value_or("")));
+  std::unique_ptr<Executable> compile(const Graph& graph) override { return compile_guarded(graph, 0); }
+  std::unique_ptr<Executable> compile_guarded(const Graph& graph, int preconditions) override {
+    return backend_->compile_guarded(spoil(graph, environment_variable("FAULT").value_or("")), preconditions);
   }
 
  private:
@@ -77,5 +115,7 @@ class FaultyBackend final : public Backend {
 }  // namespace
 
 std::unique_ptr<Backend> open_backend(std::string_view name) { return std::make_unique<FaultyBackend>(name); }
+
+extern "C" void allow_allocations(int count) { allocations_left = count; }
 
 }  // namespace tenun

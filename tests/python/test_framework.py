@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import io
 import pickle
 import subprocess
 import sys
@@ -255,8 +254,9 @@ def test_a_late_error_names_its_line_and_spares_other_tensors():
     doubled = table.weight.detach() * 2
     rows, line = table(indices), here()
     rows.sum().backward()
+    gradient = table.weight.grad
     assert doubled.cpu().equal(table.weight.cpu() * 2)
-    for spoilt in (rows, table.weight.grad * rows.sum()):
+    for spoilt in (rows, gradient * rows.sum()):
         with pytest.raises(IndexError, match=f"out of bounds for size 5. The call was .* at {line}"):
             spoilt.cpu()
 
@@ -269,70 +269,3 @@ def test_a_step_raises_what_an_earlier_read_came_upon():
     assert indices.tolist() == [2, 3]
     with pytest.raises(IndexError, match=line):
         optim.SGD([weight]).step()
-
-
-class Hungry(nn.Module):
-    """Needs more memory than any machine has, though no tensor of its own does, and none is ever written."""
-
-    def forward(self, x):
-        column = x.flatten()[:1].expand(1 << 14)
-        self.kept = [column[:, None] * (column + number) for number in range(1 << 11)]
-        return x + self.kept[0].detach().mean()
-
-
-@pytest.fixture
-def nothing_pending():
-    torch.tenun.synchronize()
-
-
-@pytest.mark.usefixtures("nothing_pending")
-@pytest.mark.parametrize("steps_before", [0, 2])
-def test_a_step_that_does_not_fit_is_undone(steps_before):
-    runs = {}
-    for device in ("cpu", "tenun"):
-        model = make_model(device)
-        model[1].track_running_stats = False
-        optimizer = optim.AdamW(model.parameters(), eps=1e-3)
-        for _ in range(steps_before):
-            step(model, optimizer)
-        with torch.no_grad():
-            model[3].weight.mul_(2)
-        if device == "tenun":
-            with pytest.raises(torch.OutOfMemoryError, match="step was undone"):
-                step(model.append(Hungry()), optimizer)
-            torch.save([model.state_dict(), optimizer.state_dict()], io.BytesIO())
-            del model[-1]
-        step(model, optimizer)
-        runs[device] = model.state_dict(), optimizer.state_dict()["state"]
-    torch.testing.assert_close(runs["tenun"], runs["cpu"], check_device=False)
-
-
-@pytest.mark.usefixtures("nothing_pending")
-def test_a_step_that_has_partly_run_says_so():
-    class Reading(torch.optim.Optimizer):
-        @torch.no_grad()
-        def step(self):
-            first, second = self.param_groups[0]["params"]
-            first.add_(1).sum().item()
-            second.copy_(hungry(second))
-
-    hungry = Hungry()
-    weights = [torch.ones(2).to("tenun").requires_grad_() for _ in range(2)]
-    with pytest.raises(torch.OutOfMemoryError, match="part of the step had already run"):
-        Reading(weights, {}).step()
-    del hungry.kept
-    assert [weight.tolist() for weight in weights] == [[2, 2], [1, 1]]
-
-
-@pytest.mark.usefixtures("nothing_pending")
-@pytest.mark.parametrize("accumulates", [False, True])
-def test_statistics_that_cannot_be_computed_are_undone(accumulates):
-    weight, mean = torch.ones(1 << 14, device="tenun", requires_grad=True), torch.ones(()).to("tenun")
-    squares = [(weight[:, None] * (weight + number)).detach().cumsum(0) for number in range(1 << 10)]
-    largest = torch.stack([square.max() for square in squares]).max()
-    mean += torch.stack([(square - largest).mean() for square in squares]).mean()
-    (weight * largest).sum().backward()
-    del squares
-    with pytest.raises(torch.OutOfMemoryError):
-        weight.sum().backward() if accumulates else optim.SGD([weight]).step()
-    assert (mean.item(), weight[0].item()) == (1, 1)

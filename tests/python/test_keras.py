@@ -102,11 +102,15 @@ def test_mixed_precision_trains_as_float32_does(policy):
 
 
 @pytest.mark.parametrize("method", ["fit", "evaluate", "train_on_batch"])
-def test_a_label_past_the_last_class_is_not_swallowed(method):
-    model = classifier((5,))
-    model.compile("sgd", ENTROPY)
+def test_a_label_past_the_last_class_raises_and_changes_nothing(method):
+    model = classifier((5,), L.BatchNormalization())
+    model.compile("adam", ENTROPY)
+    model.train_on_batch(normal(16, 5), LABELS)
+    variables = model.weights + model.optimizer.variables
+    before = [variable.value.tolist() for variable in variables]
     with pytest.raises(IndexError, match="out of bounds"):
         getattr(model, method)(normal(16, 5), LABELS + 1)
+    assert [variable.value.tolist() for variable in variables] == before
 
 
 def test_a_tile_function_trains_as_a_layer():

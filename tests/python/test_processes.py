@@ -29,6 +29,72 @@ for delay in range(1, 9):
         print("interrupted")
 """
 
+# The signal comes once the graph has begun to run. Its first step overwrites `x` unless that is held.
+LONG_GRAPH = """
+import os, signal, threading, time, torch, tenun.torch
+
+def launched():
+    return tenun.stats()["kernels_launched"]
+
+def interrupt(before):
+    while launched() == before:
+        time.sleep(0.01)
+    os.kill(os.getpid(), signal.SIGINT)
+
+shift = torch.eye(1024).roll(1, 0).to("tenun")
+start = torch.arange(1024.0).expand(1024, 1024)
+x = start.to("tenun")
+held = x if os.environ["HOLDS"] else None
+x = x.sqrt().square().round()
+for _ in range(int(os.environ["PRODUCTS"])):
+    x = x @ shift + 1
+threading.Thread(target=interrupt, args=[launched()]).start()
+try:
+    x.cpu()
+    time.sleep(60)
+except KeyboardInterrupt:
+    print(launched(), flush=True)
+"""
+FINISH = """
+assert torch.equal(x.cpu(), start.roll(-150, 1) + 150)
+print(launched())
+"""
+
+CHECKPOINTED = """
+import torch, tenun.torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+blocks = [nn.Sequential(*[m for _ in range(4) for m in (nn.Linear(32, 32), nn.GELU())]).to("tenun") for _ in range(8)]
+for reentrant in (False, True, None):
+    x = torch.randn(16384, 32).to("tenun").requires_grad_()
+    for block in blocks:
+        x = block(x) if reentrant is None else checkpoint(block, x, use_reentrant=reentrant)
+    x.square().mean().backward()
+    torch.tenun.synchronize()
+    print(tenun._core.peak_device_bytes())
+"""
+
+CHECKED_WRITES = """
+import torch, tenun.torch
+
+weights = [torch.ones(512, 512).to("tenun").requires_grad_() for _ in range(16)]
+optimizer = torch.optim.SGD(weights)
+for loss in (torch.nn.MSELoss(), torch.nn.BCELoss()):
+    optimizer.zero_grad()
+    x = torch.ones(2, 512).to("tenun")
+    for weight in weights:
+        x = (x @ weight).sigmoid()
+    loss(x, torch.ones_like(x)).backward()
+    optimizer.step()
+    print(tenun._core.peak_device_bytes() / sum(weight.nbytes for weight in weights))
+
+cache = torch.ones(4096, 8192).to("tenun")
+cache[3] = 2
+torch.multinomial(cache[:8].sum(0), 1).item()
+print(tenun._core.peak_device_bytes() / cache.nbytes)
+"""
+
 BUSY = """
 import os, threading, torch, tenun.torch
 
@@ -116,6 +182,28 @@ def run(script, **variables):
 
 def test_ctrl_c_raises_and_leaves_each_value_right():
     assert run(INTERRUPTED) == ["interrupted"] * 8
+
+
+@pytest.mark.parametrize("holds", ["", "1"], ids=["overwritten", "held"])
+def test_ctrl_c_stops_a_long_graph_and_the_process_need_not_finish_it(holds):
+    (launched,) = run(LONG_GRAPH, TENUN_DEVICE="cpu", HOLDS=holds, PRODUCTS="2000")
+    assert int(launched) < 2000
+
+
+@pytest.mark.parametrize("holds", ["", "1"], ids=["overwritten", "held"])
+def test_a_graph_that_ctrl_c_has_stopped_gives_the_right_values_later(holds):
+    assert run(LONG_GRAPH + FINISH, TENUN_DEVICE="cpu", HOLDS=holds, PRODUCTS="150")
+
+
+def test_checkpointing_saves_memory():
+    _, checkpointed, plain = map(int, run(CHECKPOINTED, TENUN_DEVICE="cpu"))
+    assert checkpointed < 0.5 * plain
+
+
+def test_graphs_with_checks_still_write_in_place():
+    copies_unchecked, copies_checked, copies_of_cache = map(float, run(CHECKED_WRITES, TENUN_DEVICE="cpu"))
+    assert copies_checked < copies_unchecked + 0.1
+    assert copies_of_cache < 1.5
 
 
 def test_a_process_may_fork_while_a_thread_computes_and_exit_with_work_pending():

@@ -8,7 +8,6 @@ import torch
 import torch.nn.functional as F
 from device_checks import assert_matches_cpu, sample
 from torch import nn, optim
-from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
 
 import tenun
@@ -59,15 +58,16 @@ def test_a_loop_finds_its_plans_again_while_the_rate_changes():
     assert plans[0] < plans[2] == plans[-1]
 
 
-@pytest.mark.parametrize("reentrant", [False, True])
-def test_a_loop_without_an_optimizer_is_cut_after_its_second_backward_pass(reentrant):
-    x = sample(11 + reentrant).to("tenun").requires_grad_()
+@pytest.mark.parametrize("nests", [False, True])
+def test_a_loop_without_an_optimizer_is_cut_after_its_second_backward_pass(nests):
+    x = sample(11 + nests).to("tenun").requires_grad_()
     torch.tenun.synchronize()
     plans = [tenun.stats()["plans_built"]]
     for _ in range(2):
-        checkpoint(
-            torch.sin, checkpoint(torch.exp, x, use_reentrant=reentrant), use_reentrant=reentrant
-        ).sum().backward()
+        inner, outer = x.cos().sum(), x.exp()
+        if nests:
+            outer.register_hook(lambda _, inner=inner: inner.backward())
+        outer.sin().sum().backward()
         plans.append(tenun.stats()["plans_built"])
     assert plans[0] == plans[1] == plans[2] - 1
 

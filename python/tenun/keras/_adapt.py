@@ -10,6 +10,7 @@ import torch
 from keras.src import backend
 
 from tenun import _core
+from tenun.torch import _steps
 
 _Function = Callable[..., Any]
 
@@ -48,16 +49,7 @@ def _end_steps(name: str) -> None:
 
 
 def _run_step(step: _Function, data: object) -> object:
-    results = step(data)
-    _run_pending()
-    return results
-
-
-def _run_pending() -> None:
-    try:
-        _core.cut()
-    except MemoryError as error:
-        raise torch.OutOfMemoryError(*error.args) from None
+    return _steps.run_step(functools.partial(step, data))
 
 
 def _run_before_metrics() -> None:
@@ -66,7 +58,7 @@ def _run_before_metrics() -> None:
 
     @functools.wraps(read)
     def run_and_read(self: Any) -> Any:
-        _run_pending()
+        _core.cut()
         return read(self)
 
     keras.Model.get_metrics_result = run_and_read

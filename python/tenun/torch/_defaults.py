@@ -56,6 +56,10 @@ def needs_no_initializing(_: Callable[[], bool]) -> Callable[[], bool]:
     return lambda: False
 
 
+def captures_no_graphs(_: _Function) -> _Function:
+    return lambda optimizer: None
+
+
 def sum_losses_as_on_host(adjust: _Function) -> _Function:
     @functools.wraps(adjust)
     def adjust_as_on_host(*arguments: object, **options: object) -> Any:

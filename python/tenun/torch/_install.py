@@ -31,7 +31,7 @@ def install() -> None:
     _decompositions.offer()
     _fused_transformer.register()
     _sync_batch_norm.register()
-    _steps.watch_optimizers()
+    _steps.register_interrupt()
     _lines.pass_over(torch.__file__)
     _core.add_framework("<eval_with_key>")  # The code that torch.compile writes.
     _by_way_of_host.register_reductions()

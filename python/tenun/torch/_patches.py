@@ -9,7 +9,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from tenun.torch import _autograd, _by_way_of_host, _defaults, _hugging_face, _on_import, _optimizers, _threads
+from tenun.torch import _autograd, _by_way_of_host, _defaults, _hugging_face, _on_import, _optimizers, _steps, _threads
 
 
 class Patch(NamedTuple):
@@ -23,6 +23,12 @@ PATCHES = [
     Patch("torch.autograd.variable", "Variable._execution_engine", _autograd.engine),
     # PyTorch tells nobody of a new count.
     Patch("torch", "set_num_threads", _threads.set_num_threads),
+    # A step that fails is undone, and PyTorch's hooks are not told of one that raises.
+    Patch("torch.optim.optimizer", "Optimizer.profile_hook_step", _steps.make_atomic),
+    Patch("torch.amp.grad_scaler", "GradScaler.scale", _steps.starting_afresh),
+    Patch("torch.amp.grad_scaler", "GradScaler.step", _steps.leaving_no_scale),
+    # With any accelerator present, it warns of `capturable` on the CPU too, and fails in an unpickled Adafactor.
+    Patch("torch.optim.optimizer", "Optimizer._accelerator_graph_capture_health_check", _defaults.captures_no_graphs),
     # One call records a whole step, where the `foreach` form takes a dozen for each weight.
     Patch("torch.optim.adam", "_multi_tensor_adam", _optimizers.adam),
     Patch("torch.optim.sgd", "_multi_tensor_sgd", _optimizers.sgd),

@@ -1,44 +1,134 @@
-"""An optimizer's step ends the pending graph. One that does not fit the device is undone."""
+"""An optimizer's step ends the pending graph, and is all or nothing.
+
+The recorder undoes what a step has written on the device. What an optimizer keeps on the host is saved here.
+"""
+
+import functools
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
 
 import torch
-from torch.optim import optimizer as optimizers
+from torch._compile import _disable_dynamo
+from torch.amp.grad_scaler import GradScaler
+from torch.optim import Optimizer
 
 from tenun import _core
+from tenun.torch._snapshot import Snapshot
 
-_UNDONE = (
-    "The optimizer's step was undone, as were earlier writes in place that cannot be computed either. "
-    "Drop the loss and the gradients before going on."
-)
-_PARTLY_RUN = " But part of the step had already run, as it does where it reads a value, and that part stands."
+_Function = Callable[..., Any]
 
-# By the identity of each optimizer that is amid a step, how many weights had a state before it.
-_states_before: dict[int, int] = {}
+_library = torch.library.Library("tenun", "FRAGMENT")  # type: ignore[no-untyped-call, unused-ignore]
 
 
-def watch_optimizers() -> None:
-    optimizers.register_optimizer_step_pre_hook(_begin)
-    optimizers.register_optimizer_step_post_hook(_end)
+class _Thread(threading.local):
+    snapshot: Snapshot | None = None  # Of the step that is under way.
 
 
-def _begin(optimizer: torch.optim.Optimizer, *_: object) -> None:
-    _states_before[id(optimizer)] = len(optimizer.state)
-    _core.begin_step()
+_thread = _Thread()
+_errors_seen: weakref.WeakKeyDictionary[GradScaler, int] = weakref.WeakKeyDictionary()
 
 
-def _end(optimizer: torch.optim.Optimizer, *_: object) -> None:
-    states_before = _states_before.pop(id(optimizer), len(optimizer.state))
+def register_interrupt() -> None:
+    """The bridge raises KeyboardInterrupt by calling this operator."""
+    _library.define("_interrupt() -> ()")  # type: ignore[no-untyped-call, unused-ignore]
+    _library.impl("_interrupt", _interrupt, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call, unused-ignore]
+
+
+def make_atomic(add_hooks: _Function) -> _Function:
+    """PyTorch calls `add_hooks` once for each class, so those that it has met already are wrapped here."""
+    for kind in _with_subclasses(Optimizer):
+        if getattr(vars(kind).get("step"), "hooked", False):
+            kind.step = _atomic(kind.step)
+    return staticmethod(lambda step: _atomic(add_hooks(step)))
+
+
+def run_step(step: Callable[[], Any], *containers: Any) -> Any:
+    """Runs `step` and the pending graph. If either raises, the device's variables and the containers are as before."""
+    if _thread.snapshot is not None:
+        _thread.snapshot.add(containers)
+        return step()
+    snapshot = Snapshot()
+    snapshot.add(containers)
     try:
-        _core.cut()
-    except MemoryError as error:
-        caveat = "" if _core.is_step_pending() else _PARTLY_RUN
-        torch.ops.tenun.undo_step()
-        _undo_on_host(optimizer, states_before)
-        raise torch.OutOfMemoryError(f"{error}. {_UNDONE}{caveat}") from None
+        _thread.snapshot = snapshot
+        _core.begin_step()
+        result = step()
+        _core.end_step()
+        return result
+    except BaseException as error:
+        if _core.abandon_step():
+            snapshot.restore()
+        if isinstance(error, MemoryError):
+            raise torch.OutOfMemoryError(*error.args) from None
+        raise
+    finally:
+        _thread.snapshot = None
 
 
-def _undo_on_host(optimizer: torch.optim.Optimizer, states_before: int) -> None:
-    for weight in list(optimizer.state)[states_before:]:
-        del optimizer.state[weight]
-    for weight, state in optimizer.state.items():
-        if "step" in state and weight.grad is not None and getattr(state["step"], "is_cpu", True):
-            state["step"] -= 1
+_run_step_outside_dynamo: _Function = _disable_dynamo(run_step)
+
+
+def _interrupt() -> None:
+    raise KeyboardInterrupt
+
+
+def _with_subclasses(kind: Any) -> set[Any]:
+    return {kind}.union(*map(_with_subclasses, kind.__subclasses__()))
+
+
+def _uses_device(optimizer: Optimizer) -> bool:
+    for group in optimizer.param_groups:
+        for weight in group["params"]:
+            if not weight.is_cpu and weight.device.type == "tenun":
+                return True
+    return False
+
+
+def _atomic(step: _Function) -> _Function:
+    @functools.wraps(step)
+    def atomic_step(optimizer: Optimizer, /, *arguments: Any, **options: Any) -> Any:
+        if not _uses_device(optimizer):
+            return step(optimizer, *arguments, **options)
+        run = _run_step_outside_dynamo if torch.compiler.is_compiling() else run_step
+        return run(functools.partial(step, optimizer, *arguments, **options), vars(optimizer))
+
+    return atomic_step
+
+
+def _is_on_device(scaler: GradScaler) -> bool:
+    scale = getattr(scaler, "_scale", None)
+    return scale is not None and scale.device.type == "tenun"
+
+
+def starting_afresh(scale: _Function) -> _Function:
+    """An error keeps a loop from `update`, so the scaler would take the next gradients for unscaled already."""
+
+    @functools.wraps(scale)
+    def scale_afresh(scaler: Any, /, *arguments: Any, **options: Any) -> Any:
+        scaled = scale(scaler, *arguments, **options)
+        if _is_on_device(scaler):
+            errors = _core.errors_thrown()
+            if errors != _errors_seen.get(scaler, errors):
+                scaler._per_optimizer_states.clear()
+            _errors_seen[scaler] = errors
+        return scaled
+
+    return scale_afresh
+
+
+def leaving_no_scale(step: _Function) -> _Function:
+    """A fused optimizer is lent the scale for one step. One that is left over would be applied twice in the next."""
+
+    @functools.wraps(step)
+    def step_or_clean(scaler: GradScaler, optimizer: Optimizer, *arguments: Any, **options: Any) -> Any:
+        try:
+            return step(scaler, optimizer, *arguments, **options)
+        except BaseException:
+            if _is_on_device(scaler):
+                vars(optimizer).pop("grad_scale", None)
+                vars(optimizer).pop("found_inf", None)
+            raise
+
+    return step_or_clean

@@ -7,6 +7,7 @@
 #include "frontend/python/check.h"
 #include "frontend/python/devices.h"
 #include "frontend/python/gil.h"
+#include "frontend/python/interrupt.h"
 #include "frontend/python/measures.h"
 #include "frontend/python/onnx.h"
 #include "frontend/python/program_line.h"
@@ -63,6 +64,7 @@ NB_MODULE(_core, core) {
   tenun::bind_program_line(core);
   tenun::bind_tile(core);
   tenun::offer_xla();
+  tenun::watch_interrupts();
   core.def("stats", tenun::counters);
   core.def("host_resources", [] { return std::pair(tenun::usable_cores(), tenun::physical_memory()); });
   core.def("set_process_thread_limit", tenun::set_process_thread_limit);
@@ -70,9 +72,10 @@ NB_MODULE(_core, core) {
   core.def("open_device", [] { tenun::Recorder::instance(); }, nb::call_guard<tenun::WithoutGil>());
   core.def("settle", [] { tenun::Recorder::instance().settle(); }, nb::call_guard<tenun::WithoutGil>());
   core.def("begin_step", [] { tenun::Recorder::instance().begin_step(); }, nb::call_guard<tenun::WithoutGil>());
+  core.def("end_step", [] { tenun::Recorder::instance().end_step(); }, nb::call_guard<tenun::WithoutGil>());
   core.def(
-      "is_step_pending", [] { return tenun::Recorder::instance().is_step_pending(); },
-      nb::call_guard<tenun::WithoutGil>());
+      "abandon_step", [] { return tenun::Recorder::instance().abandon_step(); }, nb::call_guard<tenun::WithoutGil>());
+  core.def("errors_thrown", [] { return tenun::Recorder::instance().errors_thrown(); });
   core.def("cut", [] { tenun::Recorder::instance().cut(); }, nb::call_guard<tenun::WithoutGil>());
   core.def("wait", [] { tenun::Recorder::instance().wait(); }, nb::call_guard<tenun::WithoutGil>());
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <list>
 
+#include "frontend/torch/errors.h"
 #include "frontend/torch/storage.h"
 #include "platform/error.h"
 #include "platform/system.h"
@@ -14,7 +15,7 @@ namespace tenun::bridge {
 namespace {
 
 struct Allocation {
-  Cell cell;
+  std::shared_ptr<Cell> cell = std::make_shared<Cell>();
   void* address = nullptr;
   size_t bytes = 0;
   std::list<Allocation>::iterator place;
@@ -34,9 +35,7 @@ class CellAllocator final : public c10::DeviceAllocator {
   }
 
   c10::DataPtr allocate(size_t bytes) override {
-    const size_t capacity = Recorder::instance().capacity();
-    TORCH_CHECK_WITH(OutOfMemoryError, bytes <= capacity, "tenun is out of memory: tried to allocate ", bytes,
-                     " bytes on a device that holds ", capacity);
+    with_torch_errors([&] { Recorder::instance().check_capacity(bytes); });
     const std::scoped_lock lock(mutex_);
     Allocation& allocation = live_.emplace_front();
     // Libraries compare ranges of addresses to find shared memory, so each storage gets a range of its own.
@@ -83,41 +82,15 @@ class CellAllocator final : public c10::DeviceAllocator {
     return {capacity - std::min<size_t>(capacity, bytes_.current), capacity};
   }
 
-  void undo_step() {
-    const std::scoped_lock lock(mutex_);
-    std::vector<Cell*> cells;
-    std::vector<std::unique_lock<Mutex>> locks;
-    std::vector<std::vector<Tensor>> histories;
-    for (Allocation& allocation : live_) {
-      Cell& cell = allocation.cell;
-      std::unique_lock cell_lock(cell.mutex);
-      std::vector<Tensor> history;
-      for (const WeakTensor& earlier : cell.earlier) {
-        history.push_back(earlier.lock());
-        if (!history.back()) history.clear();
-      }
-      if (history.empty() || !cell.value) continue;
-      history.push_back(cell.value);
-      cells.push_back(&cell);
-      locks.push_back(std::move(cell_lock));
-      histories.push_back(std::move(history));
-    }
-    Recorder::instance().undo_step(histories);
-    for (size_t index = 0; index < cells.size(); ++index) {
-      cells[index]->value = histories[index].back();
-      cells[index]->earlier.clear();
-    }
-  }
-
   Cell& find(const c10::Storage& storage) {
-    if (auto* allocation = storage.data_ptr().cast_context<Allocation>(release)) return allocation->cell;
+    if (auto* allocation = storage.data_ptr().cast_context<Allocation>(release)) return *allocation->cell;
     // Pickling wraps a storage's data pointer in a second storage.
     const std::scoped_lock lock(mutex_);
     const auto found = std::ranges::find(live_, storage.data(), &Allocation::address);
     if (found == live_.end() || found->bytes != storage.nbytes()) {
       throw UsageError("a storage on tenun cannot be sliced or made from a pointer");
     }
-    return found->cell;
+    return *found->cell;
   }
 
  private:
@@ -139,7 +112,6 @@ class CellAllocator final : public c10::DeviceAllocator {
 }  // namespace
 
 c10::Allocator& storage_allocator() { return CellAllocator::instance(); }
-void undo_step() { CellAllocator::instance().undo_step(); }
 Cell& cell_of(const c10::Storage& storage) { return CellAllocator::instance().find(storage); }
 
 }  // namespace tenun::bridge

@@ -116,7 +116,6 @@ TORCH_LIBRARY_IMPL(_, SparseCsrPrivateUse1, library) {
 }
 
 TORCH_LIBRARY(tenun, library) {
-  library.def("undo_step", [] { with_torch_errors(undo_step); });
   library.def("register_device", register_device);
   library.def("start_autograd_threads", start_autograd_threads);
   library.def("default_generator", []() -> at::Generator { return default_generator(); });

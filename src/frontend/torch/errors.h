@@ -3,8 +3,12 @@
 #include <c10/util/Exception.h>
 
 #include "platform/error.h"
+#include "platform/interrupt.h"
 
 namespace tenun::bridge {
+
+/// Throws what PyTorch turns into a KeyboardInterrupt.
+[[noreturn]] void throw_keyboard_interrupt();
 
 /// Runs `body`, and turns its errors into PyTorch's. `context` gives the words that go before a message.
 template <typename Body, typename Context>
@@ -17,6 +21,8 @@ void with_torch_errors(const Body& body, const Context& context) {
     C10_THROW_ERROR(OutOfMemoryError, context() + error.what());
   } catch (const Error& error) {
     C10_THROW_ERROR(Error, context() + error.what());
+  } catch (const Interrupted&) {
+    throw_keyboard_interrupt();
   }
 }
 

@@ -33,6 +33,7 @@ void give_gradients(Call& call, const ops::LayerGradients& result, const at::Ten
 void batch_norm(Call& call, bool tracks, bool training) {
   const double momentum = call.real(call.size() - 2);
   const double epsilon = call.real(call.size() - 1);
+  if (tracks && training) claim_batch_counter();
   ops::RunningStatistics running;
   if (tracks) running = {call.value(3), call.value(4)};
   if (!training) {
@@ -44,8 +45,8 @@ void batch_norm(Call& call, bool tracks, bool training) {
                   ops::batch_norm_training(call.value(0), call.value(1), call.value(2), running, momentum, epsilon),
                   call.tensor(0));
   if (!running.mean) return;
-  write(call.tensor(3), running.mean);
-  write(call.tensor(4), running.variance);
+  write_statistic(call.tensor(3), running.mean);
+  write_statistic(call.tensor(4), running.variance);
 }
 
 void batch_norm_with_update(Call& call) {

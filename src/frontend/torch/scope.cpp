@@ -5,9 +5,7 @@
 
 #include <map>
 
-#include "frontend/torch/cell.h"
-#include "frontend/torch/errors.h"
-#include "runtime/recorder.h"
+#include "frontend/torch/backward_pass.h"
 
 namespace tenun::bridge {
 namespace {
@@ -27,30 +25,6 @@ Origin describe_origin(std::string_view name) {
     return {origin.operation + " in the backward pass of the call", forward->second};
   }
   return origin;
-}
-
-/// Where gradients are accumulated, the graph runs here, and what does not fit would stand in the way of each later
-/// pass.
-void end_backward_pass() {
-  try {
-    Recorder::instance().mark();
-  } catch (const OutOfMemoryError& error) {
-    Recorder::instance().begin_step();
-    undo_step();
-    throw OutOfMemoryError(
-        "{}. Writes in place that cannot be computed were undone. Drop the loss and the gradients before going on.",
-        error.what());
-  }
-}
-
-void watch_backward_pass() {
-  if (torch::autograd::get_current_graph_task_id() < 0) return;
-  // The callback owns the token, which so expires with its pass, even one that throws. Nested passes find it alive.
-  thread_local std::weak_ptr<void> watched;
-  if (!watched.expired()) return;
-  const auto token = std::make_shared<bool>();
-  watched = token;
-  torch::autograd::Engine::get_default_engine().queue_callback([token] { with_torch_errors(end_backward_pass); });
 }
 
 }  // namespace

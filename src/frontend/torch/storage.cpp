@@ -1,9 +1,12 @@
 #include "frontend/torch/storage.h"
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/core/grad_mode.h>
 
 #include <algorithm>
+#include <utility>
 
+#include "frontend/torch/backward_pass.h"
 #include "frontend/torch/cell.h"
 #include "ops/arithmetic.h"
 #include "ops/movement.h"
@@ -57,13 +60,53 @@ Tensor reinterpret_on_host(const Tensor& value, DType dtype, int64_t bytes) {
 /// A locked cell's value, as elements of `dtype`.
 Tensor elements_of(Cell& cell, DType dtype, size_t storage_bytes) {
   const auto bytes = static_cast<int64_t>(storage_bytes);
-  if (!cell.value) return ops::zeros(dtype, {ceil_div(bytes, size_of(dtype))});
-  if (cell.value.dtype() == dtype) return cell.value;
-  if (size_of(cell.value.dtype()) != size_of(dtype)) {
-    cell.value = reinterpret_on_host(cell.value, dtype == DType::Bool ? DType::U8 : dtype, bytes);
+  Tensor value = cell.get();
+  if (!value) return ops::zeros(dtype, {ceil_div(bytes, size_of(dtype))});
+  if (value.dtype() == dtype) return value;
+  if (size_of(value.dtype()) != size_of(dtype)) {
+    value = reinterpret_on_host(value, dtype == DType::Bool ? DType::U8 : dtype, bytes);
+    cell.set(value);
   }
-  const bool involves_bool = dtype == DType::Bool || cell.value.dtype() == DType::Bool;
-  return involves_bool ? prim::cast(cell.value, dtype) : prim::bitcast(cell.value, dtype);
+  const bool involves_bool = dtype == DType::Bool || value.dtype() == DType::Bool;
+  return involves_bool ? prim::cast(value, dtype) : prim::bitcast(value, dtype);
+}
+
+/// This thread's latest write, if that replaced an int64 scalar.
+struct CounterWrite {
+  std::weak_ptr<Variable> cell;
+  Tensor before;
+  int64_t time = 0;
+};
+
+thread_local CounterWrite counter_write;
+
+/// Without gradients no step follows, so the old value need not be kept for one.
+Write statistic_kind() { return at::GradMode::is_enabled() ? Write::Statistic : Write::Pass; }
+
+void write_as(const at::Tensor& tensor, Tensor value, Write kind) {
+  if (!is_plain(tensor)) throw Unsupported();
+  if (to_dtype(tensor.scalar_type()) != value.dtype() || !tensor.sizes().equals(value.shape())) {
+    throw UsageError("cannot write {} into {}", value, describe(tensor));
+  }
+  if (tensor.numel() == 0) return;
+  Cell& cell = cell_of(tensor.storage());
+  const std::scoped_lock lock(cell.mutex);
+  const Tensor before = cell.get();
+  if (counter_write.before) counter_write = {};
+  if (covers_storage(tensor)) {
+    if (before && value.dtype() == DType::I64 && value.rank() == 0)
+      counter_write = {cell.weak_from_this(), before, Recorder::instance().time()};
+    return cell.set(tensor.is_contiguous() ? value : ops::permute(value, nesting(tensor)), kind);
+  }
+  // Bools among other bytes are written as bytes, which leaves the others as they are.
+  if (value.dtype() == DType::Bool && before && before.dtype() != DType::Bool) value = prim::cast(value, DType::U8);
+  const Tensor base = elements_of(cell, value.dtype(), tensor.storage().nbytes());
+  if (!may_overlap_itself(tensor))
+    return cell.set(prim::update(base, value, tensor.strides().vec(), tensor.storage_offset()), kind);
+  const Tensor places =
+      prim::view(prim::iota(DType::I64, base.shape()), value.shape(), tensor.strides().vec(), tensor.storage_offset());
+  const auto flat = [](const Tensor& x) { return ops::reshape(x, {x.elements()}); };
+  cell.set(prim::scatter(flat(base), flat(places), flat(value), 0, Aggregate::Assign), kind);
 }
 
 /// A CPU tensor that lies over `storage` as `tensor` lies over its own, but from `offset` on.
@@ -159,33 +202,26 @@ Tensor read(const at::Tensor& tensor) {
   if (!is_plain(tensor)) throw Unsupported();
   if (tensor.numel() == 0) return ops::zeros(dtype, tensor.sizes().vec());
   Cell& cell = cell_of(tensor.storage());
+  Tensor whole = cell.get();
+  const bool is_whole = whole && whole.dtype() == dtype && tensor.storage_offset() == 0 && tensor.is_contiguous() &&
+                        tensor.sizes().equals(whole.shape());
+  if (is_whole) return whole;
   const std::scoped_lock lock(cell.mutex);
-  const bool is_whole = cell.value && cell.value.dtype() == dtype && tensor.storage_offset() == 0 &&
-                        tensor.is_contiguous() && tensor.sizes().equals(cell.value.shape());
-  if (is_whole) return cell.value;
   return prim::view(elements_of(cell, dtype, tensor.storage().nbytes()), tensor.sizes().vec(), tensor.strides().vec(),
                     tensor.storage_offset());
 }
 
 void write(const at::Tensor& tensor, Tensor value) {
-  if (!is_plain(tensor)) throw Unsupported();
-  if (to_dtype(tensor.scalar_type()) != value.dtype() || !tensor.sizes().equals(value.shape())) {
-    throw UsageError("cannot write {} into {}", value, describe(tensor));
-  }
-  if (tensor.numel() == 0) return;
-  Cell& cell = cell_of(tensor.storage());
-  if (covers_storage(tensor)) return cell.set(tensor.is_contiguous() ? value : ops::permute(value, nesting(tensor)));
-  const std::scoped_lock lock(cell.mutex);
-  // Bools among other bytes are written as bytes, which leaves the others as they are.
-  if (value.dtype() == DType::Bool && cell.value && cell.value.dtype() != DType::Bool)
-    value = prim::cast(value, DType::U8);
-  const Tensor base = elements_of(cell, value.dtype(), tensor.storage().nbytes());
-  if (!may_overlap_itself(tensor))
-    return cell.set_locked(prim::update(base, value, tensor.strides().vec(), tensor.storage_offset()));
-  const Tensor places =
-      prim::view(prim::iota(DType::I64, base.shape()), value.shape(), tensor.strides().vec(), tensor.storage_offset());
-  const auto flat = [](const Tensor& x) { return ops::reshape(x, {x.elements()}); };
-  cell.set_locked(prim::scatter(flat(base), flat(places), flat(value), 0, Aggregate::Assign));
+  write_as(tensor, std::move(value), is_accumulating_gradient() ? Write::Pass : Write::Plain);
+}
+
+void write_statistic(const at::Tensor& tensor, Tensor value) { write_as(tensor, std::move(value), statistic_kind()); }
+
+void claim_batch_counter() {
+  const CounterWrite last = std::exchange(counter_write, {});
+  const std::shared_ptr<Variable> cell = last.cell.lock();
+  if (cell && last.time == Recorder::instance().time())
+    Recorder::instance().reclassify_write(*cell, last.before, statistic_kind());
 }
 
 bool try_share(const at::Tensor& to, const at::Tensor& from) {

@@ -39,6 +39,11 @@ at::Tensor wrap(const Tensor& value, at::IntArrayRef strides = {});
 Tensor read(const at::Tensor& tensor);
 /// Replaces the elements of `tensor` with `value`, which has its type and shape.
 void write(const at::Tensor& tensor, Tensor value);
+/// The same for a running statistic of a forward pass, which an error in that training step undoes.
+void write_statistic(const at::Tensor& tensor, Tensor value);
+/// Has the last operator count as the write of a statistic, if it wrote an int64 scalar. A batch norm layer counts its
+/// batches so, just before it calls its own operator.
+void claim_batch_counter();
 /// Makes `to` a copy of `from` at no cost, if both lay the same elements over their whole storages.
 bool try_share(const at::Tensor& to, const at::Tensor& from);
 

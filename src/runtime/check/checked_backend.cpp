@@ -40,15 +40,16 @@ class CheckedBackend final : public Backend {
   void wait() override { backend_->wait(); }
   bool survives_fork() const override { return backend_->survives_fork(); }
 
-  std::unique_ptr<Executable> compile(const Graph& graph) override {
-    return std::make_unique<CheckedExecutable>(*this, graph);
+  std::unique_ptr<Executable> compile(const Graph& graph) override { return compile_guarded(graph, 0); }
+  std::unique_ptr<Executable> compile_guarded(const Graph& graph, int preconditions) override {
+    return std::make_unique<CheckedExecutable>(*this, graph, preconditions);
   }
 
  private:
   class CheckedExecutable final : public Executable {
    public:
-    CheckedExecutable(CheckedBackend& checker, const Graph& graph)
-        : checker_(checker), graph_(graph), plan_(checker.backend_->compile(graph)) {}
+    CheckedExecutable(CheckedBackend& checker, const Graph& graph, int preconditions)
+        : checker_(checker), graph_(graph), plan_(checker.backend_->compile_guarded(graph, preconditions)) {}
 
     std::vector<Stored> run(std::span<const Stored> inputs, std::span<const uint64_t> parameters) override {
       const CheckOptions& options = checker_.options_;

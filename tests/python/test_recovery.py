@@ -1,0 +1,330 @@
+"""After a bad batch or a lack of memory, every variable is as before the training step, and the loop goes on."""
+
+import copy
+import io
+import json
+import math
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import torch.nn.functional as F
+from device_checks import moved, sample
+from torch import nn, optim
+from torch.utils.checkpoint import checkpoint
+
+INPUTS, LABELS = sample(6, 4), torch.tensor([0, 2, 1, 1, 0, 2])
+BAD_LABELS = torch.tensor([0, 2, 1, 3, 0, 2])
+
+
+@pytest.fixture(autouse=True)
+def nothing_pending():
+    torch.tenun.synchronize()
+
+
+class Hungry(nn.Module):
+    """Needs more memory than any machine has, though no tensor of its own does, and none is ever written."""
+
+    def forward(self, x):
+        column = x.flatten()[:1].expand(1 << 14)
+        self.kept = [column[:, None] * (column + number) for number in range(1 << 11)]
+        return x + self.kept[0].detach().mean()
+
+
+def far_too_large(x):
+    """A number that cannot be computed even by itself, since it needs three times half of the device's memory."""
+    column = x.flatten()[:1].expand(math.isqrt(torch.accelerator.get_memory_info()[1] // 8))
+    squares = [(column[:, None] * (column + number)).detach().cumsum(0) for number in range(3)]
+    largest = sum(square.max() for square in squares)
+    return sum((square - largest).max() for square in squares)
+
+
+class Loop:
+    def __init__(self, device="tenun", scales=False, **options):
+        torch.manual_seed(0)
+        self.device = device
+        self.model = nn.Sequential(nn.BatchNorm1d(4), nn.Linear(4, 5), nn.Tanh(), nn.Linear(5, 3)).to(device)
+        self.optimizer = optim.AdamW(self.model.parameters(), eps=1e-3, **options)
+        self.scaler = torch.amp.GradScaler(device, growth_interval=2, enabled=scales)
+
+    def loss(self, labels):
+        return F.cross_entropy(self.model(INPUTS.to(self.device)), labels[:, None].to(self.device).squeeze(1))
+
+    def state(self):
+        state = [self.model.state_dict(), self.optimizer.state_dict()["state"], self.scaler.state_dict()]
+        return copy.deepcopy(moved(state, "cpu"))
+
+
+def unread(loop, labels):
+    loop.optimizer.zero_grad()
+    loop.loss(labels).backward()
+    loop.optimizer.step()
+
+
+def read_before_backward(loop, labels):
+    loop.optimizer.zero_grad()
+    loss = loop.loss(labels)
+    loss.item()
+    loss.backward()
+    loop.optimizer.step()
+
+
+def read_after_the_step(loop, labels):
+    loop.optimizer.zero_grad(set_to_none=False)
+    loss = loop.loss(labels)
+    loss.backward()
+    loop.optimizer.step()
+    loss.item()
+
+
+def clipped(loop, labels, set_to_none=True):
+    loop.loss(labels).backward()
+    nn.utils.clip_grad_norm_(loop.model.parameters(), 0.1).item()
+    loop.optimizer.step()
+    loop.optimizer.zero_grad(set_to_none)
+
+
+def clipped_and_zeroed(loop, labels):
+    clipped(loop, labels, set_to_none=False)
+
+
+def synchronized(loop, labels):
+    loss = loop.loss(labels)
+    torch.tenun.synchronize()
+    loss.backward()
+    torch.tenun.synchronize()
+    loop.optimizer.step()
+    loop.optimizer.zero_grad()
+
+
+def accumulated(loop, labels):
+    for each in (labels, LABELS, LABELS):
+        loop.loss(each).backward()
+    loop.optimizer.step()
+    loop.optimizer.zero_grad(set_to_none=False)
+
+
+def with_closure(loop, labels):
+    loop.optimizer.zero_grad()
+    loop.optimizer.step(lambda: loop.loss(labels).backward())
+
+
+def checkpointed(loop, labels):
+    loop.optimizer.zero_grad()
+    checkpoint(loop.loss, labels, use_reentrant=False).exp().backward()
+    loop.optimizer.step()
+
+
+def scaled(loop, labels):
+    loop.optimizer.zero_grad()
+    loop.scaler.scale(loop.loss(labels)).backward()
+    loop.scaler.step(loop.optimizer)
+    loop.scaler.update()
+
+
+def unscaled_and_clipped(loop, labels):
+    loop.optimizer.zero_grad()
+    loop.scaler.scale(loop.loss(labels)).backward()
+    loop.scaler.unscale_(loop.optimizer)
+    nn.utils.clip_grad_norm_(loop.model.parameters(), 0.1)
+    loop.scaler.step(loop.optimizer)
+    loop.scaler.update()
+
+
+PLAIN = [unread, read_before_backward, read_after_the_step, clipped, clipped_and_zeroed, synchronized, accumulated]
+STEPS = {step.__name__: (step, {}) for step in [*PLAIN, with_closure, checkpointed]} | {
+    "scaled": (scaled, {"scales": True}),
+    "scaled_and_fused": (scaled, {"scales": True, "fused": True}),
+    "unscaled_and_clipped": (unscaled_and_clipped, {"scales": True}),
+}
+
+
+@pytest.mark.parametrize("steps_before", [0, 2])
+@pytest.mark.parametrize("fault", [IndexError, torch.OutOfMemoryError])
+@pytest.mark.parametrize("name", STEPS)
+def test_a_step_that_fails_is_skipped(name, fault, steps_before):
+    step, options = STEPS[name]
+    loop, control = Loop(**options), Loop("cpu", **options)
+    for each in [loop, control] * steps_before:
+        step(each, LABELS)
+    before = control.state()
+    with torch.no_grad():
+        for each in (loop, control):
+            each.model[3].weight.mul_(2)
+    before[0]["3.weight"] *= 2
+
+    hook = loop.model.register_forward_hook(lambda _, __, y: y if fault is IndexError else y + far_too_large(y))
+    try:
+        step(loop, BAD_LABELS if fault is IndexError else LABELS)
+        pytest.fail("the step has passed")
+    except fault:
+        hook.remove()
+    torch.testing.assert_close(loop.state(), before)
+    for each in [loop, control] * 2:
+        step(each, LABELS)
+    torch.testing.assert_close(loop.state(), control.state())
+
+
+@pytest.mark.parametrize("fault", [IndexError, torch.OutOfMemoryError])
+def test_skipping_one_batch_keeps_the_gradients_of_those_before_it(fault):
+    loop, control = Loop(), Loop("cpu")
+    for each in (loop, control):
+        each.loss(LABELS).backward()
+    with pytest.raises(fault):
+        (loop.loss(BAD_LABELS) if fault is IndexError else far_too_large(loop.loss(LABELS))).item()
+    for each in (loop, control):
+        each.loss(LABELS.flip(0)).backward()
+        each.optimizer.step()
+    torch.testing.assert_close(loop.state(), control.state())
+
+
+def on_device(*numbers):
+    return torch.tensor(numbers).to("tenun") + 0
+
+
+BAD_LOSSES = {
+    "label_from_bytes": lambda w: F.cross_entropy(w, torch.tensor([0, 1, 2, 5]).byte().to("tenun").long()),
+    "embedding": lambda w: F.embedding(on_device(1, 4), w).sum(),
+    "bag_sum": lambda w: F.embedding_bag(on_device([1, 4]), w, mode="sum").sum(),
+    "bag_mean": lambda w: F.embedding_bag(on_device([1, 4]), w, mode="mean").sum(),
+    "bag_max": lambda w: F.embedding_bag(on_device([1, 4]), w, mode="max").sum(),
+    "bag_offsets": lambda w: F.embedding_bag(on_device(1, 2), w, on_device(0, 3)).sum(),
+    "division": lambda w: w.sum() + on_device(1) // on_device(0),
+    "probability": lambda w: F.binary_cross_entropy(w @ w.t(), w.new_ones(4, 4)),
+}
+
+
+@pytest.mark.parametrize("name", BAD_LOSSES)
+def test_a_step_raises_though_the_loss_is_not_kept(name):
+    weight = sample(4, 5).to("tenun").requires_grad_()
+    optimizer = optim.SGD([weight], 0.5, weight_decay=0.1)
+    BAD_LOSSES[name](weight).backward()
+    with pytest.raises((IndexError, RuntimeError), match="The call was"):
+        optimizer.step()
+    assert weight.grad is None
+    assert weight.cpu().equal(sample(4, 5))
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+def test_the_gradient_of_a_bag_with_a_bad_index_cannot_be_read(mode):
+    weight = sample(4, 5).to("tenun").requires_grad_()
+    BAD_LOSSES[f"bag_{mode}"](weight).backward()
+    with pytest.raises(IndexError, match="embedding_bag"):
+        weight.grad.cpu()
+
+
+def test_a_loss_that_has_raised_cannot_spoil_the_weights_later():
+    loop = Loop()
+    loss = loop.loss(BAD_LABELS)
+    with pytest.raises(IndexError):
+        loss.item()
+    (loss * loop.loss(LABELS)).backward()
+    with pytest.raises(IndexError):
+        loop.optimizer.step()
+    torch.testing.assert_close(loop.state(), Loop().state())
+
+
+def test_writes_of_a_failed_value_are_undone_without_an_optimizer():
+    weight, total = sample(4, 5).to("tenun").requires_grad_(), torch.zeros((), device="tenun")
+    loss = BAD_LOSSES["embedding"](weight)
+    loss.backward()
+    with torch.no_grad():
+        weight -= weight.grad
+        total += loss
+    torch.tenun.synchronize()
+    with pytest.raises(IndexError):
+        loss.item()
+    assert weight.cpu().equal(sample(4, 5))
+    assert total.item() == 0
+
+
+def test_a_result_that_was_made_by_writes_in_place_keeps_raising():
+    indices = on_device(1, 4)
+    for result in [F.one_hot(indices, 3), F.embedding(indices, sample(4, 5).to("tenun")).relu_()] * 2:
+        with pytest.raises(IndexError):
+            result.cpu()
+
+
+def test_a_checkpoint_that_is_loaded_after_a_bad_batch_stays():
+    loop, other = Loop(), Loop("cpu")
+    unread(other, LABELS)
+    loss = loop.loss(BAD_LABELS)
+    torch.tenun.synchronize()
+    loop.model.load_state_dict(other.model.state_dict())
+    with pytest.raises(IndexError):
+        loss.item()
+    torch.testing.assert_close(loop.state()[0], other.state()[0])
+
+
+def test_a_tensor_that_is_larger_than_the_device_undoes_the_forward_pass():
+    loop = Loop()
+    with pytest.raises(torch.OutOfMemoryError, match="tried to allocate"):
+        loop.loss(LABELS).repeat(1 << 50)
+    torch.testing.assert_close(loop.state(), Loop().state())
+
+
+@pytest.mark.parametrize("steps_before", [0, 2])
+def test_a_model_can_be_saved_while_too_much_is_held(steps_before):
+    loop, control = Loop(), Loop("cpu")
+    for each in [loop, control] * steps_before:
+        unread(each, LABELS)
+    loop.model.append(Hungry())
+    with pytest.raises(torch.OutOfMemoryError, match="step was undone"):
+        unread(loop, LABELS)
+    torch.save([loop.model.state_dict(), loop.optimizer.state_dict()], io.BytesIO())
+    del loop.model[-1]
+    for each in (loop, control):
+        unread(each, LABELS)
+    torch.testing.assert_close(loop.state(), control.state())
+
+
+def test_a_step_that_has_partly_run_is_undone_on_the_host_too():
+    class Reading(optim.Optimizer):
+        @torch.no_grad()
+        def step(self):
+            group = self.param_groups[0]
+            first, second, on_host = group["params"]
+            group["count"] += 1
+            on_host.add_(first.add_(1).sum().item())
+            second.add_(far_too_large(second))
+
+    weights = [torch.ones(2).to(device).requires_grad_() for device in ("tenun", "tenun", "cpu")]
+    optimizer = Reading(weights, {"count": 0})
+    with pytest.raises(torch.OutOfMemoryError):
+        optimizer.step()
+    assert [weight.tolist() for weight in weights] == [[1, 1]] * 3
+    assert optimizer.param_groups[0]["count"] == 0
+
+
+def test_an_optimizer_on_the_cpu_steps_whatever_the_device_lacks():
+    weight = torch.ones(3, requires_grad=True)
+    weight.grad = torch.ones(3)
+    optimizer = optim.Adam([weight], 0.25)
+    held = far_too_large(torch.ones(1, device="tenun"))
+    optimizer.step()
+    del held
+    assert optimizer.state[weight]["step"] == 1
+    torch.testing.assert_close(weight, torch.full((3,), 0.75))
+
+
+@pytest.mark.parametrize("accumulates", [False, True])
+def test_other_writes_that_cannot_be_computed_are_undone(accumulates):
+    weight, mean = torch.ones(3, device="tenun", requires_grad=True), torch.ones(()).to("tenun")
+    mean += far_too_large(weight.detach())
+    weight.sum().backward()
+    with pytest.raises(torch.OutOfMemoryError):
+        weight.sum().backward() if accumulates else optim.SGD([weight]).step()
+    assert (mean.item(), weight[0].item()) == (1, 1)
+
+
+def test_each_optimizer_survives_a_failure_at_each_point_of_a_step(faulty):
+    command = [sys.executable, Path(__file__).with_name("failing_steps.py")]
+    run = subprocess.run(command, env=os.environ | faulty | {"TENUN_DEVICE": "cpu"}, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    failures = json.loads(run.stdout)
+    assert len(failures) >= 15
+    for name, counts in failures.items():
+        assert counts["allocations"] >= 4 and counts["interrupts"] >= 10 and counts["indices"] == 4, name
