@@ -5,7 +5,7 @@ import importlib.util
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -56,6 +56,17 @@ def _taking_memory(arguments: Sequence[Any] = ()) -> Iterator[None]:
         raise
 
 
+class _Executable(NamedTuple):
+    loaded: Any
+    bytes_needed: int  # By a run, beside its arguments.
+
+
+def _measured(loaded: Any) -> _Executable:
+    sizes = loaded.get_compiled_memory_stats()
+    needed = sizes.temp_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes
+    return _Executable(loaded, needed)
+
+
 class Client:
     def __init__(self, device: Any) -> None:
         self._device = device
@@ -81,27 +92,43 @@ class Client:
         flags = [os.environ.get(name) for name in ("XLA_FLAGS", "LIBTPU_INIT_ARGS")]
         return repr([self.driver, self._device.client.platform_version, self._device.id, topology, flags, _EXACT])
 
-    def compile(self, module: str) -> Any:
+    def compile(self, module: str) -> _Executable:
         with _taking_memory():
-            return self._device.client.compile_and_load(module, [self._device], self._options())
+            return _measured(self._device.client.compile_and_load(module, [self._device], self._options()))
 
-    def save(self, executable: Any) -> Any:
-        return self._device.client.serialize_executable(executable)
+    def save(self, executable: _Executable) -> Any:
+        return self._device.client.serialize_executable(executable.loaded)
 
-    def load(self, binary: bytes) -> Any:
-        return self._device.client.deserialize_executable(binary, [self._device], self._options())
+    def load(self, binary: bytes) -> _Executable:
+        return _measured(self._device.client.deserialize_executable(binary, [self._device], self._options()))
 
-    def bytes_needed(self, executable: Any) -> Any:
-        sizes = executable.get_compiled_memory_stats()
-        return sizes.temp_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes
+    def bytes_needed(self, executable: _Executable) -> int:
+        return executable.bytes_needed
 
-    def execute(self, executable: Any, arguments: list[Any]) -> Any:
+    def execute(self, executable: _Executable, arguments: list[Any]) -> Any:
+        """XLA takes donated arguments before it allocates, and may report a failure only when a result is read."""
+        if not self._has_room(executable.bytes_needed):
+            # Earlier runs may still hold their temporaries.
+            for array in jax.live_arrays():
+                self.wait(array)
+            if not self._has_room(executable.bytes_needed):
+                raise MemoryError(f"tenun is out of memory: a graph needs {executable.bytes_needed} more bytes")
         with _taking_memory(arguments):
-            return executable.execute(arguments)
+            return executable.loaded.execute(arguments)
 
     def wait(self, array: Any) -> None:
         if not array.is_deleted():
             array.block_until_ready()
+
+    def _has_room(self, size: int) -> bool:
+        if stats := self._device.memory_stats():
+            free = stats.get("bytes_limit", sys.maxsize) - stats.get("bytes_in_use", 0)
+            return bool(size <= free)
+        try:
+            np.empty(size, np.uint8)  # The CPU's platform keeps no count, but allocates as NumPy does.
+        except MemoryError:
+            return False
+        return True
 
     def _options(self) -> Any:
         return backend.get_compile_options(1, 1, np.array([[self._device]]), env_options_overrides=_EXACT)

@@ -22,7 +22,7 @@ def python(*arguments, **variables):
 def test_programs(tmp_path):
     run = python(HERE / "xla_programs.py", TENUN_CACHE_DIR=str(tmp_path))
     assert run.returncode == 0, run.stderr
-    assert len(run.stdout.split()) == 5
+    assert len(run.stdout.split()) == 6
 
 
 def test_a_script_for_torch_xla_trains(tmp_path):

@@ -1,11 +1,14 @@
 """Programs for the `xla` device, which a process must choose before it starts. The arguments name those to run."""
 
 import gc
+import resource
 import signal
 import sys
 import threading
+from pathlib import Path
 
 import jax
+import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -108,6 +111,35 @@ def mistakes_are_raised_and_the_device_goes_on():
             continue
         raise AssertionError(error)
     assert x.sum().item() == 6
+
+
+def a_step_that_fails_leaves_the_weights_that_it_would_be_given():
+    model = nn.Sequential(nn.Linear(4, 4096), nn.BatchNorm1d(4096), nn.Linear(4096, 4)).to("tenun")
+    optimizer = torch.optim.Adam(model.parameters())
+
+    def step(rows, label):
+        optimizer.zero_grad()
+        labels = torch.full((rows, 1), label).to("tenun").squeeze(1)
+        F.cross_entropy(model(torch.randn(rows, 4).to("tenun")), labels).backward()
+        optimizer.step()
+
+    def state():
+        return {name: value.cpu() for name, value in model.state_dict().items()}
+
+    step(4, 0)
+    before, limits = state(), resource.getrlimit(resource.RLIMIT_DATA)
+    failures = [(IndexError, 4, 4)]
+    if sys.platform == "linux":
+        used = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_DATA, (used + (1500 << 20), limits[1]))
+        failures.append((torch.OutOfMemoryError, 100_000, 0))
+    for error, rows, label in failures:
+        with pytest.raises(error):
+            step(rows, label)
+        torch.testing.assert_close(state(), before, rtol=0, atol=0)
+    resource.setrlimit(resource.RLIMIT_DATA, limits)
+    step(4, 0)
+    assert state()["1.num_batches_tracked"] == 2
 
 
 for name in sys.argv[1:] or [name for name, value in globals().items() if getattr(value, "__module__", "") == __name__]:
