@@ -5,6 +5,7 @@
 
 #include "frontend/python/cache.h"
 #include "frontend/python/check.h"
+#include "frontend/python/containers.h"
 #include "frontend/python/devices.h"
 #include "frontend/python/gil.h"
 #include "frontend/python/interrupt.h"
@@ -63,6 +64,7 @@ NB_MODULE(_core, core) {
   tenun::bind_onnx(core);
   tenun::bind_program_line(core);
   tenun::bind_tile(core);
+  tenun::bind_containers(core);
   tenun::offer_xla();
   tenun::watch_interrupts();
   core.def("stats", tenun::counters);

@@ -11,6 +11,9 @@ namespace {
 
 /// Keeps data that is finite when scaled from overflowing in its transform.
 constexpr double kLeastChannelSize = 1e-12;
+constexpr double kLeastFilterSize = 1e-30;
+/// Any positive sizes give true bounds, so they are taken from no more than this many filters or channels.
+constexpr int64_t kSample = 64;
 /// A little less than the share of a filter that one masked tap takes.
 constexpr double kMostEmptyShare = 0.99 / (kTaps * kTaps);
 constexpr int64_t kShortRun = 16;
@@ -45,6 +48,17 @@ class Summer {
     return inner_.empty() ? partial : reduce(Aggregate::Sum, stored(partial), inner_);
   }
 
+  /// The mean over the first positions of each dimension.
+  Expr estimate_mean(Expr values) const {
+    Shape shape = weights_.shape();
+    double count = count_;
+    for (const int dim : outer_) {
+      shape[dim] = std::min(shape[dim], kSample);
+      count *= static_cast<double>(shape[dim]) / static_cast<double>(weights_.shape()[dim]);
+    }
+    return sum(view(values, shape, row_major_strides(weights_.shape()), weights_.layout)) * (1 / count);
+  }
+
   Expr spread(Expr results) const {
     if (inner_.empty()) return results;
     Node rows = results.node();
@@ -69,12 +83,12 @@ FilterBounds bound_filters(Expr weights, const std::vector<int>& term_dims, int 
   const Summer by_channel(weights.node(), other_dims);
   const Summer by_filter(weights.node(), term_dims);
 
-  const Expr channel_means = by_channel.sum(abs(weights)) * (1 / by_channel.count());
+  const Expr channel_means = by_channel.estimate_mean(abs(weights));
   const Expr channel_sizes = stored(channel_means + literal(weights, kLeastChannelSize));
   const Expr channel_scales = by_channel.spread(stored(reciprocal(channel_sizes)));
 
-  const Expr filter_sizes = by_filter.sum(abs(weights) * channel_scales) * (1 / by_filter.count());
-  const Expr filter_scales = by_filter.spread(stored(select(filter_sizes > 0, reciprocal(filter_sizes), 0)));
+  const Expr filter_means = by_filter.estimate_mean(abs(weights) * channel_scales);
+  const Expr filter_scales = by_filter.spread(stored(reciprocal(filter_means + literal(weights, kLeastFilterSize))));
 
   const Expr scaled = abs(weights) * channel_scales * filter_scales;
   const Expr deficits = by_filter.sum(square(select(scaled < kFloor, literal(scaled, kFloor) - scaled, 0)));

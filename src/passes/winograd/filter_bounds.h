@@ -4,7 +4,7 @@
 
 namespace tenun::f43 {
 
-/// The size that a scaled weight is counted with, at least. Scaled weights have a mean size of 1.
+/// The size that a scaled weight is counted with, at least. Scaled weights have a mean size of about 1.
 inline constexpr double kFloor = 1.0 / 16;
 
 /// What bounds a convolution's terms from the side of its weights. A weight is scaled by dividing its size by that of

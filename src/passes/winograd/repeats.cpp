@@ -1,5 +1,6 @@
-// Each round counts the keys into a hash table. A key that has a slot to itself is unique, and becomes zero. The others
-// are hashed anew, and meet far fewer rivals in the next round. Equal keys share a slot in every round.
+// Each round adds the keys into a hash table, each as a count of one with a tag of 32 bits above it. A key is unique if
+// it has a slot to itself, or shares it with just one key of another tag, and it then becomes zero. The others are
+// hashed anew, and meet far fewer rivals in the next round. Equal keys share a slot and a tag in every round.
 
 #include "passes/winograd/repeats.h"
 
@@ -8,8 +9,8 @@
 namespace tenun::f43 {
 namespace {
 
-constexpr int kRounds = 3;
-constexpr int64_t kSlotsPerKey = 4;
+constexpr int kRounds = 2;
+constexpr int64_t kSlotsPerKey = 2;
 /// 2^64 over the golden ratio. It is odd, so an odd key never becomes zero.
 constexpr uint64_t kMultiplier = 0x9E3779B97F4A7C15;
 
@@ -21,12 +22,14 @@ Expr drop_unique(Expr keys) {
   const int slot_bits = std::bit_width(static_cast<uint64_t>(kSlotsPerKey * shape[0] - 1));
   const Expr hashes = apply(Op::Bitcast, {apply(Op::Shr, {keys, word(keys, 64 - slot_bits)})}, DType::I64);
   const Expr slots = select(is_zero(keys), literal(hashes, -1), hashes);
-  const Expr empty = constant(keys, {DType::I32, 0}, {int64_t{1} << slot_bits});
-  const Expr ones = constant(keys, {DType::I32, 1}, shape);
-  const Expr counts =
-      keys.add({Op::Scatter, empty.node().type, {empty.id, slots.id, ones.id}, Indexing{0, Aggregate::Sum}, {0}});
-  const Expr sharers = keys.add({Op::Gather, {DType::I32, shape}, {counts.id, slots.id}, Indexing{0}, {0}});
-  return select(sharers > 1, keys * word(keys, kMultiplier), 0);
+  const Expr count_bits = word(keys, UINT32_MAX);
+  const Expr entries = (apply(Op::Shl, {keys, word(keys, slot_bits)}) & ~count_bits) | word(keys, 1);
+  const Expr empty = constant(keys, {DType::U64, 0}, {int64_t{1} << slot_bits});
+  const Expr table =
+      keys.add({Op::Scatter, empty.node().type, {empty.id, slots.id, entries.id}, Indexing{0, Aggregate::Sum}, {0}});
+  const Expr rivals = keys.add({Op::Gather, {DType::U64, shape}, {table.id, slots.id}, Indexing{0}, {0}}) - entries;
+  const Expr may_repeat = ((rivals & count_bits) > 1) | is_zero(rivals - entries);
+  return select(may_repeat, keys * word(keys, kMultiplier), 0);
 }
 
 }  // namespace

@@ -5,7 +5,7 @@
 namespace tenun::f43 {
 
 /// True at every position whose two float32 fingerprints both occur at another position too, and at about one in
-/// 30,000 of the rest. Time and memory grow as the number of positions.
+/// 10,000 of the rest. Time and memory grow as the number of positions.
 Expr is_repeated(Expr first, Expr second);
 
 }  // namespace tenun::f43

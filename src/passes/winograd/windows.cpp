@@ -82,6 +82,7 @@ int channel_index(const Graph& graph, const Node& node) {
 bool can_be_guarded(const Graph& graph, const Convolution& convolution) {
   const Node& node = convolution.node;
   if (!convolution.windows[0].sums_taps) return element_count(node.get<Contraction>().reduced) <= UINT32_MAX;
+  if (node.elements() / node.shape()[convolution.product.column] > UINT32_MAX) return false;
   const auto walks_filter = [&](int index) { return walked_dim(graph, node, convolution.other_operand(), index) >= 0; };
   const Layout indices = row_major(index_extents(node).size());
   return convolution.channel >= 0 && std::all_of(indices.begin() + node.rank(), indices.end(), walks_filter);
