@@ -18,6 +18,12 @@ PAGES = {
         "import numpy as np; images, labels = np.random.rand(64, 784), np.arange(64) % 10",
         "assert len(model.history.history['loss']) == 3 and Product()(np.ones((2, 3), 'float32')).shape == (2, 4)",
     ),
+    "docs/pytorch.md": (
+        "import torch, tenun.torch; model = torch.nn.Linear(2, 3).to('tenun');"
+        "optimizer = torch.optim.Adam(model.parameters());"
+        "batches = [(torch.ones(1, 2).to('tenun'), torch.tensor([label]).to('tenun') + 1) for label in (0, 2, 1)]",
+        "assert optimizer.state[model.bias]['step'] == 2 and model.bias.isfinite().all()",
+    ),
     "docs/onnx.md": ("", "assert scores.shape == (1, 3, 1, 1)"),
 }
 
