@@ -3,6 +3,7 @@
 As a program, it saves the results of the plain cases to the file that its argument names.
 """
 
+import functools
 import math
 import sys
 
@@ -71,6 +72,20 @@ def without_taps(weight):
     return weight
 
 
+def strong_corner(x, w, g, others):
+    """Bright pixels meet the weak taps in some windows, and the strong one in others of the same tile."""
+    x, w, g = 1 + x / 20, 1 + w.abs() / 20, 1 + g.abs() / 20
+    x[:, :, 3::4, 3::4] *= 25
+    g[:, :, 3::4, 3::4] *= 25
+    w[:, :, 0, 0] /= others
+    return x, w, g
+
+
+def uneven_taps(x, w, g, weights):
+    weights[:, :, 0, 0] *= 20
+    return x * (1.5 * torch.randn_like(x[:, :1])).exp(), weights, g * (1.5 * torch.randn_like(g[:, :1])).exp()
+
+
 def other_units(x, w, g):
     """One channel hides the range of all the others, and its weights undo that."""
     x = faint_block(x, 1e-4)
@@ -114,6 +129,9 @@ HAZARDS = {
     "masked_filter": lambda x, w, g: (faint_block(x, 1e-3), without_taps(w), g),
     "tiny": lambda x, w, g: (faint_block(x, 1e-4) * 1e-22, w, with_block(g, 0)),
     "huge": lambda x, w, g: (x * 1e37, w * 1e-6, g * 1e-6),
+    **{f"strong_corner_{others}": functools.partial(strong_corner, others=others) for others in (0.02, 0.1, 0.2, 0.5)},
+    "uneven_taps": lambda x, w, g: uneven_taps(x, w, g, w),
+    "uneven_positive_taps": lambda x, w, g: uneven_taps(x, w, g, 0.5 + torch.rand_like(w)),
     "other_units": other_units,
     "one_reader": one_reader,
 }

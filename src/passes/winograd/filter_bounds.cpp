@@ -1,10 +1,7 @@
 #include "passes/winograd/filter_bounds.h"
 
 #include <algorithm>
-#include <cmath>
 #include <ranges>
-
-#include "passes/winograd/tables.h"
 
 namespace tenun::f43 {
 namespace {
@@ -14,8 +11,6 @@ constexpr double kLeastChannelSize = 1e-12;
 constexpr double kLeastFilterSize = 1e-30;
 /// Any positive sizes give true bounds, so they are taken from no more than this many filters or channels.
 constexpr int64_t kSample = 64;
-/// A little less than the share of a filter that one masked tap takes.
-constexpr double kMostEmptyShare = 0.99 / (kTaps * kTaps);
 constexpr int64_t kShortRun = 16;
 
 /// Those of `dims` that lie innermost in memory, if they are too short to fill vectors, as taps are. Sums over them
@@ -32,31 +27,22 @@ std::vector<int> short_inner_dims(const Node& weights, const std::vector<int>& d
   return run < kShortRun ? inner : std::vector<int>();
 }
 
-/// Sums over some dimensions of a filter's shape, and spreads the results over it again.
-class Summer {
+/// Averages over some dimensions of a filter's shape, and spreads the results over it again.
+class Averager {
  public:
-  Summer(Node weights, std::vector<int> dims)
+  Averager(Node weights, std::vector<int> dims)
       : weights_(std::move(weights)), outer_(std::move(dims)), inner_(short_inner_dims(weights_, outer_)) {
-    for (const int dim : outer_) count_ *= static_cast<double>(weights_.shape()[dim]);
     std::erase_if(outer_, [&](int dim) { return std::ranges::count(inner_, dim) > 0; });
   }
 
-  double count() const { return count_; }
-
-  Expr sum(Expr values) const {
-    const Expr partial = reduce(Aggregate::Sum, values, outer_);
-    return inner_.empty() ? partial : reduce(Aggregate::Sum, stored(partial), inner_);
-  }
-
   /// The mean over the first positions of each dimension.
-  Expr estimate_mean(Expr values) const {
+  Expr estimate(Expr values) const {
     Shape shape = weights_.shape();
-    double count = count_;
-    for (const int dim : outer_) {
-      shape[dim] = std::min(shape[dim], kSample);
-      count *= static_cast<double>(shape[dim]) / static_cast<double>(weights_.shape()[dim]);
-    }
-    return sum(view(values, shape, row_major_strides(weights_.shape()), weights_.layout)) * (1 / count);
+    for (const int dim : outer_) shape[dim] = std::min(shape[dim], kSample);
+    const Expr sample = view(values, shape, row_major_strides(weights_.shape()), weights_.layout);
+    const Expr partial = reduce(Aggregate::Sum, sample, outer_);
+    const Expr sums = inner_.empty() ? partial : reduce(Aggregate::Sum, stored(partial), inner_);
+    return sums * (static_cast<double>(sums.node().elements()) / static_cast<double>(element_count(shape)));
   }
 
   Expr spread(Expr results) const {
@@ -70,7 +56,6 @@ class Summer {
   Node weights_;
   std::vector<int> outer_;
   std::vector<int> inner_;
-  double count_ = 1;
 };
 
 Expr reciprocal(Expr value) { return apply(Op::Div, {literal(value, 1), value}); }
@@ -80,30 +65,40 @@ Expr reciprocal(Expr value) { return apply(Op::Div, {literal(value, 1), value});
 FilterBounds bound_filters(Expr weights, const std::vector<int>& term_dims, int channel_dim) {
   std::vector<int> other_dims = row_major(weights.node().rank());
   std::erase(other_dims, channel_dim);
-  const Summer by_channel(weights.node(), other_dims);
-  const Summer by_filter(weights.node(), term_dims);
+  const Averager by_channel(weights.node(), other_dims);
+  const Averager by_filter(weights.node(), term_dims);
 
-  const Expr channel_means = by_channel.estimate_mean(abs(weights));
+  const Expr channel_means = by_channel.estimate(abs(weights));
   const Expr channel_sizes = stored(channel_means + literal(weights, kLeastChannelSize));
   const Expr channel_scales = by_channel.spread(stored(reciprocal(channel_sizes)));
 
-  const Expr filter_means = by_filter.estimate_mean(abs(weights) * channel_scales);
+  const Expr filter_means = by_filter.estimate(abs(weights) * channel_scales);
   const Expr filter_scales = by_filter.spread(stored(reciprocal(filter_means + literal(weights, kLeastFilterSize))));
 
   const Expr scaled = abs(weights) * channel_scales * filter_scales;
-  const Expr deficits = by_filter.sum(square(select(scaled < kFloor, literal(scaled, kFloor) - scaled, 0)));
-  const Expr squares = by_filter.sum(square(scaled));
-  const Expr fractions = by_filter.sum(fraction(weights));
+  const auto by_tap = [&](Expr values) { return stored(reduce(Aggregate::Sum, values, {channel_dim})); };
+  const Expr tap_deficits = by_tap(square(select(scaled < kFloor, literal(scaled, kFloor) - scaled, 0)));
+  const Expr tap_squares = by_tap(square(scaled));
+  const Expr tap_fractions = by_tap(fraction(weights));
 
-  // Users count on exact sums of whole numbers, and on a result that ignores a masked tap to the last bit. A filter of
-  // zeros gives zeros either way. A weight that is not finite fails every comparison.
-  const Expr has_all_taps = deficits < kMostEmptyShare * by_filter.count() * kFloor * kFloor;
-  const Expr is_plain = has_all_taps & (fractions > 0) & (squares > 0);
-  const Expr deficits_that_count = select(is_zero(squares), literal(squares, 0), select(is_plain, deficits, HUGE_VAL));
-  const Expr filter_deficits = stored(deficits_that_count);
+  std::vector<int> tap_dims = term_dims;
+  std::erase(tap_dims, channel_dim);
+  const Expr deficits = reduce(Aggregate::Sum, tap_deficits, tap_dims);
+  const Expr squares = reduce(Aggregate::Sum, tap_squares, tap_dims);
+  const Expr fractions = reduce(Aggregate::Sum, tap_fractions, tap_dims);
+  const Expr weakest = reduce(Aggregate::Min, tap_squares, tap_dims);
+  const auto taps = static_cast<double>(tap_squares.node().elements()) / static_cast<double>(squares.node().elements());
+
+  // Users count on exact sums of whole numbers. A filter of zeros gives zeros either way, so it bounds nothing.
+  const Expr evenness = select(fractions > 0, apply(Op::Div, {weakest * taps, squares}), 0);
+  const Expr is_empty = is_zero(squares) & is_zero(fractions);
+  const Expr filter_deficits = stored(select(~is_empty, deficits, 0));
   const Expr filter_squares = stored(squares);
-  const auto root_of_largest = [](Expr values) { return stored(sqrt(reduce_all(Aggregate::Max, values))); };
-  return {channel_sizes, root_of_largest(filter_deficits), root_of_largest(filter_squares)};
+  const Expr filter_evenness = stored(select(~is_empty, evenness, 1));
+  return {.channel_sizes = channel_sizes,
+          .deficit = stored(sqrt(reduce_all(Aggregate::Max, filter_deficits))),
+          .norm = stored(sqrt(reduce_all(Aggregate::Max, filter_squares))),
+          .evenness = stored(reduce_all(Aggregate::Min, filter_evenness))};
 }
 
 }  // namespace tenun::f43

@@ -11,10 +11,12 @@ inline constexpr double kFloor = 1.0 / 16;
 /// its input channel, and then by that of its filter, so the bounds hold whatever units the channels have.
 struct FilterBounds {
   Expr channel_sizes;  ///< Has the filter's rank, and one positive number for each input channel.
-  /// A scalar: the largest 2-norm, over the filters, of what their scaled weights lack of kFloor. It is infinite if any
-  /// filter needs the direct sum.
-  Expr deficit;
-  Expr norm;  ///< A scalar: the largest 2-norm of a scaled filter.
+  // The rest are scalars, and those of the worst filter. A weight that is not finite makes them NaN.
+  Expr deficit;  ///< The 2-norm of what its scaled weights lack of kFloor.
+  Expr norm;     ///< The 2-norm of its scaled weights.
+  /// The sum of the squares in its weakest tap, over that in its mean one. It is zero if a tap is masked, which a
+  /// result must ignore to the last bit, and for a filter of whole numbers.
+  Expr evenness;
 };
 
 /// `term_dims` are the dimensions of `weights` that the convolution sums over, and `channel_dim` is one of them.

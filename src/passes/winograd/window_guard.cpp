@@ -26,8 +26,10 @@ namespace {
 /// The least share of the tile's bound that the bound on a result's own terms must reach. As the latter counts weights
 /// with a sixteenth of their mean size, the terms themselves are most often far larger.
 constexpr double kLeastTerms = 1.0 / 1024;
-/// The least share of the tile's typical size that a window's inputs must have.
-constexpr double kLeastWindow = 1.0 / 8;
+/// The least share of the tile's typical size that a window's inputs must have, even if all meet the weakest tap.
+constexpr double kLeastWindow = 1.0 / 6;
+/// A tap with under a quarter of the mean one's size leaves no room for any range.
+constexpr double kLeastEvenness = 1.0 / 16;
 /// Below this, squares have underflowed.
 constexpr double kLeastEnergy = 1e-30;
 
@@ -119,8 +121,8 @@ Expr pixels_to_sum_directly(Graph& graph, const Convolution& convolution) {
   // All these comparisons fail if a number is not finite.
   const Expr own_terms = window_sums * kFloor - filters.deficit * sqrt(window_energies);
   const Expr has_terms = filters.norm * sqrt(typical_energies) * kLeastTerms < own_terms;
-  const Expr is_in_range = typical_energies * (kLeastWindow * kLeastWindow) < window_energies;
-  const Expr is_safe = has_terms & is_in_range & (window_energies > kLeastEnergy);
+  const Expr is_in_range = typical_energies * (kLeastWindow * kLeastWindow) < window_energies * filters.evenness;
+  const Expr is_safe = has_terms & is_in_range & (filters.evenness > kLeastEvenness) & (window_energies > kLeastEnergy);
   return stored(~is_safe | repeats);
 }
 
