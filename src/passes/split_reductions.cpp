@@ -107,7 +107,7 @@ class Splitter {
     if (!reduces(node) || node.elements() == 0) return graph_.add(std::move(node));
     const Shape& reduced = node.get<Contraction>().reduced;
     const int64_t room = longest_run(graph_, node, target_);
-    if (element_count(reduced) <= room) return add_part(std::move(node));
+    if (element_count(reduced) <= room) return add_part(node);
     Cut cut = target_.is_gpu() && product_shape(node) ? cut_longest(reduced, room) : cut_outermost(reduced, room);
     const int64_t extent = reduced[cut.index];
     int64_t run = cut.run;
@@ -122,7 +122,7 @@ class Splitter {
 
  private:
   /// The node has the dimensions of the whole result, after any number of others.
-  NodeId add_part(Node node) {
+  NodeId add_part(const Node& node) {
     const NodeId part = graph_.add(node);
     if (!mask_) return part;
     Strides strides = row_major_strides(graph_[*mask_].shape());

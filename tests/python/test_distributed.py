@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 
+import pytest
 import torch
 import two_processes
 
@@ -23,3 +24,22 @@ def test_two_processes_reach_the_weights_of_one_with_the_doubled_batch(tmp_path)
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     torch.testing.assert_close(first, [alone, alone])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="slows other threads by their priority")
+def test_a_process_may_exit_before_the_groups_thread_has_let_go_of_its_work():
+    script = """
+import os, torch, torch.distributed as dist, tenun.torch
+
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+core = min(os.sched_getaffinity(0))
+for thread in map(int, os.listdir("/proc/self/task")):
+    os.sched_setaffinity(thread, {core})
+    if thread != os.getpid():
+        os.setpriority(os.PRIO_PROCESS, thread, 19)
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2).to("tenun"))
+for _ in range(3):
+    model(torch.ones(1, 2).to("tenun")).sum().backward()
+"""
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    assert subprocess.run([sys.executable, "-c", script], env=environment).returncode == 0

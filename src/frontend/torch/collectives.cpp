@@ -1,5 +1,7 @@
 #include "frontend/torch/collectives.h"
 
+#include <ATen/ThreadLocalPythonObjects.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/library.h>
 
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
@@ -56,6 +58,15 @@ c10::DispatchKey key_for_host(std::span<const c10::IValue> arguments) {
   return has_cpu ? c10::DispatchKey::CPU : c10::DispatchKey::PrivateUse1;
 }
 
+/// Gloo's thread keeps a copy of the caller's thread-local state. Releasing Python's objects in that takes the GIL,
+/// which aborts the process if Python has begun to exit by then.
+void call_without_python_objects(const c10::OperatorHandle& op, c10::DispatchKey key, torch::jit::Stack* stack) {
+  using Objects = at::impl::ThreadLocalPythonObjects;
+  const auto restore = c10::make_scope_exit([objects = Objects::get_state()] { Objects::set_state(objects); });
+  Objects::set_state({});
+  op.redispatchBoxed(c10::DispatchKeySet(key), stack);
+}
+
 /// Each of these operators writes its first argument, but for `send`. It returns that, if anything, before its work.
 void run_on_host(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
   if (!keys.has(c10::DispatchKey::PrivateUse1)) {
@@ -78,7 +89,7 @@ void run_on_host(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch:
       return copy;
     });
   }
-  op.redispatchBoxed(c10::DispatchKeySet(key_for_host(arguments)), stack);
+  call_without_python_objects(op, key_for_host(arguments), stack);
   const std::span returned = std::span(*stack).last(op.schema().returns().size());
   if (returned.size() > 1) returned.front() = first;
   const c10::intrusive_ptr<c10d::Work> work = c10::make_intrusive<StagedWork>(

@@ -35,12 +35,11 @@ Expr drop_unique(Expr keys) {
 }  // namespace
 
 Expr is_repeated(Expr first, Expr second) {
-  const Node like = first.node();
   const Expr joined = apply(Op::Shl, {bits_of(first), word(first, 32)}) | bits_of(second) | word(first, 1);
-  Expr keys = reshape(stored(joined * word(first, kMultiplier)), {like.elements()}, {0});
+  Expr keys = reshape(stored(joined * word(first, kMultiplier)), {first.node().elements()}, {0});
   // Stored keys make the rounds alike, so that they share their kernels.
   for (int round = 0; round < kRounds; ++round) keys = stored(drop_unique(keys));
-  return ~is_zero(reshape(keys, like.shape(), like.layout));
+  return ~is_zero(reshape(keys, first.node().shape(), first.node().layout));
 }
 
 }  // namespace tenun::f43
