@@ -48,6 +48,16 @@ def test_a_backward_pass_on_another_accelerator_names_the_cause():
     assert error.startswith("RuntimeError: PyTorch cannot run a backward pass on cuda, mps or xpu once tenun.torch is")
 
 
+@pytest.mark.parametrize("device", ["cpu", "tenun"])
+def test_an_open_safetensors_file_is_an_instance_of_its_class(device, tmp_path):
+    files = pytest.importorskip("safetensors.torch")
+    files.save_file({"weight": torch.ones(2)}, tmp_path / "weights")
+    with files.safe_open(tmp_path / "weights", framework="pt", device=device) as file:
+        assert isinstance(file, files.safe_open)
+        assert file.get_tensor("weight").device.type == device
+    assert not isinstance(tmp_path, files.safe_open)
+
+
 def test_data_parallel_calls_a_module_that_is_on_the_device():
     layer, x = nn.Linear(2, 2).to("tenun"), torch.ones(1, 2, device="tenun")
     assert torch.equal(nn.DataParallel(layer)(x), layer(x))

@@ -36,6 +36,10 @@ def other_accelerator(available_type: Callable[[], str | None]) -> Callable[[], 
     return other_type
 
 
+def other_kinds(kinds: Callable[[], list[str]]) -> Callable[[], list[str]]:
+    return lambda: [kind for kind in kinds() if kind != "tenun"]
+
+
 def serve_other_devices(configure: _Function) -> _Function:
     @functools.wraps(configure)
     def configure_for_all(self: Any, backend: str) -> None:

@@ -34,13 +34,22 @@ def kernelize(original: _Function) -> _Function:
     return kernelize_anywhere
 
 
-def open_weights(safe_open: _Function) -> _Function:
-    def open_for_any_device(filename: object, framework: str, device: object = "cpu", **options: object) -> Any:
-        if str(device).partition(":")[0] != "tenun":
-            return safe_open(filename, framework, device, **options)
-        return _Weights(safe_open(filename, framework, "cpu", **options), torch.device(str(device)))
+def open_weights(safe_open: Any) -> type:
+    """The original is a class that cannot be derived from. This one stands for it, in `isinstance` too."""
 
-    return open_for_any_device
+    class Opener(type):
+        def __call__(cls, filename: object, framework: str, device: object = "cpu", **options: object) -> Any:
+            if str(device).partition(":")[0] != "tenun":
+                return safe_open(filename, framework, device, **options)
+            return _Weights(safe_open(filename, framework, "cpu", **options), torch.device(str(device)))
+
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, (safe_open, _Weights))
+
+        def __getattr__(cls, name: str) -> Any:
+            return getattr(safe_open, name)
+
+    return Opener(safe_open.__name__, (), {"__doc__": safe_open.__doc__})
 
 
 class _Weights:

@@ -32,6 +32,8 @@ PATCHES = [
     # One call records a whole step, where the `foreach` form takes a dozen for each weight.
     Patch("torch.optim.adam", "_multi_tensor_adam", _optimizers.adam),
     Patch("torch.optim.sgd", "_multi_tensor_sgd", _optimizers.sgd),
+    # The `foreach` form of `AveragedModel` refuses integer buffers, such as batch norm's counter.
+    Patch("torch.optim.swa_utils", "_get_foreach_kernels_supported_devices", _defaults.other_kinds),
     # Formatting a tensor takes dozens of operators, for which kernels are not worth compiling.
     Patch("torch._tensor_str", "_tensor_str", _by_way_of_host.format_elements),
     # It would reach for the device's memory.
