@@ -6,6 +6,7 @@
 #include "ops/pointwise.h"
 #include "ops/reduce.h"
 #include "platform/error.h"
+#include "runtime/recorder.h"
 
 namespace tenun::ops {
 namespace {
@@ -86,6 +87,7 @@ Tensor check_indices(std::string_view name, const Tensor& indices, int64_t least
     if (range->first >= least && range->second < limit) return indices;
     for (const int64_t extreme : {range->first, range->second}) {
       if ((extreme < least || extreme >= limit) && extreme != ignored) {
+        Recorder::instance().abandon_pass();
         throw IndexError("{}: index {} is out of bounds for size {}", name, extreme, limit);
       }
     }

@@ -161,8 +161,12 @@ Tensor Recorder::require(const Tensor& subject, const Tensor& holds, std::except
     result.value_->failure = condition.failure;
     pending_.has_failures = true;
   }
-  pending_.requirements.push_back(
-      {result.value_->node, node_of(holds.value_), {std::move(failure), time(), journal_.pass()}, std::move(origin)});
+  const std::shared_ptr<Journal::Thread>& thread = journal_.thread();
+  pending_.requirements.push_back({result.value_->node,
+                                   node_of(holds.value_),
+                                   {std::move(failure), time(), thread->pass},
+                                   std::move(origin),
+                                   thread});
   return result;
 }
 
@@ -203,7 +207,7 @@ void Recorder::read(const Tensor& tensor, std::span<std::byte> bytes) {
     }
   }
   if (finding) std::rethrow_exception(finding);
-  if (value.failure) throw_failure(value.failure, unthrown_ ? std::optional(unthrown_->pass) : std::nullopt);
+  if (value.failure) throw_from_read(value.failure);
   if (is_row_major(tensor.shape(), value.stored.layout)) return backend().memory().download(bytes, value.stored.view());
   std::vector<std::byte> permuted(bytes.size());
   backend().memory().download(permuted, value.stored.view());
@@ -215,7 +219,7 @@ void Recorder::cut() {
   std::exception_ptr finding;
   try {
     do {
-      if (unthrown_) throw_failure(unthrown_, unthrown_->pass);
+      throw_unthrown();
     } while (!try_run_pending(finding));
   } catch (const OutOfMemoryError& error) {
     throw_out_of_memory(error, false);
@@ -252,7 +256,7 @@ void Recorder::settle() {
   if (fork_count() == forks_) backend_->wait();
 }
 
-void Recorder::end_pass() {
+void Recorder::end_backward_pass(Journal::Variables gradients, bool continues) {
   const Lock lock(*this);
   try {
     if (pending_.has_ended_pass) run_pending();
@@ -260,7 +264,7 @@ void Recorder::end_pass() {
     throw_out_of_memory(error, true);
   }
   pending_.has_ended_pass = true;
-  journal_.end_pass();
+  if (!continues) journal_.end_backward_pass(std::move(gradients));
 }
 
 Backend& Recorder::backend() {
@@ -311,7 +315,7 @@ Tensor Recorder::append(Node node, std::initializer_list<const Tensor*> operands
     value->failure = earlier(value->failure, pending_.values[operand]->failure);
   }
   pending_.has_failures = pending_.has_failures || value->failure;
-  value->pass = journal_.pass();
+  value->pass = journal_.thread()->pass;
   value->node = pending_.graph.add(std::move(node));
   pending_.values.push_back(value);
   pending_.follows_update.push_back(follows_update);

@@ -20,8 +20,8 @@ struct Origin;
 /// its own plans again. Every method may be called from any thread.
 ///
 /// A graph that fails a requirement or does not fit the device overwrites nothing, and stays pending. Whichever method
-/// throws the error first undoes the writes to variables that belong to the training pass at fault, and those of values
-/// that have failed.
+/// throws the error first undoes its own thread's writes to variables: those of the training pass at fault and the
+/// later ones, and those of values that have failed.
 class Recorder {
  public:
   /// The process's recorder, on the `default_device`. Throws for as long as that cannot be opened.
@@ -39,16 +39,18 @@ class Recorder {
   Tensor update(const Tensor& base, const Tensor& value, Placement placement);
 
   /// The same value as `subject`. If the Bool scalar `holds` turns out false, reading it or anything computed from it
-  /// throws `failure`, which then names the origin of this call. So does the next `cut` or `end_step` if no read has,
-  /// even where nothing uses the value. The caller must hold no lock.
+  /// throws `failure`, which then names the origin of this call. So does this thread's next `cut` or `end_step` if no
+  /// read has, even where nothing uses the value. The caller must hold no lock.
   Tensor require(const Tensor& subject, const Tensor& holds, std::exception_ptr failure);
+  /// Undoes the current training pass, for a call that is about to throw since it knows a requirement to be false.
+  void abandon_pass();
 
   /// Both take the elements in row-major order. Where the pending graph does not fit the device, a read computes no
   /// more than its own value.
   Tensor upload(ValueType type, std::span<const std::byte> bytes);
   void read(const Tensor& tensor, std::span<std::byte> bytes);
 
-  /// Runs the pending graph, unless a requirement has turned out false and not been thrown: then it throws that.
+  /// Runs the pending graph, unless a requirement of this thread is false and has not been thrown: then it throws that.
   /// Check mode throws once the graph has run. After any other exception, it is still pending.
   void cut();
   /// Runs the pending graph, and leaves a false requirement to a later call.
@@ -58,10 +60,13 @@ class Recorder {
   /// Waits for the device but runs nothing more. For the end of the process, which a driver at work may not survive.
   void settle();
 
-  /// A backward pass has ended, and with it a training pass. The graph is cut at the second end since the last cut.
-  void end_pass();
-  /// Has `action` called if the current training pass is undone, without the recorder's lock. It must not throw.
+  /// A backward pass has ended, having written `gradients`. So has the training pass, unless it `continues`. The graph
+  /// is cut at the second end since the last cut.
+  void end_backward_pass(Journal::Variables gradients, bool continues);
+  /// Each has `action` called without the recorder's lock, if this thread's current training pass or open step is
+  /// undone. It must not throw.
   void on_undo(Journal::Action action);
+  static void on_abandoned_step(Journal::Action action);
   /// Gives another kind to the variable's latest write, which took the place of `before`.
   void reclassify_write(Variable& variable, const Tensor& before, Write kind);
 
@@ -71,6 +76,7 @@ class Recorder {
   void begin_step();
   void end_step();
   bool abandon_step();
+  static bool is_in_step();
 
   /// Counts the operations that have been recorded.
   int64_t time() const { return time_.load(std::memory_order_relaxed); }
@@ -118,6 +124,7 @@ class Recorder {
     NodeId holds;
     Failure failure;
     std::shared_ptr<const Origin> origin;
+    std::shared_ptr<Journal::Thread> thread;
     Duty duty = Duty::Throw;
   };
 
@@ -160,10 +167,16 @@ class Recorder {
   void detach_stretches();
 
   // In recorder_undo.cpp.
-  static bool is_in_step();
   void write(Variable& variable, Tensor value, Write kind);
+  void relieve_requirements(Requirement::Duty duty, int64_t first_pass = 0);
   [[noreturn]] void throw_failure(const std::shared_ptr<const Failure>& failure, std::optional<int64_t> first_pass);
-  /// The pass at fault is that of the largest value which the pending graph's outputs need, or else the current one.
+  [[noreturn]] void throw_from_read(const std::shared_ptr<const Failure>& failure);
+  /// Throws this thread's unthrown failure, if it has one.
+  void throw_unthrown();
+  static std::vector<NodeId> pending_nodes(const std::vector<Tensor>& tensors);
+  bool last_pass_fits();
+  bool last_pass_needs_most();
+  /// Undoes the current pass, and the one before it if that is what does not fit.
   [[noreturn]] void throw_out_of_memory(const OutOfMemoryError& error, bool ends_pass);
   void undo_oversized_writes();
 
@@ -173,8 +186,7 @@ class Recorder {
   int forks_;
   Pending pending_;
   std::vector<Node> spare_nodes_;
-  std::function<void()> unfinished_;         ///< The rest of a run that was interrupted.
-  std::shared_ptr<const Failure> unthrown_;  ///< The first failure since one was last thrown.
+  std::function<void()> unfinished_;  ///< The rest of a run that was interrupted.
   Journal journal_;
   std::vector<Journal::Action> due_actions_;
   int64_t steps_begun_ = 0;

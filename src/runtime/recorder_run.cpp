@@ -47,8 +47,7 @@ bool Recorder::try_run_pending(std::exception_ptr& finding) {
   graph.outputs.clear();
   // An interrupted run holds buffers, which would not be seen to be dying.
   if (unfinished_) std::ignore = backend();
-  if (unthrown_ || pending_.has_failures)
-    journal_.pin({.first_pass = unthrown_ ? std::optional(unthrown_->pass) : std::nullopt});
+  journal_.pin(pending_.has_failures);
   detach_stretches();
   std::vector<NodeId> wanted;
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -73,7 +72,7 @@ bool Recorder::try_run_pending(std::exception_ptr& finding) {
   next.parameters.reserve(pending_.parameters.size());
   next.start_time = time();
   pending_ = std::move(next);
-  journal_.commit(unthrown_ != nullptr);
+  journal_.commit();
   return true;
 }
 
@@ -152,7 +151,9 @@ bool Recorder::try_compute(const std::vector<NodeId>& wanted, bool checks_all, s
       const auto failure = std::make_shared<const Failure>(
           Failure{naming(*unmet.origin, unmet.failure.error), unmet.failure.time, unmet.failure.pass});
       pending_.values[unmet.subject]->failure = failure;
-      if (!unthrown_ && unmet.duty != Requirement::Duty::Spoil) unthrown_ = failure;
+      Journal::Thread& caller = *unmet.thread;
+      const bool has_recent = caller.unthrown && caller.unthrown->pass >= caller.last_pass;
+      if (!has_recent && unmet.duty != Requirement::Duty::Spoil) caller.unthrown = failure;
     }
     spread_failures();
     return false;

@@ -7,6 +7,7 @@ import math
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -318,6 +319,218 @@ def test_other_writes_that_cannot_be_computed_are_undone(accumulates):
     with pytest.raises(torch.OutOfMemoryError):
         weight.sum().backward() if accumulates else optim.SGD([weight]).step()
     assert (mean.item(), weight[0].item()) == (1, 1)
+
+
+def use_bad_index():
+    return sample(4, 5).to("tenun")[on_device(4)]
+
+
+def gradients(loop):
+    return [moved(weight.grad, "cpu") for weight in loop.model.parameters()]
+
+
+@pytest.mark.parametrize("other_thread", ["reads", "waits", "ends"])
+def test_a_bad_index_on_another_thread_leaves_training_alone(other_thread):
+    loop, control = Loop(), Loop("cpu")
+    with ThreadPoolExecutor(1) as pool:
+        result = pool.submit(use_bad_index).result()
+        if other_thread == "ends":
+            pool.shutdown()
+        for each in (loop, control):
+            each.loss(LABELS).backward()
+        if other_thread == "reads":
+            assert isinstance(pool.submit(result.cpu).exception(), IndexError)
+        for each in (loop, control):
+            each.optimizer.step()
+    torch.testing.assert_close(loop.state(), control.state())
+    with pytest.raises(IndexError):
+        result.cpu()
+
+
+def test_a_step_raises_another_threads_error_if_it_depends_on_it():
+    loop, control = Loop(), Loop("cpu")
+    with ThreadPoolExecutor(1) as pool:
+        result = pool.submit(use_bad_index).result()
+        (loop.loss(LABELS) * result.sum()).backward()
+        with pytest.raises(IndexError):
+            loop.optimizer.step()
+    torch.testing.assert_close([loop.state(), gradients(loop)], [control.state(), gradients(control)])
+
+
+def test_a_step_on_another_thread_neither_takes_an_error_nor_keeps_it_from_being_undone():
+    loop, other, control = Loop(), Loop(), Loop("cpu")
+    loop.loss(BAD_LABELS).backward()
+    with ThreadPoolExecutor(1) as pool:
+        for _ in range(3):
+            pool.submit(unread, other, LABELS).result()
+    with pytest.raises(IndexError):
+        loop.optimizer.step()
+    torch.testing.assert_close([loop.state(), gradients(loop)], [control.state(), gradients(control)])
+
+
+@pytest.mark.parametrize("batches", [1, 2, 3])
+def test_a_bad_metric_leaves_the_gradients_of_a_finished_pass(batches):
+    loop, control = Loop(), Loop("cpu")
+    for each in [loop, control] * (batches - 1):
+        each.loss(LABELS).backward()
+    metric = use_bad_index()
+    for each in (loop, control):
+        each.loss(LABELS).backward()
+    with pytest.raises(IndexError):
+        metric.cpu()
+    for each in (loop, control):
+        each.optimizer.step()
+    torch.testing.assert_close(loop.state(), control.state())
+
+
+@pytest.mark.parametrize("goes_backward", [False, True])
+def test_a_dropped_bad_index_does_not_rewind_later_passes(goes_backward):
+    loop, control = Loop(), Loop("cpu")
+    use_bad_index()
+    for each in [loop, control] * 5:
+        loss = each.loss(LABELS)
+        if goes_backward:
+            loss.backward()
+        loss.item()
+    with pytest.raises(IndexError):
+        loop.optimizer.step()
+    torch.testing.assert_close([loop.state(), gradients(loop)], [control.state(), gradients(control)])
+
+
+@pytest.mark.parametrize("good_before", [0, 1, 2])
+def test_batches_that_are_added_to_a_failed_gradient_are_undone_with_it(good_before):
+    loop, control = Loop(), Loop("cpu")
+    for each in [loop, control] * good_before:
+        each.loss(LABELS).backward()
+    for labels in [BAD_LABELS, *[LABELS] * 5]:
+        loop.loss(labels).backward()
+    with pytest.raises(IndexError):
+        loop.optimizer.step()
+    torch.testing.assert_close([loop.state(), gradients(loop)], [control.state(), gradients(control)])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("spoils_gradients", [False, True])
+def test_old_statistics_are_not_kept_while_an_error_waits(spoils_gradients):
+    def resident_bytes():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+    channels, passes = 1 << 16, 200
+    norm, inputs = nn.BatchNorm1d(channels).to("tenun"), sample(2, channels).to("tenun")
+    (norm(inputs).sum() * use_bad_index().sum()).backward()
+    sizes = []
+    for count in (10, passes):
+        for _ in range(count):
+            if not spoils_gradients:
+                norm.zero_grad()
+            norm(inputs).sum().backward()
+        torch.tenun.synchronize()
+        sizes.append(resident_bytes())
+    with pytest.raises(IndexError):
+        optim.SGD(norm.parameters()).step()
+    assert sizes[1] - sizes[0] < passes * norm.running_mean.nbytes / 2
+    assert norm.num_batches_tracked.item() == (0 if spoils_gradients else 1 + 10 + passes)
+
+
+def test_a_lack_of_memory_is_blamed_on_the_batch_that_does_not_fit():
+    weight, hungry = torch.ones(1, device="tenun", requires_grad=True), Hungry()
+    column = torch.ones(1, device="tenun").expand(1 << 14)
+    loss = weight.sum() + (column[:, None] * column).mean()
+    loss.backward()
+    with pytest.raises(torch.OutOfMemoryError):
+        hungry(weight * 2).sum().backward()
+    del hungry.kept
+    assert weight.grad.item() == 1
+
+
+def test_a_step_that_runs_out_of_memory_drops_first_gradients_that_were_computed():
+    loop, hungry = Loop(), Hungry()
+    loop.loss(LABELS).backward()
+    torch.tenun.synchronize()
+    hungry(torch.ones(1, device="tenun"))
+    with pytest.raises(torch.OutOfMemoryError):
+        loop.optimizer.step()
+    del hungry.kept
+    control = Loop("cpu")
+    torch.testing.assert_close([loop.state(), gradients(loop)], [control.state(), gradients(control)])
+
+
+def test_an_optimizer_that_assigns_to_data_is_undone():
+    class Assigning(optim.Optimizer):
+        def step(self):
+            for weight in self.param_groups[0]["params"]:
+                weight.data = weight.data * 0.9
+                weight.data = weight.data - 0.1 * weight.grad
+
+    loop, control = Loop(), Loop("cpu")
+    for each in (loop, control):
+        each.optimizer = Assigning(each.model.parameters(), {})
+    with pytest.raises(IndexError):
+        unread(loop, BAD_LABELS)
+    for each in (loop, control):
+        unread(each, LABELS)
+    torch.testing.assert_close(loop.state(), control.state())
+
+
+RAISING_AT_ONCE = {
+    "label": F.cross_entropy,
+    "embedding": lambda scores, labels: F.embedding(labels, scores.t()),
+    "index": lambda scores, labels: scores[:, labels],
+    "division": lambda scores, labels: scores.long() // labels[:, None] // 0,
+}
+
+
+@pytest.mark.parametrize("name", RAISING_AT_ONCE)
+def test_a_bad_value_from_the_host_undoes_the_forward_pass(name):
+    loop, control = Loop(), Loop("cpu")
+    for each in (loop, control):
+        each.loss(LABELS).backward()
+    with pytest.raises((IndexError, RuntimeError)):
+        RAISING_AT_ONCE[name](loop.model(INPUTS.to("tenun")), BAD_LABELS.to("tenun"))
+    for each in (loop, control):
+        each.optimizer.step()
+    torch.testing.assert_close(loop.state(), control.state())
+
+
+def test_a_slice_out_of_range_undoes_nothing():
+    loop = Loop()
+    with pytest.raises(IndexError):
+        loop.model(INPUTS.to("tenun"))[6]
+    assert loop.model[0].num_batches_tracked.item() == 1
+
+
+@pytest.mark.parametrize("step", [unread, read_before_backward, synchronized])
+def test_the_statistics_of_instance_norm_are_undone(step):
+    loop, control = Loop(), Loop("cpu")
+    for each in (loop, control):
+        norm = nn.InstanceNorm1d(2, track_running_stats=True)
+        each.model[0] = nn.Sequential(nn.Unflatten(1, (2, 2)), norm, nn.Flatten()).to(each.device)
+        step(each, LABELS)
+    with pytest.raises(IndexError):
+        step(loop, BAD_LABELS)
+    torch.testing.assert_close(loop.state(), control.state())
+
+
+def test_a_gradient_penalty_is_part_of_its_batch():
+    loop = Loop()
+    inputs = INPUTS.to("tenun").requires_grad_()
+    scores = loop.model(inputs)
+    (slope,) = torch.autograd.grad(scores.square().sum(), inputs, create_graph=True)
+    (F.cross_entropy(scores, BAD_LABELS.to("tenun") + 0) + slope.square().sum()).backward()
+    with pytest.raises(IndexError):
+        loop.optimizer.step()
+    torch.testing.assert_close(loop.state(), Loop().state())
+
+
+def test_a_model_is_averaged_with_its_buffers():
+    states = []
+    for loop in (Loop(), Loop("cpu")):
+        averaged = optim.swa_utils.AveragedModel(loop.model, use_buffers=True)
+        for _ in range(3):
+            unread(loop, LABELS)
+            averaged.update_parameters(loop.model)
+        states.append(moved(averaged.state_dict(), "cpu"))
+    torch.testing.assert_close(*states)
 
 
 def test_each_optimizer_survives_a_failure_at_each_point_of_a_step(faulty):

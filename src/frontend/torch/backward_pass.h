@@ -6,6 +6,8 @@ namespace tenun::bridge {
 /// and cuts the graph where a checkpoint begins to recompute.
 void watch_backward_pass();
 
+bool is_in_backward_pass();
+
 /// Whether autograd is adding to a leaf's gradient on this thread.
 bool is_accumulating_gradient();
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ATen/core/TensorBase.h>
 #include <c10/core/Storage.h>
 
 #include "platform/mutex.h"
@@ -16,7 +17,17 @@ struct Cell : Variable {
 /// Makes cells. The data pointers that it gives tell storages apart, but lead to no memory.
 c10::Allocator& storage_allocator();
 
+/// Whether a tensor keeps elements in a storage on the device, as an empty, sparse, fake or wrapped one does not.
+inline bool has_cell(const at::TensorBase& tensor) {
+  const c10::DispatchKeySet wrappers = c10::functorch_transforms_ks | c10::python_ks;
+  return tensor.defined() && tensor.is_privateuseone() && !tensor.key_set().has_any(wrappers) && tensor.has_storage() &&
+         tensor.storage().data() != nullptr;
+}
+
 /// Throws UsageError for a storage that was made from a pointer, unless it is the whole of another one.
 Cell& cell_of(const c10::Storage& storage);
+
+/// Has the latest write to a tensor count as that of a statistic. `before` is the value that its cell held until then.
+void claim_statistic(const at::TensorBase& tensor, const Tensor& before);
 
 }  // namespace tenun::bridge

@@ -2,7 +2,11 @@
 
 #include "ops/normalization.h"
 
+#include <ATen/ops/instance_norm_native.h>
+#include <torch/library.h>
+
 #include "frontend/torch/call.h"
+#include "frontend/torch/cell.h"
 #include "ops/arithmetic.h"
 #include "ops/movement.h"
 
@@ -66,6 +70,23 @@ void batch_norm_backward(Call& call) {
   give_gradients(call, result, call.tensor(1));
 }
 
+/// PyTorch's own composition, which writes the running statistics by plain copies.
+at::Tensor instance_norm(const at::Tensor& input, const std::optional<at::Tensor>& weight,
+                         const std::optional<at::Tensor>& bias, const std::optional<at::Tensor>& mean,
+                         const std::optional<at::Tensor>& variance, bool training, double momentum, double epsilon,
+                         bool uses_cudnn) {
+  std::vector<std::pair<at::Tensor, Tensor>> statistics;
+  for (const std::optional<at::Tensor>& each : {mean, variance}) {
+    if (training && each && has_cell(*each)) statistics.emplace_back(*each, cell_of(each->storage()).get());
+  }
+  at::Tensor output =
+      at::native::instance_norm(input, weight, bias, mean, variance, training, momentum, epsilon, uses_cudnn);
+  for (const auto& [statistic, before] : statistics) {
+    if (before) claim_statistic(statistic, before);
+  }
+  return output;
+}
+
 void layer_norm(Call& call) {
   give_normalized(call, ops::layer_norm(call.value(0), call.integers(1), call.value(2), call.value(3), call.real(4)));
 }
@@ -116,6 +137,8 @@ const Operators kOperators = {
     {"native_group_norm_backward", group_norm_backward},
     {"_weight_norm_interface_backward", weight_norm_backward},
 };
+
+TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, library) { library.impl("instance_norm", TORCH_FN(instance_norm)); }
 
 }  // namespace
 }  // namespace tenun::bridge

@@ -80,8 +80,8 @@ struct CounterWrite {
 
 thread_local CounterWrite counter_write;
 
-/// Without gradients no step follows, so the old value need not be kept for one.
-Write statistic_kind() { return at::GradMode::is_enabled() ? Write::Statistic : Write::Pass; }
+/// Without gradients no step follows, so the old value need not be kept for one. Nor need it be in a recomputation.
+Write statistic_kind() { return at::GradMode::is_enabled() && !is_in_backward_pass() ? Write::Statistic : Write::Pass; }
 
 void write_as(const at::Tensor& tensor, Tensor value, Write kind) {
   if (!is_plain(tensor)) throw Unsupported();
@@ -222,6 +222,10 @@ void claim_batch_counter() {
   const std::shared_ptr<Variable> cell = last.cell.lock();
   if (cell && last.time == Recorder::instance().time())
     Recorder::instance().reclassify_write(*cell, last.before, statistic_kind());
+}
+
+void claim_statistic(const at::TensorBase& tensor, const Tensor& before) {
+  Recorder::instance().reclassify_write(cell_of(tensor.storage()), before, statistic_kind());
 }
 
 bool try_share(const at::Tensor& to, const at::Tensor& from) {

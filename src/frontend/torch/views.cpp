@@ -13,6 +13,8 @@
 #include <torch/library.h>
 
 #include "frontend/torch/call.h"
+#include "frontend/torch/cell.h"
+#include "runtime/recorder.h"
 
 namespace tenun::bridge {
 namespace {
@@ -55,8 +57,19 @@ void set_tensor(Call& call) {
 
 void set_nothing(Call& call) { call.give_ready(call.tensor(0).set_(allocate(call.tensor(0).scalar_type(), {0}))); }
 
+/// Assigning to `tensor.data` writes no variable, so a step that does is undone by assigning the old data again.
+void keep_data_during_step(const at::Tensor& tensor) {
+  if (!Recorder::is_in_step() || !has_cell(tensor)) return;
+  const c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl> weak(tensor.getIntrusivePtr());
+  Recorder::on_abandoned_step([weak, data = tensor.variable_data()] {
+    if (auto alive = weak.lock()) at::Tensor(std::move(alive)).set_data(data);
+  });
+}
+
+/// PyTorch asks this just before it replaces a tensor's data, which it announces in no other way.
 /// Lets `Module.to` replace a parameter's data in place, which keeps tied weights tied.
 bool has_compatible_shallow_copy_type(const at::Tensor& self, const at::Tensor& from) {
+  keep_data_during_step(self);
   const auto is_dense = [](const at::Tensor& tensor) {
     return (tensor.is_cpu() || is_on_device(tensor)) && tensor.layout() == at::kStrided && !tensor.is_quantized() &&
            !tensor.is_nested();
