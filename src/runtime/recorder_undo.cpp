@@ -62,6 +62,15 @@ void Variable::set(Tensor value, Write kind) {
   recorder.write(*this, std::move(value), kind);
 }
 
+void Variable::succeed(const Variable& earlier) {
+  Recorder& recorder = Recorder::instance();
+  const Recorder::Lock lock(recorder);
+  const Tensor before = earlier.get();
+  if (!before || !get()) return;
+  birth_ = std::min(birth_, earlier.birth_);
+  recorder.journal_.add(*this, before, Write::Plain, std::nullopt);
+}
+
 Recorder::Lock::~Lock() {
   const std::vector<Journal::Action> due = std::exchange(recorder_.due_actions_, {});
   recorder_.mutex_.unlock();

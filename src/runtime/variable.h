@@ -24,6 +24,8 @@ class Variable : public std::enable_shared_from_this<Variable> {
     return value_;
   }
   void set(Tensor value, Write kind = Write::Plain);
+  /// Takes the place of another variable: its own value then counts as a write over that one's.
+  void succeed(const Variable& earlier);
 
  private:
   friend class Journal;

@@ -1,5 +1,6 @@
 """After a bad batch or a lack of memory, every variable is as before the training step, and the loop goes on."""
 
+import contextlib
 import copy
 import io
 import json
@@ -541,3 +542,22 @@ def test_each_optimizer_survives_a_failure_at_each_point_of_a_step(faulty):
     assert len(failures) >= 15
     for name, counts in failures.items():
         assert counts["allocations"] >= 4 and counts["interrupts"] >= 10 and counts["indices"] == 4, name
+
+
+def test_weights_that_are_given_new_data_by_hand_survive_a_bad_label():
+    def train(labels):
+        torch.manual_seed(0)
+        layer = torch.nn.Linear(2, 3).to("tenun")
+        for label in labels:
+            layer.zero_grad()
+            loss = torch.nn.functional.cross_entropy(
+                layer(torch.ones(1, 2).to("tenun")), torch.tensor([label]).to("tenun") + 0
+            )
+            loss.backward()
+            for weight in layer.parameters():
+                weight.data = weight.data - 0.1 * weight.grad
+            with pytest.raises(IndexError) if label == 3 else contextlib.nullcontext():
+                loss.item()
+        return [weight.cpu() for weight in layer.parameters()]
+
+    torch.testing.assert_close(train([0, 3, 1]), train([0, 1]), rtol=0, atol=0)

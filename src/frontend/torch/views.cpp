@@ -66,10 +66,20 @@ void keep_data_during_step(const at::Tensor& tensor) {
   });
 }
 
+/// Outside a step, new data of the same form goes back to the old elements if it fails, as a write in place would.
+void pass_on_history(const at::Tensor& tensor, const at::Tensor& data) {
+  if (Recorder::is_in_step() || !has_cell(tensor) || !has_cell(data) || tensor.is_alias_of(data)) return;
+  const bool lies_alike = tensor.sizes() == data.sizes() && tensor.strides() == data.strides() &&
+                          tensor.storage_offset() == data.storage_offset() &&
+                          tensor.storage().nbytes() == data.storage().nbytes();
+  if (lies_alike && tensor.dtype() == data.dtype()) cell_of(data.storage()).succeed(cell_of(tensor.storage()));
+}
+
 /// PyTorch asks this just before it replaces a tensor's data, which it announces in no other way.
 /// Lets `Module.to` replace a parameter's data in place, which keeps tied weights tied.
 bool has_compatible_shallow_copy_type(const at::Tensor& self, const at::Tensor& from) {
   keep_data_during_step(self);
+  pass_on_history(self, from);
   const auto is_dense = [](const at::Tensor& tensor) {
     return (tensor.is_cpu() || is_on_device(tensor)) && tensor.layout() == at::kStrided && !tensor.is_quantized() &&
            !tensor.is_nested();
