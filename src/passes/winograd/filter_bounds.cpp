@@ -73,25 +73,25 @@ FilterBounds bound_filters(Expr weights, const std::vector<int>& term_dims, int 
   const Expr channel_scales = by_channel.spread(stored(reciprocal(channel_sizes)));
 
   const Expr filter_means = by_filter.estimate(abs(weights) * channel_scales);
+  // A filter whose sample is whole is taken to be whole throughout.
+  const Expr fractions = stored(by_filter.estimate(fraction(weights)));
   const Expr filter_scales = by_filter.spread(stored(reciprocal(filter_means + literal(weights, kLeastFilterSize))));
 
   const Expr scaled = abs(weights) * channel_scales * filter_scales;
   const auto by_tap = [&](Expr values) { return stored(reduce(Aggregate::Sum, values, {channel_dim})); };
   const Expr tap_deficits = by_tap(square(select(scaled < kFloor, literal(scaled, kFloor) - scaled, 0)));
   const Expr tap_squares = by_tap(square(scaled));
-  const Expr tap_fractions = by_tap(fraction(weights));
 
   std::vector<int> tap_dims = term_dims;
   std::erase(tap_dims, channel_dim);
   const Expr deficits = reduce(Aggregate::Sum, tap_deficits, tap_dims);
   const Expr squares = reduce(Aggregate::Sum, tap_squares, tap_dims);
-  const Expr fractions = reduce(Aggregate::Sum, tap_fractions, tap_dims);
   const Expr weakest = reduce(Aggregate::Min, tap_squares, tap_dims);
   const auto taps = static_cast<double>(tap_squares.node().elements()) / static_cast<double>(squares.node().elements());
 
   // Users count on exact sums of whole numbers. A filter of zeros gives zeros either way, so it bounds nothing.
   const Expr evenness = select(fractions > 0, apply(Op::Div, {weakest * taps, squares}), 0);
-  const Expr is_empty = is_zero(squares) & is_zero(fractions);
+  const Expr is_empty = is_zero(squares);
   const Expr filter_deficits = stored(select(~is_empty, deficits, 0));
   const Expr filter_squares = stored(squares);
   const Expr filter_evenness = stored(select(~is_empty, evenness, 1));
