@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from device_checks import assert_matches_cpu, sample
 from torch import nn, optim
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.data import DataLoader, TensorDataset
 
 import tenun
@@ -155,3 +156,17 @@ def test_a_stock_transformer_is_evaluated_with_padding(mask_check):
 
     with torch.no_grad():
         assert_matches_cpu(encode, sample(2, 3, 8).double(), padding)
+
+
+def test_hooks_and_the_profiler_see_a_step_on_the_device():
+    weight = torch.ones(2, device="tenun", requires_grad=True)
+    weight.grad = torch.ones(2, device="tenun")
+    optimizer = torch.optim.SGD([weight], 0.25)
+    seen = []
+    for register in optimizer.register_step_post_hook, register_optimizer_step_pre_hook:
+        with register(lambda *_: seen.append(weight[0].item())):
+            optimizer.step()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        optimizer.step()
+    assert seen == [0.75, 0.75]
+    assert "Optimizer.step#SGD.step" in [event.name for event in profile.events()]

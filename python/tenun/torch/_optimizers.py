@@ -13,6 +13,8 @@ _OPTIONS = {"lr", "weight_decay", "maximize", "grad_scale", "found_inf"}
 _ADAM_OPTIONS = {"amsgrad", "beta1", "beta2", "eps", "decoupled_weight_decay"}
 _ADAM_OPTIONS |= {"has_complex", "capturable", "differentiable"}
 _SGD_OPTIONS = {"momentum", "dampening", "nesterov", "has_sparse_grad"}
+# Comparing devices takes a fraction of the time that asking one for its type does.
+DEVICE = torch.device("privateuseone", 0)
 _PLAIN_TYPES = {torch.Tensor, torch.nn.Parameter}
 
 
@@ -22,6 +24,19 @@ def adam(foreach: _Step) -> _Step:
 
 def sgd(foreach: _Step) -> _Step:
     return _try_first(_sgd, foreach, lists=3, known=_OPTIONS | _SGD_OPTIONS)
+
+
+def choose_form(choose: Callable[..., tuple[bool, bool]]) -> Callable[..., tuple[bool, bool]]:
+    """Gives PyTorch's own answer for plain weights on the device, which is `foreach` and not `fused`, but sooner."""
+
+    @functools.wraps(choose)
+    def choose_quickly(weights: Tensors, differentiable: bool, use_fused: bool = False) -> tuple[bool, bool]:
+        are_plain = not torch.compiler.is_compiling() and set(map(type, weights)) <= _PLAIN_TYPES
+        if are_plain and not differentiable and not use_fused and {weight.device for weight in weights} == {DEVICE}:
+            return False, True
+        return choose(weights, differentiable, use_fused)
+
+    return choose_quickly
 
 
 def _try_first(shortcut: Callable[..., bool], foreach: _Step, lists: int, known: set[str]) -> _Step:
@@ -38,7 +53,7 @@ def _try_first(shortcut: Callable[..., bool], foreach: _Step, lists: int, known:
 
 def _is_ours(weights: Tensors, options: dict[str, Any]) -> bool:
     is_scaled = options["grad_scale"] is not None or options["found_inf"] is not None
-    if not weights or weights[0].device.type != "tenun" or is_scaled:
+    if not weights or weights[0].device != DEVICE or is_scaled:
         return False
     return set(map(type, weights)) <= _PLAIN_TYPES and not torch._C._are_functorch_transforms_active()
 

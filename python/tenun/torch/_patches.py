@@ -32,6 +32,9 @@ PATCHES = [
     # One call records a whole step, where the `foreach` form takes a dozen for each weight.
     Patch("torch.optim.adam", "_multi_tensor_adam", _optimizers.adam),
     Patch("torch.optim.sgd", "_multi_tensor_sgd", _optimizers.sgd),
+    # PyTorch asks each weight for the name of its device, which is slow for an added one.
+    Patch("torch.optim.adam", "_default_to_fused_or_foreach", _optimizers.choose_form),
+    Patch("torch.optim.sgd", "_default_to_fused_or_foreach", _optimizers.choose_form),
     # The `foreach` form of `AveragedModel` refuses integer buffers, such as batch norm's counter.
     Patch("torch.optim.swa_utils", "_get_foreach_kernels_supported_devices", _defaults.other_kinds),
     # Formatting a tensor takes dozens of operators, for which kernels are not worth compiling.

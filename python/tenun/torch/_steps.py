@@ -13,8 +13,10 @@ import torch
 from torch._compile import _disable_dynamo
 from torch.amp.grad_scaler import GradScaler
 from torch.optim import Optimizer
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 from tenun import _core
+from tenun.torch._optimizers import DEVICE
 from tenun.torch._snapshot import Snapshot
 
 _Function = Callable[..., Any]
@@ -40,8 +42,8 @@ def make_atomic(add_hooks: _Function) -> _Function:
     """PyTorch calls `add_hooks` once for each class, so those that it has met already are wrapped here."""
     for kind in _with_subclasses(Optimizer):
         if getattr(vars(kind).get("step"), "hooked", False):
-            kind.step = _atomic(kind.step)
-    return staticmethod(lambda step: _atomic(add_hooks(step)))
+            kind.step = _atomic(kind.step, kind.step)
+    return staticmethod(lambda step: _atomic(add_hooks(step), step))
 
 
 def run_step(step: Callable[[], Any], *containers: Any) -> Any:
@@ -81,18 +83,27 @@ def _with_subclasses(kind: Any) -> set[Any]:
 def _uses_device(optimizer: Optimizer) -> bool:
     for group in optimizer.param_groups:
         for weight in group["params"]:
-            if not weight.is_cpu and weight.device.type == "tenun":
+            if weight.device == DEVICE:
                 return True
     return False
 
 
-def _atomic(step: _Function) -> _Function:
+def _is_observed(optimizer: Optimizer) -> bool:
+    """Otherwise PyTorch's wrapper would only label the step for no profiler, which takes 5% of a small one."""
+    has_own_hooks = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
+    has_global_hooks = _global_optimizer_pre_hooks or _global_optimizer_post_hooks
+    return bool(has_own_hooks or has_global_hooks) or torch.autograd._profiler_enabled()
+
+
+def _atomic(step: _Function, without_hooks: _Function) -> _Function:
     @functools.wraps(step)
     def atomic_step(optimizer: Optimizer, /, *arguments: Any, **options: Any) -> Any:
         if not _uses_device(optimizer):
             return step(optimizer, *arguments, **options)
-        run = _run_step_outside_dynamo if torch.compiler.is_compiling() else run_step
-        return run(functools.partial(step, optimizer, *arguments, **options), vars(optimizer))
+        is_compiling = torch.compiler.is_compiling()
+        run = _run_step_outside_dynamo if is_compiling else run_step
+        chosen = step if is_compiling or _is_observed(optimizer) else without_hooks
+        return run(functools.partial(chosen, optimizer, *arguments, **options), vars(optimizer))
 
     return atomic_step
 
