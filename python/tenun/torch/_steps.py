@@ -92,7 +92,7 @@ def _is_observed(optimizer: Optimizer) -> bool:
     """Otherwise PyTorch's wrapper would only label the step for no profiler, which takes 5% of a small one."""
     has_own_hooks = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
     has_global_hooks = _global_optimizer_pre_hooks or _global_optimizer_post_hooks
-    return bool(has_own_hooks or has_global_hooks) or torch.autograd._profiler_enabled()
+    return bool(has_own_hooks or has_global_hooks) or torch._C._autograd._profiler_enabled()
 
 
 def _atomic(step: _Function, without_hooks: _Function) -> _Function:
