@@ -102,7 +102,8 @@ def bare_process_group():
     total, objects = torch.ones(2), [None]
     dist.all_reduce(total)
     dist.all_gather_object(objects, "mine")
-    dist.monitored_barrier()
+    if torch.__version__ >= "2.12":  # PyTorch 2.11 refuses it on a bare group.
+        dist.monitored_barrier()
     layer = nn.Linear(2, 1)
     nn.parallel.DistributedDataParallel(layer)(total).backward()
     dist.destroy_process_group()

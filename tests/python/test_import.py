@@ -67,6 +67,8 @@ def test_data_parallel_calls_a_module_that_is_on_the_device():
 def test_pytorch_has_what_is_patched(patch):
     if patch.name.startswith("LinearCrossEntropy") and not hasattr(nn, "LinearCrossEntropyLoss"):
         pytest.skip("this PyTorch has no chunked loss")
+    if patch.module.endswith("fake_tensor") and torch.__version__ < "2.12":
+        pytest.skip("this PyTorch's fake tensors do not ask for an added device")
     owner = importlib.import_module(patch.module)
     for name in patch.name.split("."):
         assert hasattr(owner, name)
