@@ -41,13 +41,7 @@ Graph pair_halves(const Graph& graph, const Target& target) {
   if (!target.has_pair_dot) return graph;
   return rewrite(graph, [&](Graph& result, Node node) {
     if (!suits_pairs(result, node, target)) return result.add(std::move(node));
-    const Shape extents = index_extents(node);
-    int best = -1;
-    for (int index = node.rank(); index < std::ssize(extents); ++index) {
-      const bool fits =
-          extents[index] % 2 == 0 && walked_dim(result, node, 0, index) >= 0 && walked_dim(result, node, 1, index) >= 0;
-      if (fits && (best < 0 || extents[index] > extents[best])) best = index;
-    }
+    const int best = longest_shared_index(result, node, 2);
     if (best < 0) return result.add(std::move(node));
     Node paired = node;
     for (const int operand : {0, 1})

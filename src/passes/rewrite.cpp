@@ -46,6 +46,16 @@ int walked_dim(const Graph& graph, const Node& node, int operand, int index) {
   return is_whole ? dim : -1;
 }
 
+int longest_shared_index(const Graph& graph, const Node& node, int64_t multiple) {
+  const Shape extents = index_extents(node);
+  int best = -1;
+  for (int index = node.rank(); index < std::ssize(extents); ++index) {
+    const bool walks_both = walked_dim(graph, node, 0, index) >= 0 && walked_dim(graph, node, 1, index) >= 0;
+    if (walks_both && extents[index] % multiple == 0 && (best < 0 || extents[index] > extents[best])) best = index;
+  }
+  return best;
+}
+
 void drop_unit_indices(Node& contraction) {
   auto& [aggregate, reduced, maps] = std::get<Contraction>(contraction.attributes);
   for (auto index = std::ssize(reduced); index-- > 0;) {

@@ -19,6 +19,9 @@ std::vector<Affine> compose(const std::vector<Affine>& map, const std::vector<Af
 /// The dimension of an operand that an index walks from end to end, if it does nothing else there, or -1.
 int walked_dim(const Graph& graph, const Node& node, int operand, int index);
 
+/// The longest reduced index that walks a dimension of both operands and whose extent is a `multiple`, or -1.
+int longest_shared_index(const Graph& graph, const Node& node, int64_t multiple = 1);
+
 /// Removes the reduced indices of a contraction that have one value, as schedules need.
 void drop_unit_indices(Node& contraction);
 

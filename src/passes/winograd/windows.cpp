@@ -23,7 +23,7 @@ std::optional<Window> window_at(const Graph& graph, const Node& node, const Prod
   const bool sums_taps = tap >= node.rank();
   const int summed = sums_taps ? tap : position;
   const int data_dim = only_reader(data, position);
-  const int other_dim = only_reader(other, summed);
+  const int other_dim = walked_dim(graph, node, product.column_operand, summed);
   if (extents[tap] != kTaps || sums_taps == (position >= node.rank()) || data_dim < 0 || other_dim < 0 ||
       only_reader(data, tap) != data_dim || depends_on(other, sums_taps ? position : tap)) {
     return std::nullopt;
@@ -31,11 +31,7 @@ std::optional<Window> window_at(const Graph& graph, const Node& node, const Prod
   const int64_t direction = data[data_dim].coefficients[tap];
   const bool slides = index_count(data[data_dim]) == 2 && data[data_dim].coefficients[position] == 1 &&
                       (direction == 1 || (direction == -1 && sums_taps));
-  const bool whole = index_count(other[other_dim]) == 1 && other[other_dim].coefficients[summed] == 1 &&
-                     other[other_dim].offset == 0 &&
-                     graph[node.operands[product.column_operand]].shape()[other_dim] == extents[summed];
-  return slides && whole ? std::optional(Window{position, tap, direction, data_dim, other_dim, sums_taps})
-                         : std::nullopt;
+  return slides ? std::optional(Window{position, tap, direction, data_dim, other_dim, sums_taps}) : std::nullopt;
 }
 
 /// The multiply-adds saved, less those of the guard and the worth of the further traffic.
@@ -65,17 +61,6 @@ double gain(const Graph& graph, const Node& node, const ProductShape& product, c
   const double guard_share = sums_taps ? 0 : sampled_share(node);
   return real(element_count(extents)) * (1 - growth / taps - guard_share) -
          real(target.element_fmas) * (traffic + guard_traffic);
-}
-
-/// The longest reduced index that walks a dimension of each operand, or -1.
-int channel_index(const Graph& graph, const Node& node) {
-  const Shape extents = index_extents(node);
-  int best = -1;
-  for (int index = node.rank(); index < std::ssize(extents); ++index) {
-    const bool walks_both = walked_dim(graph, node, 0, index) >= 0 && walked_dim(graph, node, 1, index) >= 0;
-    if (walks_both && (best < 0 || extents[index] > extents[best])) best = index;
-  }
-  return best;
 }
 
 /// The guards take norms along whole dimensions, so a filter's terms must be just that. They number pixels in 32 bits.
@@ -136,7 +121,7 @@ std::optional<Convolution> worth_transforming(const Graph& graph, const Node& no
   const auto consider = [&](const std::vector<Window>& windows) {
     const double saved = gain(graph, node, *product, windows, target);
     if (saved <= most) return;
-    Convolution candidate{node, *product, windows, channel_index(graph, node)};
+    Convolution candidate{node, *product, windows, longest_shared_index(graph, node)};
     if (!can_be_guarded(graph, candidate)) return;
     best = std::move(candidate);
     most = saved;
