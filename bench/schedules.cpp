@@ -9,13 +9,13 @@
 #include <iostream>
 #include <map>
 
+#include "backend/kernel/kernel_cache.h"
+#include "backend/kernel/trial.h"
 #include "device/driver.h"
 #include "graph/parse.h"
 #include "passes/plan.h"
 #include "platform/error.h"
 #include "platform/files.h"
-#include "runtime/kernel_cache.h"
-#include "runtime/trial.h"
 
 namespace tenun {
 namespace {

@@ -50,7 +50,8 @@ set_target_properties(${package_libraries} PROPERTIES BUILD_WITH_INSTALL_RPATH O
 install(TARGETS ${package_libraries} LIBRARY DESTINATION tenun)
 if(SKBUILD)
   # All that the bridge to another PyTorch is built from.
-  install(DIRECTORY src/graph src/device src/ops src/platform src/runtime DESTINATION tenun/bridge FILES_MATCHING PATTERN *.h)
+  install(DIRECTORY src/device src/execute src/graph src/ops src/platform src/record DESTINATION tenun/bridge
+          FILES_MATCHING PATTERN *.h)
   install(DIRECTORY src/frontend/tile DESTINATION tenun/bridge/frontend FILES_MATCHING PATTERN *.h)
   install(DIRECTORY src/frontend/torch DESTINATION tenun/bridge/frontend)
   install(DIRECTORY ${FMT_INCLUDE_DIR}/fmt/ DESTINATION tenun/bridge/fmt)

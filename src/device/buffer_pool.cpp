@@ -27,7 +27,7 @@ class BufferPool::Shelf {
   }
 
   std::unique_ptr<Buffer> take(size_t bytes) {
-    if (bytes < options_.least_kept) return nullptr;
+    if (bytes < options_.min_kept) return nullptr;
     const std::unique_lock lock(mutex_, std::try_to_lock);
     if (!lock) return nullptr;
     const auto found = by_size_.lower_bound({bytes, 0});
@@ -39,7 +39,7 @@ class BufferPool::Shelf {
     std::unique_ptr<Buffer> buffer(released);
     const size_t bytes = buffer->bytes();
     in_use -= bytes;
-    if (bytes < options_.least_kept || buffer->is_retired()) return;
+    if (bytes < options_.min_kept || buffer->is_retired()) return;
     const std::unique_lock lock(mutex_, std::try_to_lock);
     if (!lock) return;
     const std::pair key(bytes, reinterpret_cast<uintptr_t>(released));

@@ -15,9 +15,9 @@ class BufferPool {
   using Allocate = std::function<std::unique_ptr<Buffer>(size_t bytes)>;
 
   struct Options {
-    size_t capacity = 0;    ///< Of the device.
-    size_t largest = 0;     ///< Of one buffer.
-    size_t least_kept = 0;  ///< Smaller buffers are cheap to come by.
+    size_t capacity = 0;  ///< Of the device.
+    size_t largest = 0;   ///< Of one buffer.
+    size_t min_kept = 0;  ///< Smaller buffers are cheap to come by.
     /// Otherwise, a forked child abandons the buffers that it inherited rather than call their driver.
     bool survives_fork = false;
   };

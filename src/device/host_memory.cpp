@@ -10,10 +10,10 @@ namespace tenun {
 namespace {
 
 /// The system's allocator keeps smaller blocks at hand itself.
-constexpr size_t kLeastKept = size_t{32} << 10;
+constexpr size_t kMinKept = size_t{32} << 10;
 
 /// Smaller arrays are copied, which aligns them.
-constexpr size_t kLeastBorrowed = size_t{64} << 10;
+constexpr size_t kMinBorrowed = size_t{64} << 10;
 
 class HostBuffer : public Buffer {
  public:
@@ -56,8 +56,7 @@ std::unique_ptr<Buffer> make_buffer(size_t bytes) {
 
 HostMemory::HostMemory()
     : capacity_(physical_memory()),
-      pool_(make_buffer,
-            {.capacity = capacity_, .largest = capacity_, .least_kept = kLeastKept, .survives_fork = true}) {}
+      pool_(make_buffer, {.capacity = capacity_, .largest = capacity_, .min_kept = kMinKept, .survives_fork = true}) {}
 
 void HostMemory::upload(BufferView to, std::span<const std::byte> from) { parallel_copy(from, address(to)); }
 
@@ -66,7 +65,7 @@ void HostMemory::download(std::span<std::byte> to, BufferView from) {
 }
 
 std::shared_ptr<Buffer> HostMemory::borrow(std::span<const std::byte> bytes, bool is_mapped) {
-  if (bytes.size() < kLeastBorrowed) return Memory::borrow(bytes, is_mapped);
+  if (bytes.size() < kMinBorrowed) return Memory::borrow(bytes, is_mapped);
   return std::make_shared<BorrowedBuffer>(bytes, is_mapped);
 }
 

@@ -29,9 +29,9 @@ struct GlslQuirks {
   bool multiplies_by_fma = false;
 };
 
-/// GLSL 4.6 for Vulkan. With 32-bit indices, no argument may be longer than `kMostShaderBytes`.
+/// GLSL 4.6 for Vulkan. With 32-bit indices, no argument may be longer than `kMaxShaderBytes`.
 std::string glsl_source(const kernel::Kernel& kernel, const Target& target, GlslQuirks quirks);
-inline constexpr int64_t kMostShaderBytes = int64_t{1} << 32;
+inline constexpr int64_t kMaxShaderBytes = int64_t{1} << 32;
 
 /// Changes whenever the same kernel could become other source code.
 std::string c_source_fingerprint();

@@ -275,9 +275,9 @@ Processor ptx_processor(int capability) {
                     capability / 10, capability % 10);
 }
 
-Grid fold_tasks(int64_t tasks, int64_t most_width) {
+Grid fold_tasks(int64_t tasks, int64_t max_width) {
   if (tasks <= 1) return {};
-  const int64_t height = ceil_div(tasks, most_width);
+  const int64_t height = ceil_div(tasks, max_width);
   return {ceil_div(tasks, height), height};
 }
 

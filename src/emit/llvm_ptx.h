@@ -16,7 +16,7 @@ struct Grid {
   int64_t width = 1;
   int64_t height = 1;
 };
-Grid fold_tasks(int64_t tasks, int64_t most_width);
+Grid fold_tasks(int64_t tasks, int64_t max_width);
 
 /// PTX whose entry `name` takes one pointer for each argument, and runs on `grid` with blocks of `kernel.threads`.
 std::string emit_ptx(const kernel::Kernel& kernel, const std::string& name, const Processor& processor,

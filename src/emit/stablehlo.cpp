@@ -50,13 +50,13 @@ class Emitter {
   }
 
  private:
-  /// For dying inputs, the output that overwrites each: one of its size that is computed from it element by element, as
-  /// a weight's next value is.
+  /// For donated inputs, the output that overwrites each: one of its size that is computed from it element by element,
+  /// as a weight's next value is.
   std::map<NodeId, size_t> find_heirs() const {
     std::vector<NodeId> ancestors(graph_.size(), -1);
     for (NodeId id = 0; id < graph_.size(); ++id) {
       const Node& node = graph_[id];
-      if (node.op == Op::Input && node.get<Slot>().dying && node.elements() > 0) ancestors[id] = id;
+      if (node.op == Op::Input && node.get<Slot>().donated && node.elements() > 0) ancestors[id] = id;
       if (node.op == Op::Contract) continue;
       for (const NodeId operand : node.operands) {
         if (ancestors[id] < 0 && graph_[operand].elements() == node.elements()) ancestors[id] = ancestors[operand];
@@ -89,7 +89,7 @@ class Emitter {
   Value input(const Node& node) {
     const int slot = node.get<Slot>().slot;
     Value array = argument(node);
-    if (holdings_[slot].part == Holding::Part::Stretch) array = w_.reshape(array, {array.elements()});
+    if (holdings_[slot].part == Holding::Part::Range) array = w_.reshape(array, {array.elements()});
     if (holdings_[slot].part != Holding::Part::Whole) {
       Shape part = array.shape();
       part[0] = node.elements() / (array.elements() / part[0]);

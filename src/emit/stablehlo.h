@@ -12,8 +12,8 @@ namespace tenun {
 struct Holding {
   enum class Part : uint8_t {
     Whole,
-    Rows,     ///< Some of the outermost dimension, from a row that is given at run time.
-    Stretch,  ///< From an element that is given at run time.
+    Rows,   ///< Some of the outermost dimension, from a row that is given at run time.
+    Range,  ///< From an element that is given at run time.
   };
 
   Shape array;
@@ -31,7 +31,7 @@ struct StableHlo {
   std::string text;
   size_t scalars = 0;
   std::vector<int> slots;            ///< Of the inputs, in the order of the arguments.
-  std::vector<int> donated;          ///< The slots of the dying inputs that results overwrite.
+  std::vector<int> donated;          ///< The slots of the donated inputs that results overwrite.
   std::vector<Layout> layouts = {};  ///< The order of each result's dimensions.
 };
 

@@ -10,7 +10,7 @@ namespace tenun::hlo {
 namespace {
 
 /// Overlapping windows are joined from at most this many slices.
-constexpr int64_t kMostSlices = 64;
+constexpr int64_t kMaxSlices = 64;
 
 /// A placement with only the dimensions that move, each forward, the longest stride first.
 struct Grid {
@@ -135,7 +135,7 @@ Value read_grid(Writer& w, const Value& source, const Grid& grid) {
     slices *= rest.shape[dim_to_unroll(rest)];
   }
   if (slices == 1) return by_slicing(w, source, grid);
-  if (slices > kMostSlices) return by_gathering(w, source, grid);
+  if (slices > kMaxSlices) return by_gathering(w, source, grid);
   const int64_t level = dim_to_unroll(grid);
   Shape thin = grid.shape;
   thin[level] = 1;

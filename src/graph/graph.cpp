@@ -7,7 +7,9 @@ namespace {
 
 struct AttributePrinter {
   std::string operator()(std::monostate /*none*/) const { return ""; }
-  std::string operator()(const Slot& slot) const { return text(" slot {}{}", slot.slot, slot.dying ? " dying" : ""); }
+  std::string operator()(const Slot& slot) const {
+    return text(" slot {}{}", slot.slot, slot.donated ? " donated" : "");
+  }
   std::string operator()(const Scalar& value) const { return text(" {}", value); }
   std::string operator()(const Placement& placement) const {
     return text(" strides {} offset {}", placement.strides, placement.offset);

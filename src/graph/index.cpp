@@ -16,25 +16,27 @@ std::strong_ordering Index::Atom::operator<=>(const Atom& other) const {
 
 Index Index::of(const Atom& atom, int64_t coefficient) {
   Index index;
-  if (coefficient != 0) index.terms_.push_back({atom, coefficient});
+  if (coefficient != 0) index.summands_.push_back({atom, coefficient});
   return index;
 }
 
 Index Index::variable(int id, int64_t extent) { return extent > 1 ? of({id, extent}, 1) : Index(); }
 
 int64_t Index::coefficient(int variable) const {
-  const auto found = std::ranges::find(terms_, variable, [](const Term& term) { return term.atom.variable; });
-  return found == terms_.end() ? 0 : found->coefficient;
+  const auto found =
+      std::ranges::find(summands_, variable, [](const Summand& summand) { return summand.atom.variable; });
+  return found == summands_.end() ? 0 : found->coefficient;
 }
 
 bool Index::divides(int variable) const {
-  return std::ranges::any_of(
-      terms_, [&](const Term& term) { return term.atom.dividend && term.atom.dividend->depends_on(variable); });
+  return std::ranges::any_of(summands_, [&](const Summand& summand) {
+    return summand.atom.dividend && summand.atom.dividend->depends_on(variable);
+  });
 }
 
 std::pair<int64_t, int64_t> Index::range() const {
   std::pair total{constant_, constant_};
-  for (const auto& [atom, coefficient] : terms_) {
+  for (const auto& [atom, coefficient] : summands_) {
     std::pair<int64_t, int64_t> own{0, atom.bound - 1};
     if (atom.dividend) {
       own = atom.dividend->range();
@@ -48,7 +50,7 @@ std::pair<int64_t, int64_t> Index::range() const {
 
 Index Index::substitute(const std::function<Index(const Atom&)>& value) const {
   Index result = constant_;
-  for (const auto& [atom, coefficient] : terms_) {
+  for (const auto& [atom, coefficient] : summands_) {
     result = result + (atom.dividend ? atom.dividend->substitute(value) / atom.bound : value(atom)) * coefficient;
   }
   return result;
@@ -56,14 +58,14 @@ Index Index::substitute(const std::function<Index(const Atom&)>& value) const {
 
 Index operator+(const Index& a, const Index& b) {
   Index sum = a.constant_ + b.constant_;
-  sum.terms_.reserve(a.terms_.size() + b.terms_.size());
-  auto next = b.terms_.begin();
-  for (Index::Term term : a.terms_) {
-    while (next != b.terms_.end() && next->atom < term.atom) sum.terms_.push_back(*next++);
-    if (next != b.terms_.end() && next->atom == term.atom) term.coefficient += (next++)->coefficient;
-    if (term.coefficient != 0) sum.terms_.push_back(std::move(term));
+  sum.summands_.reserve(a.summands_.size() + b.summands_.size());
+  auto next = b.summands_.begin();
+  for (Index::Summand summand : a.summands_) {
+    while (next != b.summands_.end() && next->atom < summand.atom) sum.summands_.push_back(*next++);
+    if (next != b.summands_.end() && next->atom == summand.atom) summand.coefficient += (next++)->coefficient;
+    if (summand.coefficient != 0) sum.summands_.push_back(std::move(summand));
   }
-  sum.terms_.insert(sum.terms_.end(), next, b.terms_.end());
+  sum.summands_.insert(sum.summands_.end(), next, b.summands_.end());
   return sum;
 }
 
@@ -71,7 +73,7 @@ Index operator*(const Index& a, int64_t factor) {
   if (factor == 0) return {};
   Index product = a;
   product.constant_ *= factor;
-  for (Index::Term& term : product.terms_) term.coefficient *= factor;
+  for (Index::Summand& summand : product.summands_) summand.coefficient *= factor;
   return product;
 }
 
@@ -79,9 +81,9 @@ Index operator/(const Index& a, int64_t divisor) {
   if (divisor == 1) return a;
   Index whole = floor_div(a.constant_, divisor);
   Index rest = a.constant_ - whole.constant_ * divisor;
-  for (const auto& [atom, coefficient] : a.terms_) {
-    if (coefficient / divisor != 0) whole.terms_.push_back({atom, coefficient / divisor});
-    if (coefficient % divisor != 0) rest.terms_.push_back({atom, coefficient % divisor});
+  for (const auto& [atom, coefficient] : a.summands_) {
+    if (coefficient / divisor != 0) whole.summands_.push_back({atom, coefficient / divisor});
+    if (coefficient % divisor != 0) rest.summands_.push_back({atom, coefficient % divisor});
   }
   return whole + rest.quotient(divisor);
 }
@@ -91,21 +93,21 @@ Index Index::quotient(int64_t divisor) const {
   const auto [least, greatest] = range();
   if (floor_div(least, divisor) == floor_div(greatest, divisor)) return floor_div(least, divisor);
   // (g * coarse + fine) / (g * k) is coarse / k when fine lies in 0 .. g - 1.
-  for (const Term& candidate : terms_) {
+  for (const Summand& candidate : summands_) {
     const int64_t common = std::gcd(candidate.coefficient, divisor);
     if (common == 1) continue;
     Index coarse;
     Index fine = constant_;
-    for (const auto& [atom, coefficient] : terms_) {
+    for (const auto& [atom, coefficient] : summands_) {
       const bool multiple = coefficient % common == 0;
-      (multiple ? coarse : fine).terms_.push_back({atom, multiple ? coefficient / common : coefficient});
+      (multiple ? coarse : fine).summands_.push_back({atom, multiple ? coefficient / common : coefficient});
     }
     const auto [low, high] = fine.range();
     if (floor_div(low, common) == floor_div(high, common))
       return (coarse + floor_div(low, common)) / (divisor / common);
   }
   // (e / j + rest) / k is (e + j * rest) / (j * k).
-  for (const auto& [atom, coefficient] : terms_) {
+  for (const auto& [atom, coefficient] : summands_) {
     if (!atom.dividend || coefficient != 1 || atom.bound > kMaxElements / std::max({divisor, greatest, -least}))
       continue;
     return (*atom.dividend + (*this - of(atom, 1)) * atom.bound) / (atom.bound * divisor);
@@ -115,7 +117,7 @@ Index Index::quotient(int64_t divisor) const {
 
 std::string to_text(const Index& index) {
   std::string sum;
-  for (const auto& [atom, coefficient] : index.terms()) {
+  for (const auto& [atom, coefficient] : index.summands()) {
     sum += coefficient == 1 ? "+" : text("{:+}*", coefficient);
     sum += atom.dividend ? text("(({})/{})", *atom.dividend, atom.bound) : text("i{}", atom.variable);
   }

@@ -25,11 +25,11 @@ class Index {
     bool operator==(const Atom& other) const { return (*this <=> other) == 0; }
   };
 
-  struct Term {
+  struct Summand {
     Atom atom;
     int64_t coefficient = 0;
 
-    auto operator<=>(const Term&) const = default;
+    auto operator<=>(const Summand&) const = default;
   };
 
   Index(int64_t constant = 0) : constant_(constant) {}  // NOLINT(google-explicit-constructor)
@@ -37,7 +37,7 @@ class Index {
 
   int64_t constant() const { return constant_; }
   /// Variables in order, then quotients.
-  const std::vector<Term>& terms() const { return terms_; }
+  const std::vector<Summand>& summands() const { return summands_; }
 
   /// The multiple of the variable that stands outside all quotients.
   int64_t coefficient(int variable) const;
@@ -66,7 +66,7 @@ class Index {
   Index quotient(int64_t divisor) const;
 
   int64_t constant_;
-  std::vector<Term> terms_;
+  std::vector<Summand> summands_;
 };
 
 /// An element of a value: an index for each dimension.

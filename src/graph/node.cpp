@@ -15,7 +15,7 @@ struct WordWriter {
   }
 
   void operator()(std::monostate /*none*/) const {}
-  void operator()(const Slot& slot) const { words.push_back(2 * slot.slot + (slot.dying ? 1 : 0)); }
+  void operator()(const Slot& slot) const { words.push_back(2 * slot.slot + (slot.donated ? 1 : 0)); }
   void operator()(const Scalar& value) const { words.push_back(static_cast<int64_t>(value.bits)); }
   void operator()(const Placement& placement) const {
     list(placement.strides);

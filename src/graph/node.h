@@ -12,12 +12,11 @@ namespace tenun {
 
 using NodeId = int;
 
-/// input: the `slot`th buffer given to a plan, in the node's layout. If it is `dying`, nothing outside the plan can see
-/// it any more, and the plan may overwrite it.
-/// parameter: the `slot`th scalar given to a plan.
+/// input: the `slot`th buffer given to a plan, in the node's layout. If it is `donated`, nothing outside the plan can
+/// see it any more, and the plan may overwrite it. parameter: the `slot`th scalar given to a plan.
 struct Slot {
   int slot = 0;
-  bool dying = false;
+  bool donated = false;
 };
 
 /// Places element `position` of one value at `offset + strides . position` in the row-major order of another.

@@ -95,7 +95,7 @@ bool contains(Domain domain, DType dtype) {
 }
 
 DType result_type(Op op, std::span<const DType> operands, DType requested) {
-  if (!is_elementwise(op) || std::ssize(operands) != info(op).least_operands) {
+  if (!is_elementwise(op) || std::ssize(operands) != info(op).min_operands) {
     throw UsageError("{}: is no elementwise primitive of {} operands", op, operands.size());
   }
   if (op == Op::Select) {

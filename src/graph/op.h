@@ -37,8 +37,8 @@ struct OpInfo {
   Op op;
   std::string_view name;
   OpClass op_class;
-  int least_operands;
-  int most_operands;
+  int min_operands;
+  int max_operands;
   Domain domain;
   int cost;  ///< Roughly, in vector instructions.
 };

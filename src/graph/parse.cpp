@@ -185,7 +185,7 @@ class Parser {
         int& count = node.op == Op::Input ? inputs_ : parameters_;
         const int slot = line.accept("slot") ? line.integer<int>() : count;
         ++count;
-        return Slot{slot, line.accept("dying")};
+        return Slot{slot, line.accept("donated")};
       }
       case Op::Constant: return parse_scalar(line, node.dtype());
       case Op::View:

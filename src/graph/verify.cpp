@@ -13,7 +13,7 @@ class NodeChecker {
 
   void check() const {
     const OpInfo& op = info(node_.op);
-    require(std::ssize(operands_) >= op.least_operands && std::ssize(operands_) <= op.most_operands,
+    require(std::ssize(operands_) >= op.min_operands && std::ssize(operands_) <= op.max_operands,
             "the number of operands is wrong");
     element_count(node_.shape());
     require(node_.layout.empty() || std::ranges::is_permutation(node_.layout, row_major(node_.rank())),

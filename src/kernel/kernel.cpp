@@ -40,7 +40,7 @@ std::optional<DType> missing_type(const Kernel& kernel, const Target& target) {
 }
 
 bool loops_too_long(const Kernel& kernel, const Target& target) {
-  if (target.most_iterations == INT64_MAX) return false;
+  if (target.max_iterations == INT64_MAX) return false;
   double iterations = 0;
   std::vector<double> runs = {1};  // Of each open block.
   for (const Instruction& instruction : kernel.body) {
@@ -54,7 +54,7 @@ bool loops_too_long(const Kernel& kernel, const Target& target) {
     iterations += runs.back() * static_cast<double>(most + 1);
     runs.push_back(runs.back() * static_cast<double>(most));
   }
-  return iterations > static_cast<double>(target.most_iterations);
+  return iterations > static_cast<double>(target.max_iterations);
 }
 
 std::string to_text(const Array& array) {

@@ -32,9 +32,9 @@ struct Target {
   bool has_64_bit_integers = true;
   bool has_narrow_types = true;  ///< Those of 8 and 16 bits, which includes a Bool in memory.
 
-  int64_t most_iterations = INT64_MAX;  ///< Of all the loops that one thread runs in one launch.
-  int64_t most_arguments = INT64_MAX;   ///< Of one kernel.
-  int64_t most_buffer_bytes = INT64_MAX;
+  int64_t max_iterations = INT64_MAX;  ///< Of all the loops that one thread runs in one launch.
+  int64_t max_arguments = INT64_MAX;   ///< Of one kernel.
+  int64_t max_buffer_bytes = INT64_MAX;
 
   bool is_gpu() const { return group_threads > 1; }
   bool has_tiles(DType dtype) const {

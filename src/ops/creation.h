@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "runtime/tensor.h"
+#include "record/tensor.h"
 
 /// Values that are made from numbers and positions.
 namespace tenun::ops {

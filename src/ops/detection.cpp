@@ -9,7 +9,7 @@
 #include "ops/pointwise.h"
 #include "ops/reduce.h"
 #include "platform/error.h"
-#include "runtime/recorder.h"
+#include "record/recorder.h"
 
 namespace tenun::ops {
 namespace {
@@ -48,13 +48,13 @@ struct Box {
 std::vector<int64_t> choose_boxes(const float* boxes, std::span<const float> scores, const Suppression& options) {
   std::vector<int64_t> candidates;
   for (int64_t box = 0; box < std::ssize(scores); ++box) {
-    if (options.least_score ? scores[box] > *options.least_score : !std::isnan(scores[box])) candidates.push_back(box);
+    if (options.min_score ? scores[box] > *options.min_score : !std::isnan(scores[box])) candidates.push_back(box);
   }
   std::ranges::stable_sort(candidates, std::greater(), [&](int64_t box) { return scores[box]; });
   std::vector<int64_t> chosen;
   std::vector<Box> kept;
   for (const int64_t candidate : candidates) {
-    if (std::ssize(kept) >= options.most_per_class) break;
+    if (std::ssize(kept) >= options.max_per_class) break;
     const Box box(boxes + 4 * candidate, options.is_centred);
     const auto hides = [&](const Box& better) { return better.overlaps(box, static_cast<float>(options.overlap)); };
     if (std::ranges::any_of(kept, hides)) continue;
@@ -73,7 +73,7 @@ struct Taps {
 };
 
 Taps taps_along(const Tensor& boxes, int axis, int64_t length, int64_t bins, const RegionAlignment& options) {
-  constexpr float kMostSamples = 4096;
+  constexpr float kMaxSamples = 4096;
   const Tensor corners = boxes * parameter(boxes, options.scale) - (options.half_pixel ? 0.5 : 0.0);
   const auto corner = [&](int column) { return reshape(select(corners, 1, column), {boxes.dim(0), 1, 1, 1}); };
   const Tensor start = corner(axis);
@@ -83,8 +83,8 @@ Taps taps_along(const Tensor& boxes, int axis, int64_t length, int64_t bins, con
                                              : round_with(Op::Ceil, bin);
   const float most = options.samples > 0 ? static_cast<float>(options.samples)
                                          : read_floats(reduce(Aggregate::Max, samples, row_major(4), false))[0];
-  if (!(most <= kMostSamples))
-    throw UsageError("a region needs {} samples a bin, and at most {} are taken", most, kMostSamples);
+  if (!(most <= kMaxSamples))
+    throw UsageError("a region needs {} samples a bin, and at most {} are taken", most, kMaxSamples);
 
   const Shape shape{boxes.dim(0), bins, static_cast<int64_t>(std::max(most, 1.0F)), 2};
   const auto along = [&](int dim) { return cast(positions(DType::I32, shape, dim), boxes.dtype()); };

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "runtime/tensor.h"
+#include "record/tensor.h"
 
 /// What object detectors do with boxes. No operand has a half type.
 namespace tenun::ops {
@@ -10,11 +10,11 @@ namespace tenun::ops {
 struct Suppression {
   /// A box is its centre and its size. Otherwise it is two opposite corners.
   bool is_centred = false;
-  int64_t most_per_class = 0;
+  int64_t max_per_class = 0;
   /// A box is dropped if a better one shares more than this part of their union.
   double overlap = 0;
   /// A box must score above this.
-  std::optional<double> least_score = std::nullopt;
+  std::optional<double> min_score = std::nullopt;
 };
 
 /// Takes boxes [batch, count, 4] and scores [batch, classes, count], and gives the sample, class and number of each

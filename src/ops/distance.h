@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/tensor.h"
+#include "record/tensor.h"
 
 /// Distances between the rows of matrices, in the norm of a given order, which is not negative.
 namespace tenun::ops {

@@ -37,7 +37,7 @@ Tensor log_gamma_draw(RandomStream stream, const Tensor& concentration) {
   return log(centre) + chosen - where(is_small, shrinking, constant(centre, 0));
 }
 
-Tensor least_normal(const Tensor& like) { return constant(like, like.dtype() == DType::F64 ? DBL_MIN : FLT_MIN); }
+Tensor min_normal(const Tensor& like) { return constant(like, like.dtype() == DType::F64 ? DBL_MIN : FLT_MIN); }
 
 }  // namespace
 
@@ -67,12 +67,12 @@ Tensor random_geometric(RandomStream stream, const ValueType& type, double proba
 
 Tensor random_gamma(RandomStream stream, const Tensor& concentration) {
   const Tensor draw = exp(log_gamma_draw(stream, concentration));
-  return maximum(draw, least_normal(draw));
+  return maximum(draw, min_normal(draw));
 }
 
 Tensor random_dirichlet(RandomStream stream, const Tensor& concentration) {
   const Tensor shares = softmax(log_gamma_draw(stream, concentration), -1);
-  const Tensor least = least_normal(shares);
+  const Tensor least = min_normal(shares);
   return clamp(shares, least, constant(shares, 1 - (shares.dtype() == DType::F64 ? DBL_EPSILON : FLT_EPSILON) / 2));
 }
 

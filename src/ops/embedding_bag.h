@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/tensor.h"
+#include "record/tensor.h"
 
 /// Rows of a table, combined in bags of consecutive indices. An empty bag gives zeros.
 namespace tenun::ops {

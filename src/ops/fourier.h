@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "runtime/tensor.h"
+#include "record/tensor.h"
 
 namespace tenun::ops {
 

@@ -6,7 +6,7 @@
 #include "ops/pointwise.h"
 #include "ops/reduce.h"
 #include "platform/error.h"
-#include "runtime/recorder.h"
+#include "record/recorder.h"
 
 namespace tenun::ops {
 namespace {

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/tensor.h"
+#include "record/tensor.h"
 
 /// Operations that read or write at positions given by integer tensors. Each checks its indices with `check_indices`.
 namespace tenun::ops {

@@ -3,7 +3,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/tensor.h"
+#include "record/tensor.h"
 
 /// What the layers share. A layer takes any floating type, computes half types in F32 and rounds its results once.
 namespace tenun::ops {

@@ -6,14 +6,14 @@
 #include "ops/movement.h"
 #include "ops/reduce.h"
 #include "platform/error.h"
-#include "runtime/recorder.h"
+#include "record/recorder.h"
 
 namespace tenun::ops {
 namespace {
 
 // PyTorch's guards against the poles of the binary cross entropy.
-constexpr double kLeastLogarithm = -100;
-constexpr double kLeastVariance = 1e-12F;
+constexpr double kMinLogarithm = -100;
+constexpr double kMinVariance = 1e-12F;
 
 Tensor total(const Tensor& x) { return sum(x, row_major(x.rank()), false); }
 
@@ -147,7 +147,7 @@ Tensor binary_cross_entropy(const Comparison& arguments, const Tensor& weight) {
   check_probabilities(arguments, weight);
   const Tensor x = widen(arguments.input);
   const Tensor y = widen(arguments.target);
-  const auto bounded = [](const Tensor& logarithm) { return maximum(logarithm, constant(logarithm, kLeastLogarithm)); };
+  const auto bounded = [](const Tensor& logarithm) { return maximum(logarithm, constant(logarithm, kMinLogarithm)); };
   Tensor losses = (y - 1) * bounded(prim::unary(Op::Log1p, -x)) - y * bounded(log(x));
   if (weight) losses = losses * cast(weight, x.dtype());
   return require_probabilities(reduced(losses, arguments), arguments);
@@ -156,7 +156,7 @@ Tensor binary_cross_entropy(const Comparison& arguments, const Tensor& weight) {
 Tensor binary_cross_entropy_backward(const Tensor& gradient, const Comparison& arguments, const Tensor& weight) {
   check_probabilities(arguments, weight);
   const Tensor x = widen(arguments.input);
-  const Tensor slopes = (x - widen(arguments.target)) / maximum((1.0 - x) * x, constant(x, kLeastVariance));
+  const Tensor slopes = (x - widen(arguments.target)) / maximum((1.0 - x) * x, constant(x, kMinVariance));
   return require_probabilities(chained(gradient, weight ? slopes * cast(weight, x.dtype()) : slopes, arguments),
                                arguments);
 }

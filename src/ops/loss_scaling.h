@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/tensor.h"
+#include "record/tensor.h"
 
 /// For training in half precision, where a loss is scaled up so that its small gradients survive.
 namespace tenun::ops {

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "runtime/tensor.h"
+#include "record/tensor.h"
 
 namespace tenun::ops {
 

@@ -3,7 +3,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/tensor.h"
+#include "record/tensor.h"
 
 /// Operations that rearrange elements. A dimension counts from the end if it is negative.
 namespace tenun::ops {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/tensor.h"
+#include "record/tensor.h"
 
 /// One update of one weight. All tensors have one type, F32 or F64, and each function replaces those of `state`.
 namespace tenun::ops {

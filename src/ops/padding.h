@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/tensor.h"
+#include "record/tensor.h"
 
 namespace tenun::ops {
 

@@ -4,7 +4,7 @@
 
 #include "ops/reduce.h"
 #include "platform/error.h"
-#include "runtime/recorder.h"
+#include "record/recorder.h"
 
 namespace tenun::ops {
 namespace {

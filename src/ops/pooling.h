@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "ops/window.h"
-#include "runtime/tensor.h"
+#include "record/tensor.h"
 
 /// Pooling over the last dimensions of a tensor, one for each window.
 namespace tenun::ops {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/recorder.h"
+#include "record/recorder.h"
 
 namespace tenun::prim {
 namespace {

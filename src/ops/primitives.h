@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "runtime/tensor.h"
+#include "record/tensor.h"
 
 /// The primitives of graph/node.h and graph/evaluate.h as functions of tensors. They convert nothing: types must match,
 /// and an elementwise operand has the result's shape or is a scalar. All other operations are written over these.

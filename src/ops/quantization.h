@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "runtime/tensor.h"
+#include "record/tensor.h"
 
 /// Values that stand for `(q - zero) * scale`. Scales and zeros broadcast, and a zero may be absent.
 namespace tenun::ops {

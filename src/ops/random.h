@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/tensor.h"
+#include "record/tensor.h"
 
 /// Random values. Each element depends only on the seed and its own counter, so the draws are the same on every device,
 /// however the graph is cut.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/tensor.h"
+#include "record/tensor.h"
 
 /// Recurrent layers. Gates lie side by side in PyTorch's order: input, forget, candidate and output for an LSTM; reset,
 /// update and candidate for a GRU. Biases may be absent. What is kept for a backward pass is not rounded to a half

@@ -3,7 +3,7 @@
 #include <functional>
 #include <vector>
 
-#include "runtime/tensor.h"
+#include "record/tensor.h"
 
 /// Recurrent layers with every variation that trained models have, unrolled and without gradients. No operand has a
 /// half type.

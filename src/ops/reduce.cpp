@@ -3,7 +3,7 @@
 #include "ops/movement.h"
 #include "ops/primitives.h"
 #include "platform/error.h"
-#include "runtime/recorder.h"
+#include "record/recorder.h"
 
 namespace tenun::ops {
 

@@ -3,7 +3,7 @@
 #include <exception>
 #include <vector>
 
-#include "runtime/tensor.h"
+#include "record/tensor.h"
 
 namespace tenun::ops {
 

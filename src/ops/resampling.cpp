@@ -10,7 +10,7 @@
 #include "ops/movement.h"
 #include "ops/reduce.h"
 #include "platform/error.h"
-#include "runtime/recorder.h"
+#include "record/recorder.h"
 
 namespace tenun::ops {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "runtime/tensor.h"
+#include "record/tensor.h"
 
 /// Reading a tensor between its elements. Element `i` of a dimension lies at the coordinate `i`.
 namespace tenun::ops {

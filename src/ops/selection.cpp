@@ -9,7 +9,7 @@
 #include "ops/reduce.h"
 #include "ops/sorting.h"
 #include "platform/error.h"
-#include "runtime/recorder.h"
+#include "record/recorder.h"
 
 namespace tenun::ops {
 namespace {

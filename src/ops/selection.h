@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "runtime/tensor.h"
+#include "record/tensor.h"
 
 /// Operations whose shapes depend on values. Each reads one number back, which runs the pending graph.
 namespace tenun::ops {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/tensor.h"
+#include "record/tensor.h"
 
 /// A scalar counts as a vector of one element. Each backward takes the forward's `output`.
 namespace tenun::ops {

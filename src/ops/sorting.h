@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/tensor.h"
+#include "record/tensor.h"
 
 /// Ordering, for every type. NaN is greater than all numbers, the two zeros are equal, and equal elements keep their
 /// order.

@@ -14,9 +14,9 @@ Tensor normal_quantile(const Tensor& p);
 
 /// The logarithm of the gamma function's magnitude.
 Tensor lgamma(const Tensor& x);
-/// Derivative number `order + 1` of `lgamma`, for an order from 0 to kMostPolygammaOrder.
+/// Derivative number `order + 1` of `lgamma`, for an order from 0 to kMaxPolygammaOrder.
 Tensor polygamma(int order, const Tensor& x);
-inline constexpr int kMostPolygammaOrder = 16;
+inline constexpr int kMaxPolygammaOrder = 16;
 
 /// The modified Bessel function of the first kind and of the order 0 or 1, times `exp(-abs(x))` if `scaled`.
 Tensor bessel_i(int order, const Tensor& x, bool scaled);

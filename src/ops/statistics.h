@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "runtime/tensor.h"
+#include "record/tensor.h"
 
 /// Reductions that take more than one contraction. As for `reduce`, `x` has no half type, `dims` are exactly the
 /// dimensions to reduce, and with `keep` they stay in the result with size 1.

@@ -3,22 +3,22 @@
 #include <chrono>
 
 #include "graph/verify.h"
-#include "passes/choose_layouts.h"
-#include "passes/choose_roots.h"
-#include "passes/fold_mixes.h"
-#include "passes/fold_products.h"
-#include "passes/fuse.h"
-#include "passes/hoist_preconditions.h"
-#include "passes/hoist_small.h"
-#include "passes/pack_weights.h"
-#include "passes/pair_halves.h"
-#include "passes/plan_memory.h"
-#include "passes/reorder_filters.h"
-#include "passes/simplify.h"
-#include "passes/split_reductions.h"
-#include "passes/split_serial.h"
-#include "passes/turn_filters.h"
-#include "passes/winograd.h"
+#include "passes/fusion/choose_roots.h"
+#include "passes/fusion/fuse.h"
+#include "passes/fusion/inline_matmuls.h"
+#include "passes/fusion/inline_transforms.h"
+#include "passes/graph/choose_layouts.h"
+#include "passes/graph/hoist_preconditions.h"
+#include "passes/graph/hoist_small.h"
+#include "passes/graph/pack_weights.h"
+#include "passes/graph/pair_halves.h"
+#include "passes/graph/reorder_filters.h"
+#include "passes/graph/simplify.h"
+#include "passes/graph/split_reductions.h"
+#include "passes/graph/split_serial.h"
+#include "passes/graph/transpose_filters.h"
+#include "passes/graph/winograd.h"
+#include "passes/memory/plan_memory.h"
 #include "platform/dump.h"
 #include "platform/text.h"
 
@@ -63,15 +63,15 @@ Plan make_plan(const Graph& graph, const Target& target, std::string_view name, 
   stage("choose_layouts", choose_layouts(current));
   stage("winograd", winograd(current, target));
   stage("pair_halves", pair_halves(current, target));
-  stage("split_products", split_products(current, target));
+  stage("split_matmuls", split_matmuls(current, target));
   stage("pack_weights", pack_weights(current, target));
   stage("reorder_filters", reorder_filters(current, target));
-  stage("turn_filters", turn_filters(current, target));
+  stage("transpose_filters", transpose_filters(current, target));
   stage("hoist_small", hoist_small(current));
   if (preconditions > 0) stage("hoist_preconditions", hoist_preconditions(current, preconditions));
   const std::vector<bool> is_root =
-      fold_mixes(current, fold_products(current, choose_roots(current, target), target), target);
-  laps.note("choose_roots, fold_products and fold_mixes");
+      inline_transforms(current, inline_matmuls(current, choose_roots(current, target), target), target);
+  laps.note("choose_roots, inline_matmuls and inline_transforms");
   const std::vector<Group> groups = fuse(current, is_root, target);
   laps.note("fuse");
   if (dumping()) {

@@ -6,7 +6,7 @@
 
 #include "graph/graph.h"
 #include "kernel/target.h"
-#include "schedule/nest.h"
+#include "schedule/nest/nest.h"
 
 namespace tenun {
 
@@ -19,7 +19,7 @@ struct Plan {
       Sizes,       ///< The plan's `sizes`.
       Temporary,   ///< `place` is its offset in its `arena`.
       Result,      ///< A new buffer in each run.
-      Kept,        ///< Computed from one input alone, and valid for as long as that is. `place` is its slot.
+      Prepared,    ///< Computed from one input alone, and valid for as long as that is. `place` is its slot.
     };
 
     Kind kind = Kind::Temporary;
@@ -44,7 +44,7 @@ struct Plan {
   };
 
   std::vector<Allocation> allocations;
-  std::vector<Step> steps;  ///< Those that write a Kept allocation come first.
+  std::vector<Step> steps;  ///< Those that write a Prepared allocation come first.
   std::vector<Output> outputs;
   std::vector<size_t> arena_bytes;
   std::vector<int64_t> sizes;  ///< What its resizable nests read.
@@ -64,8 +64,8 @@ struct Plan {
     return writes(step, [&](int allocation) { return allocations[allocation].kind == Allocation::Kind::Input; });
   }
 
-  bool is_kept(const Step& step) const {
-    return allocations[step.arguments[step.nest.stores[0].array].allocation].kind == Allocation::Kind::Kept;
+  bool is_preparing(const Step& step) const {
+    return allocations[step.arguments[step.nest.stores[0].array].allocation].kind == Allocation::Kind::Prepared;
   }
 
   /// The bytes that a step can reach through an argument.

@@ -44,7 +44,7 @@ namespace {
 namespace fs = std::filesystem;
 
 /// A smaller file is held in memory, which costs little.
-constexpr size_t kLeastMapped = size_t{8} << 20;
+constexpr size_t kMinMapped = size_t{8} << 20;
 constexpr size_t kChunk = size_t{128} << 10;
 
 struct Descriptor {
@@ -119,7 +119,7 @@ const std::byte* map_private_copy(const Reader& source) {
 FileBytes::FileBytes(const fs::path& file) {
   const Reader source(file);
   const size_t size = source.size();
-  if (const std::byte* mapping = size < kLeastMapped ? nullptr : map_private_copy(source)) {
+  if (const std::byte* mapping = size < kMinMapped ? nullptr : map_private_copy(source)) {
     bytes_ = {mapping, size};
     return;
   }

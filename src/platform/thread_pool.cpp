@@ -189,9 +189,9 @@ void parallel_for(int64_t tasks, const std::function<void(int64_t, int)>& body) 
 }
 
 void parallel_copy(std::span<const std::byte> from, std::byte* to) {
-  constexpr int64_t kLeastPart = int64_t{256} << 10;
+  constexpr int64_t kMinPart = int64_t{256} << 10;
   const int64_t bytes = std::ssize(from);
-  const int64_t parts = bytes < 4 * kLeastPart ? 1 : bytes / kLeastPart;
+  const int64_t parts = bytes < 4 * kMinPart ? 1 : bytes / kMinPart;
   parallel_for(parts, [&](int64_t part, int /*thread*/) {
     const int64_t first = bytes / parts * part;
     std::copy(from.begin() + first, part + 1 == parts ? from.end() : from.begin() + first + bytes / parts, to + first);

@@ -4,23 +4,23 @@
 
 #include "kernel/kernel.h"
 #include "kernel/target.h"
-#include "schedule/nest.h"
+#include "schedule/nest/nest.h"
 
 namespace tenun {
 
 /// How a nest is computed. Changing it alters at most rounding.
 struct Schedule {
-  /// For each axis, the positions that one task covers; for a Reduced axis, that one block of a product does. A GPU
+  /// For each axis, the positions that one task covers; for a Reduced axis, that one block of a matmul does. A GPU
   /// walks any other nest in patches of these sizes.
   Shape tile;
-  /// For each axis, the steps or vectors that one iteration takes; on a GPU, the rows and columns of a product that one
-  /// team holds. A product walks all its Row axes as one, and all its Reduced axes, and the last of each kind speaks
+  /// For each axis, the steps or vectors that one iteration takes; on a GPU, the rows and columns of a matmul that one
+  /// team holds. A matmul walks all its Row axes as one, and all its Reduced axes, and the last of each kind speaks
   /// for them.
   Shape unroll;
   int vector_axis = -1;
   int lanes = 1;
   int64_t threads = 1;  ///< The most that a task has.
-  /// The threads that work on the same results: on a reduction's, on a scatter's, or on a product's in matrix units.
+  /// The threads that work on the same results: on a reduction's, on a scatter's, or on a matmul's in matrix units.
   int64_t team = 1;
 
   bool operator==(const Schedule&) const = default;

@@ -29,12 +29,12 @@ class Trial {
   std::vector<Stored> run(int version) {
     for (const Node& node : graph_.nodes) {
       if (node.op != Op::Input && node.op != Op::Parameter) continue;
-      const auto [slot, dying] = node.get<Slot>();
+      const auto [slot, donated] = node.get<Slot>();
       inputs_.resize(std::max<size_t>(inputs_.size(), node.op == Op::Input ? slot + 1 : 0));
       parameters_.resize(std::max<size_t>(parameters_.size(), node.op == Op::Parameter ? slot + 1 : 0));
       if (node.op == Op::Parameter) {
         parameters_[slot] = Scalar::from_integer(node.dtype(), (slot + version + 2) % (kLargestInput + 1)).bits;
-      } else if (!inputs_[slot].buffer || dying || (version != version_ && slot % 2 == 1)) {
+      } else if (!inputs_[slot].buffer || donated || (version != version_ && slot % 2 == 1)) {
         inputs_[slot] = upload(backend_, node, data(node, version), slot % 3 == 2 ? 3 : 0);
       }
     }
@@ -44,7 +44,7 @@ class Trial {
 
   std::optional<int> overwritten_slot() const {
     for (const Node& node : graph_.nodes) {
-      if (node.op != Op::Input || node.get<Slot>().dying) continue;
+      if (node.op != Op::Input || node.get<Slot>().donated) continue;
       const int slot = node.get<Slot>().slot;
       if (download(backend_, node.type, inputs_[slot]) != data(node, version_)) return slot;
     }
@@ -143,7 +143,7 @@ std::vector<Graph> simplifications(const Graph& graph) {
     // An I64 scalar may be the shift of an update, which must stay in bounds.
     if (node.type == ValueType{DType::I64, {}}) continue;
     const Node plain{Op::Input, node.type, {}, Slot{}, row_major(node.rank())};
-    if (node.op != Op::Input || node.layout != plain.layout || node.get<Slot>().dying) {
+    if (node.op != Op::Input || node.layout != plain.layout || node.get<Slot>().donated) {
       results.emplace_back(graph).nodes[id] = plain;
     }
   }

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "runtime/backend.h"
+#include "execute/backend.h"
 
 namespace tenun::test {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/check/estimate.h"
+#include "check/estimate.h"
 
 namespace tenun::test {
 namespace {

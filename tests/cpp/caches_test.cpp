@@ -5,12 +5,12 @@
 #include <fstream>
 #include <thread>
 
+#include "backend/kernel/kernel_backend.h"
 #include "device/driver.h"
 #include "device_runner.h"
+#include "execute/stats.h"
 #include "graph/parse.h"
 #include "platform/error.h"
-#include "runtime/kernel_backend.h"
-#include "runtime/stats.h"
 
 namespace tenun::test {
 namespace {

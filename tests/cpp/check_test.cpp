@@ -1,14 +1,14 @@
 #include <gtest/gtest.h>
 
 #include "agreement.h"
+#include "check/checked_backend.h"
+#include "check/estimate.h"
+#include "check/reads.h"
 #include "device_matrix.h"
 #include "device_runner.h"
 #include "dice.h"
 #include "graph/parse.h"
 #include "random_graph.h"
-#include "runtime/check/checked_backend.h"
-#include "runtime/check/estimate.h"
-#include "runtime/check/reads.h"
 
 namespace tenun::test {
 namespace {

@@ -1,6 +1,6 @@
 // The self-test, the settings and the choice of a device, on interpreters that stand in for GPUs.
 
-#include "runtime/device_choice.h"
+#include "setup/device_choice.h"
 
 #include <gmock/gmock.h>
 
@@ -9,8 +9,8 @@
 #include "interpreter/interpreter.h"
 #include "platform/error.h"
 #include "platform/files.h"
-#include "runtime/self_test.h"
-#include "runtime/self_test_graphs.h"
+#include "setup/self_test.h"
+#include "setup/self_test_graphs.h"
 
 namespace tenun::test {
 namespace {
@@ -96,7 +96,7 @@ TEST(SelfTest, PassesRightDevicesAndLeavesOutTheTypesThatTheyLack) {
   EXPECT_EQ(operations_tried(make_interpreter_device(kGpu)), all);
   Target modest = kGpu;
   modest.has_f64 = false;
-  modest.most_iterations = 1000;
+  modest.max_iterations = 1000;
   EXPECT_EQ(operations_tried(make_interpreter_device(modest)), all - 1);
 }
 

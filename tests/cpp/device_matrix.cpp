@@ -9,14 +9,15 @@
 #include <mutex>
 #include <sstream>
 
+#include "backend/kernel/kernel_backend.h"
+#include "backend/open.h"
+#include "backend/xla/xla_backend.h"
 #include "device/driver.h"
 #include "device_runner.h"
 #include "interpreter/interpreter.h"
 #include "platform/error.h"
 #include "platform/library.h"
 #include "platform/system.h"
-#include "runtime/kernel_backend.h"
-#include "runtime/xla_backend.h"
 
 namespace tenun::test {
 namespace {
@@ -53,9 +54,9 @@ const std::map<std::string, std::function<void(Target&)>> kChanges = {
      [](Target& target) {
        target.group_threads = 64;
        target.shared_bytes = 8 << 10;
-       target.most_iterations = 400;
-       target.most_arguments = 10;
-       target.most_buffer_bytes = 16 << 10;
+       target.max_iterations = 400;
+       target.max_arguments = 10;
+       target.max_buffer_bytes = 16 << 10;
      }},
 };
 
@@ -124,7 +125,7 @@ std::unique_ptr<Backend> open_variant(std::string_view variant) {
   }
   if (!device) {
     Target abilities = *options.target;
-    abilities.most_buffer_bytes = kAbleGpu.most_buffer_bytes;  // Arenas can be split, and single values cannot.
+    abilities.max_buffer_bytes = kAbleGpu.max_buffer_bytes;  // Arenas can be split, and single values cannot.
     device = make_interpreter_device(abilities);
   }
   return make_kernel_backend(std::move(device), options);

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/backend.h"
+#include "execute/backend.h"
 
 namespace tenun::test {
 

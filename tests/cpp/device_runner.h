@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/backend.h"
+#include "execute/backend.h"
 
 namespace tenun::test {
 

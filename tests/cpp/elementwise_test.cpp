@@ -44,7 +44,7 @@ void expect_as_defined(Backend& backend, const std::vector<Elements>& operands,
   Graph graph;
   for (int slot = 0; slot < std::ssize(operands); ++slot) graph.add({Op::Input, type, {}, Slot{slot}, {0}});
   for (const auto& [op, dtype] : nodes) {
-    graph.outputs.push_back(graph.add({op, {dtype, type.shape}, row_major(info(op).least_operands)}));
+    graph.outputs.push_back(graph.add({op, {dtype, type.shape}, row_major(info(op).min_operands)}));
   }
   const std::vector<Elements> got = run_once(backend, graph, operands);
   const std::vector<Elements> wanted = run_once(device("reference"), graph, operands);

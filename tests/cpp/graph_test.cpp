@@ -15,7 +15,7 @@ void expect_rejection(std::string_view source, const std::string& message) {
 }
 
 TEST(GraphText, EveryAttributeSurvivesParsingAndPrinting) {
-  const std::string source = R"(%0 = input f32[2,3] slot 1 dying layout [1,0]
+  const std::string source = R"(%0 = input f32[2,3] slot 1 donated layout [1,0]
 %1 = parameter i64[] slot 0
 %2 = constant u64[] 18446744073709551615
 %3 = constant f64[2] 0.1

@@ -1,4 +1,4 @@
-#include "runtime/kernel_backend.h"
+#include "backend/kernel/kernel_backend.h"
 
 #include <gmock/gmock.h>
 
@@ -49,7 +49,7 @@ TEST(KernelBackend, GoesOnAfterALaunchThatFailedAndOverwritesNoInput) {
 
 TEST(KernelBackend, RunsNothingMoreOnceARunHasBrokenOff) {
   const auto backend = make_kernel_backend(std::make_unique<StarvedDevice>());
-  const Graph graph = parse_graph("%x = input i32[1] slot 0 dying\n%y = mul i32[1] %x %x\nreturn %y");
+  const Graph graph = parse_graph("%x = input i32[1] slot 0 donated\n%y = mul i32[1] %x %x\nreturn %y");
   const auto run = [&] { run_once(*backend, graph, {{{DType::I32, 7}}}); };
   const auto has_broken_off = testing::ThrowsMessage<DeviceError>(testing::HasSubstr("no command buffer"));
   EXPECT_THAT(run, has_broken_off);

@@ -7,9 +7,9 @@
 #include "device_matrix.h"
 #include "device_runner.h"
 #include "dice.h"
+#include "execute/stats.h"
 #include "graph/parse.h"
 #include "platform/text.h"
-#include "runtime/stats.h"
 
 namespace tenun::test {
 namespace {
@@ -19,7 +19,7 @@ using Wide = long double;
 struct Function {
   Op op;
   Wide (*truth)(Wide x, Wide y);
-  double most_ulps;
+  double max_ulps;
 };
 
 constexpr std::array kFunctions = {
@@ -112,7 +112,7 @@ Elements compute(Backend& backend, Op op, const std::vector<Elements>& operands)
 }
 
 void expect_accuracy(Backend& backend, int random_count) {
-  for (const auto& [op, truth, most_ulps] : kFunctions) {
+  for (const auto& [op, truth, max_ulps] : kFunctions) {
     for (const DType dtype : {DType::F32, DType::F64}) {
       const std::vector<Elements> operands = arguments(op, dtype, random_count);
       const Elements results = compute(backend, op, operands);
@@ -128,7 +128,7 @@ void expect_accuracy(Backend& backend, int random_count) {
         const double error = ulps(results[element], right);
         if (error > worst) std::tie(worst, at) = std::pair(error, element);
       }
-      EXPECT_LE(worst, most_ulps + kUlpsOfTruth)
+      EXPECT_LE(worst, max_ulps + kUlpsOfTruth)
           << text("{} of the {} {}{} gave {}", op, dtype, operands.front()[at],
                   op == Op::Pow ? text(" to {}", operands.back()[at]) : "", results[at]);
     }
@@ -148,7 +148,7 @@ TEST_P(Math, IsAccurate) { expect_accuracy(backend(), 500 * static_cast<int>(Get
 
 TEST(MathOnAGpu, NeedsNo64BitTypeForSinglePrecision) {
   const int64_t before = stats().kernels_on_host;
-  for (const auto& [op, truth, most_ulps] : kFunctions) {
+  for (const auto& [op, truth, max_ulps] : kFunctions) {
     compute(device("interpreter/no-f64/no-i64"), op, arguments(op, DType::F32, 1));
   }
   EXPECT_EQ(stats().kernels_on_host, before);

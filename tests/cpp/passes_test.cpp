@@ -2,14 +2,14 @@
 #include <gtest/gtest.h>
 
 #include "graph/parse.h"
-#include "passes/choose_layouts.h"
-#include "passes/dependencies.h"
+#include "passes/graph/choose_layouts.h"
+#include "passes/graph/simplify.h"
+#include "passes/graph/split_reductions.h"
+#include "passes/memory/dependencies.h"
 #include "passes/plan.h"
-#include "passes/simplify.h"
-#include "passes/split_reductions.h"
 #include "platform/text.h"
-#include "schedule/accesses.h"
-#include "schedule/chain_shape.h"
+#include "schedule/nest/accesses.h"
+#include "schedule/nest/nested_reduction.h"
 
 namespace tenun::test {
 namespace {
@@ -87,7 +87,7 @@ TEST(Plan, RunsALayerAsOneKernelAfterItsWeightsAndCoefficients) {
   const Plan plan = plan_of(kLayer);
   ASSERT_THAT(plan.steps, SizeIs(3));
   EXPECT_THAT(plan.steps.back().nest.reductions, SizeIs(1));
-  EXPECT_EQ(std::ranges::count(plan.allocations, Kind::Kept, &Plan::Allocation::kind), 1);
+  EXPECT_EQ(std::ranges::count(plan.allocations, Kind::Prepared, &Plan::Allocation::kind), 1);
 }
 
 TEST(Plan, MultipliesBfloat16sInPairsWithoutStoringThem) {
@@ -102,12 +102,12 @@ TEST(Plan, MultipliesBfloat16sInPairsWithoutStoringThem) {
     return %y)",
                             target);
   ASSERT_THAT(plan.steps, SizeIs(2));
-  EXPECT_TRUE(plan.is_kept(plan.steps.front()));
+  EXPECT_TRUE(plan.is_preparing(plan.steps.front()));
   const Nest& product = plan.steps.back().nest;
   EXPECT_EQ(product.points(product.axes_with(Role::Reduced)), 32);
 }
 
-TEST(Plan, OverwritesAnInputOnlyIfItIsDyingAndReadInStep) {
+TEST(Plan, OverwritesAnInputOnlyIfItIsDonatedAndReadInStep) {
   const auto kind_of_result = [](std::string_view flag, std::string_view strides) {
     const Plan plan = plan_of(text(R"(
       %x = input f32[4,4] {}
@@ -117,8 +117,8 @@ TEST(Plan, OverwritesAnInputOnlyIfItIsDyingAndReadInStep) {
                                    flag, strides));
     return plan.allocations[plan.outputs[0].allocation].kind;
   };
-  EXPECT_EQ(kind_of_result("dying", "[4,1]"), Kind::Input);
-  EXPECT_EQ(kind_of_result("dying", "[1,4]"), Kind::Result);
+  EXPECT_EQ(kind_of_result("donated", "[4,1]"), Kind::Input);
+  EXPECT_EQ(kind_of_result("donated", "[1,4]"), Kind::Result);
   EXPECT_EQ(kind_of_result("", "[4,1]"), Kind::Result);
 }
 
@@ -147,7 +147,7 @@ TEST(Plan, ReusesTheMemoryOfTemporaries) {
 }
 
 TEST(Plan, SplitsTemporariesOverBuffersThatTheDeviceCanHold) {
-  const Plan plan = plan_of(chain_of_products(100), {.most_buffer_bytes = 8192});
+  const Plan plan = plan_of(chain_of_products(100), {.max_buffer_bytes = 8192});
   EXPECT_THAT(plan.arena_bytes, SizeIs(2));
   EXPECT_THAT(plan.arena_bytes, Each(Le(8192)));
 }
@@ -170,7 +170,7 @@ TEST(Dependencies, JoinOnlyStepsThatShareMemory) {
 
 TEST(Dependencies, MakeAWriteWaitForEarlierReads) {
   const Plan plan = plan_of(R"(
-    %x = input f32[512,512] dying
+    %x = input f32[512,512] donated
     %rows = contract f32[512] %x sum over [512] (i0,i1)
     %negated = neg f32[512,512] %x
     return %rows %negated)",
@@ -186,7 +186,7 @@ TEST(TurnFilters, LetsACpuReadADepthwiseFilterInVectors) {
     return %y)",
                             {});
   ASSERT_EQ(plan.steps.size(), 2);
-  EXPECT_TRUE(plan.is_kept(plan.steps[0]));
+  EXPECT_TRUE(plan.is_preparing(plan.steps[0]));
   const Nest& nest = plan.steps[1].nest;
   for (const TermId factor : nest.all_factors())
     EXPECT_EQ(nest.terms[factor].index.coefficient(nest.axes_with(Role::Parallel).back()), 1);
@@ -221,7 +221,7 @@ TEST(Winograd, MasksBothTheDirectProductAndAQuarterOfIt) {
   EXPECT_THAT(masked, testing::ElementsAre(kDirectMultiplications, kDirectMultiplications / 4));
   EXPECT_EQ(others, 0);
   // Each transform of the data is one pass along both axes.
-  EXPECT_EQ(std::ranges::count_if(plan.steps, is_chain, &Plan::Step::nest), 2);
+  EXPECT_EQ(std::ranges::count_if(plan.steps, has_nested_reduction, &Plan::Step::nest), 2);
 }
 
 TEST(Winograd, LeavesAGpuTheDirectProduct) {
@@ -243,7 +243,7 @@ TEST(Winograd, MasksEachPartOfAFilterGradientThatIsSplit) {
   EXPECT_LT(others, kAnImage);
 }
 
-TEST(Winograd, ReadsLastingWeightsOnlyInKeptStepsOrUnderAMask) {
+TEST(Winograd, ReadsLastingWeightsOnlyInPreparingStepsOrUnderAMask) {
   const Plan plan = plan_of(kConvolution);
   const auto is_weights = [&](const Plan::Argument& argument) {
     const Plan::Allocation& allocation = plan.allocations[argument.allocation];
@@ -253,7 +253,7 @@ TEST(Winograd, ReadsLastingWeightsOnlyInKeptStepsOrUnderAMask) {
   for (const Plan::Step& step : plan.steps) {
     if (std::ranges::none_of(step.arguments, is_weights)) continue;
     ++readers;
-    EXPECT_TRUE(plan.is_kept(step) || !store_conditions(step.nest).empty()) << to_text(step.nest);
+    EXPECT_TRUE(plan.is_preparing(step) || !store_conditions(step.nest).empty()) << to_text(step.nest);
   }
   EXPECT_GT(readers, 2);
 }

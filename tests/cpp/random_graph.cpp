@@ -158,7 +158,7 @@ class Generator {
       id = binary(Op::Add, id, constant(type.dtype, 1));
     }
     std::vector<NodeId> operands = {id};
-    if (info(op).least_operands > 1) operands.push_back(value_or_scalar(type));
+    if (info(op).min_operands > 1) operands.push_back(value_or_scalar(type));
     if (op != Op::Pow && dice_.percent(40)) std::ranges::reverse(operands);
     if (op == Op::Select) operands.insert(operands.begin(), value_or_scalar({DType::Bool, type.shape}));
     if (is_comparison(op)) type.dtype = DType::Bool;

@@ -110,7 +110,7 @@ class ConfusedBackend final : public Backend {
 
 TEST(RandomGraphs, AFaultIsFoundAndShrunk) {
   const Graph graph = parse_graph(R"(
-    %x = input f32[4,5] dying layout [1,0]
+    %x = input f32[4,5] donated layout [1,0]
     %e = exp f32[4,5] %x
     %m = max f32[4,5] %e %x
     %s = contract f32[4] %m sum over [5] (i0,i1)

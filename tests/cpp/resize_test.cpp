@@ -5,14 +5,14 @@
 #include <functional>
 
 #include "agreement.h"
+#include "backend/kernel/kernel_backend.h"
 #include "device/driver.h"
 #include "device_matrix.h"
 #include "device_runner.h"
+#include "execute/stats.h"
 #include "graph/parse.h"
 #include "interpreter/interpreter.h"
 #include "platform/text.h"
-#include "runtime/kernel_backend.h"
-#include "runtime/stats.h"
 
 namespace tenun::test {
 namespace {
@@ -21,7 +21,7 @@ namespace {
 std::string decoding(int64_t n) {
   return text(R"(
     %q = input f32[4,16]
-    %old = input f32[4,{0},16] dying
+    %old = input f32[4,{0},16] donated
     %new = input f32[4,1,16]
     %blank = blank f32[4,{1},16]
     %most = update f32[4,{1},16] %blank %old strides [{2},16,1] offset 0

@@ -3,11 +3,11 @@
 #include "agreement.h"
 #include "device_matrix.h"
 #include "device_runner.h"
+#include "execute/stats.h"
 #include "graph/parse.h"
 #include "passes/plan.h"
 #include "platform/system.h"
 #include "platform/text.h"
-#include "runtime/stats.h"
 
 namespace tenun::test {
 namespace {
@@ -148,14 +148,14 @@ TEST_P(Schedules, RunALongEpilogueOnALargeBlock) {
   expect_agreement(backend(), R"(
     %a = input f32[130,20]
     %b = input f32[20,132]
-    %old = input f32[130,132] dying
+    %old = input f32[130,132] donated
     %c = contract f32[130,132] %a %b sum over [20] (i0,i2) (i2,i1)
     %t = tanh f32[130,132] %c
     %new = add f32[130,132] %t %old
     return %new %c)");
 }
 
-TEST_P(Schedules, SplitALongProductWithASmallResult) {
+TEST_P(Schedules, SplitALongMatmulWithASmallResult) {
   expect_agreement(backend(), R"(
     %a = input f32[4500,5]
     %b = input f32[4500,12]

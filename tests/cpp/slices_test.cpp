@@ -7,7 +7,7 @@
 #include "agreement.h"
 #include "device_runner.h"
 #include "graph/parse.h"
-#include "passes/slice_steps.h"
+#include "passes/memory/slice_steps.h"
 #include "platform/text.h"
 
 namespace tenun::test {
@@ -82,7 +82,7 @@ TEST(Slices, DoNotRunAheadOfWhatTheyRead) {
 
 TEST(Slices, DoNotOverwriteWhatALaterOneReads) {
   const auto [whole, sliced] = plans_of(R"(
-    %x = input f32[96,40] dying
+    %x = input f32[96,40] donated
     %near = contract f32[96,40,2] %x max over [3] (i0+i3-1,i1+i2)
     %both = contract f32[96,40] %near sum over [2] (i0,i1,i2)
     %y = add f32[96,40] %both %x

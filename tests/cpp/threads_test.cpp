@@ -11,7 +11,7 @@
 #include "ops/arithmetic.h"
 #include "platform/system.h"
 #include "platform/thread_pool.h"
-#include "runtime/recorder.h"
+#include "record/recorder.h"
 
 namespace tenun::test {
 namespace {

@@ -226,7 +226,7 @@ TEST(Vulkan, RefusesAKernelBeyondItsLimits) {
 }
 
 TEST(Vulkan, RunsAsManyIterationsAsItsTargetSays) {
-  const auto count = static_cast<int32_t>(std::min<int64_t>(vulkan().target().most_iterations, 1 << 20) / 2);
+  const auto count = static_cast<int32_t>(std::min<int64_t>(vulkan().target().max_iterations, 1 << 20) / 2);
   const std::shared_ptr<Buffer> buffer = buffer_of(vulkan(), std::vector{count, 1});
   launch_once(vulkan(), count_iterations(), {{buffer.get()}});
   EXPECT_EQ(elements_of<int32_t>(vulkan(), *buffer)[0], count);
@@ -237,7 +237,7 @@ TEST(Vulkan, NeverCutsALoopShortInSilence) {
   const std::shared_ptr<Buffer> buffer = buffer_of(*device, std::vector{1 << 20, 1});
   launch_once(*device, count_iterations(), {{buffer.get()}});
   for (int attempt = 0; attempt < 2; ++attempt) {
-    if (device->target().most_iterations == INT64_MAX) {
+    if (device->target().max_iterations == INT64_MAX) {
       EXPECT_EQ(elements_of<int32_t>(*device, *buffer)[0], 1 << 20);
     } else {
       EXPECT_THROW(elements_of<int32_t>(*device, *buffer), DeviceError);

@@ -3,11 +3,12 @@
 
 #include <algorithm>
 
+#include "backend/kernel/kernel_backend.h"
+#include "backend/open.h"
 #include "device/driver.h"
-#include "passes/rewrite.h"
+#include "passes/graph/rewrite.h"
 #include "platform/error.h"
 #include "platform/system.h"
-#include "runtime/kernel_backend.h"
 
 namespace tenun {
 namespace {
@@ -103,9 +104,10 @@ class FaultyBackend final : public Backend {
 
   Memory& memory() override { return backend_->memory(); }
   void wait() override { backend_->wait(); }
-  std::unique_ptr<Executable> compile(const Graph& graph) override { return compile_guarded(graph, 0); }
-  std::unique_ptr<Executable> compile_guarded(const Graph& graph, int preconditions) override {
-    return backend_->compile_guarded(spoil(graph, environment_variable("FAULT").value_or("")), preconditions);
+  std::unique_ptr<Executable> compile(const Graph& graph) override { return compile_with_preconditions(graph, 0); }
+  std::unique_ptr<Executable> compile_with_preconditions(const Graph& graph, int preconditions) override {
+    return backend_->compile_with_preconditions(spoil(graph, environment_variable("FAULT").value_or("")),
+                                                preconditions);
   }
 
  private:

@@ -15,10 +15,10 @@ def cache(clear: bool) -> None:
     if folder is None:
         raise click.ClickException("No kernels are kept, since neither TENUN_CACHE_DIR nor HOME is set.")
     try:
-        most_bytes = _core.most_cache_bytes()
+        max_bytes = _core.max_cache_bytes()
     except RuntimeError as error:
         raise click.ClickException(str(error)) from None
     entries, size = _core.shrink_cache(0 if clear else sys.maxsize)
     if clear and entries:
         raise click.ClickException(f"{entries} entries cannot be removed from {folder}.")
-    click.echo(f"{folder}: {entries} entries, {size / 1e6:.1f} of at most {most_bytes / 1e6:.0f} MB")
+    click.echo(f"{folder}: {entries} entries, {size / 1e6:.1f} of at most {max_bytes / 1e6:.0f} MB")

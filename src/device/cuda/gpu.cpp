@@ -58,7 +58,7 @@ Target target_of(const Gpu& gpu) {
   target.subgroup_threads = 32;
   target.has_f16_tiles = gpu.capability >= 70;
   target.has_bf16_tiles = gpu.capability >= 80;
-  target.most_arguments = kParameterBytes / sizeof(Address);
+  target.max_arguments = kParameterBytes / sizeof(Address);
   return target;
 }
 

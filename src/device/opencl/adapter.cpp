@@ -8,7 +8,7 @@
 namespace tenun::opencl {
 namespace {
 
-constexpr int64_t kMostGroupThreads = 256;
+constexpr int64_t kMaxGroupThreads = 256;
 /// Some compilers keep a few bytes of a work-group's memory for themselves.
 constexpr int64_t kReservedSharedBytes = 64;
 
@@ -48,14 +48,14 @@ Target target_of(cl_device_id device) {
   target.threads = property<cl_uint>(device, CL_DEVICE_MAX_COMPUTE_UNITS) * std::min<int64_t>(group, 1024);
   if (const int64_t cache = bytes(CL_DEVICE_GLOBAL_MEM_CACHE_SIZE); cache > 0) target.level2_bytes = cache;
   target.element_fmas = kUsualGpuElementFmas;
-  target.group_threads = std::min(group, kMostGroupThreads);
+  target.group_threads = std::min(group, kMaxGroupThreads);
   target.shared_bytes = bytes(CL_DEVICE_LOCAL_MEM_SIZE) - kReservedSharedBytes;
   target.has_64_bit_integers = text_property(device, CL_DEVICE_PROFILE) == "FULL_PROFILE" || has("cles_khr_int64");
   target.has_f64 = has("cl_khr_fp64") && target.has_64_bit_integers;
   // An argument takes three parameters and the first task two. Each may be padded to eight bytes.
-  target.most_arguments = (size(CL_DEVICE_MAX_PARAMETER_SIZE) / 8 - 2) / 3;
-  target.most_buffer_bytes = bytes(CL_DEVICE_MAX_MEM_ALLOC_SIZE);
-  if (!target.has_64_bit_integers) target.most_buffer_bytes = std::min<int64_t>(target.most_buffer_bytes, INT32_MAX);
+  target.max_arguments = (size(CL_DEVICE_MAX_PARAMETER_SIZE) / 8 - 2) / 3;
+  target.max_buffer_bytes = bytes(CL_DEVICE_MAX_MEM_ALLOC_SIZE);
+  if (!target.has_64_bit_integers) target.max_buffer_bytes = std::min<int64_t>(target.max_buffer_bytes, INT32_MAX);
   return target;
 }
 

@@ -12,7 +12,7 @@ namespace opencl {
 namespace {
 
 /// OpenCL states no limit on a grid, but drivers count its threads in 32 bits.
-constexpr int64_t kMostLaunchThreads = int64_t{1} << 28;
+constexpr int64_t kMaxLaunchThreads = int64_t{1} << 28;
 
 struct KernelProgram final : Program {
   Owned<cl_program> program;
@@ -46,7 +46,7 @@ class List final : public Sequence {
       place += 3;
     }
     for (int64_t first = 0, count = 0; first < program.tasks; first += count) {
-      count = std::min(program.tasks - first, kMostLaunchThreads / program.threads);
+      count = std::min(program.tasks - first, kMaxLaunchThreads / program.threads);
       set_wide(kernel, place, first);
       queue_.launch(kernel, count, program.threads, is_last && first + count == program.tasks);
     }

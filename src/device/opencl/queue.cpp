@@ -8,8 +8,8 @@ namespace tenun::opencl {
 namespace {
 
 /// How far the host may run ahead of the device.
-constexpr size_t kMostPending = 256;
-constexpr size_t kMostStagedBytes = size_t{128} << 20;
+constexpr size_t kMaxPending = 256;
+constexpr size_t kMaxStagedBytes = size_t{128} << 20;
 
 struct DeviceBuffer final : Buffer {
   DeviceBuffer(size_t bytes, Owned<cl_mem> made) : Buffer(bytes), memory(std::move(made)) {}
@@ -25,7 +25,7 @@ bool is_out_of_memory(cl_int status) {
 }  // namespace
 
 Queue::Queue(const Adapter& adapter)
-    : largest_(adapter.info.target.most_buffer_bytes),
+    : largest_(adapter.info.target.max_buffer_bytes),
       pool_([this](size_t bytes) { return make_buffer(bytes); },
             {.capacity = adapter.info.memory_bytes, .largest = largest_}) {
   const std::array<cl_context_properties, 3> properties = {
@@ -62,7 +62,7 @@ std::unique_ptr<Buffer> Queue::make_buffer(size_t bytes) {
 
 void Queue::upload(BufferView to, std::span<const std::byte> from) {
   if (from.empty()) return;
-  const bool blocks = from.size() > kMostStagedBytes;
+  const bool blocks = from.size() > kMaxStagedBytes;
   std::vector<std::byte> staged(from.begin(), blocks ? from.begin() : from.end());
   cl_event event = nullptr;
   const cl_int status =
@@ -122,7 +122,7 @@ void Queue::track(cl_event event, std::vector<std::byte> staged) {
 void Queue::retire() {
   while (!pending_.empty()) {
     cl_event event = pending_.front().event.get();
-    if (pending_.size() > kMostPending || staged_bytes_ > kMostStagedBytes) {
+    if (pending_.size() > kMaxPending || staged_bytes_ > kMaxStagedBytes) {
       require(api().clWaitForEvents(1, &event), "finish its work");
     }
     cl_int state = CL_QUEUED;

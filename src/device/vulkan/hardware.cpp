@@ -9,7 +9,7 @@
 namespace tenun::vulkan {
 namespace {
 
-constexpr int64_t kMostGroupThreads = 256;
+constexpr int64_t kMaxGroupThreads = 256;
 
 /// A chain of structures, which is why it cannot be copied.
 struct Features {
@@ -43,25 +43,25 @@ FloatControls float_controls(const VkPhysicalDeviceVulkan12Properties& has) {
 
 /// Vulkan does not say how many threads run at once, so this is only the order of magnitude for the kind of device.
 int64_t resident_threads(VkPhysicalDeviceType type) {
-  if (type == VK_PHYSICAL_DEVICE_TYPE_CPU) return usable_cores() * kMostGroupThreads;
+  if (type == VK_PHYSICAL_DEVICE_TYPE_CPU) return usable_cores() * kMaxGroupThreads;
   return type == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU ? 1 << 14 : 1 << 16;
 }
 
 /// It has no `has_fma`, since Vulkan never promises to fuse.
-Target make_target(const VkPhysicalDeviceProperties& properties, const Features& has, uint64_t most_buffer_bytes) {
+Target make_target(const VkPhysicalDeviceProperties& properties, const Features& has, uint64_t max_buffer_bytes) {
   const VkPhysicalDeviceLimits& limits = properties.limits;
   Target target;
   target.threads = resident_threads(properties.deviceType);
   target.element_fmas = kUsualGpuElementFmas;
   target.group_threads =
-      std::min<int64_t>({kMostGroupThreads, limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]});
+      std::min<int64_t>({kMaxGroupThreads, limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]});
   target.shared_bytes = limits.maxComputeSharedMemorySize;
   target.has_64_bit_integers = has.v10.features.shaderInt64;
   target.has_f64 = has.v10.features.shaderFloat64 && target.has_64_bit_integers;
   target.has_narrow_types = has.v12.shaderInt8 && has.v12.storageBuffer8BitAccess && has.v10.features.shaderInt16 &&
                             has.v11.storageBuffer16BitAccess;
   // Some drivers' limits are the greatest number that 32 bits hold, and buffers are rounded up.
-  target.most_buffer_bytes = std::min<uint64_t>(most_buffer_bytes, kMostShaderBytes - 1) / 4096 * 4096;
+  target.max_buffer_bytes = std::min<uint64_t>(max_buffer_bytes, kMaxShaderBytes - 1) / 4096 * 4096;
   return target;
 }
 
@@ -90,7 +90,7 @@ Hardware describe(VkPhysicalDevice handle) {
                     .type = properties.deviceType,
                     .float_controls = float_controls(v12),
                     .queue_family = static_cast<uint32_t>(family - families.begin()),
-                    .most_groups = properties.limits.maxComputeWorkGroupCount[0]};
+                    .max_groups = properties.limits.maxComputeWorkGroupCount[0]};
   DeviceInfo& info = hardware.info;
   vk().GetPhysicalDeviceMemoryProperties(handle, &hardware.memory);
   for (uint32_t heap = 0; heap < hardware.memory.memoryHeapCount; ++heap) {

@@ -13,7 +13,7 @@ struct Hardware {
   DeviceInfo info;
   FloatControls float_controls;
   uint32_t queue_family = 0;
-  uint32_t most_groups = 0;  ///< Of one dispatch.
+  uint32_t max_groups = 0;  ///< Of one dispatch.
   VkPhysicalDeviceMemoryProperties memory = {};
   uint32_t heap = 0;  ///< The largest that is local to the device.
   /// MoltenVK declares each live buffer to all work that uses addresses, so none may be freed while any work runs.

@@ -7,7 +7,7 @@
 
 namespace tenun::vulkan {
 
-/// Finds the device's `Target::most_iterations` by running a long loop.
+/// Finds the device's `Target::max_iterations` by running a long loop.
 int64_t probe_iterations(Device& device);
 
 /// What the argument that `with_alarm` adds must hold at first. The kernel changes it only to raise the alarm.

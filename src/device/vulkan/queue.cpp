@@ -11,7 +11,7 @@ namespace tenun::vulkan {
 namespace {
 
 /// Bounds the command buffers and the retired memory that a program which never reads a result can pile up.
-constexpr Ticket kMostUnderWay = 256;
+constexpr Ticket kMaxUnderWay = 256;
 constexpr uint64_t kNanosecondsAtExit = 30'000'000'000;
 
 }  // namespace
@@ -125,7 +125,7 @@ void Queue::submit(VkCommandBuffer commands) {
                           .pSignalSemaphores = &progress_};
   insist(vk().QueueSubmit(queue_, 1, &info, VK_NULL_HANDLE), "submit work");
   submitted_ = ticket;
-  if (const Ticket old = ticket - std::min(ticket, kMostUnderWay); !is_done(old)) wait(old);
+  if (const Ticket old = ticket - std::min(ticket, kMaxUnderWay); !is_done(old)) wait(old);
 }
 
 bool Queue::is_done(Ticket ticket) {

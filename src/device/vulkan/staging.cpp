@@ -11,14 +11,14 @@ namespace tenun::vulkan {
 namespace {
 
 constexpr size_t kTrayBytes = size_t{8} << 20;
-constexpr size_t kMostTrays = 32;
+constexpr size_t kMaxTrays = 32;
 
 }  // namespace
 
 void Staging::change_tray() {
   // The device empties the full tray while the host fills the next.
   queue_->submit();
-  if (trays_.empty() || (trays_.size() < kMostTrays && !queue_->is_done(trays_.front().last_use))) {
+  if (trays_.empty() || (trays_.size() < kMaxTrays && !queue_->is_done(trays_.front().last_use))) {
     if (auto block = Block::make(queue_, hardware_, Block::Place::Host, kTrayBytes)) {
       return trays_.push_back({std::move(block)});
     }

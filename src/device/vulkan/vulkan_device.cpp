@@ -56,7 +56,7 @@ struct Pipeline final : Program {
 /// that by an upload, which takes its turn after the launches that are still under way.
 class Recording final : public Sequence {
  public:
-  Recording(std::shared_ptr<Queue> queue, Memory& memory, int64_t most_groups, std::span<const Program* const> programs,
+  Recording(std::shared_ptr<Queue> queue, Memory& memory, int64_t max_groups, std::span<const Program* const> programs,
             const Dependencies& dependencies)
       : queue_(std::move(queue)), memory_(memory) {
     std::vector<size_t> first_entries;
@@ -75,7 +75,7 @@ class Recording final : public Sequence {
       if (std::ranges::any_of(dependencies[step], [&](int earlier) { return earlier >= barrier_at; }))
         barrier_at = step;
       if (barrier_at == step) add_barrier(commands_);
-      dispatch(static_cast<const Pipeline&>(*programs[step]), first_entries[step], most_groups);
+      dispatch(static_cast<const Pipeline&>(*programs[step]), first_entries[step], max_groups);
     }
     check(vk().EndCommandBuffer(commands_), "record launches");
   }
@@ -92,13 +92,13 @@ class Recording final : public Sequence {
   }
 
  private:
-  void dispatch(const Pipeline& pipeline, size_t first_entry, int64_t most_groups) {
+  void dispatch(const Pipeline& pipeline, size_t first_entry, int64_t max_groups) {
     vk().CmdBindPipeline(commands_, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.handle);
     const VkDeviceAddress table = address_of({table_.get(), first_entry * sizeof(VkDeviceAddress)});
-    for (int64_t first = 0; first < pipeline.tasks; first += most_groups) {
+    for (int64_t first = 0; first < pipeline.tasks; first += max_groups) {
       const ShaderConstants constants{table, static_cast<uint64_t>(first)};
       vk().CmdPushConstants(commands_, queue_->layout(), VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(constants), &constants);
-      vk().CmdDispatch(commands_, std::min(most_groups, pipeline.tasks - first), 1, 1);
+      vk().CmdDispatch(commands_, std::min(max_groups, pipeline.tasks - first), 1, 1);
     }
   }
 
@@ -119,10 +119,10 @@ class VulkanDevice final : public Device, private Memory {
         queue_(std::make_shared<Queue>(hardware_)),
         staging_(queue_, hardware_),
         pool_([heap = std::make_shared<Heap>(queue_, hardware_)](size_t bytes) { return heap->allocate(bytes); },
-              {.capacity = hardware_.info.memory_bytes, .largest = static_cast<size_t>(target_.most_buffer_bytes)}) {
+              {.capacity = hardware_.info.memory_bytes, .largest = static_cast<size_t>(target_.max_buffer_bytes)}) {
     // On hardware, this would add the start of glslang to every process, and the self-test runs a long loop anyway.
-    if (!hardware_.info.is_hardware_gpu) target_.most_iterations = probe_iterations(*this);
-    if (target_.most_iterations != INT64_MAX) {
+    if (!hardware_.info.is_hardware_gpu) target_.max_iterations = probe_iterations(*this);
+    if (target_.max_iterations != INT64_MAX) {
       alarm_ = allocate(sizeof(kQuietAlarm));
       upload({alarm_.get()}, std::as_bytes(std::span(kQuietAlarm)));
     }
@@ -154,7 +154,7 @@ class VulkanDevice final : public Device, private Memory {
   std::unique_ptr<Sequence> record_overlapping(std::span<const Program* const> programs,
                                                const Dependencies& dependencies) override {
     // Kernels that have an alarm all write the same one.
-    return std::make_unique<Recording>(queue_, memory(), hardware_.most_groups, programs,
+    return std::make_unique<Recording>(queue_, memory(), hardware_.max_groups, programs,
                                        alarm_ ? one_by_one(programs.size()) : dependencies);
   }
 
@@ -169,7 +169,7 @@ class VulkanDevice final : public Device, private Memory {
 
  private:
   std::shared_ptr<Buffer> allocate(size_t bytes) override { return pool_.take(bytes); }
-  size_t capacity() const override { return target_.most_buffer_bytes; }
+  size_t capacity() const override { return target_.max_buffer_bytes; }
 
   void upload(BufferView to, std::span<const std::byte> from) override {
     if (!from.empty()) staging_.upload(locate(to), from);
@@ -181,7 +181,7 @@ class VulkanDevice final : public Device, private Memory {
     if (alarm_) staging_.download(std::as_writable_bytes(std::span(alarm)), locate({alarm_.get()}));
     if (alarm != kQuietAlarm) {
       throw DeviceError("{} cut a kernel's loops short, as it does after {} iterations. Use another device.",
-                        hardware_.info.description, target_.most_iterations);
+                        hardware_.info.description, target_.max_iterations);
     }
     staging_.download(to, locate(from));
   }

@@ -4,7 +4,7 @@
 
 namespace tenun {
 
-/// Starts no device, so the targets lack `most_iterations`, which is probed when one is opened.
+/// Starts no device, so the targets lack `max_iterations`, which is probed when one is opened.
 std::vector<DeviceInfo> list_vulkan_devices();
 std::unique_ptr<Device> open_vulkan_device(size_t index);
 

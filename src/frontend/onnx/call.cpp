@@ -5,7 +5,7 @@
 #include "frontend/onnx/scope.h"
 #include "ops/arithmetic.h"
 #include "ops/movement.h"
-#include "runtime/recorder.h"
+#include "record/recorder.h"
 
 namespace tenun::onnx {
 namespace {
@@ -14,7 +14,7 @@ using Kind = Attribute::Kind;
 
 template <typename T>
 std::vector<T> read_list(const Tensor& x, T (Scalar::*convert)() const) {
-  if (x.elements() > kMostItems) throw UsageError("{} is too long for a list, which has at most {}", x, kMostItems);
+  if (x.elements() > kMaxItems) throw UsageError("{} is too long for a list, which has at most {}", x, kMaxItems);
   std::vector<std::byte> bytes(x.type().bytes());
   if (!bytes.empty()) Recorder::instance().read(x, bytes);
   std::vector<T> list;
@@ -58,7 +58,7 @@ Tensor integer_vector(const Integers& values) {
 }
 
 std::vector<int> normalize_axes(const Integers& axes, int rank) {
-  if (rank > kMostRank) throw UsageError("its result has more than {} dimensions", kMostRank);
+  if (rank > kMaxRank) throw UsageError("its result has more than {} dimensions", kMaxRank);
   std::vector<int> dims;
   for (const int64_t axis : axes) {
     const int dim = ops::normalize_dim("axes", axis, rank);

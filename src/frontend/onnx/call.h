@@ -15,7 +15,7 @@ class Scope;
 using Integers = std::vector<int64_t>;
 
 /// The most elements of a sequence, or of a tensor that is read as a list.
-inline constexpr int64_t kMostItems = int64_t{1} << 20;
+inline constexpr int64_t kMaxItems = int64_t{1} << 20;
 
 /// These compute a tensor now, and give its elements to the host.
 Integers read_integers(const Tensor& x);

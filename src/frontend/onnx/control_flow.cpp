@@ -39,7 +39,7 @@ class Turns {
     Values outputs = call_.scope().evaluate_inner(body_, std::move(before));
     std::move(outputs.begin(), outputs.begin() + std::ssize(carried_), carried_.begin());
     for (size_t list = 0; list < lists(); ++list) {
-      if (collected_[list].size() == kMostItems) throw UsageError("it collects more than {} turns", kMostItems);
+      if (collected_[list].size() == kMaxItems) throw UsageError("it collects more than {} turns", kMaxItems);
       collected_[list].push_back(tensor_of(outputs[carried_.size() + list]));
     }
   }

@@ -5,8 +5,8 @@
 
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/scope.h"
-#include "runtime/recorder.h"
-#include "runtime/trace.h"
+#include "record/recorder.h"
+#include "record/trace.h"
 
 namespace tenun::onnx {
 namespace {

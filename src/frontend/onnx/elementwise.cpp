@@ -4,7 +4,7 @@
 #include "ops/activation.h"
 #include "ops/pointwise.h"
 #include "ops/trigonometry.h"
-#include "runtime/trace.h"
+#include "record/trace.h"
 
 namespace tenun::onnx {
 namespace {

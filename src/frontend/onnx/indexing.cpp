@@ -5,7 +5,7 @@
 #include "ops/pointwise.h"
 #include "ops/selection.h"
 #include "ops/sorting.h"
-#include "runtime/trace.h"
+#include "record/trace.h"
 
 namespace tenun::onnx {
 namespace {

@@ -12,7 +12,7 @@ namespace tenun::onnx {
 namespace {
 
 /// With each call of a function counted as that function's nodes.
-constexpr int64_t kMostNodes = int64_t{1} << 21;
+constexpr int64_t kMaxNodes = int64_t{1} << 21;
 
 using Names = std::set<std::string_view>;
 
@@ -63,7 +63,7 @@ class Resolver {
   };
 
   static void check_nesting(int nesting) {
-    if (nesting > kMostNesting) throw UsageError("its graphs and calls are nested more than {} deep", kMostNesting);
+    if (nesting > kMaxNesting) throw UsageError("its graphs and calls are nested more than {} deep", kMaxNesting);
   }
 
   Extent resolve(ModelGraph& graph, int64_t opset, int nesting) {
@@ -72,7 +72,7 @@ class Resolver {
     const auto include = [&](Extent part) {
       whole = {whole.nodes + part.nodes, std::max(whole.nesting, part.nesting + 1)};
       check_nesting(nesting + whole.nesting);
-      if (whole.nodes > kMostNodes) throw UsageError("its functions expand to more than {} nodes", kMostNodes);
+      if (whole.nodes > kMaxNodes) throw UsageError("its functions expand to more than {} nodes", kMaxNodes);
     };
     for (ModelNode& node : graph.nodes) {
       std::ranges::sort(node.attributes, {}, &Attribute::name);
@@ -116,8 +116,8 @@ class Resolver {
     }
     if (opset < 1) throw UsageError("it is truncated or malformed: it imports no opset for {}", node);
     if (opset > kLatestOpset) model_.unsupported.insert(text("opset {} (the latest known is {})", opset, kLatestOpset));
-    if (std::ssize(node.inputs) > node.known->most_inputs) {
-      throw UsageError("{} has {} inputs, but takes at most {}", node, node.inputs.size(), node.known->most_inputs);
+    if (std::ssize(node.inputs) > node.known->max_inputs) {
+      throw UsageError("{} has {} inputs, but takes at most {}", node, node.inputs.size(), node.known->max_inputs);
     }
     for (const Attribute& attribute : node.attributes) {
       if (!node.known->takes(attribute.name)) refuse(node, attribute);

@@ -10,9 +10,9 @@
 namespace tenun::onnx {
 
 inline constexpr int64_t kLatestOpset = 27;
-inline constexpr int kMostRank = 64;
+inline constexpr int kMaxRank = 64;
 /// Of graphs within graphs, and calls of functions, together.
-inline constexpr int kMostNesting = 64;
+inline constexpr int kMaxNesting = 64;
 
 struct Function;
 struct ModelGraph;

@@ -26,16 +26,16 @@ struct Operator {
   using Several = Values (*)(Call&);
 
   constexpr Operator(std::string_view type, int inputs, std::string_view takes, One body, Types sees = Types::Widened)
-      : name(type), most_inputs(inputs), attributes(takes), types(sees), one_(body) {}
+      : name(type), max_inputs(inputs), attributes(takes), types(sees), one_(body) {}
   constexpr Operator(std::string_view type, int inputs, std::string_view takes, Several body,
                      Types sees = Types::Widened)
-      : name(type), most_inputs(inputs), attributes(takes), types(sees), several_(body) {}
+      : name(type), max_inputs(inputs), attributes(takes), types(sees), several_(body) {}
 
   bool takes(std::string_view attribute) const;
   Values translate(Call& call) const { return one_ != nullptr ? Values{one_(call)} : several_(call); }
 
   std::string_view name;
-  int most_inputs;
+  int max_inputs;
   /// All that it handles, apart by spaces. A model that gives it any other is refused.
   std::string_view attributes;
   Types types;

@@ -10,7 +10,7 @@ namespace tenun::onnx {
 namespace {
 
 /// Nodes, attributes, tensors and declarations. Two bytes of a file can stand for one, which takes hundreds here.
-constexpr int64_t kMostParts = int64_t{1} << 21;
+constexpr int64_t kMaxParts = int64_t{1} << 21;
 
 using Kind = Attribute::Kind;
 
@@ -36,7 +36,7 @@ void read_import(Message message, int64_t& opset) {
 std::vector<Dimension> read_shape(Message message) {
   std::vector<Dimension> shape;
   while (message.next(1, protozero::pbf_wire_type::length_delimited)) {
-    if (shape.size() == kMostRank) throw UsageError("a shape has more than {} dimensions", kMostRank);
+    if (shape.size() == kMaxRank) throw UsageError("a shape has more than {} dimensions", kMaxRank);
     Dimension& dimension = shape.emplace_back();
     for (Message field = message.get_message(); field.next();) {
       switch (field.tag_and_type()) {
@@ -112,11 +112,11 @@ class Parser {
   }
 
   void count_part() {
-    if (++parts_ > kMostParts) throw UsageError("it has more than {} nodes, attributes and tensors", kMostParts);
+    if (++parts_ > kMaxParts) throw UsageError("it has more than {} nodes, attributes and tensors", kMaxParts);
   }
 
   void read_graph(Message message, ModelGraph& graph, int nesting) {
-    if (nesting > kMostNesting) throw UsageError("its graphs are nested more than {} deep", kMostNesting);
+    if (nesting > kMaxNesting) throw UsageError("its graphs are nested more than {} deep", kMaxNesting);
     while (message.next()) {
       const uint32_t field = message.tag_and_type();
       if (nesting == 0 && (field == delimited(2) || field == delimited(10))) {

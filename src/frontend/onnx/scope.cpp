@@ -5,8 +5,8 @@
 
 #include "frontend/onnx/operators.h"
 #include "platform/error.h"
-#include "runtime/recorder.h"
-#include "runtime/trace.h"
+#include "record/recorder.h"
+#include "record/trace.h"
 
 namespace tenun::onnx {
 namespace {
@@ -52,7 +52,7 @@ Values translate(const ModelNode& node, const Scope& scope, Values inputs) {
 }
 
 void check_limits(const Tensor& x) {
-  if (x.rank() > kMostRank) throw UsageError("its result has more than {} dimensions", kMostRank);
+  if (x.rank() > kMaxRank) throw UsageError("its result has more than {} dimensions", kMaxRank);
   // Fusion might spare it the memory, but not the time.
   if (const size_t capacity = Recorder::instance().capacity(); std::cmp_greater(x.type().bytes(), capacity)) {
     throw OutOfMemoryError("out of memory: the model makes {}, and one buffer takes at most {} bytes", x, capacity);

@@ -30,7 +30,7 @@ int64_t place_of(const Call& call, size_t input, size_t count, bool or_end) {
 
 Values insert(Call& call) {
   Items items = own_items(call);
-  if (items.size() >= kMostItems) throw UsageError("a sequence holds at most {} tensors", kMostItems);
+  if (items.size() >= kMaxItems) throw UsageError("a sequence holds at most {} tensors", kMaxItems);
   items.insert(items.begin() + place_of(call, 2, items.size(), true), call[1]);
   return {Value(std::move(items))};
 }
@@ -46,7 +46,7 @@ Values split_to_sequence(Call& call) {
   const int64_t length = call[0].dim(dim);
   if (call.has(1) && call[1].rank() > 0) return {Value(split(call[0], dim, read_integers(call[1])))};
   const int64_t size = call.has(1) ? call.read_integer(1) : 1;
-  if (size < 1 || length / size > kMostItems) throw UsageError("{} cannot be split into parts of {}", call[0], size);
+  if (size < 1 || length / size > kMaxItems) throw UsageError("{} cannot be split into parts of {}", call[0], size);
   const bool keeps = call.has(1) || call.flag("keepdims", true);
   Items items;
   for (int64_t start = 0; start < length; start += std::min(size, length)) {

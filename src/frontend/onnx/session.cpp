@@ -7,7 +7,7 @@
 #include "platform/error.h"
 #include "platform/file_bytes.h"
 #include "platform/thread_pool.h"
-#include "runtime/traced_function.h"
+#include "record/traced_function.h"
 #include "tenun/onnx.h"
 
 namespace tenun::onnx {
@@ -43,7 +43,7 @@ HostArray checked_feed(const Declaration& input, const Array& feed) {
   }
   HostArray array{{input.element->dtype, feed.shape}, feed.bytes.data()};
   try {
-    if (feed.shape.size() <= kMostRank && array.type.bytes() == std::ssize(feed.bytes)) return array;
+    if (feed.shape.size() <= kMaxRank && array.type.bytes() == std::ssize(feed.bytes)) return array;
   } catch (const UsageError& error) {
     throw mistake("the input {}: {}", describe(input.info), error.what());
   }

@@ -4,7 +4,7 @@
 #include <charconv>
 
 #include "platform/error.h"
-#include "runtime/trace.h"
+#include "record/trace.h"
 
 namespace tenun::onnx {
 
@@ -53,7 +53,7 @@ struct WeightReader::Fields {
 
 namespace {
 
-constexpr int64_t kMostSharing = 16;
+constexpr int64_t kMaxSharing = 16;
 
 ValueType of_bytes(size_t count) { return {DType::U8, {static_cast<int64_t>(count)}}; }
 
@@ -98,7 +98,7 @@ std::pair<std::string, Value> WeightReader::read(Message message) {
     return {fields.name, {}};
   }
   try {
-    if (fields.shape.size() > kMostRank) throw UsageError("it has more than {} dimensions", kMostRank);
+    if (fields.shape.size() > kMaxRank) throw UsageError("it has more than {} dimensions", kMaxRank);
     const ValueType type{element->dtype, fields.shape};
     const int64_t needed = ceil_div(element_count(type.shape) * element->bits(), 8);
     HostArray array = stored_bytes(fields, *element);
@@ -165,7 +165,7 @@ const std::shared_ptr<const FileBytes>& WeightReader::open(const std::string& lo
   std::shared_ptr<const FileBytes>& file = opened_[real];
   if (!file) {
     file = std::make_shared<FileBytes>(real);
-    allowance_ += kMostSharing * std::ssize(file->bytes());
+    allowance_ += kMaxSharing * std::ssize(file->bytes());
   }
   return file;
 }

@@ -4,7 +4,7 @@
 #include "frontend/onnx/parse.h"
 #include "frontend/onnx/wire.h"
 #include "platform/file_bytes.h"
-#include "runtime/piece.h"
+#include "record/subgraph.h"
 
 namespace tenun::onnx {
 
@@ -26,7 +26,7 @@ class WeightReader {
   const Source& source_;
   Model& model_;
   std::map<std::filesystem::path, std::shared_ptr<const FileBytes>> opened_;
-  /// What may yet be decoded. Tensors can share a stretch of a file, and must not multiply it without bound.
+  /// What may yet be decoded. Tensors can share a range of a file, and must not multiply it without bound.
   int64_t allowance_ = 0;
 };
 

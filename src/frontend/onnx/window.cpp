@@ -173,7 +173,7 @@ Tensor columns_to_image(Call& call) {
   const Tensor& columns = call.ranked(0, 3);
   const Integers kernel = read_integers(call[2]);
   Shape shape = read_integers(call[1]);
-  if (shape.size() != kernel.size() || shape.size() > kMostRank)
+  if (shape.size() != kernel.size() || shape.size() > kMaxRank)
     throw UsageError("its image and its blocks differ in rank");
   const Sliding sliding = stated_windows(call, kernel);
   const int64_t taps = element_count(kernel);

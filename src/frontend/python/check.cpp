@@ -5,9 +5,10 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 
-#include "runtime/check/checked_backend.h"
-#include "runtime/check/examine.h"
-#include "runtime/device_choice.h"
+#include "backend/open.h"
+#include "check/checked_backend.h"
+#include "check/examine.h"
+#include "setup/device_choice.h"
 
 namespace tenun {
 namespace {

@@ -7,12 +7,13 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "backend/open.h"
+#include "backend/xla/xla_backend.h"
 #include "device/driver.h"
 #include "platform/error.h"
-#include "runtime/self_test.h"
-#include "runtime/settings.h"
-#include "runtime/speed.h"
-#include "runtime/xla_backend.h"
+#include "setup/self_test.h"
+#include "setup/settings.h"
+#include "setup/speed.h"
 
 namespace nb = nanobind;
 

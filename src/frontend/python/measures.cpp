@@ -4,9 +4,9 @@
 #include <nanobind/stl/vector.h>
 
 #include "device/buffer_pool.h"
+#include "execute/profile.h"
+#include "execute/stats.h"
 #include "platform/text.h"
-#include "runtime/profile.h"
-#include "runtime/stats.h"
 
 namespace tenun {
 

@@ -3,6 +3,7 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 
+#include "execute/stats.h"
 #include "frontend/python/cache.h"
 #include "frontend/python/check.h"
 #include "frontend/python/containers.h"
@@ -17,8 +18,7 @@
 #include "platform/error.h"
 #include "platform/system.h"
 #include "platform/thread_pool.h"
-#include "runtime/recorder.h"
-#include "runtime/stats.h"
+#include "record/recorder.h"
 
 namespace nb = nanobind;
 

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <vector>
 
+#include "execute/origin.h"
 #include "frontend/python/gil.h"
 #include "platform/text.h"
-#include "runtime/origin.h"
 
 namespace nb = nanobind;
 

@@ -12,7 +12,7 @@
 
 #include "frontend/python/gil.h"
 #include "frontend/tile/program.h"
-#include "runtime/traced_function.h"
+#include "record/traced_function.h"
 
 namespace nb = nanobind;
 

@@ -10,8 +10,8 @@ namespace {
 using Kind = Token::Kind;
 
 void check_count(const Token& token, size_t count, std::string_view what) {
-  if (count > kMostDimensions) {
-    throw Mistake(token.place, "{} has {} {}, and the limit is {}", token, count, what, kMostDimensions);
+  if (count > kMaxDimensions) {
+    throw Mistake(token.place, "{} has {} {}, and the limit is {}", token, count, what, kMaxDimensions);
   }
 }
 

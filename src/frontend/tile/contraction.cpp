@@ -11,8 +11,8 @@
 #include "frontend/tile/movement.h"
 #include "ops/movement.h"
 #include "ops/pointwise.h"
-#include "runtime/recorder.h"
-#include "runtime/trace.h"
+#include "record/recorder.h"
+#include "record/trace.h"
 
 namespace tenun::tile {
 namespace {
@@ -45,7 +45,7 @@ Value write_value(const Value& box, const Space& space) {
 }
 
 /// The bounds that tell which points of the box count.
-std::vector<Bound> guards_of(const Space& space) {
+std::vector<Bound> bounds_of(const Space& space) {
   std::vector<Bound> guards = space.constraints;
   for (const Access& access : space.operands) {
     std::ranges::copy_if(access, std::back_inserter(guards), [&](const Bound& bound) { return space.breaks(bound); });
@@ -66,7 +66,7 @@ Shape collapsed(Shape extents, size_t rank) {
 
 /// For each point of the result's indices, whether any term counts.
 Tensor is_reached(const Space& space) {
-  const std::vector<Bound> guards = guards_of(space);
+  const std::vector<Bound> guards = bounds_of(space);
   if (guards.empty()) return prim::constant({DType::Bool, 1}, space.result_extents());
   Shape guarded = space.extents;
   for (size_t index = 0; index < guarded.size(); ++index) {
@@ -80,7 +80,7 @@ Tensor is_reached(const Space& space) {
 /// The primitive, for a space without constraints.
 Tensor contract(const Space& space, Aggregate aggregate, const std::vector<Value>& factors) {
   if (!space.reduces() && factors.size() == 1) return read(factors[0].tensor, space.operands[0], space.extents);
-  if (factors.size() == 2 && is_float(factors[0].dtype()) && !guards_of(space).empty()) {
+  if (factors.size() == 2 && is_float(factors[0].dtype()) && !bounds_of(space).empty()) {
     return sum_products_within(space, factors[0].tensor, factors[1].tensor);
   }
   Contraction contraction{
@@ -95,7 +95,7 @@ Tensor contract(const Space& space, Aggregate aggregate, const std::vector<Value
 
 /// For each point of the box, whether it is a term of an element of the result. No value if all are.
 Tensor is_term(const Space& space) {
-  std::vector<Bound> guards = guards_of(space);
+  std::vector<Bound> guards = bounds_of(space);
   std::ranges::copy_if(space.result, std::back_inserter(guards),
                        [&](const Bound& bound) { return space.breaks(bound); });
   return all_hold(guards, space.extents);
@@ -149,7 +149,7 @@ Value extreme(Aggregate aggregate, const Value& terms, const Tensor& counts, con
 
 /// A value for each point of the result's indices. It is the aggregate's identity where no term counts.
 Value aggregate_terms(const Space& space, Aggregate aggregate, Value terms) {
-  const Tensor counts = all_hold(guards_of(space), space.extents);
+  const Tensor counts = all_hold(bounds_of(space), space.extents);
   if (counts) terms = where(counts, terms, {prim::constant(identity(aggregate, terms.dtype()))});
   const Shape shape = collapsed(space.extents, space.rank);
   if (!space.reduces() || aggregate == Aggregate::Sum) return sum_to(terms, shape);
@@ -172,7 +172,7 @@ bool is_matrix_product(const Space& space) {
 /// The primitive has no constraints. Edges take further kernels, which only the speed of a matrix product repays.
 bool suits_primitive(const Space& space) {
   if (!space.constraints.empty()) return false;
-  return space.operands.size() == 1 || is_matrix_product(space) || (space.reduces() && guards_of(space).empty());
+  return space.operands.size() == 1 || is_matrix_product(space) || (space.reduces() && bounds_of(space).empty());
 }
 
 Tensor summed(const Space& space, std::vector<Value> factors) {
@@ -210,7 +210,7 @@ Value sum_of_products(const Domain& domain, const std::vector<Value>& factors) {
 
 /// That depends on sizes alone, so it is computed at once and apart from the pending graph.
 bool reaches_an_element_twice(const Space& space) {
-  std::vector<Bound> guards = guards_of(space);
+  std::vector<Bound> guards = bounds_of(space);
   if (guards.empty()) return true;
   guards.insert(guards.end(), space.result.begin(), space.result.end());
   Trace::Folded folded;
@@ -241,7 +241,7 @@ Value lower_in(const Space& space, const BoundContraction& contraction, const st
   Value box = is_plain && operands[0].tape == nullptr
                   ? Value{contract(space, aggregate, operands)}
                   : aggregate_terms(space, aggregate, cast(terms_of(space, body, operands), dtype));
-  if (aggregate != Aggregate::Sum && !guards_of(space).empty()) {
+  if (aggregate != Aggregate::Sum && !bounds_of(space).empty()) {
     box = only_where(is_reached(space), reshape(box, space.result_extents()));
   }
   return write_value(box, space);

@@ -16,7 +16,7 @@ namespace tenun::tile {
 namespace {
 
 /// Enough for a convolution in three dimensions.
-constexpr size_t kMostParts = 27;
+constexpr size_t kMaxParts = 27;
 
 /// From `first` up to but not including `end`.
 struct Interval {
@@ -95,7 +95,7 @@ std::vector<Part> parts_of(const Space& space) {
   std::vector<Part> parts{{std::vector<int64_t>(space.extents.size()), space.extents}};
   for (const Access& access : space.operands) {
     for (const Bound& bound : access) {
-      if (!space.breaks(bound) || 3 * parts.size() > kMostParts) continue;
+      if (!space.breaks(bound) || 3 * parts.size() > kMaxParts) continue;
       std::vector<Part> finer;
       for (const Part& part : parts) {
         for (const Part& piece : split(part, bound)) finer.push_back(trim(piece, bound));

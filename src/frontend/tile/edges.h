@@ -1,7 +1,7 @@
 #pragma once
 
 #include "frontend/tile/space.h"
-#include "runtime/tensor.h"
+#include "record/tensor.h"
 
 namespace tenun::tile {
 

@@ -26,7 +26,7 @@ const Builtin& find_function(std::string_view name, size_t operands) {
   const auto [first, end] = table->equal_range(name);
   if (first == end) throw UsageError("there is no function '{}'", name);
   for (auto entry = first; entry != end; ++entry) {
-    if (operands >= entry->second.least_operands && operands <= entry->second.most_operands) return entry->second;
+    if (operands >= entry->second.min_operands && operands <= entry->second.max_operands) return entry->second;
   }
   const auto& [names, least, most, apply] = first->second;
   throw UsageError("'{}' takes {} argument{}, not {}", name,

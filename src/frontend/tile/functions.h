@@ -16,8 +16,8 @@ struct Call {
 /// An operator or a function of elementwise statements.
 struct Builtin {
   std::string_view names;  ///< Apart by spaces.
-  size_t least_operands;
-  size_t most_operands;
+  size_t min_operands;
+  size_t max_operands;
   std::function<Operand(const Call&)> apply;
 };
 

@@ -67,7 +67,7 @@ Builtin primitive(std::string_view names, Op op, Takes takes, Value (*on_tensors
   const auto without_gradient = [op](Values x) {
     return Value{x.size() == 1 ? prim::unary(op, x[0].tensor) : ops::binary(op, x[0].tensor, x[1].tensor)};
   };
-  const auto operands = static_cast<size_t>(info(op).least_operands);
+  const auto operands = static_cast<size_t>(info(op).min_operands);
   return {names, operands, operands, [=](const Call& call) {
             return apply(
                 call, takes, [op](Scalars x) { return fold(op, x); },

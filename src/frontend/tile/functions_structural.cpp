@@ -4,7 +4,7 @@
 #include "frontend/tile/check.h"
 #include "frontend/tile/functions.h"
 #include "ops/indexing.h"
-#include "runtime/recorder.h"
+#include "record/recorder.h"
 
 namespace tenun::tile {
 namespace {
@@ -80,7 +80,7 @@ std::vector<Builtin> structural_functions() {
       {"as_bool", 1, 2, as_bool},
       {"index", 2, 2, index},
       {"shape", 1, 1, shape},
-      {"reshape", 1, 1 + kMostDimensions, reshaped},
+      {"reshape", 1, 1 + kMaxDimensions, reshaped},
       {"gather", 2, 2, gather},
       {"scatter", 3, 3, scatter},
   };

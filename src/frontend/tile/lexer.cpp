@@ -6,7 +6,7 @@
 namespace tenun::tile {
 namespace {
 
-constexpr size_t kMostSourceBytes = size_t{1} << 20;
+constexpr size_t kMaxSourceBytes = size_t{1} << 20;
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 constexpr std::string_view kSpaces = " \t\f\v";
 constexpr std::string_view kSymbols = "()[]{},;:?=<>+-*/&|^~";
@@ -78,8 +78,8 @@ std::vector<Token> tokenize(std::string_view source) {
   Place end;
   for (int line_number = 1; !source.empty(); ++line_number) {
     Place place{source.substr(0, source.find_first_of("\r\n")), line_number};
-    if (bytes > kMostSourceBytes) {
-      throw Mistake(place, "the source has {} bytes, and the limit is {}", bytes, kMostSourceBytes);
+    if (bytes > kMaxSourceBytes) {
+      throw Mistake(place, "the source has {} bytes, and the limit is {}", bytes, kMaxSourceBytes);
     }
     while ((place.offset = place.line.find_first_not_of(kSpaces, place.offset)) != std::string_view::npos &&
            !place.line.substr(place.offset).starts_with("//")) {

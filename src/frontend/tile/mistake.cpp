@@ -7,10 +7,10 @@ namespace tenun::tile {
 std::string to_text(const Place& place) { return text("line {}, column {}", place.line_number, place.offset + 1); }
 
 std::string excerpt(const Place& place) {
-  constexpr size_t kMostShown = 240;
+  constexpr size_t kMaxShown = 240;
   const std::string_view line = place.line;
-  const size_t start = line.size() <= kMostShown ? 0 : place.offset - std::min(place.offset, kMostShown / 2);
-  size_t end = std::min(line.size(), start + kMostShown);
+  const size_t start = line.size() <= kMaxShown ? 0 : place.offset - std::min(place.offset, kMaxShown / 2);
+  size_t end = std::min(line.size(), start + kMaxShown);
   while (end < line.size() && continues_a_character(line[end])) --end;
 
   std::string shown = text("  {}{}", start > 0 ? "..." : "", line.substr(start, end - start));

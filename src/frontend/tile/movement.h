@@ -1,7 +1,7 @@
 #pragma once
 
 #include "frontend/tile/space.h"
-#include "runtime/tensor.h"
+#include "record/tensor.h"
 
 /// Between a tensor and a box of indices, by an access that has no divisors.
 namespace tenun::tile {

@@ -12,7 +12,7 @@ namespace {
 using Kind = Token::Kind;
 using syntax::Body;
 
-constexpr int kMostNesting = 200;
+constexpr int kMaxNesting = 200;
 
 /// How tightly an operator binds. The order is PlaidML's, in which `^` is weaker than `|`.
 enum Level : uint8_t { kChoice, kXor, kOr, kAnd, kEquality, kOrder, kShift, kSum, kProduct, kUnary };
@@ -212,7 +212,7 @@ class Parser {
   }
 
   void nested(int least) {
-    if (++depth_ > kMostNesting) throw Mistake(next().place, "the limit is {} levels of nesting", kMostNesting);
+    if (++depth_ > kMaxNesting) throw Mistake(next().place, "the limit is {} levels of nesting", kMaxNesting);
     operation(least);
     --depth_;
   }

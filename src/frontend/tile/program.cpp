@@ -3,7 +3,7 @@
 #include "frontend/tile/check.h"
 #include "frontend/tile/parser.h"
 #include "frontend/tile/scope.h"
-#include "runtime/recorder.h"
+#include "record/recorder.h"
 
 namespace tenun::tile {
 namespace {

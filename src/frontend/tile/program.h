@@ -6,7 +6,7 @@
 #include <variant>
 
 #include "frontend/tile/mistake.h"
-#include "runtime/tensor.h"
+#include "record/tensor.h"
 
 namespace tenun::tile {
 

@@ -17,8 +17,8 @@ Shape shape_of(const Operand& operand) {
 }
 
 void check_rank(const Place& place, const Operand& operand) {
-  if (const size_t rank = shape_of(operand).size(); rank > kMostDimensions) {
-    throw Mistake(place, "this tensor has {} dimensions, and the limit is {}", rank, kMostDimensions);
+  if (const size_t rank = shape_of(operand).size(); rank > kMaxDimensions) {
+    throw Mistake(place, "this tensor has {} dimensions, and the limit is {}", rank, kMaxDimensions);
   }
 }
 

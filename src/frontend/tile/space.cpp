@@ -14,8 +14,8 @@
 namespace tenun::tile {
 namespace {
 
-constexpr int kMostPointsLog2 = 48;
-constexpr size_t kMostIndices = 64;
+constexpr int kMaxPointsLog2 = 48;
+constexpr size_t kMaxIndices = 64;
 constexpr int kTighteningRounds = 3;
 /// A bound on a single index, as a filter has on its taps, keeps the form that schedules know. It goes before one that
 /// is up to this many times as tight.
@@ -145,7 +145,7 @@ class Solver {
       const int64_t period = step / std::gcd(step, at(row, column));
       // No bound would stop a phase that ran past its period.
       const bool splits = extents_[column] > period && (!is_phase_[column] || extents_[column] % period == 0);
-      if (period > 1 && splits && columns_ < kMostIndices) split(column, period);
+      if (period > 1 && splits && columns_ < kMaxIndices) split(column, period);
       add_column(column, -floor_div(at(row, column) + step / 2, step), extents_.size());
     }
     const auto [least, greatest] = allowed(row, extents_.size());
@@ -215,8 +215,8 @@ class Solver {
       if (column < rank_ && is_phase_[column]) space.phases.push_back(space.rank);
       if (column < rank_) ++space.rank;
     }
-    if (points > static_cast<double>(int64_t{1} << kMostPointsLog2)) {
-      throw UsageError("the indices run over {:.3g} points, and the limit is 2^{}", points, kMostPointsLog2);
+    if (points > static_cast<double>(int64_t{1} << kMaxPointsLog2)) {
+      throw UsageError("the indices run over {:.3g} points, and the limit is 2^{}", points, kMaxPointsLog2);
     }
     size_t row = 0;
     const auto next_rows = [&](size_t count) {
@@ -268,10 +268,10 @@ bool Space::breaks(const Bound& bound) const {
 std::optional<Space> space_of(const Domain& domain) { return Solver(domain).solve(); }
 
 std::vector<Space> split_phases(const Space& space) {
-  constexpr int64_t kMostParts = 27;
+  constexpr int64_t kMaxParts = 27;
   Shape periods;
   for (const size_t index : space.phases) periods.push_back(space.extents[index]);
-  if (periods.empty() || element_count(periods) > kMostParts) return {};
+  if (periods.empty() || element_count(periods) > kMaxParts) return {};
   const size_t indices = space.extents.size();
   Domain domain{std::vector<std::string_view>(indices), space.result, space.operands, whole(space.extents, indices)};
   std::vector<Space> parts;

@@ -4,7 +4,7 @@
 #include <functional>
 #include <span>
 
-#include "runtime/tensor.h"
+#include "record/tensor.h"
 
 namespace tenun::tile {
 

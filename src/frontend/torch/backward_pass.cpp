@@ -5,10 +5,10 @@
 
 #include <typeinfo>
 
-#include "frontend/torch/cell.h"
 #include "frontend/torch/errors.h"
 #include "frontend/torch/storage.h"
-#include "runtime/recorder.h"
+#include "frontend/torch/storage_variable.h"
+#include "record/recorder.h"
 
 namespace tenun::bridge {
 namespace {
@@ -63,7 +63,7 @@ void end_backward_pass(const Pass& pass) {
     const auto leaf = weak.lock();
     if (!leaf) continue;
     const at::Tensor& gradient = leaf->grad();
-    if (has_cell(gradient)) gradients.push_back(cell_of(gradient.storage()).weak_from_this());
+    if (has_variable(gradient)) gradients.push_back(variable_of(gradient.storage()).weak_from_this());
   }
   Recorder::instance().end_backward_pass(std::move(gradients), pass.keeps_graph && pass.leaves.empty());
 }

@@ -8,7 +8,6 @@
 #include <chrono>
 
 #include "frontend/torch/autograd_threads.h"
-#include "frontend/torch/cell.h"
 #include "frontend/torch/collectives.h"
 #include "frontend/torch/dispatch.h"
 #include "frontend/torch/errors.h"
@@ -16,12 +15,13 @@
 #include "frontend/torch/generator.h"
 #include "frontend/torch/pinned.h"
 #include "frontend/torch/storage.h"
-#include "runtime/recorder.h"
+#include "frontend/torch/storage_variable.h"
+#include "record/recorder.h"
 
 namespace tenun::bridge {
 namespace {
 
-class Guard final : public c10::impl::NoOpDeviceGuardImpl<c10::kPrivateUse1> {
+class BoundsCheck final : public c10::impl::NoOpDeviceGuardImpl<c10::kPrivateUse1> {
  public:
   c10::DeviceIndex deviceCount() const noexcept override { return reported_device_count(); }
   c10::Device getDevice() const override { return kDevice; }
@@ -101,7 +101,7 @@ void register_device() {
   keep_scripted_passes_on_their_thread();
   c10::SetAllocator(kDevice.type(), &storage_allocator());
   at::setHostAllocator(kDevice.type(), &pinned_allocator());
-  c10::impl::registerDeviceGuard(kDevice.type(), new Guard);
+  c10::impl::registerDeviceGuard(kDevice.type(), new BoundsCheck);
   at::RegisterPrivateUse1HooksInterface(new Hooks);
 }
 

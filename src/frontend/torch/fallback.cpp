@@ -3,12 +3,12 @@
 #include <ATen/ops/linalg_householder_product.h>
 #include <torch/library.h>
 
+#include "execute/stats.h"
 #include "frontend/torch/boxed.h"
 #include "frontend/torch/generator.h"
 #include "frontend/torch/storage.h"
 #include "platform/error.h"
 #include "platform/system.h"
-#include "runtime/stats.h"
 
 namespace tenun::bridge {
 namespace {

@@ -21,24 +21,24 @@ ops::Reduction reduction_at(const Call& call, size_t position) {
   }
 }
 
-template <int kLeastRank, int kMostRank>
+template <int kMinRank, int kMaxRank>
 ops::Likelihood likelihood_at(const Call& call, size_t first) {
   const Tensor input = call.value(first);
-  if (input.rank() < kLeastRank || input.rank() > kMostRank) throw Unsupported();
+  if (input.rank() < kMinRank || input.rank() > kMaxRank) throw Unsupported();
   if (input.rank() > 2) ops::expect_dtype("nll_loss2d", "target", call.value(first + 1), DType::I64);
   return {input, call.value(first + 1), call.value(first + 2), reduction_at(call, first + 3), call.integer(first + 4)};
 }
 
-template <int kLeastRank, int kMostRank>
+template <int kMinRank, int kMaxRank>
 void nll_loss(Call& call) {
-  const auto [loss, total_weight] = ops::nll_loss(likelihood_at<kLeastRank, kMostRank>(call, 0));
+  const auto [loss, total_weight] = ops::nll_loss(likelihood_at<kMinRank, kMaxRank>(call, 0));
   call.give(loss);
   call.give(total_weight);
 }
 
-template <int kLeastRank, int kMostRank>
+template <int kMinRank, int kMaxRank>
 void nll_loss_backward(Call& call) {
-  call.give(ops::nll_loss_backward(call.value(0), likelihood_at<kLeastRank, kMostRank>(call, 1), call.value(6)));
+  call.give(ops::nll_loss_backward(call.value(0), likelihood_at<kMinRank, kMaxRank>(call, 1), call.value(6)));
 }
 
 /// The input at `first`, the target after it and the reduction after that, with the tensors' types promoted.

@@ -6,7 +6,7 @@
 #include <torch/library.h>
 
 #include "frontend/torch/call.h"
-#include "frontend/torch/cell.h"
+#include "frontend/torch/storage_variable.h"
 #include "ops/arithmetic.h"
 #include "ops/movement.h"
 
@@ -77,7 +77,7 @@ at::Tensor instance_norm(const at::Tensor& input, const std::optional<at::Tensor
                          bool uses_cudnn) {
   std::vector<std::pair<at::Tensor, Tensor>> statistics;
   for (const std::optional<at::Tensor>& each : {mean, variance}) {
-    if (training && each && has_cell(*each)) statistics.emplace_back(*each, cell_of(each->storage()).get());
+    if (training && each && has_variable(*each)) statistics.emplace_back(*each, variable_of(each->storage()).get());
   }
   at::Tensor output =
       at::native::instance_norm(input, weight, bias, mean, variance, training, momentum, epsilon, uses_cudnn);

@@ -73,7 +73,9 @@ Tensor step_of(const Call& call, size_t list, size_t index, const Row& row) {
 template <bool kDecouplesDecay>
 void adam(Call& call) {
   const ops::Adam options{call.real(7), call.real(8), call.real(10), kDecouplesDecay};
-  optimize(call, {call.flag(11) ? 5U : 4U, 6, 9, 12}, [&](Row& row, const ops::Descent& descent, size_t index) {
+  const bool is_amsgrad = call.flag(11);
+  const Arguments positions{.lists = is_amsgrad ? 5U : 4U, .rate = 6, .decay = 9, .maximize = 12};
+  optimize(call, positions, [&](Row& row, const ops::Descent& descent, size_t index) {
     row.resize(5);
     ops::adam({row[0], row[2], row[3], row[4]}, descent, step_of(call, 5, index, row), options);
   });
@@ -81,13 +83,15 @@ void adam(Call& call) {
 
 void sgd(Call& call) {
   const ops::Momentum momentum{call.real(4), call.real(6), call.flag(7), call.flag(9)};
-  optimize(call, {3, 5, 3, 8, 2}, [&](Row& row, const ops::Descent& descent, size_t /*index*/) {
+  const Arguments positions{.lists = 3, .rate = 5, .decay = 3, .maximize = 8, .optional_list = 2};
+  optimize(call, positions, [&](Row& row, const ops::Descent& descent, size_t /*index*/) {
     ops::sgd(row[0], row[2], descent.gradient, ops::sgd_numbers(descent.rate, momentum, descent.decay));
   });
 }
 
 void adagrad(Call& call) {
-  optimize(call, {3, 4, 6, 8}, [&](Row& row, const ops::Descent& descent, size_t index) {
+  const Arguments positions{.lists = 3, .rate = 4, .decay = 6, .maximize = 8};
+  optimize(call, positions, [&](Row& row, const ops::Descent& descent, size_t index) {
     ops::adagrad(row[0], row[2], descent, step_of(call, 3, index, row), call.real(5), call.real(7));
   });
 }

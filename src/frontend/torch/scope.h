@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "runtime/origin.h"
+#include "execute/origin.h"
 
 namespace tenun::bridge {
 

@@ -14,7 +14,7 @@ using enum Takes;
 using X = const Operands&;
 
 Tensor polygamma(X x) {
-  if (x.call.integer(0) < 0 || x.call.integer(0) > ops::kMostPolygammaOrder) throw Unsupported();
+  if (x.call.integer(0) < 0 || x.call.integer(0) > ops::kMaxPolygammaOrder) throw Unsupported();
   return ops::polygamma(static_cast<int>(x.call.integer(0)), x[1]);
 }
 

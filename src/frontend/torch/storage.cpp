@@ -7,11 +7,11 @@
 #include <utility>
 
 #include "frontend/torch/backward_pass.h"
-#include "frontend/torch/cell.h"
+#include "frontend/torch/storage_variable.h"
 #include "ops/arithmetic.h"
 #include "ops/movement.h"
 #include "platform/error.h"
-#include "runtime/recorder.h"
+#include "record/recorder.h"
 
 namespace tenun::bridge {
 namespace {
@@ -57,15 +57,15 @@ Tensor reinterpret_on_host(const Tensor& value, DType dtype, int64_t bytes) {
   return Recorder::instance().upload(type, std::span(buffer).first(type.bytes()));
 }
 
-/// A locked cell's value, as elements of `dtype`.
-Tensor elements_of(Cell& cell, DType dtype, size_t storage_bytes) {
+/// A locked variable's value, as elements of `dtype`.
+Tensor elements_of(StorageVariable& variable, DType dtype, size_t storage_bytes) {
   const auto bytes = static_cast<int64_t>(storage_bytes);
-  Tensor value = cell.get();
+  Tensor value = variable.get();
   if (!value) return ops::zeros(dtype, {ceil_div(bytes, size_of(dtype))});
   if (value.dtype() == dtype) return value;
   if (size_of(value.dtype()) != size_of(dtype)) {
     value = reinterpret_on_host(value, dtype == DType::Bool ? DType::U8 : dtype, bytes);
-    cell.set(value);
+    variable.set(value);
   }
   const bool involves_bool = dtype == DType::Bool || value.dtype() == DType::Bool;
   return involves_bool ? prim::cast(value, dtype) : prim::bitcast(value, dtype);
@@ -73,7 +73,7 @@ Tensor elements_of(Cell& cell, DType dtype, size_t storage_bytes) {
 
 /// This thread's latest write, if that replaced an int64 scalar.
 struct CounterWrite {
-  std::weak_ptr<Variable> cell;
+  std::weak_ptr<Variable> variable;
   Tensor before;
   int64_t time = 0;
 };
@@ -89,24 +89,24 @@ void write_as(const at::Tensor& tensor, Tensor value, Write kind) {
     throw UsageError("cannot write {} into {}", value, describe(tensor));
   }
   if (tensor.numel() == 0) return;
-  Cell& cell = cell_of(tensor.storage());
-  const std::scoped_lock lock(cell.mutex);
-  const Tensor before = cell.get();
+  StorageVariable& variable = variable_of(tensor.storage());
+  const std::scoped_lock lock(variable.mutex);
+  const Tensor before = variable.get();
   if (counter_write.before) counter_write = {};
   if (covers_storage(tensor)) {
     if (before && value.dtype() == DType::I64 && value.rank() == 0)
-      counter_write = {cell.weak_from_this(), before, Recorder::instance().time()};
-    return cell.set(tensor.is_contiguous() ? value : ops::permute(value, nesting(tensor)), kind);
+      counter_write = {variable.weak_from_this(), before, Recorder::instance().time()};
+    return variable.set(tensor.is_contiguous() ? value : ops::permute(value, nesting(tensor)), kind);
   }
   // Bools among other bytes are written as bytes, which leaves the others as they are.
   if (value.dtype() == DType::Bool && before && before.dtype() != DType::Bool) value = prim::cast(value, DType::U8);
-  const Tensor base = elements_of(cell, value.dtype(), tensor.storage().nbytes());
+  const Tensor base = elements_of(variable, value.dtype(), tensor.storage().nbytes());
   if (!may_overlap_itself(tensor))
-    return cell.set(prim::update(base, value, tensor.strides().vec(), tensor.storage_offset()), kind);
+    return variable.set(prim::update(base, value, tensor.strides().vec(), tensor.storage_offset()), kind);
   const Tensor places =
       prim::view(prim::iota(DType::I64, base.shape()), value.shape(), tensor.strides().vec(), tensor.storage_offset());
   const auto flat = [](const Tensor& x) { return ops::reshape(x, {x.elements()}); };
-  cell.set(prim::scatter(flat(base), flat(places), flat(value), 0, Aggregate::Assign), kind);
+  variable.set(prim::scatter(flat(base), flat(places), flat(value), 0, Aggregate::Assign), kind);
 }
 
 /// A CPU tensor that lies over `storage` as `tensor` lies over its own, but from `offset` on.
@@ -134,7 +134,7 @@ c10::Storage download_value(const Tensor& value) {
 }
 
 c10::Storage download_storage(const c10::Storage& storage) {
-  if (const Tensor value = cell_of(storage).get()) return download_value(value);
+  if (const Tensor value = variable_of(storage).get()) return download_value(value);
   c10::Storage host = host_storage(storage.nbytes());
   std::ranges::fill(bytes_of(host), std::byte{0});
   return host;
@@ -171,14 +171,14 @@ std::string describe(const at::Tensor& tensor) {
 
 void resize_storage(const c10::Storage& storage, size_t bytes) {
   if (!storage.resizable()) throw UsageError("cannot resize a storage that is not resizable");
-  Tensor value = bytes > 0 ? cell_of(storage).get() : Tensor();
+  Tensor value = bytes > 0 ? variable_of(storage).get() : Tensor();
   if (value) {
     const int64_t elements = ceil_div(static_cast<int64_t>(bytes), size_of(value.dtype()));
     value = prim::pad(ops::reshape(value, {value.elements()}), {elements}, {0}, {value.dtype(), 0});
   }
   storage.set_data_ptr_noswap(storage_allocator().allocate(bytes));
   storage.set_nbytes(bytes);
-  cell_of(storage).set(std::move(value));
+  variable_of(storage).set(std::move(value));
 }
 
 at::Tensor allocate(at::ScalarType type, at::IntArrayRef sizes, at::IntArrayRef strides) {
@@ -201,14 +201,14 @@ Tensor read(const at::Tensor& tensor) {
   const DType dtype = to_dtype(tensor.scalar_type());
   if (!is_plain(tensor)) throw Unsupported();
   if (tensor.numel() == 0) return ops::zeros(dtype, tensor.sizes().vec());
-  Cell& cell = cell_of(tensor.storage());
-  Tensor whole = cell.get();
+  StorageVariable& variable = variable_of(tensor.storage());
+  Tensor whole = variable.get();
   const bool is_whole = whole && whole.dtype() == dtype && tensor.storage_offset() == 0 && tensor.is_contiguous() &&
                         tensor.sizes().equals(whole.shape());
   if (is_whole) return whole;
-  const std::scoped_lock lock(cell.mutex);
-  return prim::view(elements_of(cell, dtype, tensor.storage().nbytes()), tensor.sizes().vec(), tensor.strides().vec(),
-                    tensor.storage_offset());
+  const std::scoped_lock lock(variable.mutex);
+  return prim::view(elements_of(variable, dtype, tensor.storage().nbytes()), tensor.sizes().vec(),
+                    tensor.strides().vec(), tensor.storage_offset());
 }
 
 void write(const at::Tensor& tensor, Tensor value) {
@@ -219,13 +219,13 @@ void write_statistic(const at::Tensor& tensor, Tensor value) { write_as(tensor, 
 
 void claim_batch_counter() {
   const CounterWrite last = std::exchange(counter_write, {});
-  const std::shared_ptr<Variable> cell = last.cell.lock();
-  if (cell && last.time == Recorder::instance().time())
-    Recorder::instance().reclassify_write(*cell, last.before, statistic_kind());
+  const std::shared_ptr<Variable> variable = last.variable.lock();
+  if (variable && last.time == Recorder::instance().time())
+    Recorder::instance().reclassify_write(*variable, last.before, statistic_kind());
 }
 
 void claim_statistic(const at::TensorBase& tensor, const Tensor& before) {
-  Recorder::instance().reclassify_write(cell_of(tensor.storage()), before, statistic_kind());
+  Recorder::instance().reclassify_write(variable_of(tensor.storage()), before, statistic_kind());
 }
 
 bool try_share(const at::Tensor& to, const at::Tensor& from) {
@@ -233,7 +233,7 @@ bool try_share(const at::Tensor& to, const at::Tensor& from) {
   // Python ends `x[i] += y` by assigning the part to itself.
   if (to.is_alias_of(from) && to.storage_offset() == from.storage_offset()) return true;
   if (!covers_storage(to) || !covers_storage(from)) return false;
-  cell_of(to.storage()).set(cell_of(from.storage()).get());
+  variable_of(to.storage()).set(variable_of(from.storage()).get());
   return true;
 }
 
@@ -244,7 +244,7 @@ at::Tensor download(const at::Tensor& tensor) {
   if (spanned + tensor.storage_offset() * tensor.itemsize() > storage.nbytes()) {
     throw UsageError("{} reaches past its storage of {} bytes", describe(tensor), storage.nbytes());
   }
-  const Tensor whole = cell_of(storage).get();
+  const Tensor whole = variable_of(storage).get();
   const bool is_sliceable = whole && to_scalar_type(whole.dtype()) == tensor.scalar_type();
   if (!is_sliceable || storage.nbytes() - spanned <= std::max<size_t>(kWastedDownloadBytes, spanned)) {
     return host_view(download_storage(storage), tensor, tensor.storage_offset());
@@ -258,13 +258,13 @@ void upload(const at::Tensor& tensor, const at::Tensor& host) {
   if (!is_native(tensor.scalar_type()) || !is_plain(tensor)) {
     const c10::Storage bytes = covers_storage(tensor) ? host_storage(storage.nbytes()) : download_storage(storage);
     host_view(bytes, tensor, tensor.storage_offset()).copy_(host);
-    return cell_of(storage).set(
+    return variable_of(storage).set(
         Recorder::instance().upload({DType::U8, {std::ssize(bytes_of(bytes))}}, bytes_of(bytes)));
   }
   if (!covers_storage(tensor)) return write(tensor, upload(host.to(tensor.scalar_type()).expand(tensor.sizes())));
   const bool is_ready = have_same_elements_in_same_order(tensor, host) && !host._is_zerotensor();
   const at::Tensor ready = is_ready ? host : host_view(host_storage(storage.nbytes()), tensor, 0).copy_(host);
-  cell_of(storage).set(upload_as_laid_out(ready));
+  variable_of(storage).set(upload_as_laid_out(ready));
 }
 
 Tensor upload(const at::Tensor& host) { return upload_as_laid_out(host.resolve_neg().contiguous()); }

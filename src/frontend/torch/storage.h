@@ -2,7 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "runtime/tensor.h"
+#include "record/tensor.h"
 
 /// How PyTorch's tensors hold Tenun's values. A storage holds one value, whose row-major order is that of the storage's
 /// elements. A tensor is a view of that value, and a write gives the storage a new one.

@@ -13,8 +13,8 @@
 #include <torch/library.h>
 
 #include "frontend/torch/call.h"
-#include "frontend/torch/cell.h"
-#include "runtime/recorder.h"
+#include "frontend/torch/storage_variable.h"
+#include "record/recorder.h"
 
 namespace tenun::bridge {
 namespace {
@@ -59,7 +59,7 @@ void set_nothing(Call& call) { call.give_ready(call.tensor(0).set_(allocate(call
 
 /// Assigning to `tensor.data` writes no variable, so a step that does is undone by assigning the old data again.
 void keep_data_during_step(const at::Tensor& tensor) {
-  if (!Recorder::is_in_step() || !has_cell(tensor)) return;
+  if (!Recorder::is_in_step() || !has_variable(tensor)) return;
   const c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl> weak(tensor.getIntrusivePtr());
   Recorder::on_abandoned_step([weak, data = tensor.variable_data()] {
     if (auto alive = weak.lock()) at::Tensor(std::move(alive)).set_data(data);
@@ -68,11 +68,11 @@ void keep_data_during_step(const at::Tensor& tensor) {
 
 /// Outside a step, new data of the same form goes back to the old elements if it fails, as a write in place would.
 void pass_on_history(const at::Tensor& tensor, const at::Tensor& data) {
-  if (Recorder::is_in_step() || !has_cell(tensor) || !has_cell(data) || tensor.is_alias_of(data)) return;
+  if (Recorder::is_in_step() || !has_variable(tensor) || !has_variable(data) || tensor.is_alias_of(data)) return;
   const bool lies_alike = tensor.sizes() == data.sizes() && tensor.strides() == data.strides() &&
                           tensor.storage_offset() == data.storage_offset() &&
                           tensor.storage().nbytes() == data.storage().nbytes();
-  if (lies_alike && tensor.dtype() == data.dtype()) cell_of(data.storage()).succeed(cell_of(tensor.storage()));
+  if (lies_alike && tensor.dtype() == data.dtype()) variable_of(data.storage()).succeed(variable_of(tensor.storage()));
 }
 
 /// PyTorch asks this just before it replaces a tensor's data, which it announces in no other way.

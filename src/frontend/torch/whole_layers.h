@@ -8,7 +8,7 @@
 #include <functional>
 #include <optional>
 
-#include "runtime/tensor.h"
+#include "record/tensor.h"
 
 namespace tenun::bridge {
 

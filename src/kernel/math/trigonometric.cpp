@@ -20,7 +20,7 @@ constexpr std::array<uint32_t, 38> kTurnsPerRadian = {
 
 /// 192 bits cover an F64's 53, the 62 that can cancel near a multiple of pi / 2, and 53 for the result.
 constexpr int kWindowWords = 6;
-constexpr double kLeastLargeAngle = 0x1p20;
+constexpr double kMinLargeAngle = 0x1p20;
 
 /// An angle as `quadrant * pi / 2 + rest`. The quadrant is an integer, of which the low two bits count.
 struct Angle {
@@ -141,7 +141,7 @@ Angle reduce(Value size) {
   Builder& b = *size.builder;
   if (is_single(size) && b.target().is_gpu()) return reduce_single(size);
   const Value x = b.cast(size, DType::F64);
-  const Value large = (size >= literal(size, kLeastLargeAngle)) & (size < literal(size, HUGE_VAL));
+  const Value large = (size >= literal(size, kMinLargeAngle)) & (size < literal(size, HUGE_VAL));
   const Angle small = reduce_small(x);
   const Angle result{b.variable(small.quadrant), b.variable(small.rest)};
   const Value argument = b.variable(x);

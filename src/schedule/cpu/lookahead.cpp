@@ -4,14 +4,14 @@
 #include <map>
 #include <set>
 
-#include "schedule/accesses.h"
+#include "schedule/nest/accesses.h"
 
 namespace tenun::cpu {
 namespace {
 
 /// An array this small stays in cache once it has been read.
-constexpr int64_t kLeastBytes = 32 << 10;
-constexpr int64_t kMostUnrolled = 4;
+constexpr int64_t kMinBytes = 32 << 10;
+constexpr int64_t kMaxUnrolled = 4;
 /// Of all the streams of a nest together.
 constexpr int64_t kVectorsAhead = 128;
 
@@ -19,7 +19,7 @@ constexpr int64_t kVectorsAhead = 128;
 
 void Lookahead::add_loads(const std::vector<TermId>& terms, const std::vector<Span>& spans) {
   for (const Term* load : loads_of(nest_, terms)) {
-    if (!is_guarded_by_data(nest_, *load)) add(load->source, load->index, spans);
+    if (!is_masked_by_data(nest_, *load)) add(load->source, load->index, spans);
   }
 }
 
@@ -34,7 +34,7 @@ void Lookahead::add_run(int array, const Index& first, int64_t count) {
 void Lookahead::add(int array, const Index& index, const std::vector<Span>& spans) {
   const auto [least, greatest] = index.range();
   const int64_t line = line_of(array);
-  if (!is_plain(index) || (greatest - least) / line < kLeastBytes / kLineBytes) return;
+  if (!is_plain(index) || (greatest - least) / line < kMinBytes / kLineBytes) return;
 
   Position origin(nest_.rank());
   std::multimap<int64_t, int64_t> sizes_by_stride;
@@ -75,7 +75,7 @@ void Lookahead::fetch(const Index& turn, int64_t turns) {
       const Position position = unflatten(number, lines.counts, row_major(lines.counts.size()));
       builder.prefetch(lines.array, writer_.value_of(lines.first + flatten(position, lines.strides)));
     };
-    if (share > kMostUnrolled) {
+    if (share > kMaxUnrolled) {
       builder.loop(builder.index(share), fetch_line);
       continue;
     }
@@ -84,7 +84,7 @@ void Lookahead::fetch(const Index& turn, int64_t turns) {
 }
 
 StreamLookahead::StreamLookahead(LoopWriter& writer, const Nest& nest, const Schedule& schedule, const Target& target)
-    : writer_(writer), nest_(nest), schedule_(schedule), least_bytes_(target.level2_bytes / 2) {}
+    : writer_(writer), nest_(nest), schedule_(schedule), min_bytes_(target.level2_bytes / 2) {}
 
 void StreamLookahead::fetch(const std::vector<Site>& sites, const std::vector<TermId>& terms, bool stores) {
   const std::vector<int> inner = nest_.axes_with(Role::Inner);
@@ -94,7 +94,7 @@ void StreamLookahead::fetch(const std::vector<Site>& sites, const std::vector<Te
   const auto add = [&](int array, const Index& index) {
     const auto [least, greatest] = index.range();
     if (!is_plain(index) || index.coefficient(schedule_.vector_axis) != 1 ||
-        greatest - least < least_bytes_ / size_of(nest_.arrays[array].dtype)) {
+        greatest - least < min_bytes_ / size_of(nest_.arrays[array].dtype)) {
       return;
     }
     for (const Site& site : sites) {
@@ -107,7 +107,7 @@ void StreamLookahead::fetch(const std::vector<Site>& sites, const std::vector<Te
     }
   };
   for (const Term* load : loads_of(nest_, terms)) {
-    if (!is_guarded_by_data(nest_, *load)) add(load->source, load->index);
+    if (!is_masked_by_data(nest_, *load)) add(load->source, load->index);
   }
   for (const Store& store : nest_.stores) {
     if (stores) add(store.array, store.index);

@@ -2,14 +2,14 @@
 
 #include <vector>
 
-#include "schedule/loops.h"
+#include "schedule/nest/loops.h"
 #include "schedule/schedule.h"
 
 namespace tenun::cpu {
 
 inline constexpr int64_t kLineBytes = 64;
 
-/// Asks for the cache lines that a sweep will soon touch, a few at a time, so that memory works while a product
+/// Asks for the cache lines that a sweep will soon touch, a few at a time, so that memory works while a matmul
 /// multiplies. It changes no result.
 class Lookahead {
  public:
@@ -66,7 +66,7 @@ class StreamLookahead {
   LoopWriter& writer_;
   const Nest& nest_;
   const Schedule& schedule_;
-  int64_t least_bytes_;
+  int64_t min_bytes_;
 };
 
 }  // namespace tenun::cpu

@@ -3,20 +3,20 @@
 #include <algorithm>
 #include <bit>
 
-#include "schedule/accesses.h"
 #include "schedule/cpu/stream.h"
-#include "schedule/loops.h"
+#include "schedule/nest/accesses.h"
+#include "schedule/nest/loops.h"
 
 namespace tenun::cpu {
 namespace {
 
-constexpr int64_t kMostColumns = 8;
+constexpr int64_t kMaxColumns = 8;
 /// The sum is taken in one run, so this bounds its rounding error.
-constexpr int64_t kMostDepth = 256;
+constexpr int64_t kMaxDepth = 256;
 /// Two loads and their casts. Anything more would be computed again for each tap.
-constexpr int64_t kMostWork = 6;
-constexpr int64_t kMostRows = 8;
-constexpr int64_t kMostTaps = 7;
+constexpr int64_t kMaxWork = 6;
+constexpr int64_t kMaxRows = 8;
+constexpr int64_t kMaxTaps = 7;
 /// Two loads and a multiply-add.
 constexpr int64_t kStepWork = 3;
 
@@ -24,20 +24,20 @@ constexpr int64_t kStepWork = 3;
 int64_t rows_at_once(int64_t extent) {
   const auto turns = [&](int64_t rows) { return extent / rows * std::max<int64_t>(rows, 4) + extent % rows * 4; };
   int64_t best = 1;
-  for (int64_t rows = 2; rows <= std::min(extent, kMostRows); ++rows) best = turns(rows) <= turns(best) ? rows : best;
+  for (int64_t rows = 2; rows <= std::min(extent, kMaxRows); ++rows) best = turns(rows) <= turns(best) ? rows : best;
   return best;
 }
 
 }  // namespace
 
-bool is_narrow_product(const Nest& nest, const Target& target) {
+bool is_narrow_matmul(const Nest& nest, const Target& target) {
   const int column = nest.axes_with(Role::Column)[0];
   const Reduction& sum = nest.reductions[0];
   const DType dtype = nest.terms[sum.factors[1]].dtype;
   const int lanes = target.lanes(dtype);
   return !nest.is_resizable && is_float(dtype) && column > nest.axes_with(Role::Row).back() + 1 &&
-         nest.axes[column].extent <= std::min<int64_t>(kMostColumns, lanes) &&
-         nest.points(nest.axes_with(Role::Reduced)) <= kMostDepth && work_of(nest, sum.factors) <= kMostWork &&
+         nest.axes[column].extent <= std::min<int64_t>(kMaxColumns, lanes) &&
+         nest.points(nest.axes_with(Role::Reduced)) <= kMaxDepth && work_of(nest, sum.factors) <= kMaxWork &&
          std::ranges::none_of(loads_of(nest, sum.factors),
                               [&](const Term* load) { return access_cost(nest, load->index, column, lanes) > 0; });
 }
@@ -50,7 +50,7 @@ Schedule choose_narrow_schedule(const Nest& nest, const Target& target) {
   Schedule schedule{extents_of(nest, row_major(nest.rank())), Shape(nest.rank(), 1), column, lanes};
   schedule.unroll[row] = rows_at_once(nest.axes[row].extent);
   // Neighbouring rows share the loads of a window's row, which lies just outside the channels.
-  if (const int taps = reduced.back() - 1; reduced.size() > 1 && nest.axes[taps].extent <= kMostTaps)
+  if (const int taps = reduced.back() - 1; reduced.size() > 1 && nest.axes[taps].extent <= kMaxTaps)
     schedule.unroll[taps] = nest.axes[taps].extent;
 
   const std::vector<int> outer = row_major(column);

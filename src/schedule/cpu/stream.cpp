@@ -4,9 +4,9 @@
 #include <numeric>
 #include <tuple>
 
-#include "schedule/accesses.h"
 #include "schedule/cpu/lookahead.h"
-#include "schedule/reduction.h"
+#include "schedule/nest/accesses.h"
+#include "schedule/nest/reduction.h"
 
 namespace tenun::cpu {
 namespace {
@@ -21,14 +21,14 @@ constexpr int64_t kWindowPoints = 27;
 constexpr int64_t kShortAxis = 6;
 /// Memory is read faster in several streams, so a long axis is taken this many rows at once, even if some are left
 /// over.
-constexpr int64_t kLeastRows = 4;
+constexpr int64_t kMinRows = 4;
 constexpr int64_t kLongAxis = 64;
 /// The side of the tiles in which a transposition is done.
 constexpr int64_t kTransposeSide = 64;
 /// A transposition with no more work than this is written out for a whole square of vectors.
-constexpr int64_t kMostSquareWork = 24;
+constexpr int64_t kMaxSquareWork = 24;
 /// And elementwise work for all the results that share its loads.
-constexpr int64_t kMostSharingWork = 1000;
+constexpr int64_t kMaxSharingWork = 1000;
 
 /// The lanes of a vector of the widest float that the nest computes, or of 32-bit elements.
 int lanes_of(const Nest& nest, const Target& target) {
@@ -102,7 +102,7 @@ void choose_unrolling(const Nest& nest, const Target& target, Schedule& schedule
   const bool slides = window || has_sliding_row(nest, loads, schedule.vector_axis);
   if (slides && !window) {
     schedule.unroll[reduced.back()] = nest.axes[reduced.back()].extent;
-    room = std::min(room, 2 * kLeastRows);
+    room = std::min(room, 2 * kMinRows);
   }
   const std::vector<int> kept = kept_axes(nest);
   const auto reuses_vectors = [&](int axis) { return is_short_reuse(nest, loads, schedule.vector_axis, axis); };
@@ -117,10 +117,10 @@ void choose_unrolling(const Nest& nest, const Target& target, Schedule& schedule
     });
     if (!shared || *axis == schedule.vector_axis) continue;
     schedule.unroll[*axis] = largest_divisor(nest.axes[*axis].extent, room);
-    if (!window && schedule.unroll[*axis] < kLeastRows && room >= kLeastRows && nest.axes[*axis].extent >= kLongAxis)
-      schedule.unroll[*axis] = kLeastRows;
-    if (slides && schedule.unroll[*axis] == 1 && room >= kLeastRows && nest.axes[*axis].extent > kLeastRows)
-      schedule.unroll[*axis] = kLeastRows;
+    if (!window && schedule.unroll[*axis] < kMinRows && room >= kMinRows && nest.axes[*axis].extent >= kLongAxis)
+      schedule.unroll[*axis] = kMinRows;
+    if (slides && schedule.unroll[*axis] == 1 && room >= kMinRows && nest.axes[*axis].extent > kMinRows)
+      schedule.unroll[*axis] = kMinRows;
     room /= schedule.unroll[*axis];
   }
   const int64_t vectors = nest.axes[schedule.vector_axis].extent / schedule.lanes;
@@ -138,7 +138,7 @@ void unroll_short_reuse(const Nest& nest, Schedule& schedule) {
         !std::ranges::all_of(loads, is_shared)) {
       continue;
     }
-    if (nest.axes[axis].extent * work_of(nest, stored_terms(nest)) <= kMostSharingWork)
+    if (nest.axes[axis].extent * work_of(nest, stored_terms(nest)) <= kMaxSharingWork)
       schedule.unroll[axis] = nest.axes[axis].extent;
     return;
   }
@@ -220,14 +220,14 @@ class StreamWriter {
     const int across = transposed_axis(nest_, schedule_.vector_axis);
     for (const TermId id : nest_.needed_by(stored_terms(nest_))) {
       const Term& term = nest_.terms[id];
-      const auto cuts_rows = [&](const Guard& guard) { return guard.index.depends_on(across); };
-      if (term.kind != Term::Kind::Load || std::ranges::any_of(term.guards, cuts_rows) ||
+      const auto cuts_rows = [&](const BoundsCheck& check) { return check.index.depends_on(across); };
+      if (term.kind != Term::Kind::Load || std::ranges::any_of(term.bounds, cuts_rows) ||
           nest_.needed_by({id}).size() > 1 || term.index.coefficient(across) != 1 || term.index.divides(across) ||
           !term.index.depends_on(schedule_.vector_axis)) {
         continue;
       }
       const int lanes = schedule_.lanes;
-      const Value mask = both(writer_.holds(term.guards, sites[0]), sites[0].mask);
+      const Value mask = both(writer_.holds(term.bounds, sites[0]), sites[0].mask);
       std::vector<Value> rows;
       for (int lane = 0; lane < lanes; ++lane) {
         const Index first = writer_.in_lane(substitute(term.index, sites[0].position), lane);
@@ -343,7 +343,7 @@ Schedule choose_stream_schedule(const Nest& nest, const Target& target) {
   if (!nest.reductions.empty() && !nest.is_scan()) choose_unrolling(nest, target, schedule);
   const int across = transposed_axis(nest, schedule.vector_axis);
   if (across >= 0 && nest.axes[across].extent >= schedule.lanes &&
-      work_of(nest, stored_terms(nest)) <= kMostSquareWork) {
+      work_of(nest, stored_terms(nest)) <= kMaxSquareWork) {
     schedule.unroll[across] = schedule.lanes;
   }
   if (across < 0 && nest.reductions.empty()) unroll_short_reuse(nest, schedule);

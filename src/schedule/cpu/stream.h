@@ -4,7 +4,7 @@
 
 namespace tenun::cpu {
 
-/// The schedule of every nest that is no matrix product: elementwise work, copies, scatters, scans, reductions and
+/// The schedule of every nest that is no matmul: elementwise work, copies, scatters, scans, reductions and
 /// windows. Operands stream from memory through registers, in vectors along the axis on which they lie side by side.
 Schedule choose_stream_schedule(const Nest& nest, const Target& target);
 kernel::Kernel write_stream(const Nest& nest, const Schedule& schedule, const Target& target);

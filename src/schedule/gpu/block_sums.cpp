@@ -33,7 +33,7 @@ BlockSums::BlockSums(LoopWriter& writer, const Tiling& tiling, const std::vector
   }
 }
 
-void BlockSums::multiply_all(size_t product, Panel& left, Panel& right, int64_t unroll) {
+void BlockSums::multiply_all(size_t matmul, Panel& left, Panel& right, int64_t unroll) {
   const int64_t blocks = left.block_count();
   const auto both_panels = [&](void (Panel::*step)(const Index&), const Index& block) {
     (left.*step)(block);
@@ -46,21 +46,21 @@ void BlockSums::multiply_all(size_t product, Panel& left, Panel& right, int64_t 
     const Value following = counter + builder_.index(1);
     const Value more = following < builder_.index(blocks);
     builder_.when(more, [&] { both_panels(&Panel::fetch, writer_.bind(following, blocks)); });
-    multiply(product, left.shared(), right.shared(), writer_.bind(counter, blocks), unroll);
+    multiply(matmul, left.shared(), right.shared(), writer_.bind(counter, blocks), unroll);
     builder_.when(more, [&] { both_panels(&Panel::deposit, writer_.bind(following, blocks)); });
   });
 }
 
-void BlockSums::multiply(size_t product, const SharedBlocks& left, const SharedBlocks& right, const Index& block,
+void BlockSums::multiply(size_t matmul, const SharedBlocks& left, const SharedBlocks& right, const Index& block,
                          int64_t unroll) {
   if (tiling_.uses_tiles()) {
-    for (int64_t step = 0; step < tiling_.depth; step += kTileSide) multiply_tiles(product, left, right, block, step);
+    for (int64_t step = 0; step < tiling_.depth; step += kTileSide) multiply_tiles(matmul, left, right, block, step);
     return;
   }
   const int64_t iterations = tiling_.depth / unroll;
   builder_.loop(builder_.index(iterations), [&](Value counter) {
     for (int64_t turn = 0; turn < unroll; ++turn) {
-      multiply_step(product, left, right, block, writer_.bind(counter, iterations) * unroll + turn);
+      multiply_step(matmul, left, right, block, writer_.bind(counter, iterations) * unroll + turn);
     }
   });
 }
@@ -75,7 +75,7 @@ Index BlockSums::own_column(int64_t vector) const {
   return (owner_column_ + vector * (tiling_.width / tiling_.own_width)) * lanes_;
 }
 
-void BlockSums::multiply_step(size_t product, const SharedBlocks& left, const SharedBlocks& right, const Index& block,
+void BlockSums::multiply_step(size_t matmul, const SharedBlocks& left, const SharedBlocks& right, const Index& block,
                               const Index& step) {
   const auto load = [&](const SharedBlocks& factor, const Index& place, int lanes) {
     return builder_.load(factor.array, writer_.value_of(factor.offset(block, place, step)), lanes);
@@ -87,13 +87,13 @@ void BlockSums::multiply_step(size_t product, const SharedBlocks& left, const Sh
     const auto lane = static_cast<int>(row % row_lanes());
     if (lane == 0) rows = load(left, own_row(row), row_lanes());
     for (int64_t vector = 0; vector < vectors(); ++vector) {
-      const Value sum = sums_[product][row * vectors() + vector];
+      const Value sum = sums_[matmul][row * vectors() + vector];
       builder_.write(sum, builder_.fma(builder_.extract(rows, lane), columns[vector], builder_.read(sum)));
     }
   }
 }
 
-void BlockSums::multiply_tiles(size_t product, const SharedBlocks& left, const SharedBlocks& right, const Index& block,
+void BlockSums::multiply_tiles(size_t matmul, const SharedBlocks& left, const SharedBlocks& right, const Index& block,
                                int64_t step) {
   const auto load = [&](const SharedBlocks& factor, const Index& place, Tile tile) {
     return builder_.load_tile(factor.array, writer_.value_of(factor.offset(block, place, step)), factor.stride, tile);
@@ -103,7 +103,7 @@ void BlockSums::multiply_tiles(size_t product, const SharedBlocks& left, const S
     columns.push_back(load(right, owner_column_ * tiling_.own_width + column,
                            right.depth_inner ? Tile::RightTransposed : Tile::Right));
   }
-  auto sum = sums_[product].begin();
+  auto sum = sums_[matmul].begin();
   for (int64_t row = 0; row < tiling_.own_height; row += kTileSide) {
     const Value rows =
         load(left, owner_row_ * tiling_.own_height + row, left.depth_inner ? Tile::Left : Tile::LeftTransposed);
@@ -143,16 +143,16 @@ void BlockSums::visit_tiles(const Visit& each) {
   constexpr int64_t kElements = kTileSide * kTileSide;
   const int64_t all_elements = tiling_.threads() / tiling_.team * kElements;
   const int array = builder_.add_array({kernel::Space::Shared, DType::F32, std::ssize(sums_) * all_elements});
-  const auto start = [&](size_t product) {
+  const auto start = [&](size_t matmul) {
     return (owner_row_ * (tiling_.width / tiling_.own_width) + owner_column_) * kElements +
-           static_cast<int64_t>(product) * all_elements;
+           static_cast<int64_t>(matmul) * all_elements;
   };
   const int64_t tiles = std::ssize(sums_[0]);
   builder_.loop(builder_.index(tiles), [&](Value counter) {
     for (int64_t tile = 0; tile < tiles; ++tile) {
       builder_.when(equal(counter, builder_.index(tile)), [&] {
-        for (size_t product = 0; product < sums_.size(); ++product) {
-          builder_.store_tile(array, writer_.value_of(start(product)), kTileSide, builder_.read(sums_[product][tile]));
+        for (size_t matmul = 0; matmul < sums_.size(); ++matmul) {
+          builder_.store_tile(array, writer_.value_of(start(matmul)), kTileSide, builder_.read(sums_[matmul][tile]));
         }
       });
     }
@@ -165,8 +165,8 @@ void BlockSums::visit_tiles(const Visit& each) {
       const Position place = digits(writer_, vector, {kTileSide, kTileSide / lanes_});
       std::vector<Value> values;
       values.reserve(sums_.size());
-      for (size_t product = 0; product < sums_.size(); ++product) {
-        values.push_back(builder_.load(array, writer_.value_of(start(product) + vector * lanes_), lanes_));
+      for (size_t matmul = 0; matmul < sums_.size(); ++matmul) {
+        values.push_back(builder_.load(array, writer_.value_of(start(matmul) + vector * lanes_), lanes_));
       }
       each(owner_row_ * tiling_.own_height + tile[0] * kTileSide + place[0],
            owner_column_ * tiling_.own_width + tile[1] * kTileSide + place[1] * lanes_, values);

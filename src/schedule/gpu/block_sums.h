@@ -4,21 +4,20 @@
 
 namespace tenun::gpu {
 
-/// The sums of a task's block of one or more matrix products, which its threads hold in registers or matrix units.
+/// The sums of a task's block of one or more matmuls, which its threads hold in registers or matrix units.
 class BlockSums {
  public:
-  /// Takes a row and a column of the block, and each product's vector of sums from there on.
+  /// Takes a row and a column of the block, and each matmul's vector of sums from there on.
   using Visit = std::function<void(const Index&, const Index&, const std::vector<kernel::Value>&)>;
 
-  /// Declares the sums, at zero. There is a type for each product.
+  /// Declares the sums, at zero. There is a type for each matmul.
   BlockSums(LoopWriter& writer, const Tiling& tiling, const std::vector<DType>& dtypes);
 
   /// Adds the product of one block of each factor. The unrolling is of the steps of depth.
-  void multiply(size_t product, const SharedBlocks& left, const SharedBlocks& right, const Index& block,
-                int64_t unroll);
+  void multiply(size_t matmul, const SharedBlocks& left, const SharedBlocks& right, const Index& block, int64_t unroll);
   /// Adds those of all blocks. The next is on its way from memory while one is multiplied, and one barrier a block is
   /// enough. The panels are still being read when this ends.
-  void multiply_all(size_t product, Panel& left, Panel& right, int64_t unroll);
+  void multiply_all(size_t matmul, Panel& left, Panel& right, int64_t unroll);
 
   /// Gives each vector of sums to one thread, which uses the sums up. A `long_visit` is written once, in a loop.
   void visit(bool long_visit, const Visit& each);
@@ -28,9 +27,9 @@ class BlockSums {
   int64_t vectors() const { return tiling_.own_width / lanes_; }
   Index own_row(const Index& row);
   Index own_column(int64_t vector) const;
-  void multiply_step(size_t product, const SharedBlocks& left, const SharedBlocks& right, const Index& block,
+  void multiply_step(size_t matmul, const SharedBlocks& left, const SharedBlocks& right, const Index& block,
                      const Index& step);
-  void multiply_tiles(size_t product, const SharedBlocks& left, const SharedBlocks& right, const Index& block,
+  void multiply_tiles(size_t matmul, const SharedBlocks& left, const SharedBlocks& right, const Index& block,
                       int64_t step);
   void visit_tiles(const Visit& each);
 
@@ -41,7 +40,7 @@ class BlockSums {
   Index owner_row_;
   Index owner_column_;
   Index member_;                                  ///< This thread's number in its owner.
-  std::vector<std::vector<kernel::Value>> sums_;  ///< By product, vectors or tiles in row-major order.
+  std::vector<std::vector<kernel::Value>> sums_;  ///< By matmul, vectors or tiles in row-major order.
 };
 
 }  // namespace tenun::gpu

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "schedule/accesses.h"
+#include "schedule/nest/accesses.h"
 
 namespace tenun {
 
@@ -27,8 +27,8 @@ kernel::Value FlatAxes::contains(LoopWriter& writer, const Index& number, int la
 Position digits(LoopWriter& writer, const Index& number, const Shape& counts) {
   Position parts = unflatten(number, counts, row_major(counts.size()));
   for (size_t place = 0; place < parts.size(); ++place) {
-    const auto is_quotient = [](const Index::Term& term) { return term.atom.dividend != nullptr; };
-    if (std::ranges::any_of(parts[place].terms(), is_quotient))
+    const auto is_quotient = [](const Index::Summand& term) { return term.atom.dividend != nullptr; };
+    if (std::ranges::any_of(parts[place].summands(), is_quotient))
       parts[place] = writer.bind(writer.value_of(parts[place]), counts[place]);
   }
   return parts;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "schedule/loops.h"
+#include "schedule/nest/loops.h"
 
 namespace tenun {
 

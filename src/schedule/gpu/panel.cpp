@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "schedule/accesses.h"
+#include "schedule/nest/accesses.h"
 
 namespace tenun::gpu {
 namespace {
@@ -35,12 +35,12 @@ Value evaluate_factor(LoopWriter& writer, const Nest& nest, TermId factor, Site&
   const Term& term = nest.terms[factor];
   if (!is_padded_with_zeros(nest, term)) return writer.evaluate(term.operands[0], site);
   const Value inside = evaluate_factor(writer, nest, term.operands[1], site, tiling);
-  // A load with the same guards already gives zeros, and is not waited for here.
+  // A load with the same bounds already gives zeros, and is not waited for here.
   const Term& condition = nest.terms[term.operands[0]];
   const Term& cast = nest.terms[term.operands[1]];
   const Term& source = nest.terms[cast.operands[0]];
   if (condition.kind == Term::Kind::InBounds && cast.op == Op::Cast && source.kind == Term::Kind::Load &&
-      source.guards == condition.guards) {
+      source.bounds == condition.bounds) {
     return inside;
   }
   kernel::Builder& builder = writer.builder();

@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "schedule/gpu/flat.h"
-#include "schedule/reduction.h"
+#include "schedule/nest/reduction.h"
 
 namespace tenun::gpu {
 
@@ -45,9 +45,9 @@ kernel::Kernel write_scan(const Nest& nest, const Schedule& schedule, const Targ
     builder.barrier();
     return found;
   };
-  const int64_t stretches = ceil_div(serial.points, team);
-  builder.loop(builder.index(stretches), [&](Value stretch) {
-    const Index step = writer.bind(stretch, stretches) * team + thread[1];
+  const int64_t chunks = ceil_div(serial.points, team);
+  builder.loop(builder.index(chunks), [&](Value chunk) {
+    const Index step = writer.bind(chunk, chunks) * team + thread[1];
     Site site = row;
     serial.place(writer, step, 1, site);
     // Steps past the end come after all that count, so their values do no harm.

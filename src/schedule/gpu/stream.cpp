@@ -5,9 +5,9 @@
 #include <map>
 #include <utility>
 
-#include "schedule/accesses.h"
 #include "schedule/gpu/flat.h"
-#include "schedule/reduction.h"
+#include "schedule/nest/accesses.h"
+#include "schedule/nest/reduction.h"
 
 namespace tenun::gpu {
 namespace {
@@ -18,7 +18,7 @@ using kernel::Value;
 constexpr int64_t kFanIn = 8;
 
 void add_terms(const Index& index, std::vector<Index::Atom>& atoms) {
-  for (const auto& [atom, coefficient] : index.terms()) {
+  for (const auto& [atom, coefficient] : index.summands()) {
     if (atom.dividend) add_terms(*atom.dividend, atoms);
     if (atom.variable >= kTermVariables) atoms.push_back(atom);
   }

@@ -4,7 +4,7 @@
 
 namespace tenun::gpu {
 
-/// The schedule of every nest that is no matrix product. A thread takes one point, or one aligned vector of them, and
+/// The schedule of every nest that is no matmul. A thread takes one point, or one aligned vector of them, and
 /// neighbouring threads take neighbours in memory. Where there are too few points, or where the operands lie along the
 /// reduced axes, several threads share a point. The parts of a scatter's result each belong to one thread, which meets
 /// the values in order, so no result depends on timing and no atomics are needed.

@@ -2,8 +2,8 @@
 #include <bit>
 #include <numeric>
 
-#include "schedule/accesses.h"
 #include "schedule/gpu/stream.h"
+#include "schedule/nest/accesses.h"
 
 namespace tenun::gpu {
 namespace {
@@ -12,9 +12,9 @@ namespace {
 constexpr int64_t kWindowPoints = 27;
 /// Threads that read this many elements in a row use most of what memory sends them.
 constexpr int64_t kRun = 8;
-constexpr int64_t kMostParts = 256;
+constexpr int64_t kMaxParts = 256;
 /// The vectors of running totals that a thread holds.
-constexpr int64_t kMostTotals = 9;
+constexpr int64_t kMaxTotals = 9;
 
 int64_t floor_power(int64_t number) {
   return static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(number, 1)));
@@ -58,7 +58,7 @@ Schedule scatter_schedule(const Nest& nest, const Target& target, Schedule sched
   const std::vector<Index::Atom> places = scattered_by(nest);
   const int64_t wanted = target.threads / nest.points(nest.axes_with(Role::Parallel));
   if (!places.empty()) {
-    schedule.team = floor_power(std::min({wanted, places[0].bound, nest.axes[serial].extent / kRun, kMostParts}));
+    schedule.team = floor_power(std::min({wanted, places[0].bound, nest.axes[serial].extent / kRun, kMaxParts}));
   }
   return schedule;
 }
@@ -86,7 +86,7 @@ int64_t share_loads(const Nest& nest, Schedule& schedule) {
   std::vector<int> axes = kept_axes(nest);
   std::erase(axes, schedule.vector_axis);
   std::ranges::reverse(axes);
-  const int64_t room = kMostTotals / std::ssize(nest.reductions);
+  const int64_t room = kMaxTotals / std::ssize(nest.reductions);
   int64_t points = 1;
   for (const int axis : axes) {
     const bool shared = std::ranges::any_of(loads, [&](const Term* load) { return !load->index.depends_on(axis); });

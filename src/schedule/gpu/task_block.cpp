@@ -1,13 +1,13 @@
 #include "schedule/gpu/task_block.h"
 
-#include "schedule/accesses.h"
-#include "schedule/reduction.h"
+#include "schedule/nest/accesses.h"
+#include "schedule/nest/reduction.h"
 
 namespace tenun::gpu {
 namespace {
 
 /// An epilogue of more work than this is written once, in a loop, rather than for each row of a thread's sums.
-constexpr int64_t kMostUnrolledWork = 12;
+constexpr int64_t kMaxUnrolledWork = 12;
 
 }  // namespace
 
@@ -25,7 +25,7 @@ TaskBlock::TaskBlock(LoopWriter& writer, const Nest& nest, int64_t height, int64
 }
 
 void TaskBlock::finish(LoopWriter& writer, const Nest& nest, const Reduction& reduction, BlockSums& sums) const {
-  const bool is_long = work_of(nest, stored_terms(nest)) > kMostUnrolledWork;
+  const bool is_long = work_of(nest, stored_terms(nest)) > kMaxUnrolledWork;
   sums.visit(
       is_long, [&](const Index& row_in_block, const Index& column_in_block, const std::vector<kernel::Value>& values) {
         const Index row = rows.first * rows.width + row_in_block;

@@ -4,7 +4,7 @@
 
 namespace tenun::gpu {
 
-/// The rows and columns of a product's result that one task owns.
+/// The rows and columns of a matmul's result that one task owns.
 struct TaskBlock {
   TaskBlock(LoopWriter& writer, const Nest& nest, int64_t height, int64_t width);
 

@@ -5,8 +5,8 @@
 namespace tenun::gpu {
 namespace {
 
-constexpr int64_t kMostSumBytes = 256;
-constexpr int64_t kMostFetchedBytes = 64;
+constexpr int64_t kMaxSumBytes = 256;
+constexpr int64_t kMaxFetchedBytes = 64;
 
 }  // namespace
 
@@ -24,10 +24,10 @@ std::optional<DType> half_type_of(const Nest& nest, TermId factor) {
   return is_half(source) ? std::optional(source) : std::nullopt;
 }
 
-int64_t team_for(const Nest& nest, const Reduction& product, const Target& target) {
-  if (product.factors.size() != 2) return 1;
-  const std::optional<DType> half = half_type_of(nest, product.factors[0]);
-  const bool taken = half && half == half_type_of(nest, product.factors[1]) && target.has_tiles(*half);
+int64_t team_for(const Nest& nest, const Reduction& matmul, const Target& target) {
+  if (matmul.factors.size() != 2) return 1;
+  const std::optional<DType> half = half_type_of(nest, matmul.factors[0]);
+  const bool taken = half && half == half_type_of(nest, matmul.factors[1]) && target.has_tiles(*half);
   return taken ? target.subgroup_threads : 1;
 }
 
@@ -46,8 +46,8 @@ int64_t passage_bytes(const Tiling& tiling) {
 
 bool fits_registers(const Tiling& tiling, DType dtype) {
   const int64_t bytes = std::max<int64_t>(size_of(dtype), 4);
-  return tiling.own_height * tiling.own_width * bytes <= kMostSumBytes * tiling.team &&
-         std::max(tiling.height, tiling.width) * tiling.depth * bytes <= kMostFetchedBytes * tiling.threads();
+  return tiling.own_height * tiling.own_width * bytes <= kMaxSumBytes * tiling.team &&
+         std::max(tiling.height, tiling.width) * tiling.depth * bytes <= kMaxFetchedBytes * tiling.threads();
 }
 
 }  // namespace tenun::gpu

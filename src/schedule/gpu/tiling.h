@@ -3,11 +3,11 @@
 #include <optional>
 
 #include "kernel/target.h"
-#include "schedule/nest.h"
+#include "schedule/nest/nest.h"
 
 namespace tenun::gpu {
 
-/// How a task's threads share a block of a matrix product. All sizes are powers of two.
+/// How a task's threads share a block of a matmul. All sizes are powers of two.
 struct Tiling {
   int64_t height = 1;
   int64_t width = 1;
@@ -27,8 +27,8 @@ bool is_padded_with_zeros(const Nest& nest, const Term& term);
 /// The half type whose values a factor merely widens, if it does.
 std::optional<DType> half_type_of(const Nest& nest, TermId factor);
 
-/// The threads that can hold the sums of this product together: a subgroup if matrix units take its factors, else 1.
-int64_t team_for(const Nest& nest, const Reduction& product, const Target& target);
+/// The threads that can hold the sums of this matmul together: a subgroup if matrix units take its factors, else 1.
+int64_t team_for(const Nest& nest, const Reduction& matmul, const Target& target);
 
 /// The elements that follow each line of a block in shared memory, to spread the lines over its banks.
 int64_t line_padding(int64_t element_bytes);

@@ -79,7 +79,7 @@ class List final : public Sequence {
 
 class Interpreter final : public Device {
  public:
-  explicit Interpreter(const Target& target) : target_(target), memory_(target.most_buffer_bytes) {}
+  explicit Interpreter(const Target& target) : target_(target), memory_(target.max_buffer_bytes) {}
 
   const Target& target() const override { return target_; }
   Memory& memory() override { return memory_; }

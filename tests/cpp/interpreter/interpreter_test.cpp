@@ -5,10 +5,10 @@
 #include <numeric>
 
 #include "agreement.h"
+#include "backend/kernel/kernel_backend.h"
 #include "kernel/builder.h"
 #include "platform/error.h"
 #include "random_graph.h"
-#include "runtime/kernel_backend.h"
 
 namespace tenun::test {
 namespace {
@@ -264,9 +264,9 @@ TEST_F(Interpreted, FindsARawMaximumOfFloats) {
 
 TEST_F(Interpreted, CountsTheIterationsOfAllOfAThreadsLoops) {
   b.loop(b.index(3), [&](Value /*outer*/) { b.loop(thread, [&](Value /*inner*/) { b.store(shared, thread, own); }); });
-  target.most_iterations = 3 + 3 * 15;
+  target.max_iterations = 3 + 3 * 15;
   EXPECT_EQ(fault(2), "no fault");
-  --target.most_iterations;
+  --target.max_iterations;
   EXPECT_THAT(fault(), HasSubstr("takes thread 15 past the target's 47 iterations"));
 }
 
@@ -280,7 +280,7 @@ TEST_F(Interpreted, HoldsAKernelToTheTargetsLimits) {
   EXPECT_THAT(fault(), HasSubstr("needs f16"));
   target.shared_bytes = 3000;
   EXPECT_THAT(fault(), HasSubstr("needs 3072 shared bytes"));
-  target.most_arguments = 1;
+  target.max_arguments = 1;
   EXPECT_THAT(fault(), HasSubstr("needs 2 arguments"));
   EXPECT_THAT(fault(1, 40), HasSubstr("needs 40 threads"));
 }

@@ -105,8 +105,8 @@ class Machine {
       current_ = loop;
       active = those_of(active, [&](int64_t thread) {
         if (counter >= as_index(counts[thread])) return false;
-        if (++iterations_[thread] > target_.most_iterations) {
-          throw Fault("takes thread {} past the target's {} iterations", thread, target_.most_iterations);
+        if (++iterations_[thread] > target_.max_iterations) {
+          throw Fault("takes thread {} past the target's {} iterations", thread, target_.max_iterations);
         }
         counters[thread] = counter;
         return true;

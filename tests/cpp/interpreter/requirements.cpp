@@ -46,7 +46,7 @@ void check_requirements(const kernel::Kernel& kernel, const Target& target) {
     if (needed > offered) throw Fault("it needs {} {}, and the target has {}", needed, what, offered);
   };
   at_most(kernel.threads, target.group_threads, "threads");
-  at_most(static_cast<int64_t>(argument_count(kernel)), target.most_arguments, "arguments");
+  at_most(static_cast<int64_t>(argument_count(kernel)), target.max_arguments, "arguments");
   int64_t shared_bytes = 0;
   for (const auto& [space, dtype, elements] : kernel.arrays) {
     if (space == kernel::Space::Shared) shared_bytes = round_up(shared_bytes, 32) + elements * size_of(dtype);

@@ -1,0 +1,164 @@
+#include "backend/kernel/kernel_cache.h"
+
+#include <exception>
+
+#include "execute/stats.h"
+#include "platform/dump.h"
+#include "platform/interrupt.h"
+#include "platform/text.h"
+#include "platform/thread_pool.h"
+
+namespace tenun {
+namespace {
+
+/// All that shapes a binary. The schedule and the target's abilities have left their marks in the kernel.
+struct KernelKey {
+  std::string_view device;
+  std::string_view kernel;
+
+  Digest hash() const { return digest(text("{}\n{}", device, kernel)); }
+};
+
+std::string symbol(const Digest& key) { return text("k{}", key); }
+
+template <typename Jobs, typename Work>
+void in_parallel(Jobs& jobs, const Work& work) {
+  const int64_t batch = int64_t{16} * thread_count();  // Ctrl-C is heeded between batches.
+  std::vector<std::exception_ptr> failures(jobs.size());
+  for (int64_t first = 0; first < std::ssize(jobs); first += batch) {
+    throw_if_interrupted();
+    parallel_for(std::min<int64_t>(batch, std::ssize(jobs) - first), [&](int64_t task, int /*thread*/) {
+      try {
+        work(jobs[first + task]);
+      } catch (...) {
+        failures[first + task] = std::current_exception();
+      }
+    });
+  }
+  for (const std::exception_ptr& failure : failures) {
+    if (failure) std::rethrow_exception(failure);
+  }
+}
+
+}  // namespace
+
+KernelCache::KernelCache(Device& device, const KernelOptions& options)
+    : device_(device),
+      target_(options.target.value_or(device.target())),
+      candidate_(options.candidate),
+      disk_(options.cache_folder),
+      fingerprint_(text("{}\n{}", device.fingerprint(), device.target())),
+      tuner_(device, disk_, text("{}\n{}", fingerprint_, target_), options.tuning_budget) {}
+
+std::vector<KernelHandle> KernelCache::get(std::span<const Nest* const> nests) {
+  forget_unused();
+  struct Wanted {
+    Tuner::Choice choice;
+    KernelHandle entry = nullptr;
+  };
+  std::map<Digest, Wanted> wanted;
+  std::vector<const Wanted*> by_position;
+  std::vector<Tuner::Choice*> unknown;
+  std::vector<Digest> unknown_keys;
+  for (const Nest* nest : nests) {
+    const auto [found, added] = wanted.try_emplace(digest(to_text(*nest)), Wanted{{nest}});
+    auto& [key, one] = *found;
+    by_position.push_back(&one);
+    ++one.choice.launches;
+    if (!added) continue;
+    one.entry = by_nest_[key].lock();
+    if (one.entry) continue;
+    unknown.push_back(&one.choice);
+    unknown_keys.push_back(key);
+  }
+
+  choose_schedules(unknown);
+  std::vector<Job> jobs;
+  jobs.reserve(unknown.size());
+  for (const Tuner::Choice* choice : unknown) jobs.push_back({choice->nest, &choice->candidates[choice->chosen]});
+  const std::vector<KernelHandle> built = build(std::move(jobs));
+  for (size_t job = 0; job < built.size(); ++job)
+    by_nest_[unknown_keys[job]] = wanted[unknown_keys[job]].entry = built[job];
+
+  std::vector<KernelHandle> entries;
+  entries.reserve(by_position.size());
+  for (const Wanted* one : by_position) entries.push_back(one->entry);
+  return entries;
+}
+
+void KernelCache::choose_schedules(std::span<Tuner::Choice* const> choices) {
+  in_parallel(choices, [&](Tuner::Choice* choice) {
+    choice->candidates = candidate_schedules(*choice->nest, target_);
+    choice->chosen = candidate_.value_or(0) % choice->candidates.size();
+  });
+  if (candidate_) return;
+  tuner_.choose(choices, [&](std::span<Tuner::Choice* const> some) { return build_candidates(some); });
+}
+
+std::vector<Tuner::Programs> KernelCache::build_candidates(std::span<Tuner::Choice* const> choices) {
+  std::vector<Job> jobs;
+  for (const Tuner::Choice* choice : choices) {
+    for (const Schedule& schedule : choice->candidates) jobs.push_back({choice->nest, &schedule});
+  }
+  const std::vector<KernelHandle> entries = build(std::move(jobs));
+  auto entry = entries.begin();
+  std::vector<Tuner::Programs> programs;
+  for (const Tuner::Choice* choice : choices) {
+    for (auto& program : programs.emplace_back(choice->candidates.size())) {
+      program = {*entry, (*entry)->program.get()};
+      ++entry;
+    }
+  }
+  return programs;
+}
+
+void KernelCache::write_kernel(Job& job) const {
+  job.kernel = apply_schedule(*job.nest, *job.schedule, target_);
+  kernel::verify(job.kernel);
+  const std::string listing = to_text(job.kernel);
+  job.key = KernelKey{fingerprint_, listing}.hash();
+  if (dumping()) dump(text("kernels/{}.txt", symbol(job.key)), text("{}\n{}\n\n{}", *job.nest, *job.schedule, listing));
+}
+
+std::vector<KernelHandle> KernelCache::build(std::vector<Job> jobs) {
+  in_parallel(jobs, [&](Job& job) { write_kernel(job); });
+  std::map<Digest, KernelHandle> entries;
+  std::vector<Job*> missing;
+  for (Job& job : jobs) {
+    const auto [found, added] = entries.try_emplace(job.key, by_kernel_[job.key].lock());
+    if (!added || found->second) continue;
+    if (const std::optional<DType> dtype = missing_type(job.kernel, target_)) {
+      found->second = std::make_shared<CompiledKernel>(CompiledKernel{job.key, nullptr, text("the type {}", *dtype)});
+    } else if (loops_too_long(job.kernel, target_)) {
+      found->second = std::make_shared<CompiledKernel>(CompiledKernel{job.key, nullptr, "loops that are long enough"});
+    } else {
+      missing.push_back(&job);
+    }
+  }
+  in_parallel(missing, [&](Job* job) {
+    std::optional<std::string> binary = dumping() ? std::nullopt : disk_.find(job->key);
+    job->compiled = !binary;
+    job->binary = binary ? *std::move(binary) : device_.compile(job->kernel, symbol(job->key));
+  });
+  for (const Job* job : missing) {
+    entries[job->key] = std::make_shared<CompiledKernel>(
+        CompiledKernel{job->key, device_.load(job->kernel, symbol(job->key), job->binary)});
+    by_kernel_[job->key] = entries[job->key];
+    if (!job->compiled) continue;
+    ++stats().kernels_compiled;
+    disk_.put(job->key, job->binary);
+  }
+  std::vector<KernelHandle> result;
+  result.reserve(jobs.size());
+  for (const Job& job : jobs) result.push_back(entries[job.key]);
+  return result;
+}
+
+void KernelCache::forget_unused() {
+  if (by_nest_.size() < forget_at_) return;
+  for (Entries* entries : {&by_nest_, &by_kernel_})
+    std::erase_if(*entries, [](const auto& entry) { return entry.second.expired(); });
+  forget_at_ = 2 * by_nest_.size() + 1024;
+}
+
+}  // namespace tenun

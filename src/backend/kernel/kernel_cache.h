@@ -1,0 +1,55 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "backend/kernel/kernel_options.h"
+#include "backend/kernel/tuner.h"
+#include "execute/compiled_kernel.h"
+
+namespace tenun {
+
+/// Turns nests into programs, and compiles no kernel twice: a program is shared for as long as some plan holds it, and
+/// its binary is kept on disk.
+class KernelCache {
+ public:
+  KernelCache(Device& device, const KernelOptions& options);
+
+  const Target& target() const { return target_; }
+
+  /// An entry for each nest. Those that are missing are compiled in parallel.
+  std::vector<KernelHandle> get(std::span<const Nest* const> nests);
+  /// The programs of each choice's candidates, likewise.
+  std::vector<Tuner::Programs> build_candidates(std::span<Tuner::Choice* const> choices);
+
+ private:
+  using Entries = std::map<Digest, std::weak_ptr<const CompiledKernel>>;
+
+  struct Job {
+    const Nest* nest = nullptr;
+    const Schedule* schedule = nullptr;
+    kernel::Kernel kernel = {};
+    Digest key = {};
+    std::string binary = {};
+    bool compiled = false;
+  };
+
+  void choose_schedules(std::span<Tuner::Choice* const> choices);
+  void write_kernel(Job& job) const;
+  std::vector<KernelHandle> build(std::vector<Job> jobs);
+  void forget_unused();
+
+  Device& device_;
+  Target target_;
+  std::optional<size_t> candidate_;
+  DiskCache disk_;
+  std::string fingerprint_;
+  Tuner tuner_;
+  Entries by_nest_;
+  Entries by_kernel_;
+  size_t forget_at_ = 0;
+};
+
+}  // namespace tenun

@@ -1,0 +1,52 @@
+#include "execute/plan_cache.h"
+
+#include <algorithm>
+
+#include "execute/stats.h"
+
+namespace tenun {
+namespace {
+
+constexpr size_t kMaxPlans = 1024;
+constexpr int64_t kMaxNodes = int64_t{1} << 20;
+
+}  // namespace
+
+Executable& PlanCache::get(const Graph& graph, const Digest& wanted, int preconditions) {
+  auto found = plans_.find(wanted);
+  if (found == plans_.end()) {
+    const CompilingScope scope;
+    make_room();
+    const Graph live = remove_dead_nodes(graph);
+    found = plans_.emplace(wanted, Plan{backend_.compile_with_preconditions(live, preconditions), live.size()}).first;
+    nodes_ += live.size();
+    ++stats().plans_built;
+  }
+  found->second.last_use = ++uses_;
+  return *found->second.executable;
+}
+
+Digest PlanCache::key(const Graph& graph, int preconditions) {
+  const std::vector<bool> live = live_nodes(graph);
+  std::vector<NodeId> renamed(graph.size());
+  NodeId count = 0;
+  words_.assign({std::ssize(graph.outputs), preconditions});
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (!live[id]) continue;
+    renamed[id] = count++;
+    append_words(graph[id], words_);
+    for (const NodeId operand : graph[id].operands) words_.push_back(renamed[operand]);
+  }
+  for (const NodeId output : graph.outputs) words_.push_back(renamed[output]);
+  return digest(std::as_bytes(std::span(words_)));
+}
+
+void PlanCache::make_room() {
+  while (plans_.size() >= kMaxPlans || nodes_ > kMaxNodes) {
+    const auto oldest = std::ranges::min_element(plans_, {}, [](const auto& entry) { return entry.second.last_use; });
+    nodes_ -= oldest->second.nodes;
+    plans_.erase(oldest);
+  }
+}
+
+}  // namespace tenun

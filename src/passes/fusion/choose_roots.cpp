@@ -1,0 +1,144 @@
+#include "passes/fusion/choose_roots.h"
+
+#include <algorithm>
+#include <set>
+
+#include "passes/graph/node_kinds.h"
+#include "schedule/nest/lower.h"
+#include "schedule/nest/matmul_shape.h"
+
+namespace tenun {
+namespace {
+
+constexpr int64_t kMaxCost = 400;
+constexpr int kMaxDepth = 48;
+/// What a value with several readers may cost, and how many stored values it may read, and still be repeated.
+constexpr int64_t kRepeatableCost = 14;
+constexpr int64_t kRepeatableReads = 2;
+constexpr int64_t kManyReads = 16;
+
+struct Demand {
+  int64_t readers = 0;    ///< Counted through views and pads.
+  bool repeated = false;  ///< Some reader comes back to each element again and again.
+  bool reread = false;    ///< Not all of those are matmuls that copy each element once, for a block of their results.
+  bool streamed = false;  ///< A contraction that is no matmul does so, and makes no copy of its own.
+  bool stored = false;
+};
+
+/// The expression that a reader of the node would take in.
+struct Expression {
+  int64_t cost = 0;
+  int64_t reads = 0;  ///< Of stored values that are as large as the node.
+  int depth = 0;
+  int64_t arrays = 0;        ///< At most.
+  bool sole_reader = false;  ///< Of some contraction, which need not be stored if this expression is.
+};
+
+/// Whether the node gives its operand's values again, so that it is never better to store it than the operand.
+bool only_moves(const Graph& graph, const Node& node) {
+  return node.op == Op::View || node.op == Op::Pad || widens(graph, node);
+}
+
+bool is_window(const Affine& affine) {
+  return std::ranges::count_if(affine.coefficients, [](int64_t each) { return each != 0; }) > 1;
+}
+
+bool rereads(const Graph& graph, const Node& node, size_t operand) {
+  const int64_t available = graph[node.operands[operand]].elements();
+  // Pairs are made where a matmul copies its factors, as halves are widened there, unless a window would repeat that.
+  if (node.op == Op::Contract && graph[node.operands[operand]].dtype() != node.dtype())
+    return std::ranges::any_of(node.get<Contraction>().maps[operand], is_window);
+  if (node.op == Op::Contract) return element_count(index_extents(node)) >= 2 * available;
+  return (node.op == Op::View || (node.op == Op::Gather && operand == 0)) && node.elements() >= 2 * available;
+}
+
+bool copies_once(const Node& node, size_t operand) {
+  return matmul_shape(node) && std::ranges::none_of(node.get<Contraction>().maps[operand], is_window);
+}
+
+std::vector<Demand> demands_of(const Graph& graph) {
+  std::vector<Demand> demands(graph.size());
+  for (const NodeId output : graph.outputs) demands[output].stored = true;
+  for (NodeId id = graph.size(); id-- > 0;) {
+    const Node& node = graph[id];
+    const Demand own = demands[id];
+    const bool passes_on = only_moves(graph, node) && !own.stored;
+    for (size_t position = 0; position < node.operands.size(); ++position) {
+      const NodeId operand = node.operands[position];
+      Demand& demand = demands[operand];
+      const bool first_mention =
+          std::ranges::find(node.operands, operand) == node.operands.begin() + static_cast<int64_t>(position);
+      if (first_mention) demand.readers += passes_on ? own.readers : 1;
+      demand.repeated = demand.repeated || rereads(graph, node, position) || (passes_on && own.repeated);
+      demand.reread = demand.reread || (rereads(graph, node, position) && !copies_once(node, position)) ||
+                      (passes_on && own.reread);
+      demand.streamed =
+          demand.streamed || (node.op == Op::Contract && !matmul_shape(node) &&
+                              element_count(index_extents(node)) >= kManyReads * graph[operand].elements());
+    }
+    if (writes_into_base(node) && graph[node.operands[0]].op != Op::Blank) demands[node.operands[0]].stored = true;
+  }
+  return demands;
+}
+
+/// Whether a view joins dimensions that its source keeps apart in memory, so that finding an element takes a division.
+bool scrambles(const Node& view, const Node& source) {
+  const auto& [strides, offset] = view.get<Placement>();
+  const Position position =
+      unflatten(flatten(variables(view.shape()), strides) + offset, source.shape(), row_major(source.rank()));
+  const Index address = flatten(position, strides_of(source.shape(), source.layout));
+  return std::ranges::any_of(address.summands(),
+                             [](const Index::Summand& term) { return term.atom.dividend != nullptr; });
+}
+
+bool worth_storing(const Graph& graph, const Node& node, const Demand& demand, const Expression& expression,
+                   const Target& target) {
+  if (expression.cost > kMaxCost || expression.depth > kMaxDepth) return true;
+  if (node.op == Op::View) {
+    const Node& source = graph[node.operands[0]];
+    return demand.streamed && node.elements() <= source.elements() && scrambles(node, source);
+  }
+  if (only_moves(graph, node) || node.operands.empty()) return false;
+  // A CPU's matmul can apply a little arithmetic as it copies, unless that could be another one's epilogue.
+  const bool rides_along = !target.is_gpu() && !demand.reread && !expression.sole_reader && expression.reads == 1 &&
+                           expression.cost <= kRepeatableCost && 2 * node.type.bytes() > target.level2_bytes;
+  if (demand.repeated && node.elements() > 1 && !rides_along) return true;
+  return demand.readers > 1 &&
+         (expression.sole_reader || expression.cost > kRepeatableCost || expression.reads > kRepeatableReads);
+}
+
+}  // namespace
+
+std::vector<bool> choose_roots(const Graph& graph, const Target& target) {
+  // A root has up to three operands, and a result.
+  const int64_t max_arrays = (target.max_arguments - 1) / 3;
+  const std::vector<Demand> demands = demands_of(graph);
+  std::vector<bool> is_root(graph.size());
+  std::vector<Expression> expressions(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    const Demand& demand = demands[id];
+    Expression expression{node.op == Op::Gather ? kRepeatableCost : info(node.op).cost};
+    for (const NodeId operand : std::set(node.operands.begin(), node.operands.end())) {
+      const Expression& inner = expressions[operand];
+      const bool as_large = 2 * graph[operand].elements() > node.elements();
+      expression.cost += inner.cost;
+      expression.arrays += inner.arrays;
+      expression.reads += as_large ? inner.reads : 0;
+      expression.depth = std::max(expression.depth, inner.depth + 1);
+      expression.sole_reader = expression.sole_reader || (inner.sole_reader && as_large);
+    }
+    if (node.op != Op::Input) {
+      is_root[id] = demand.stored || info(node.op).op_class == OpClass::Anchor || expression.arrays > max_arrays ||
+                    worth_storing(graph, node, demand, expression, target);
+    }
+    if (is_root[id] || node.op == Op::Input)
+      expression = {.reads = 1, .arrays = 1, .sole_reader = node.op == Op::Contract};
+    if (node.op == Op::Parameter) expression.arrays = 1;
+    if (demand.readers > 1 || demand.stored) expression.sole_reader = false;
+    expressions[id] = expression;
+  }
+  return is_root;
+}
+
+}  // namespace tenun

@@ -1,0 +1,138 @@
+#include "passes/fusion/fuse.h"
+
+#include <algorithm>
+#include <map>
+#include <optional>
+
+#include "passes/graph/node_kinds.h"
+#include "schedule/nest/matmul_shape.h"
+#include "schedule/nest/nested_reduction.h"
+
+namespace tenun {
+namespace {
+
+/// Bounds a kernel's size, and with it the time to compile it and the streams of memory that it walks at once.
+constexpr size_t kMaxTerms = 160;
+
+class Fuser {
+ public:
+  Fuser(const Graph& graph, const std::vector<bool>& is_root, const Target& target)
+      : graph_(graph), is_root_(is_root), target_(target), group_of_(graph.size(), -1), needed_(graph.size()) {}
+
+  std::vector<Group> run() && {
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (is_root_[id] && graph_[id].elements() > 0) place(id);
+    }
+    for (const NodeId output : graph_.outputs) needed_[output] = true;
+    for (Group& group : groups_) {
+      std::ranges::copy_if(group.members, std::back_inserter(group.stored),
+                           [&](NodeId id) { return needed_[id] || writes_into_base(graph_[id]); });
+    }
+    // A root goes unread where every read of it is out of bounds.
+    std::erase_if(groups_, [](const Group& group) { return group.stored.empty(); });
+    return std::move(groups_);
+  }
+
+ private:
+  /// Of a kernel, at most.
+  struct Size {
+    size_t terms = 0;
+    int64_t arrays = 0;
+    bool has_nested_reduction = false;
+  };
+
+  /// A way to read a node. The index is absent for a read element for element.
+  struct Read {
+    NodeId node;
+    std::optional<Index> index;
+
+    auto operator<=>(const Read&) const = default;
+  };
+
+  std::vector<Read> reads_of(NodeId id, const Lowered& alone) const {
+    const int64_t elements = graph_[domain_of(graph_, id)].elements();
+    std::vector<Read> reads;
+    for (const Term& term : alone.nest.terms) {
+      if (term.kind != Term::Kind::Load || alone.arrays[term.source] == id) continue;
+      const NodeId source = alone.arrays[term.source];
+      const bool aligned = term.index == alone.element && term.bounds.empty() &&
+                           graph_[source].elements() == elements && !reduces(graph_[id]);
+      reads.push_back({source, aligned ? std::nullopt : std::optional(term.index)});
+    }
+    // A base counts as read out of step, since it must be whole before the first write.
+    if (writes_into_base(graph_[id])) reads.push_back({graph_[id].operands[0], Index()});
+    return reads;
+  }
+
+  bool can_join(NodeId id, const std::vector<Read>& reads, const Nest& alone, int group) const {
+    const Node& node = graph_[id];
+    const NodeId first = groups_[group].members[0];
+    const Node& leader = graph_[first];
+    if (node.op == Op::Scan || node.op == Op::Scatter || leader.op == Op::Scatter) return false;
+    if (sizes_[group].terms + alone.terms.size() > kMaxTerms) return false;
+    if (sizes_[group].arrays + std::ssize(alone.arrays) > target_.max_arguments) return false;
+    if (graph_[domain_of(graph_, id)].elements() != graph_[domain_of(graph_, first)].elements()) return false;
+    if (reduces(node) &&
+        (!reduces(leader) || has_nested_reduction(alone) || sizes_[group].has_nested_reduction || matmul_shape(node) ||
+         matmul_shape(leader) || node.get<Contraction>().reduced != leader.get<Contraction>().reduced)) {
+      return false;
+    }
+    return std::ranges::all_of(reads, [&](const Read& read) {
+      if (group_of_[read.node] != group) return group_of_[read.node] < group;
+      return !read.index && !writes_into_base(graph_[read.node]);
+    });
+  }
+
+  void place(NodeId id) {
+    const Lowered alone = lower(graph_, is_root_, {{id}, {id}});
+    const std::vector<Read> reads = reads_of(id, alone);
+
+    std::vector<int> candidates = {-1};
+    int64_t largest = 0;
+    for (const Read& read : reads) {
+      candidates[0] = std::max(candidates[0], group_of_[read.node]);
+      largest = std::max(largest, graph_[read.node].elements());
+    }
+    std::vector<Read> worth_sharing;
+    std::ranges::copy_if(reads, std::back_inserter(worth_sharing), [&](const Read& read) {
+      if (graph_[read.node].op == Op::Parameter) return false;
+      return reduces(graph_[id]) ? graph_[read.node].elements() == largest : !read.index;
+    });
+    for (const Read& read : worth_sharing) {
+      if (const auto reader = last_reader_.find(read); reader != last_reader_.end())
+        candidates.push_back(reader->second);
+    }
+    const auto joined = std::ranges::find_if(
+        candidates, [&](int group) { return group >= 0 && can_join(id, reads, alone.nest, group); });
+    const int group = joined == candidates.end() ? static_cast<int>(groups_.size()) : *joined;
+    if (joined == candidates.end()) {
+      groups_.emplace_back();
+      sizes_.push_back({.has_nested_reduction = has_nested_reduction(alone.nest)});
+    }
+    groups_[group].members.push_back(id);
+    sizes_[group].terms += alone.nest.terms.size();
+    sizes_[group].arrays += std::ssize(alone.arrays);
+    group_of_[id] = group;
+    for (const Read& read : worth_sharing) last_reader_[read] = group;
+    for (const Read& read : reads) {
+      if (group_of_[read.node] != group) needed_[read.node] = true;
+    }
+  }
+
+  const Graph& graph_;
+  const std::vector<bool>& is_root_;
+  const Target& target_;
+  std::vector<Group> groups_;
+  std::vector<Size> sizes_;  ///< By group.
+  std::vector<int> group_of_;
+  std::vector<bool> needed_;  ///< Outside its own group.
+  std::map<Read, int> last_reader_;
+};
+
+}  // namespace
+
+std::vector<Group> fuse(const Graph& graph, const std::vector<bool>& is_root, const Target& target) {
+  return Fuser(graph, is_root, target).run();
+}
+
+}  // namespace tenun

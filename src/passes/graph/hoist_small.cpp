@@ -1,0 +1,26 @@
+#include "passes/graph/hoist_small.h"
+
+#include <algorithm>
+
+namespace tenun {
+namespace {
+
+constexpr int64_t kSmallBytes = int64_t{32} << 10;
+
+}  // namespace
+
+Graph hoist_small(const Graph& graph) {
+  std::vector<NodeId> follows(graph.size(), -1);  // The last node that stays in place and is this one or before it.
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    const bool costs_nothing = node.operands.empty() || node.op == Op::View;
+    const bool stays = !costs_nothing && (node.op == Op::Contract || node.type.bytes() > kSmallBytes);
+    if (stays) follows[id] = id;
+    for (const NodeId operand : node.operands) follows[id] = std::max(follows[id], follows[operand]);
+  }
+  std::vector<NodeId> order = row_major(graph.size());
+  std::ranges::sort(order, {}, [&](NodeId id) { return std::pair(follows[id], id); });
+  return with_nodes(graph, order);
+}
+
+}  // namespace tenun

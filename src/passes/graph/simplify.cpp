@@ -1,0 +1,118 @@
+#include "passes/graph/simplify.h"
+
+#include <algorithm>
+#include <map>
+#include <optional>
+
+#include "graph/evaluate.h"
+#include "graph/index.h"
+#include "passes/graph/rewrite.h"
+#include "platform/hash.h"
+
+namespace tenun {
+namespace {
+
+Node filled(const Node& like, Scalar value) { return {Op::Constant, like.type, {}, value}; }
+
+bool keeps_every_value(DType from, DType to) {
+  if (from == DType::Bool) return true;
+  if (is_float(from) != is_float(to) || size_of(to) <= size_of(from)) return false;
+  return is_signed_integer(to) || !is_signed_integer(from);
+}
+
+/// The one placement that does what a view of a view does, if there is one.
+std::optional<Placement> merged(const Node& outer, const Node& inner) {
+  const auto& [strides, offset] = outer.get<Placement>();
+  const Position between =
+      unflatten(flatten(variables(outer.shape()), strides) + offset, inner.shape(), row_major(inner.rank()));
+  const Index place = flatten(between, inner.get<Placement>().strides) + inner.get<Placement>().offset;
+  Placement result{{}, place.constant()};
+  for (int dim = 0; dim < outer.rank(); ++dim) {
+    if (place.divides(dim)) return std::nullopt;
+    result.strides.push_back(place.coefficient(dim));
+  }
+  return result;
+}
+
+/// Each rule either changes the node in place, or returns the existing node that is equal to it.
+using Outcome = std::optional<NodeId>;
+
+Outcome simplify_view(const Graph& graph, Node& node) {
+  const Node& source = graph[node.operands[0]];
+  if (source.op == Op::Constant) {
+    node = filled(node, source.get<Scalar>());
+    return std::nullopt;
+  }
+  if (const auto placement = source.op == Op::View ? merged(node, source) : std::nullopt) {
+    node.attributes = *placement;
+    node.operands = source.operands;
+  }
+  auto& [strides, offset] = std::get<Placement>(node.attributes);
+  const Strides dense = row_major_strides(node.shape());
+  for (int dim = 0; dim < node.rank(); ++dim) {
+    if (node.shape()[dim] == 1) strides[dim] = dense[dim];
+  }
+  const bool identical = node.type == graph[node.operands[0]].type && strides == dense;
+  return identical ? Outcome(node.operands[0]) : std::nullopt;
+}
+
+Outcome simplify_elementwise(const Graph& graph, Node& node) {
+  std::vector<Scalar> constants;
+  for (const NodeId operand : node.operands) {
+    if (graph[operand].op == Op::Constant) constants.push_back(graph[operand].get<Scalar>());
+  }
+  if (constants.size() == node.operands.size()) {
+    node = filled(node, evaluate(node.op, node.dtype(), constants));
+    return std::nullopt;
+  }
+  if (node.op == Op::Cast) {
+    const Node& between = graph[node.operands[0]];
+    if (between.op == Op::Cast && keeps_every_value(graph[between.operands[0]].dtype(), between.dtype())) {
+      node.operands = between.operands;
+    }
+    if (graph[node.operands[0]].type == node.type) return node.operands[0];
+  }
+  if (node.op == Op::Mul && !constants.empty() && constants[0] == Scalar::from_integer(node.dtype(), 1)) {
+    const NodeId other = node.operands[graph[node.operands[0]].op == Op::Constant ? 1 : 0];
+    if (graph[other].type == node.type) return other;
+  }
+  return std::nullopt;
+}
+
+void simplify_contraction(Node& node) {
+  auto& [aggregate, reduced, maps] = std::get<Contraction>(node.attributes);
+  if (element_count(reduced) == 0) {
+    node = filled(node, identity(aggregate, node.dtype()));
+    return;
+  }
+  drop_unit_indices(node);
+}
+
+Outcome simplify_node(const Graph& graph, Node& node) {
+  const auto is_empty = [&](size_t operand) { return graph[node.operands[operand]].elements() == 0; };
+  if (node.elements() == 0 || (node.op == Op::Gather && is_empty(0))) node = filled(node, {node.dtype(), 0});
+  if ((node.op == Op::Update || node.op == Op::Scatter) && is_empty(1)) return node.operands[0];
+  if (node.op == Op::Pack || (node.op == Op::Scan && node.shape()[node.get<Indexing>().axis] == 1))
+    return node.operands[0];
+  if (node.op == Op::View) return simplify_view(graph, node);
+  if (node.op == Op::Contract) simplify_contraction(node);
+  return is_elementwise(node.op) ? simplify_elementwise(graph, node) : std::nullopt;
+}
+
+}  // namespace
+
+Graph simplify(const Graph& graph) {
+  std::map<Digest, NodeId> known;
+  std::vector<int64_t> words;
+  return rewrite(graph, [&](Graph& result, Node node) {
+    if (const Outcome same = simplify_node(result, node)) return *same;
+    words.clear();
+    append_words(node, words);
+    words.insert(words.end(), node.operands.begin(), node.operands.end());
+    const auto [entry, added] = known.try_emplace(digest(std::as_bytes(std::span(words))), result.size());
+    if (added) result.add(std::move(node));
+    return entry->second;
+  });
+}
+
+}  // namespace tenun

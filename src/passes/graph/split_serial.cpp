@@ -1,0 +1,76 @@
+#include "passes/graph/split_serial.h"
+
+#include <algorithm>
+
+#include "passes/graph/rewrite.h"
+
+namespace tenun {
+namespace {
+
+constexpr int64_t kLongestScan = 1024;
+
+/// Part of a value along one axis.
+NodeId slice(Graph& graph, NodeId whole, int axis, int64_t first, int64_t length) {
+  Node part = identity_view(graph, whole);
+  auto& [strides, offset] = std::get<Placement>(part.attributes);
+  offset = first * strides[axis];
+  part.type.shape[axis] = length;
+  return graph.add(std::move(part));
+}
+
+NodeId reshape(Graph& graph, NodeId source, const Shape& shape) {
+  return graph.add({Op::View, {graph[source].dtype(), shape}, {source}, Placement{row_major_strides(shape)}});
+}
+
+NodeId add_scatter(Graph& graph, const Node& node, int64_t longest) {
+  const int axis = node.get<Indexing>().axis;
+  const int64_t length = graph[node.operands[1]].shape()[axis];
+  if (length <= longest) return graph.add(node);
+  NodeId base = node.operands[0];
+  for (int64_t first = 0; first < length; first += longest) {
+    const auto part = [&](NodeId whole) { return slice(graph, whole, axis, first, std::min(longest, length - first)); };
+    base = graph.add({Op::Scatter, node.type, {base, part(node.operands[1]), part(node.operands[2])}, node.attributes});
+  }
+  return base;
+}
+
+NodeId add_scan(Graph& graph, NodeId source, Indexing along, int64_t longest) {
+  const ValueType type = graph[source].type;
+  const int axis = along.axis;
+  const int64_t length = type.shape[axis];
+  if (length <= longest) return graph.add({Op::Scan, type, {source}, along});
+  const auto shifted = [&](NodeId value, int64_t by, int64_t to_length) {
+    ValueType result = graph[value].type;
+    result.shape[axis] = to_length;
+    Padding padding{std::vector<int64_t>(result.shape.size()), identity(along.aggregate, type.dtype)};
+    padding.before[axis] = by;
+    return graph.add({Op::Pad, std::move(result), {value}, std::move(padding)});
+  };
+  const int64_t chunks = ceil_div(length, longest);
+  const int64_t chunk = ceil_div(length, chunks);
+  const NodeId padded = shifted(source, 0, chunks * chunk);
+  ValueType split = type;
+  split.shape[axis] = chunk;
+  split.shape.insert(split.shape.begin() + axis, chunks);
+  const NodeId within = add_scan(graph, reshape(graph, padded, split.shape), {axis + 1, along.aggregate}, longest);
+  const NodeId totals = add_scan(graph, slice(graph, within, axis + 1, chunk - 1, 1), along, longest);
+  Node before = identity_view(graph, shifted(totals, 1, chunks));
+  before.type = split;
+  std::get<Placement>(before.attributes).strides[axis + 1] = 0;
+  const NodeId joined = graph.add({combiner(along.aggregate), split, {graph.add(std::move(before)), within}});
+  return slice(graph, reshape(graph, joined, Shape(graph[padded].shape())), axis, 0, length);
+}
+
+}  // namespace
+
+Graph split_serial(const Graph& graph, const Target& target) {
+  const int64_t longest = target.max_iterations / 2;
+  return rewrite(graph, [&](Graph& result, Node node) {
+    if (node.op == Op::Scatter) return add_scatter(result, node, longest);
+    if (node.op == Op::Scan)
+      return add_scan(result, node.operands[0], node.get<Indexing>(), std::min(longest, kLongestScan));
+    return result.add(std::move(node));
+  });
+}
+
+}  // namespace tenun

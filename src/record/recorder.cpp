@@ -1,0 +1,360 @@
+#include "record/recorder.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "backend/open.h"
+#include "check/checked_backend.h"
+#include "execute/origin.h"
+#include "execute/stats.h"
+#include "graph/verify.h"
+#include "platform/error.h"
+#include "platform/interrupt.h"
+#include "platform/system.h"
+#include "record/index_range.h"
+#include "record/trace.h"
+#include "setup/device_choice.h"
+
+namespace tenun {
+namespace {
+
+// A graph past a soft cap is cut where it begins to repeat itself, so that a loop is cut at the same phase each time.
+// At kHardFactor times a soft cap it is cut wherever it stands.
+constexpr int64_t kSoftNodes = 16'384;
+constexpr int64_t kSoftUploadBytes = int64_t{32} << 20;
+constexpr int64_t kHardFactor = 4;
+
+/// Copying a value of this size costs about as much as a cut.
+constexpr int64_t kLargeBytes = int64_t{256} << 10;
+
+void check(const Node& node, std::initializer_list<const Tensor*> operands) {
+  std::array<const ValueType*, 3> types{};
+  size_t count = 0;
+  for (const Tensor* operand : operands) {
+    if (!*operand) throw UsageError("{}: operand {} holds no value", node.op, count);
+    types.at(count++) = &operand->type();
+  }
+  check_node(node, std::span(types).first(count));
+}
+
+void check_size(const ValueType& type, size_t bytes) {
+  if (type.bytes() != static_cast<int64_t>(bytes)) {
+    throw UsageError("a value of {} takes {} bytes, not {}", type, type.bytes(), bytes);
+  }
+}
+
+void to_row_major(const ValueType& type, const Layout& layout, const std::byte* from, std::span<std::byte> to) {
+  const int64_t size = size_of(type.dtype);
+  Strides strides = strides_of(type.shape, layout);
+  const int64_t step = strides.back() * size;
+  strides.pop_back();
+  const Shape rows(type.shape.begin(), type.shape.end() - 1);
+  std::vector<int64_t> row(rows.size());
+  for (std::byte* next = to.data(); next != to.data() + to.size(); advance(row, rows)) {
+    const std::byte* first = from + offset_of(row, strides) * size;
+    for (int64_t column = 0; column < type.shape.back(); ++column)
+      next = std::copy_n(first + column * step, size, next);
+  }
+}
+
+bool is_stored_row_major(const Stored& stored, const Shape& shape) {
+  return stored.buffer && is_row_major(shape, stored.layout);
+}
+
+std::unique_ptr<Backend> open_default_backend() {
+  const std::optional<CheckOptions> checks = CheckOptions::from_environment();
+  const std::string name = default_device();
+  std::unique_ptr<Backend> backend = open_backend(name);
+  stats().device = name;
+  if (!checks) return backend;
+  trace_origins();
+  return make_checked_backend(std::move(backend), *checks);
+}
+
+}  // namespace
+
+Recorder::Recorder(std::unique_ptr<Backend> backend)
+    : backend_(std::move(backend)), plans_(*backend_), forks_(fork_count()) {}
+
+Recorder& Recorder::instance() {
+  // Never destroyed: tensors and threads may outlive the static objects.
+  static Recorder* const recorder = [] {
+    auto* made = new Recorder(open_default_backend());
+    const auto unlock = [] { instance().mutex_.unlock(); };
+    at_fork([] { instance().mutex_.lock(); }, unlock, unlock);
+    return made;
+  }();
+  return *recorder;
+}
+
+Tensor Recorder::record(Node node, std::initializer_list<const Tensor*> operands) {
+  check(node, operands);
+  if (Trace* trace = Trace::current()) return trace->record(std::move(node), operands);
+  const Lock lock(*this);
+  cut_if_full(node);
+  return append(std::move(node), operands);
+}
+
+Tensor Recorder::parameter(Scalar value) {
+  if (Trace* trace = Trace::current()) return trace->parameter(value);
+  const Lock lock(*this);
+  cut_if_full({Op::Parameter, {value.dtype, {}}});
+  Tensor result = append_parameter(value);
+  if (is_integer(value.dtype) && value.dtype != DType::U64) {
+    result.value_->range.emplace(value.to_integer(), value.to_integer());
+  }
+  return result;
+}
+
+Tensor Recorder::view(const Tensor& source, Shape shape, Placement placement) {
+  Node node{Op::View, {source.dtype(), std::move(shape)}, {}, std::move(placement)};
+  check(node, {&source});
+  if (Trace* trace = Trace::current()) return trace->record(std::move(node), {&source});
+  const Lock lock(*this);
+  cut_if_full(node);
+  const Value& whole = *source.value_;
+  const bool is_flat = is_stored_row_major(whole.stored, source.shape());
+  if (node.elements() == 0 || !whole.stored.buffer || (!is_flat && whole.stored.layout[0] != 0)) {
+    return append(std::move(node), {&source});
+  }
+  // The slice of memory that the view spans becomes an input of its own: in elements, or else in outermost rows.
+  auto& [strides, offset] = std::get<Placement>(node.attributes);
+  const auto [least, greatest] = affine_range(strides, offset, node.shape());
+  const int64_t unit = is_flat ? 1 : source.elements() / source.dim(0);
+  const int64_t first = least / unit * unit;
+  Shape spanned = is_flat ? Shape(1) : source.shape();
+  spanned[0] = (greatest - first) / unit + 1;
+  if (spanned[0] * unit == source.elements()) return append(std::move(node), {&source});
+  const Tensor slice(std::make_shared<Value>(Value{{source.dtype(), std::move(spanned)}}));
+  slice.value_->stored = {whole.stored.buffer, whole.stored.offset + first * size_of(source.dtype()),
+                          is_flat ? row_major(1) : whole.stored.layout, whole.stored.derived};
+  slice.value_->failure = whole.failure;
+  offset -= first;
+  return append(std::move(node), {&slice});
+}
+
+Tensor Recorder::update(const Tensor& base, const Tensor& value, Placement placement) {
+  Node node{Op::Update, base.type(), {}, std::move(placement)};
+  check(node, {&base, &value});
+  if (value.elements() == 0) return base;
+  if (Trace* trace = Trace::current()) return trace->record(std::move(node), {&base, &value});
+  const Lock lock(*this);
+  cut_if_full(node);
+  if (!is_stored_row_major(base.value_->stored, base.shape())) return append(std::move(node), {&base, &value});
+  auto& [strides, offset] = std::get<Placement>(node.attributes);
+  const int64_t first = affine_range(strides, offset, value.shape()).first;
+  offset -= first;
+  const Tensor shift = append_parameter(Scalar::from_integer(DType::I64, first));
+  return append(std::move(node), {&base, &value, &shift});
+}
+
+Tensor Recorder::require(const Tensor& subject, const Tensor& holds, std::exception_ptr failure) {
+  if (holds.type() != ValueType{DType::Bool, {}}) throw UsageError("require: {} is no bool scalar", holds);
+  if (Trace* trace = Trace::current()) return trace->require(subject, holds, std::move(failure));
+  std::shared_ptr<const Origin> origin = OriginScope::find();
+  const Lock lock(*this);
+  // Nothing is overwritten before a graph's requirements hold. So an update that this one needs, as a sampled token
+  // needs a cache of keys, would have to copy its base.
+  const Value& condition = *holds.value_;
+  if (condition.is_pending() && pending_.follows_update[condition.node]) cut_early(false);
+  Tensor result = append({Op::View, subject.type(), {}, Placement{row_major_strides(subject.shape())}}, {&subject});
+  if (condition.failure) {
+    result.value_->failure = condition.failure;
+    pending_.has_failures = true;
+  }
+  const std::shared_ptr<Journal::Thread>& thread = journal_.thread();
+  pending_.requirements.push_back({result.value_->node,
+                                   node_of(holds.value_),
+                                   {std::move(failure), time(), thread->pass},
+                                   std::move(origin),
+                                   thread});
+  return result;
+}
+
+Tensor Recorder::upload(ValueType type, std::span<const std::byte> bytes) {
+  check_size(type, bytes.size());
+  if (Trace* trace = Trace::current()) return trace->upload(std::move(type), bytes);
+  auto value = std::make_shared<Value>(Value{std::move(type)});
+  value->range = index_range(value->type, bytes);
+  const Lock lock(*this);
+  cut_if_full({Op::Input, value->type});
+  try {
+    value->stored = fresh(backend().memory().allocate(bytes.size()), row_major(value->type.shape.size()));
+  } catch (const OutOfMemoryError& error) {
+    pending_.graph.outputs.clear();
+    throw_out_of_memory(error, false);
+  }
+  backend().memory().upload(value->stored.view(), bytes);
+  // Uploads that come before any operation, such as a model's weights, are not held by the graph's growth.
+  if (pending_.graph.size() > 0) pending_.bytes_uploaded += std::ssize(bytes);
+  return Tensor(std::move(value));
+}
+
+void Recorder::read(const Tensor& tensor, std::span<std::byte> bytes) {
+  check_size(tensor.type(), bytes.size());
+  if (Trace* trace = Trace::current()) return trace->read(tensor, bytes);
+  const Lock lock(*this);
+  const Value& value = *tensor.value_;
+  std::exception_ptr finding;
+  while (value.is_pending()) {
+    try {
+      try_run_pending(finding);
+    } catch (const OutOfMemoryError&) {
+      try {
+        try_run_alone({value.node});
+      } catch (const OutOfMemoryError& error) {
+        throw_out_of_memory(error, false);
+      }
+    }
+  }
+  if (finding) std::rethrow_exception(finding);
+  if (value.failure) throw_from_read(value.failure);
+  if (is_row_major(tensor.shape(), value.stored.layout)) return backend().memory().download(bytes, value.stored.view());
+  std::vector<std::byte> permuted(bytes.size());
+  backend().memory().download(permuted, value.stored.view());
+  to_row_major(tensor.type(), value.stored.layout, permuted.data(), bytes);
+}
+
+void Recorder::cut() {
+  const Lock lock(*this);
+  std::exception_ptr finding;
+  try {
+    do {
+      throw_unthrown();
+    } while (!try_run_pending(finding));
+  } catch (const OutOfMemoryError& error) {
+    throw_out_of_memory(error, false);
+  }
+  if (finding) std::rethrow_exception(finding);
+}
+
+void Recorder::flush() {
+  const Lock lock(*this);
+  try {
+    run_pending();
+  } catch (const OutOfMemoryError& error) {
+    throw_out_of_memory(error, false);
+  }
+}
+
+void Recorder::wait() {
+  flush();
+  const Lock lock(*this);
+  backend().wait();
+}
+
+void Recorder::check_capacity(size_t bytes) {
+  if (bytes <= capacity()) return;
+  const Lock lock(*this);
+  pending_.graph.outputs.clear();
+  throw_out_of_memory(OutOfMemoryError("tenun is out of memory: tried to allocate {} bytes on a device that holds {}",
+                                       bytes, capacity()),
+                      false);
+}
+
+void Recorder::settle() {
+  const Lock lock(*this);
+  if (fork_count() == forks_) backend_->wait();
+}
+
+void Recorder::end_backward_pass(Journal::Variables gradients, bool continues) {
+  const Lock lock(*this);
+  try {
+    if (pending_.has_ended_pass) run_pending();
+  } catch (const OutOfMemoryError& error) {
+    throw_out_of_memory(error, true);
+  }
+  pending_.has_ended_pass = true;
+  if (!continues) journal_.end_backward_pass(std::move(gradients));
+}
+
+Backend& Recorder::backend() {
+  if (fork_count() != forks_ && !backend_->survives_fork()) {
+    throw UsageError(
+        "a forked process cannot use the GPU that its parent opened. Keep its tensors on the CPU, or start it with "
+        "the 'spawn' method.");
+  }
+  if (unfinished_) unfinished_();
+  unfinished_ = nullptr;
+  return *backend_;
+}
+
+void Recorder::take_spare_memory(Node& node) {
+  if (pending_.graph.size() >= std::ssize(spare_nodes_)) return;
+  Node& spare = spare_nodes_[pending_.graph.size()];
+  node.type.shape = std::move(spare.type.shape);
+  (node.operands = std::move(spare.operands)).clear();
+  if (node.layout.empty()) (node.layout = std::move(spare.layout)).clear();
+}
+
+NodeId Recorder::node_of(const std::shared_ptr<Value>& value) {
+  if (value->node < 0) {
+    const Slot slot{static_cast<int>(pending_.inputs.size())};
+    Node node{Op::Input, {}, {}, slot};
+    take_spare_memory(node);
+    node.type = value->type;
+    node.layout = value->stored.layout;
+    value->node = pending_.graph.add(std::move(node));
+    pending_.inputs.push_back(value->node);
+    pending_.values.push_back(value);
+    pending_.follows_update.push_back(false);
+  }
+  return value->node;
+}
+
+Tensor Recorder::append(Node node, std::initializer_list<const Tensor*> operands) {
+  auto value = std::make_shared<Value>(Value{std::move(node.type)});
+  std::array<NodeId, 3> ids{};
+  std::ranges::transform(operands, ids.begin(), [&](const Tensor* operand) { return node_of(operand->value_); });
+  take_spare_memory(node);
+  node.type = value->type;
+  node.operands.assign(ids.begin(), ids.begin() + static_cast<int64_t>(operands.size()));
+  const bool writes_in_part = node.op == Op::Update || node.op == Op::Scatter;
+  bool follows_update = writes_in_part && pending_.graph[ids[0]].op == Op::Input && node.type.bytes() >= kLargeBytes;
+  for (const NodeId operand : node.operands) {
+    follows_update = follows_update || pending_.follows_update[operand];
+    value->failure = earlier(value->failure, pending_.values[operand]->failure);
+  }
+  pending_.has_failures = pending_.has_failures || value->failure;
+  value->pass = journal_.thread()->pass;
+  value->node = pending_.graph.add(std::move(node));
+  pending_.values.push_back(value);
+  pending_.follows_update.push_back(follows_update);
+  time_.store(time() + 1, std::memory_order_relaxed);
+  if (traces_origins()) {
+    pending_.origins.resize(pending_.graph.size());
+    pending_.origins.back() = OriginScope::known();
+  }
+  return Tensor(std::move(value));
+}
+
+Tensor Recorder::append_parameter(Scalar value) {
+  const Slot slot{static_cast<int>(pending_.parameters.size())};
+  pending_.parameters.push_back(value.bits);
+  return append({Op::Parameter, {value.dtype, {}}, {}, slot}, {});
+}
+
+void Recorder::cut_if_full(const Node& next) {
+  const int64_t fullness = std::max(pending_.graph.size() / kSoftNodes, pending_.bytes_uploaded / kSoftUploadBytes);
+  if (fullness >= kHardFactor) return cut_early(true);
+  if (fullness == 0 || pending_.is_oversized || is_in_step()) return;
+  const auto& nodes = pending_.graph.nodes;
+  const auto repeats = [&](const Node& node) { return node.op == next.op && node.type == next.type; };
+  const auto first_made = std::ranges::find_if(nodes, [](const Node& node) { return node.op != Op::Input; });
+  const bool starts_over = next.op == Op::Input || first_made == nodes.end() ? repeats(nodes[0]) : repeats(*first_made);
+  if (starts_over) cut_early(false);
+}
+
+void Recorder::cut_early(bool is_needed) {
+  if (is_interrupted() || (pending_.is_oversized && !is_needed)) return;
+  try {
+    run_pending();
+  } catch (const Interrupted&) {  // NOLINT(bugprone-empty-catch): the language raises it once the operator is whole.
+  } catch (const OutOfMemoryError& error) {
+    if (is_needed) throw_out_of_memory(error, false);
+    // The error waits for a read or the end of the step.
+    pending_.is_oversized = true;
+  }
+}
+
+}  // namespace tenun

@@ -1,0 +1,197 @@
+#pragma once
+
+#include <atomic>
+#include <initializer_list>
+#include <optional>
+#include <span>
+
+#include "execute/plan_cache.h"
+#include "platform/error.h"
+#include "platform/mutex.h"
+#include "record/journal.h"
+#include "record/tensor.h"
+
+namespace tenun {
+
+struct Origin;
+
+/// Collects operations into a pending graph, and runs that graph when it is cut: where a pending value is read, where a
+/// front end says that a step has ended, and at a cap on its size. Cuts depend on the program alone, so a loop finds
+/// its own plans again. Every method may be called from any thread.
+///
+/// A graph that fails a requirement or does not fit the device overwrites nothing, and stays pending. Whichever method
+/// throws the error first undoes its own thread's writes to variables: those of the training pass at fault and the
+/// later ones, and those of values that have failed.
+class Recorder {
+ public:
+  /// The process's recorder, on the `default_device`. Throws for as long as that cannot be opened.
+  static Recorder& instance();
+
+  /// Checks the node, whose `operands` are filled in here, and adds it to the pending graph.
+  Tensor record(Node node, std::initializer_list<const Tensor*> operands = {});
+
+  /// A scalar that is not part of the plan's key: changing it compiles nothing.
+  Tensor parameter(Scalar value);
+
+  /// Records a view. Where it is part of a stored value, its offset is not part of the plan's key.
+  Tensor view(const Tensor& source, Shape shape, Placement placement);
+  /// Records an update. Where the base is a stored value, the offset is not part of the plan's key.
+  Tensor update(const Tensor& base, const Tensor& value, Placement placement);
+
+  /// The same value as `subject`. If the Bool scalar `holds` turns out false, reading it or anything computed from it
+  /// throws `failure`, which then names the origin of this call. So does this thread's next `cut` or `end_step` if no
+  /// read has, even where nothing uses the value. The caller must hold no lock.
+  Tensor require(const Tensor& subject, const Tensor& holds, std::exception_ptr failure);
+  /// Undoes the current training pass, for a call that is about to throw since it knows a requirement to be false.
+  void abandon_pass();
+
+  /// Both take the elements in row-major order. Where the pending graph does not fit the device, a read computes no
+  /// more than its own value.
+  Tensor upload(ValueType type, std::span<const std::byte> bytes);
+  void read(const Tensor& tensor, std::span<std::byte> bytes);
+
+  /// Runs the pending graph, unless a requirement of this thread is false and has not been thrown: then it throws that.
+  /// Check mode throws once the graph has run. After any other exception, it is still pending.
+  void cut();
+  /// Runs the pending graph, and leaves a false requirement to a later call.
+  void flush();
+  /// Runs the pending graph, and waits until the device has done all its work.
+  void wait();
+  /// Waits for the device but runs nothing more. For the end of the process, which a driver at work may not survive.
+  void settle();
+
+  /// A backward pass has ended, having written `gradients`. So has the training pass, unless it `continues`. The graph
+  /// is cut at the second end since the last cut.
+  void end_backward_pass(Journal::Variables gradients, bool continues);
+  /// Each has `action` called without the recorder's lock, if this thread's current training pass or open step is
+  /// undone. It must not throw.
+  void on_undo(Journal::Action action);
+  static void on_abandoned_step(Journal::Action action);
+  /// Gives another kind to the variable's latest write, which took the place of `before`.
+  void reclassify_write(Variable& variable, const Tensor& before, Write kind);
+
+  /// An optimizer's step on this thread is all or nothing. Only the hard cap cuts the graph within one. `end_step` is
+  /// a `cut` that also refuses to leave a failed value in a variable of the step. If it throws, or anything else in the
+  /// step does, `abandon_step` undoes the step, and says whether it did: one that has run to its end stands.
+  void begin_step();
+  void end_step();
+  bool abandon_step();
+  static bool is_in_step();
+
+  /// Counts the operations that have been recorded.
+  int64_t time() const { return time_.load(std::memory_order_relaxed); }
+  /// Grows whenever an error ends a training step: a false requirement, a lack of memory, or any error within a step.
+  int64_t errors_thrown() const { return errors_thrown_; }
+
+  /// The most bytes that one value can take on the device.
+  size_t capacity() const { return backend_->memory().capacity(); }
+  /// Throws OutOfMemoryError for more than that, and undoes the current training pass as any lack of memory does.
+  void check_capacity(size_t bytes);
+
+  /// The device and its plans, for work that bypasses the pending graph. Other threads wait for as long as it lives.
+  struct Loan {
+    std::unique_lock<Mutex> lock;
+    Backend& backend;
+    PlanCache& plans;
+  };
+  Loan borrow() { return {std::unique_lock(mutex_), backend(), plans_}; }
+
+ private:
+  friend class Variable;
+  using Value = Tensor::Value;
+
+  /// Holds the mutex, and calls the actions that have become due once it has let go.
+  class Lock {
+   public:
+    explicit Lock(Recorder& recorder) : recorder_(recorder) { recorder_.mutex_.lock(); }
+    ~Lock();
+    Lock(const Lock&) = delete;
+    Lock& operator=(const Lock&) = delete;
+
+   private:
+    Recorder& recorder_;
+  };
+
+  struct Requirement {
+    /// An error relieves the requirements that are pending, since the program gives up their work.
+    enum class Duty : uint8_t {
+      Spoil,        ///< Only a read of its subject throws.
+      ThrowIfLive,  ///< So does the next cut, if the subject is still needed.
+      Throw,
+    };
+
+    NodeId subject;
+    NodeId holds;
+    Failure failure;
+    std::shared_ptr<const Origin> origin;
+    std::shared_ptr<Journal::Thread> thread;
+    Duty duty = Duty::Throw;
+  };
+
+  struct Pending {
+    Graph graph;
+    std::vector<std::shared_ptr<Value>> values;  ///< By node.
+    std::vector<NodeId> inputs;                  ///< By slot.
+    std::vector<uint64_t> parameters;            ///< By slot.
+    std::vector<Requirement> requirements;
+    std::vector<std::shared_ptr<const Origin>> origins;  ///< By node, in check mode.
+    std::vector<bool> follows_update;  ///< By node: it needs a large stored value to be written in part.
+    int64_t start_time = 0;
+    int64_t bytes_uploaded = 0;
+    bool has_ended_pass = false;
+    bool has_failures = false;  ///< Among its values.
+    bool is_oversized = false;  ///< It did not fit the device when it passed a soft cap.
+  };
+
+  explicit Recorder(std::unique_ptr<Backend> backend);
+
+  /// Finishes an interrupted run first. Throws UsageError in a process that cannot use it.
+  Backend& backend();
+  /// A loop records the same nodes again, so the next one gets the lists of its forerunner in the last graph.
+  void take_spare_memory(Node& node);
+  NodeId node_of(const std::shared_ptr<Value>& value);
+  Tensor append(Node node, std::initializer_list<const Tensor*> operands);
+  Tensor append_parameter(Scalar value);
+  void cut_if_full(const Node& next);
+  /// A cut amid an operator. It gives way to Ctrl-C, and unless it `is_needed`, to a lack of memory.
+  void cut_early(bool is_needed);
+
+  // In recorder_run.cpp. Each `try_` gives false if a requirement turns out false. It has then run nothing else, and
+  // has marked the values that fail, which the next try leaves out. `finding` is what check mode has found.
+  void run_pending();
+  bool try_run_pending(std::exception_ptr& finding);
+  /// Computes some values, and leaves the graph pending.
+  bool try_run_alone(const std::vector<NodeId>& wanted);
+  bool try_compute(const std::vector<NodeId>& wanted, bool checks_all, std::exception_ptr& finding);
+  void spread_failures();
+  void copy_out_slices();
+
+  // In recorder_undo.cpp.
+  void write(Variable& variable, Tensor value, Write kind);
+  void relieve_requirements(Requirement::Duty duty, int64_t first_pass = 0);
+  [[noreturn]] void throw_failure(const std::shared_ptr<const Failure>& failure, std::optional<int64_t> first_pass);
+  [[noreturn]] void throw_from_read(const std::shared_ptr<const Failure>& failure);
+  /// Throws this thread's unthrown failure, if it has one.
+  void throw_unthrown();
+  static std::vector<NodeId> pending_nodes(const std::vector<Tensor>& tensors);
+  bool last_pass_fits();
+  bool last_pass_needs_most();
+  /// Undoes the current pass, and the one before it if that is what does not fit.
+  [[noreturn]] void throw_out_of_memory(const OutOfMemoryError& error, bool ends_pass);
+  void undo_oversized_writes();
+
+  Mutex mutex_;
+  std::unique_ptr<Backend> backend_;
+  PlanCache plans_;
+  int forks_;
+  Pending pending_;
+  std::vector<Node> spare_nodes_;
+  std::function<void()> unfinished_;  ///< The rest of a run that was interrupted.
+  Journal journal_;
+  std::vector<Journal::Action> due_actions_;
+  int64_t steps_begun_ = 0;
+  std::atomic<int64_t> time_ = 0;
+  std::atomic<int64_t> errors_thrown_ = 0;
+};
+
+}  // namespace tenun

@@ -1,0 +1,186 @@
+// The recorder's part that runs the pending graph.
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "check/checked_backend.h"
+#include "execute/origin.h"
+#include "platform/error.h"
+#include "record/recorder.h"
+
+namespace tenun {
+namespace {
+
+std::exception_ptr naming(const Origin& origin, const std::exception_ptr& failure) {
+  constexpr std::string_view kPattern = "{}. The call was {}";
+  if (origin.operation.empty() && origin.place.empty()) return failure;
+  try {
+    std::rethrow_exception(failure);
+  } catch (const IndexError& error) {
+    return std::make_exception_ptr(IndexError(kPattern, error.what(), origin));
+  } catch (const Error& error) {
+    return std::make_exception_ptr(UsageError(kPattern, error.what(), origin));
+  } catch (...) {
+    return failure;
+  }
+}
+
+/// The node that has this number once the dead ones are removed.
+NodeId live_node(const Graph& graph, NodeId number) {
+  const std::vector<bool> live = live_nodes(graph);
+  NodeId id = 0;
+  while (!live[id] || number-- > 0) ++id;
+  return id;
+}
+
+}  // namespace
+
+void Recorder::run_pending() {
+  std::exception_ptr finding;
+  while (!try_run_pending(finding)) continue;
+  if (finding) std::rethrow_exception(finding);
+}
+
+bool Recorder::try_run_pending(std::exception_ptr& finding) {
+  Graph& graph = pending_.graph;
+  graph.outputs.clear();
+  // An interrupted run holds buffers, which would not be seen to be donated.
+  if (unfinished_) std::ignore = backend();
+  journal_.pin(pending_.has_failures);
+  copy_out_slices();
+  std::vector<NodeId> wanted;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const std::shared_ptr<Value>& value = pending_.values[id];
+    const bool held = value.use_count() > 1;
+    if (graph[id].op == Op::Input) {
+      const Stored& stored = value->stored;
+      std::get<Slot>(graph.nodes[id].attributes).donated =
+          !held && stored.buffer.use_count() == 1 && std::cmp_equal(stored.buffer->bytes(), value->type.bytes());
+    } else if (held && !value->failure) {
+      wanted.push_back(id);
+    }
+  }
+  if (!try_compute(wanted, true, finding)) return false;
+  for (const std::shared_ptr<Value>& value : pending_.values) value->node = -1;
+  Pending next;
+  next.graph.nodes = std::exchange(spare_nodes_, std::move(graph.nodes));
+  next.values = std::move(pending_.values);
+  next.graph.nodes.clear();
+  next.values.clear();
+  next.inputs.reserve(pending_.inputs.size());
+  next.parameters.reserve(pending_.parameters.size());
+  next.start_time = time();
+  pending_ = std::move(next);
+  journal_.commit();
+  return true;
+}
+
+bool Recorder::try_run_alone(const std::vector<NodeId>& wanted) {
+  for (const NodeId input : pending_.inputs) std::get<Slot>(pending_.graph.nodes[input].attributes).donated = false;
+  std::exception_ptr finding;
+  if (!try_compute(wanted, false, finding)) return false;
+  for (const NodeId id : wanted) {
+    // The node stays for its readers, and the value is an input to those that come later.
+    std::shared_ptr<Value>& value = pending_.values[id];
+    value->node = -1;
+    value = std::make_shared<Value>(Value{.type = value->type, .pass = value->pass});
+  }
+  if (finding) std::rethrow_exception(finding);
+  return true;
+}
+
+/// An update that reads parts of its own base, as `x[i] += 1` does, would have to copy all of the base, since the parts
+/// keep it alive. Copying the parts is cheaper.
+void Recorder::copy_out_slices() {
+  const Graph& graph = pending_.graph;
+  const auto is_unheld_input = [&](NodeId id) {
+    return graph[id].op == Op::Input && pending_.values[id].use_count() == 1;
+  };
+  std::map<const Buffer*, std::vector<Value*>> slices;
+  for (const Node& node : graph.nodes) {
+    if (node.op != Op::Update || !is_unheld_input(node.operands[0])) continue;
+    const std::shared_ptr<Buffer>& buffer = pending_.values[node.operands[0]]->stored.buffer;
+    if (buffer.use_count() > 1) slices.try_emplace(buffer.get());
+  }
+  if (slices.empty()) return;
+  for (const NodeId id : pending_.inputs) {
+    Value& value = *pending_.values[id];
+    const auto found = slices.find(value.stored.buffer.get());
+    if (found != slices.end() && is_unheld_input(id) && std::cmp_less(value.type.bytes(), found->first->bytes())) {
+      found->second.push_back(&value);
+    }
+  }
+  for (const auto& [whole, parts] : slices) {
+    size_t bytes = 0;
+    for (const Value* part : parts) bytes += part->type.bytes();
+    if (2 * bytes > whole->bytes()) continue;
+    for (Value* part : parts) {
+      Stored own = fresh(backend().memory().allocate(part->type.bytes()), part->stored.layout);
+      backend().copy(own.view(), part->stored.view(), part->type.bytes());
+      part->stored = std::move(own);
+    }
+  }
+}
+
+bool Recorder::try_compute(const std::vector<NodeId>& wanted, bool checks_all, std::exception_ptr& finding) {
+  Graph& graph = pending_.graph;
+  graph.outputs = wanted;
+  std::vector<const Requirement*> checked;
+  if (!pending_.requirements.empty()) {
+    const std::vector<bool> live = live_nodes(graph);
+    for (const Requirement& requirement : pending_.requirements) {
+      const bool is_due = live[requirement.subject] || (checks_all && requirement.duty == Requirement::Duty::Throw);
+      if (!is_due || pending_.values[requirement.subject]->failure) continue;
+      checked.push_back(&requirement);
+      graph.outputs.push_back(requirement.holds);
+    }
+  }
+  if (graph.outputs.empty()) return true;
+
+  std::ignore = backend();
+  std::vector<Stored> inputs;
+  inputs.reserve(pending_.inputs.size());
+  for (const NodeId id : pending_.inputs) inputs.push_back(pending_.values[id]->stored);
+  Executable::Run run;
+  try {
+    run = plans_.get_with_preconditions(graph, static_cast<int>(checked.size())).start(inputs, pending_.parameters);
+  } catch (const PreconditionError& error) {
+    for (const int index : *error.unmet) {
+      const Requirement& unmet = *checked[index];
+      const auto failure = std::make_shared<const Failure>(
+          Failure{naming(*unmet.origin, unmet.failure.error), unmet.failure.time, unmet.failure.pass});
+      pending_.values[unmet.subject]->failure = failure;
+      Journal::Thread& caller = *unmet.thread;
+      const bool has_recent = caller.unthrown && caller.unthrown->pass >= caller.last_pass;
+      if (!has_recent && unmet.duty != Requirement::Duty::Spoil) caller.unthrown = failure;
+    }
+    spread_failures();
+    return false;
+  } catch (const CheckError& error) {
+    run.outputs = *error.outputs;
+    const NodeId id = live_node(graph, error.node);
+    const bool has_origin = id < std::ssize(pending_.origins) && pending_.origins[id];
+    finding = std::make_exception_ptr(error.naming(has_origin ? *pending_.origins[id] : Origin()));
+    if (error.kind == CheckError::Kind::WrongResult) {
+      pending_.values[id]->failure = std::make_shared<const Failure>(Failure{finding});
+      spread_failures();
+    }
+  }
+  unfinished_ = std::move(run.rest);
+  for (size_t output = 0; output < wanted.size(); ++output)
+    pending_.values[wanted[output]]->stored = std::move(run.outputs[output]);
+  return true;
+}
+
+/// Gives each pending value the earliest failure that it depends on.
+void Recorder::spread_failures() {
+  pending_.has_failures = true;
+  for (NodeId id = 0; id < pending_.graph.size(); ++id) {
+    std::shared_ptr<const Failure>& failure = pending_.values[id]->failure;
+    for (const NodeId operand : pending_.graph[id].operands)
+      failure = earlier(failure, pending_.values[operand]->failure);
+  }
+}
+
+}  // namespace tenun

@@ -1,0 +1,99 @@
+#include "record/subgraph.h"
+
+#include <algorithm>
+
+#include "backend/reference/reference.h"
+#include "platform/file_bytes.h"
+#include "record/recorder.h"
+
+namespace tenun {
+namespace {
+
+std::pair<HostArray, std::span<std::byte>> allocate(ValueType type) {
+  const size_t size = type.bytes();
+  const std::shared_ptr<std::byte[]> elements(new std::byte[size]);
+  return {{std::move(type), elements.get(), elements}, {elements.get(), size}};
+}
+
+HostArray download(Memory& memory, const ValueType& type, const Stored& stored) {
+  auto [array, bytes] = allocate(type);
+  memory.download(bytes, stored.view());
+  return std::move(array);
+}
+
+Stored lend(Memory& memory, const HostArray& array) {
+  std::shared_ptr<Buffer> buffer = memory.borrow(array.bytes(), array.is_mapped);
+  // A device that has made its own copy will not read these pages again.
+  if (array.is_mapped) release_mapped(array.bytes());
+  return fresh(std::move(buffer), row_major(array.type.shape.size()));
+}
+
+/// Gives the same elements as a vector, which has only one layout.
+Graph flattening(const ValueType& type, const Layout& layout) {
+  Graph graph;
+  const NodeId input = graph.add({Op::Input, type, {}, Slot{}, layout});
+  graph.outputs = {graph.add({Op::View, {type.dtype, {element_count(type.shape)}}, {input}, Placement{{1}}})};
+  return graph;
+}
+
+std::vector<Known> results_of(const Subgraph& subgraph, Memory& memory, std::vector<Stored> outputs) {
+  const size_t count = outputs.size() - subgraph.failures.size();
+  for (size_t check = 0; check < subgraph.failures.size(); ++check) {
+    std::byte holds{};
+    memory.download({&holds, 1}, outputs[count + check].view());
+    if (holds == std::byte{0}) std::rethrow_exception(subgraph.failures[check]);
+  }
+  std::vector<Known> results;
+  results.reserve(count);
+  for (size_t output = 0; output < count; ++output) {
+    results.push_back({{subgraph.graph[subgraph.graph.outputs[output]].type}, std::move(outputs[output])});
+  }
+  return results;
+}
+
+}  // namespace
+
+HostArray HostArray::copy_of(ValueType type, std::span<const std::byte> bytes) {
+  auto [array, copy] = allocate(std::move(type));
+  std::ranges::copy(bytes.first(copy.size()), copy.begin());
+  return std::move(array);
+}
+
+const HostArray& Known::on_host() {
+  if (is_on_host()) return host;
+  const Recorder::Loan device = Recorder::instance().borrow();
+  const Stored ordered = is_row_major(host.type.shape, stored.layout)
+                             ? stored
+                             : device.plans.get(flattening(host.type, stored.layout)).run({&stored, 1}, {})[0];
+  return host = download(device.backend.memory(), host.type, ordered);
+}
+
+std::vector<Known> Subgraph::run_on_device() const {
+  const Recorder::Loan device = Recorder::instance().borrow();
+  Memory& memory = device.backend.memory();
+  std::vector<Stored> stored;
+  stored.reserve(inputs.size());
+  for (const std::shared_ptr<Known>& input : inputs) {
+    if (!input->stored.buffer) input->stored = lend(memory, input->host);
+    stored.push_back(input->stored);
+  }
+  if (!key) key = device.plans.key(graph);
+  return results_of(*this, memory, device.plans.get(graph, *key).run(stored, parameters));
+}
+
+std::vector<Known> Subgraph::run_on_host() const {
+  thread_local const std::unique_ptr<Backend> interpreter = make_reference_backend();
+  Memory& memory = interpreter->memory();
+  Graph plain = graph;
+  for (Node& node : plain.nodes) {
+    if (node.op == Op::Input) node.layout = row_major(node.rank());
+  }
+  std::vector<Stored> stored;
+  stored.reserve(inputs.size());
+  for (const std::shared_ptr<Known>& input : inputs) stored.push_back(lend(memory, input->on_host()));
+  std::vector<Known> results = results_of(*this, memory, interpreter->compile(plain)->run(stored, parameters));
+  for (Known& result : results) result = {download(memory, result.host.type, result.stored)};
+  return results;
+}
+
+}  // namespace tenun

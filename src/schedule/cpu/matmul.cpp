@@ -1,0 +1,439 @@
+#include "schedule/cpu/matmul.h"
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+#include "schedule/cpu/lookahead.h"
+#include "schedule/nest/accesses.h"
+#include "schedule/nest/reduction.h"
+
+namespace tenun::cpu {
+namespace {
+
+using kernel::Value;
+
+/// The place of a site within a block, in row-major order.
+Index place_in(const std::vector<Span>& block, const Site& site) {
+  Index place;
+  for (const Span& span : block) place = place * span.size + (site.position[span.axis] - span.origin);
+  return place;
+}
+
+std::vector<Span> joined(std::vector<Span> outer, const std::vector<Span>& inner) {
+  outer.insert(outer.end(), inner.begin(), inner.end());
+  return outer;
+}
+
+class MatmulWriter {
+ public:
+  MatmulWriter(const Nest& nest, const Schedule& schedule, const Target& target)
+      : nest_(nest),
+        schedule_(schedule),
+        writer_(nest, target),
+        builder_(writer_.builder()),
+        factors_(nest.reductions[0].factors),
+        dtype_(nest.terms[factors_[0]].dtype),
+        sums_dtype_(nest.terms[result_of(nest, nest.reductions[0])].dtype),
+        column_(schedule.vector_axis),
+        row_axes_(nest.axes_with(Role::Row)),
+        depth_axes_(nest.axes_with(Role::Reduced)),
+        width_(schedule.unroll[column_] * schedule.lanes),
+        height_(element_count(tile_sizes(schedule, row_axes_))),
+        depth_(element_count(tile_sizes(schedule, depth_axes_))),
+        packed_(is_packed(nest, width_)),
+        direct_(is_direct(nest)),
+        rows_adjacent_(!direct_ && copies_along_rows()),
+        strip_(rows_adjacent_ ? strip_rows() : 1),
+        strip_stride_(padded(strip_ * depth_)),
+        tile_rows_(schedule.unroll[row_axes_.back()]),
+        has_one_block_(!nest.is_resizable && depth_ >= nest.points(depth_axes_)),
+        skips_rows_(writer_.can_skip({column_})),
+        left_(direct_ ? nest.terms[factors_[0]].source
+                      : scratch(dtype_, strip_stride_ * ceil_div(height_, strip_) + schedule.lanes)),
+        right_(packed_ ? nest.terms[factors_[1]].source : scratch(dtype_, schedule.tile[column_] * depth_)),
+        sums_(scratch(sums_dtype_, has_one_block_
+                                       ? tile_rows_ * width_
+                                       : round_up(height_, tile_rows_) * round_up(schedule.tile[column_], width_))) {}
+
+  kernel::Kernel write() {
+    std::vector<int> axes = nest_.axes_with(Role::Parallel);
+    const auto batch = std::ssize(axes);
+    // Neighbouring tasks run on one thread, and should share the larger factor.
+    const bool columns_outside = nest_.axes[column_].extent > nest_.points(row_axes_) || nest_.is_resizable;
+    axes.insert(axes.end(), row_axes_.begin(), row_axes_.end());
+    axes.insert(columns_outside ? axes.begin() + batch : axes.end(), column_);
+    const Shape sizes = tile_sizes(schedule_, axes);
+    return builder_.finish(writer_.each_tile(axes, sizes, [&](Value number) { write_task(axes, number); }));
+  }
+
+ private:
+  /// The work between two copies of the factors.
+  struct Block {
+    std::vector<Span> spans;  ///< Of the reduced axes.
+    std::vector<Span> next;   ///< The block that follows, along all axes.
+    Value is_adding;
+    Value is_last;
+  };
+
+  /// The sums that registers hold at one time.
+  struct Tile {
+    Index number;  ///< Within its panel.
+    Index panel;
+  };
+
+  void write_task(const std::vector<int>& axes, Value task) {
+    kept_ = writer_.tile(axes, tile_sizes(schedule_, axes), task);
+    base_ = writer_.origin();
+    for (const Span& span : kept_) {
+      base_.position[span.axis] = span.origin;
+      if (nest_.axes[span.axis].role == Role::Row) rows_.push_back(span);
+      if (span.axis == column_) columns_ = {column_, span.origin, span.size, schedule_.lanes};
+    }
+    if (!skips_rows_) return write_blocks(axes, task);
+    writer_.when_stored(kept_, [&] { write_blocks(axes, task); });
+  }
+
+  void write_blocks(const std::vector<int>& axes, Value task) {
+    const Shape sizes = tile_sizes(schedule_, axes);
+    const Shape depths = tile_sizes(schedule_, depth_axes_);
+    const Value one = builder_.index(1);
+    const Value blocks = writer_.tile_count(depth_axes_, depths);
+    builder_.loop(blocks, [&](Value number) {
+      const std::vector<Span> block = writer_.tile(depth_axes_, depths, number);
+      const Value is_last = equal(number + one, blocks);
+      // A thread most often takes the following task next.
+      const Value next_task = builder_.compute(Op::Min, {task + one, writer_.tile_count(axes, sizes) - one});
+      const std::vector<Span> next =
+          joined(writer_.tile(axes, sizes, builder_.select(is_last, next_task, task)),
+                 writer_.tile(depth_axes_, depths, builder_.select(is_last, builder_.index(0), number + one)));
+      if (!direct_) copy_left(block);
+      if (!packed_) copy_right(block);
+      multiply({block, next, unequal(number, builder_.index(0)), is_last});
+    });
+  }
+
+  int scratch(DType dtype, int64_t elements) { return builder_.add_array({kernel::Space::Shared, dtype, elements}); }
+
+  /// A row's length in whole cache lines, and an odd number of them, so that rows spread over the cache's sets.
+  int64_t padded(int64_t elements) const { return (ceil_div(elements, line()) | 1) * line(); }
+  int64_t line() const { return kLineBytes / size_of(dtype_); }
+
+  /// The lanes with which an axis can be copied: a block must not end inside a vector.
+  int lanes_along(int axis) const {
+    const bool whole = schedule_.tile[axis] >= nest_.axes[axis].extent || schedule_.tile[axis] % schedule_.lanes == 0;
+    return whole ? schedule_.lanes : 1;
+  }
+
+  bool copies_along_rows() const {
+    const auto cost = [&](int axis) { return vector_cost(nest_, {factors_[0]}, axis, lanes_along(axis)); };
+    return cost(row_axes_.back()) < cost(depth_axes_.back());
+  }
+
+  /// One vector, so that a tile reads its steps in sequence. If vectors would straddle such strips, one holds all rows.
+  int64_t strip_rows() const {
+    const int64_t inner = std::min(schedule_.tile[row_axes_.back()], nest_.axes[row_axes_.back()].extent);
+    const bool has_one_run = height_ == schedule_.tile[row_axes_.back()];
+    return has_one_run || inner % schedule_.lanes == 0 ? schedule_.lanes : padded(height_);
+  }
+
+  Index left_place(const Index& row, const Index& step) const {
+    if (rows_adjacent_ && strip_ >= height_) return step * strip_ + row;
+    return row / strip_ * strip_stride_ + step * strip_ + row % strip_;
+  }
+
+  Value points(const std::vector<Span>& block) {
+    Value count = builder_.index(1);
+    for (const Span& span : block) count = count * writer_.length(span);
+    return count;
+  }
+
+  void copy_left(const std::vector<Span>& block) {
+    std::vector<Span> spans = rows_adjacent_ ? joined(block, rows_) : joined(rows_, block);
+    Span& inner = spans.back();
+    inner.lanes = lanes_along(inner.axis);
+    for (const int64_t unroll : {2, 4, 8}) {
+      const int64_t stride = unroll * inner.lanes;
+      if (inner.size % stride == 0 && nest_.axes[inner.axis].factor() % stride == 0) inner.unroll = unroll;
+    }
+    if (vector_cost(nest_, {factors_[0]}, inner.axis, inner.lanes) > 1) inner.unroll = 1;
+    writer_.sweep(spans, {base_}, [&](std::vector<Site>& sites) {
+      for (Site& site : sites) {
+        const Index place = left_place(place_in(rows_, site), place_in(block, site));
+        const Value value = writer_.evaluate(factors_[0], site);
+        site.mask = {};  // Places are written in rising order, so the spare lanes land where nothing is yet.
+        writer_.store(left_, place, value, site);
+      }
+    });
+  }
+
+  void copy_right(const std::vector<Span>& block) {
+    Span columns = columns_;
+    if (nest_.axes[column_].factor() % width_ == 0) columns.unroll = schedule_.unroll[column_];
+    const auto cost = [&](int axis) { return vector_cost(nest_, {factors_[1]}, axis, schedule_.lanes); };
+    const bool transposing = cost(depth_axes_.back()) < cost(column_) - 0.5;
+    if (transposing) columns.unroll = 1;
+    writer_.sweep(
+        transposing ? joined({columns}, block) : joined(block, {columns}), {base_}, [&](std::vector<Site>& sites) {
+          for (Site& site : sites) {
+            const Value value = writer_.evaluate(factors_[1], site);
+            const Index column = site.position[column_] - columns_.origin;
+            site.mask = {};  // A panel has room for whole vectors.
+            writer_.store(right_, (column / width_ * depth_ + place_in(block, site)) * width_ + column % width_, value,
+                          site);
+          }
+        });
+  }
+
+  /// Where a panel of the second factor begins, in a block that these spans place.
+  Index panel_place(const std::vector<Span>& spans, const Index& panel) const {
+    if (!packed_) return panel * (depth_ * width_);
+    Position position = base_.position;
+    for (const Span& span : spans) position[span.axis] = span.origin;
+    position[column_] = position[column_] + panel * width_;
+    return substitute(nest_.terms[factors_[1]].index, position);
+  }
+
+  /// The numbers of rows that a task can have beyond its whole register tiles.
+  std::set<int64_t> leftover_rows() const {
+    const int64_t tile_rows = tile_rows_;
+    std::set<int64_t> heights = {1};
+    for (const Span& span : rows_) {
+      std::set<int64_t> next;
+      for (const int64_t height : heights) {
+        const Axis& axis = nest_.axes[span.axis];
+        next.insert({height * span.size % tile_rows, height * (axis.extent % span.size) % tile_rows});
+        for (int64_t left = 1; axis.varies() && left < tile_rows; ++left) next.insert(height * left % tile_rows);
+      }
+      heights = std::move(next);
+    }
+    heights.erase(0);
+    return heights;
+  }
+
+  int64_t max_tiles() const { return ceil_div(height_, tile_rows_); }
+  int64_t max_panels() const { return ceil_div(columns_.size, width_); }
+  Value panel_count() {
+    return builder_.raw(Op::Div, writer_.length(columns_) + builder_.index(width_ - 1), builder_.index(width_));
+  }
+
+  void multiply(const Block& block) {
+    const Value height = points(rows_);
+    const Value tiles = builder_.raw(Op::Div, height + builder_.index(tile_rows_ - 1), builder_.index(tile_rows_));
+    const auto do_tile = [&](Value number, Value panel) {
+      const Tile tile{writer_.bind(number, max_tiles()), writer_.bind(panel, max_panels())};
+      const Value rows =
+          builder_.compute(Op::Min, {height - number * builder_.index(tile_rows_), builder_.index(tile_rows_)});
+      std::set<int64_t> counts = leftover_rows();
+      if (height_ >= tile_rows_) counts.insert(tile_rows_);
+      const auto compute = [&] {
+        for (const int64_t count : counts)
+          builder_.when(equal(rows, builder_.index(count)), [&] { multiply_tile(block, tile, count); });
+        builder_.when(block.is_last, [&] { finish_tile(tile, rows); });
+      };
+      if (!skips_rows_) return compute();
+      builder_.when(has_stored_row(tile, rows), compute);
+    };
+    // A panel stays in the first-level cache while the rows stream past it.
+    builder_.loop(panel_count(),
+                  [&](Value panel) { builder_.loop(tiles, [&](Value number) { do_tile(number, panel); }); });
+  }
+
+  /// How far the innermost loop is unrolled: a number that divides the points of every block.
+  int64_t steps_at_once(const std::vector<Span>& block) const {
+    int64_t common = 1;
+    for (const Span& span : block) common *= std::gcd(span.size, nest_.axes[span.axis].factor());
+    return std::gcd<int64_t>(common, schedule_.unroll[depth_axes_.back()]);
+  }
+
+  /// One row of a tile's results.
+  std::vector<Span> row_of(const Tile& tile, const Index& row) const {
+    std::vector<Span> spans = kept_;
+    const Position within =
+        unflatten(tile.number * tile_rows_ + row, tile_sizes(schedule_, row_axes_), row_major(row_axes_.size()));
+    auto offset = within.begin();
+    for (Span& span : spans) {
+      if (nest_.axes[span.axis].role == Role::Row) span = {span.axis, span.origin + *offset++};
+      if (span.axis == column_) span = {column_, span.origin + tile.panel * width_, width_, schedule_.lanes};
+    }
+    return spans;
+  }
+
+  Site start_of(const std::vector<Span>& spans) const {
+    Site site = writer_.origin();
+    for (const Span& span : spans) site.position[span.axis] = span.origin;
+    return site;
+  }
+
+  Value has_stored_row(const Tile& tile, Value rows) {
+    const Value any = builder_.variable(builder_.constant({DType::Bool, 0}));
+    builder_.loop(rows, [&](Value row) {
+      const Value is_stored = writer_.is_stored(start_of(row_of(tile, writer_.bind(row, tile_rows_))));
+      builder_.write(any, builder_.read(any) | is_stored);
+    });
+    return builder_.read(any);
+  }
+
+  /// Where a row of the first factor begins, in a block.
+  Index row_place(const Block& block, const Tile& tile, int64_t row) const {
+    if (!direct_) return left_place(tile.number * tile_rows_ + row, 0);
+    Position position = base_.position;
+    for (const Span& span : joined(row_of(tile, row), block.spans)) position[span.axis] = span.origin;
+    return substitute(nest_.terms[factors_[0]].index, position);
+  }
+
+  Index sums_place(const Tile& tile, const Index& row) const {
+    return ((has_one_block_ ? 0 : (tile.panel * max_tiles() + tile.number) * tile_rows_) + row) * width_;
+  }
+
+  /// A tile's loop has a turn for each row. In each it asks for that row's results, and its share of the next factors.
+  void look_ahead(const Block& block, const Tile& tile, const Index& turn) {
+    if (packed_) {
+      const Value has_more = writer_.value_of(tile.panel + 1) < panel_count();
+      const Value first = builder_.select(has_more, writer_.value_of(panel_place(block.spans, tile.panel + 1)),
+                                          writer_.value_of(panel_place(block.next, 0)));
+      Lookahead panel(writer_, nest_);
+      panel.add_run(right_, writer_.bind(first, nest_.arrays[right_].elements), depth_ * width_);
+      panel.fetch(tile.number * tile_rows_ + turn, max_tiles() * tile_rows_);
+    }
+    if (nest_.is_resizable) return;
+    Lookahead factors(writer_, nest_);
+    factors.add_loads(packed_ ? std::vector{factors_[0]} : factors_, block.next);
+    const Index number = tile.panel * max_tiles() + tile.number;
+    factors.fetch(number * tile_rows_ + turn, max_tiles() * max_panels() * tile_rows_);
+    builder_.when(block.is_last, [&] {
+      Lookahead results(writer_, nest_);
+      results.add_loads(stored_terms(nest_), row_of(tile, turn));
+      results.add_stores(row_of(tile, turn));
+      results.fetch(0, 1);
+    });
+  }
+
+  void multiply_tile(const Block& block, const Tile& tile, int64_t rows) {
+    const int lanes = schedule_.lanes;
+    const int64_t vectors = schedule_.unroll[column_];
+    std::vector<Value> totals;
+    for (int64_t each = 0; each < rows * vectors; ++each)
+      totals.push_back(builder_.variable(builder_.constant({sums_dtype_, 0}, lanes)));
+    const int64_t unroll = steps_at_once(block.spans);
+    const Value right_start = writer_.value_of(panel_place(block.spans, tile.panel));
+    std::vector<Value> left_starts;
+    for (int64_t row = 0; row < rows; ++row) left_starts.push_back(writer_.value_of(row_place(block, tile, row)));
+    const auto take_steps = [&](Value counter) {
+      const Value passed = counter * builder_.index(unroll * width_);
+      for (int64_t turn = 0; turn < unroll; ++turn) {
+        const Index step = writer_.bind(counter, depth_) * unroll + turn;
+        std::vector<Value> right;
+        for (int64_t vector = 0; vector < vectors; ++vector) {
+          right.push_back(
+              builder_.load(right_, right_start + passed + builder_.index(turn * width_ + vector * lanes), lanes));
+        }
+        for (int64_t row = 0; row < rows; ++row) {
+          const Value left = builder_.load(left_, left_starts[row] + writer_.value_of(left_place(0, step)), 1);
+          for (int64_t vector = 0; vector < vectors; ++vector) {
+            const Value total = totals[row * vectors + vector];
+            builder_.write(total, builder_.fma(left, right[vector], builder_.read(total)));
+          }
+        }
+      }
+    };
+    const Value iterations = builder_.raw(Op::Div, points(block.spans), builder_.index(unroll));
+    const Value share = builder_.index(ceil_div(depth_ / unroll, tile_rows_));
+    builder_.loop(builder_.index(tile_rows_), [&](Value turn) {
+      look_ahead(block, tile, writer_.bind(turn, tile_rows_));
+      builder_.loop(builder_.compute(Op::Min, {share, iterations - turn * share}),
+                    [&](Value counter) { take_steps(turn * share + counter); });
+    });
+    const auto each_total = [&](const std::function<void(Value, Value)>& body) {
+      for (int64_t each = 0; each < rows * vectors; ++each)
+        body(totals[each], writer_.value_of(sums_place(tile, 0) + each * lanes));
+    };
+    builder_.when(block.is_adding, [&] {
+      each_total([&](Value total, Value place) {
+        builder_.write(total, builder_.read(total) + builder_.load(sums_, place, lanes));
+      });
+    });
+    each_total([&](Value total, Value place) { builder_.store(sums_, place, builder_.read(total)); });
+  }
+
+  void finish_tile(const Tile& tile, Value rows) {
+    builder_.loop(rows, [&](Value counter) {
+      const Index row = writer_.bind(counter, tile_rows_);
+      const std::vector<Span> spans = row_of(tile, row);
+      const Span columns = *std::ranges::find(spans, column_, &Span::axis);
+      writer_.sweep({&columns, 1}, {start_of(spans)}, [&](std::vector<Site>& sites) {
+        Site& site = sites[0];
+        const Index place = sums_place(tile, row) + site.position[column_] - columns.origin;
+        site.values[result_of(nest_, nest_.reductions[0])] = writer_.load(sums_, place, {site.position, site.lanes});
+        writer_.finish_point(site);
+      });
+    });
+  }
+
+  const Nest& nest_;
+  const Schedule& schedule_;
+  LoopWriter writer_;
+  kernel::Builder& builder_;
+  const std::vector<TermId>& factors_;
+  DType dtype_;
+  DType sums_dtype_;
+  int column_;
+  std::vector<int> row_axes_;
+  std::vector<int> depth_axes_;
+  int64_t width_;   ///< Columns in a panel.
+  int64_t height_;  ///< Rows in a task.
+  int64_t depth_;   ///< Reduced points in a block.
+  bool packed_;
+  bool direct_;
+  bool rows_adjacent_;  ///< Whether the first factor is copied in vectors of rows, rather than of steps.
+  int64_t strip_;       ///< Rows in a strip of that copy, which is [strip][step][row].
+  int64_t strip_stride_;
+  int64_t tile_rows_;
+  bool has_one_block_;
+  bool skips_rows_;  ///< Whether tasks and tiles whose rows are all masked are left out.
+  int left_;
+  int right_;
+  int sums_;
+  Site base_;
+  std::vector<Span> kept_;
+  std::vector<Span> rows_;
+  Span columns_;
+};
+
+}  // namespace
+
+bool is_packed(const Nest& nest, int64_t width) {
+  const Term& factor = nest.terms[nest.reductions[0].factors[1]];
+  if (factor.kind != Term::Kind::Load || !factor.bounds.empty()) return false;
+  const int column = nest.axes_with(Role::Column)[0];
+  const int lane = nest.rank();
+  Position position = variables(extents_of(nest, row_major(nest.rank())));
+  position[column] =
+      Index::variable(column, ceil_div(nest.axes[column].extent, width)) * width + Index::variable(lane, width);
+  const Index index = substitute(factor.index, position);
+  const auto plain = [&](const Index::Summand& term) { return !term.atom.dividend && term.atom.variable <= lane; };
+  if (!std::ranges::all_of(index.summands(), plain) || index.coefficient(lane) != 1) return false;
+  int64_t stride = width;
+  const std::vector<int> reduced = nest.axes_with(Role::Reduced);
+  for (auto axis = reduced.rbegin(); axis != reduced.rend(); stride *= nest.axes[*axis++].extent) {
+    if (index.coefficient(*axis) != stride) return false;
+  }
+  return index.range().second < nest.arrays[factor.source].elements;
+}
+
+bool is_direct(const Nest& nest) {
+  constexpr int64_t kCrowdedBytes = 8192;
+  const Term& factor = nest.terms[nest.reductions[0].factors[0]];
+  const std::vector<int> reduced = nest.axes_with(Role::Reduced);
+  if (factor.kind != Term::Kind::Load || !factor.bounds.empty() || reduced.size() != 1 || !is_plain(factor.index))
+    return false;
+  // Rows that are a large power of two apart would compete for a few of the cache's sets.
+  const int64_t row_bytes = factor.index.coefficient(nest.axes_with(Role::Row).back()) * size_of(factor.dtype);
+  return factor.index.coefficient(reduced[0]) == 1 && row_bytes % kCrowdedBytes != 0;
+}
+
+kernel::Kernel write_matmul(const Nest& nest, const Schedule& schedule, const Target& target) {
+  return MatmulWriter(nest, schedule, target).write();
+}
+
+}  // namespace tenun::cpu

@@ -1,0 +1,109 @@
+#include <algorithm>
+#include <cmath>
+
+#include "schedule/cpu/matmul.h"
+#include "schedule/nest/accesses.h"
+#include "schedule/nest/loops.h"
+#include "schedule/nest/matmul_shape.h"
+
+namespace tenun::cpu {
+namespace {
+
+constexpr std::array<int64_t, 14> kRowLimits = {6, 12, 24, 36, 48, 64, 72, 96, 128, 144, 192, 256, 384, 576};
+constexpr int64_t kMaxColumns = 1024;
+/// A block's sums start from zero, so this also bounds the rounding error of a long sum.
+constexpr int64_t kMaxDepth = 256;
+/// Of one block, which should stay in the first-level cache.
+constexpr int64_t kMaxPanelBytes = 32 << 10;
+
+// Costs in cycles.
+constexpr double kCopyVector = 4;
+constexpr double kFetchVector = 1.5;
+constexpr double kSumsVector = 0.5;
+constexpr double kTask = 300;
+constexpr double kWakeThreads = 4000;
+/// The share of a task for which a thread waits at the end, since cores differ in speed.
+constexpr double kUnevenness = 0.35;
+
+struct Sizes {
+  double batch, rows, columns, depth;
+};
+
+/// The cycles for each step of depth that a tile of this many rows takes: two multiply-adds a cycle, four in flight.
+double tile_cycles(int64_t rows, int vectors) {
+  return rows == 0 ? 0 : std::max(static_cast<double>(rows * vectors) / 2, 4.0);
+}
+
+}  // namespace
+
+Schedule choose_matmul_schedule(const Nest& nest, const Target& target) {
+  const std::vector<int> rows = nest.axes_with(Role::Row);
+  const std::vector<int> reduced = nest.axes_with(Role::Reduced);
+  const int column = nest.axes_with(Role::Column)[0];
+  const DType dtype = nest.terms[nest.reductions[0].factors[0]].dtype;
+  const RegisterTile registers = register_tile(target, dtype, nest.axes[column].extent);
+  const bool packed = is_packed(nest, registers.columns());
+  const bool direct = is_direct(nest);
+
+  Schedule best{Shape(nest.rank(), 1), Shape(nest.rank(), 1), column, registers.lanes};
+  best.unroll[column] = registers.vectors;
+  best.unroll[reduced.back()] = std::max(8 / registers.vectors, 2);
+  // Either factor may be copied in vectors along its last axis, so that axis is cut into whole vectors.
+  const auto fit = [&](const std::vector<int>& axes, int64_t points) {
+    const Shape extents = extents_of(nest, axes);
+    Shape grains(axes.size(), 1);
+    if (extents.back() > points) grains.back() = registers.lanes;
+    return fit_tile(extents, grains, points);
+  };
+  const auto adopt = [&](const std::vector<int>& axes, const Shape& sizes) {
+    for (size_t place = 0; place < axes.size(); ++place) best.tile[axes[place]] = sizes[place];
+  };
+  const Shape depths = fit(reduced, std::min(kMaxDepth, kMaxPanelBytes / (registers.columns() * size_of(dtype))));
+  adopt(reduced, depths);
+
+  const int64_t panels = ceil_div(nest.axes[column].extent, registers.columns());
+  const Sizes whole{static_cast<double>(nest.points(nest.axes_with(Role::Parallel))),
+                    static_cast<double>(nest.points(rows)), static_cast<double>(panels * registers.columns()),
+                    static_cast<double>(nest.points(reduced))};
+  const auto depth = static_cast<double>(element_count(depths));
+  const double lanes = registers.lanes;
+  double least = HUGE_VAL;
+  for (const int64_t limit : kRowLimits) {
+    const Shape sizes = fit(rows, limit);
+    const int64_t height = element_count(sizes);
+    const auto row_blocks = static_cast<double>(tile_count(extents_of(nest, rows), sizes));
+    for (int64_t most = 1; most * registers.columns() <= kMaxColumns; most *= 2) {
+      const int64_t width = ceil_div(panels, ceil_div(panels, most)) * registers.columns();
+      const auto column_blocks = static_cast<double>(ceil_div(nest.axes[column].extent, width));
+      const double bytes =
+          (static_cast<double>(height * width) + depth * static_cast<double>(height + (packed ? 0 : width))) *
+          static_cast<double>(size_of(dtype));
+      const double spill = std::max(bytes / static_cast<double>(target.level2_bytes) - 0.5, 0.0);
+      const double tasks = whole.batch * row_blocks * column_blocks;
+      const auto threads = static_cast<double>(target.threads);
+      for (int tile_rows = registers.rows; 3 * tile_rows >= 2 * registers.rows; --tile_rows) {
+        const int64_t tiles = height / tile_rows;
+        const double multiply = (static_cast<double>(tiles) * (tile_cycles(tile_rows, registers.vectors) + 0.2) +
+                                 tile_cycles(height % tile_rows, registers.vectors)) /
+                                static_cast<double>(height * registers.columns());
+        const double cycles =
+            whole.batch * whole.depth *
+                (whole.rows * whole.columns * (multiply * (1 + 0.05 * spill) + kSumsVector / lanes / depth) +
+                 whole.rows * column_blocks * (direct ? kFetchVector : kCopyVector) / lanes +
+                 whole.columns * row_blocks * (packed ? kFetchVector : kCopyVector) / lanes) +
+            tasks * kTask;
+        // The last round of tasks may leave threads idle, and so does any unevenness between them.
+        const double rounds = std::ceil(tasks / threads) + (tasks > 1 ? kUnevenness : 0);
+        const double time = cycles / tasks * rounds + (tasks > 1 ? kWakeThreads : 0);
+        if (time >= least) continue;
+        least = time;
+        adopt(rows, sizes);
+        best.tile[column] = width;
+        best.unroll[rows.back()] = tile_rows;
+      }
+    }
+  }
+  return best;
+}
+
+}  // namespace tenun::cpu

@@ -1,0 +1,136 @@
+#include "schedule/gpu/matmul.h"
+
+#include <algorithm>
+#include <map>
+
+#include "schedule/gpu/task_block.h"
+
+namespace tenun::gpu {
+namespace {
+
+using kernel::kTileSide;
+
+constexpr size_t kCandidates = 6;
+/// A thread's multiply-adds of one block are written out in full.
+constexpr int64_t kMaxUnrolled = 1024;
+constexpr std::array<int64_t, 5> kSides = {8, 16, 32, 64, 128};
+
+// Costs in instructions of one thread.
+constexpr double kSharedElement = 1.5;
+constexpr double kFetchedElement = 6;
+constexpr double kBlock = 60;
+constexpr double kTileProduct = 8;
+/// The share of the threads that a device can hold that is enough to keep it busy.
+constexpr double kBusyShare = 0.125;
+
+class Tiler {
+ public:
+  Tiler(const Nest& nest, const Target& target)
+      : nest_(nest),
+        target_(target),
+        rows_(nest.points(nest.axes_with(Role::Row))),
+        columns_(nest.points(nest.axes_with(Role::Column))),
+        depth_(nest.points(nest.axes_with(Role::Reduced))),
+        dtype_(nest.terms[nest.reductions[0].factors[0]].dtype) {}
+
+  std::vector<Schedule> schedules() const {
+    std::vector<Schedule> result;
+    if (const int64_t team = team_for(nest_, nest_.reductions[0], target_); team > 1)
+      result = best({16, 32, 64}, {16, 32}, team);
+    return result.empty() ? best({1, 2, 4, 8}, {4, 8, 16, 32}, 1) : result;
+  }
+
+ private:
+  /// The cheapest tiling for each size of block, cheapest first.
+  std::vector<Schedule> best(const Shape& own_sides, const Shape& depths, int64_t team) const {
+    std::multimap<double, Tiling> by_cost;
+    for (const int64_t height : kSides) {
+      for (const int64_t width : kSides) {
+        std::optional<Tiling> chosen;
+        for (const int64_t own_height : own_sides) {
+          for (const int64_t own_width : own_sides) {
+            for (const int64_t depth : depths) {
+              const Tiling tiling{height, width, depth, own_height, own_width, team};
+              if (fits(tiling) && (!chosen || cost(tiling) < cost(*chosen))) chosen = tiling;
+            }
+          }
+        }
+        if (chosen) by_cost.emplace(cost(*chosen), *chosen);
+      }
+    }
+    std::vector<Schedule> result;
+    for (const auto& [cost, tiling] : by_cost) {
+      if (result.size() < kCandidates) result.push_back(schedule_of(tiling));
+    }
+    return result;
+  }
+
+  bool fits(const Tiling& tiling) const {
+    if (tiling.own_height > tiling.height || tiling.own_width > tiling.width) return false;
+    const int64_t panels = 2 * (block_bytes(tiling, tiling.height, dtype_) + block_bytes(tiling, tiling.width, dtype_));
+    const int64_t matmuls = tiling.own_height * tiling.own_width * tiling.depth;
+    return (tiling.uses_tiles() || matmuls <= kMaxUnrolled) && tiling.threads() <= target_.group_threads &&
+           panels + passage_bytes(tiling) <= target_.shared_bytes && fits_registers(tiling, dtype_);
+  }
+
+  double cost(const Tiling& tiling) const {
+    const auto real = [](int64_t number) { return static_cast<double>(number); };
+    const auto [height, width, depth, own_height, own_width, team] = tiling;
+    const double multiply = team > 1 ? kTileProduct * real(own_height * own_width) / (kTileSide * kTileSide * kTileSide)
+                                     : real(own_height * own_width);
+    const double step = multiply + kSharedElement * real(own_height + own_width) / real(team) +
+                        kFetchedElement * real(height + width) / real(tiling.threads());
+    const double thread = real(ceil_div(depth_, depth)) * (real(depth) * step + kBlock) +
+                          kFetchedElement * real(own_height * own_width) / real(team);
+    // Hardware runs threads in groups of up to 64, whether or not there are that many.
+    const double threads = real(nest_.points(nest_.axes_with(Role::Parallel))) * real(ceil_div(rows_, height)) *
+                           real(ceil_div(columns_, width)) * real(std::max<int64_t>(tiling.threads(), 64));
+    return thread * (threads + kBusyShare * real(target_.threads));
+  }
+
+  Schedule schedule_of(const Tiling& tiling) const {
+    const int row = nest_.axes_with(Role::Row).back();
+    const int column = nest_.axes_with(Role::Column)[0];
+    const int reduced = nest_.axes_with(Role::Reduced).back();
+    Schedule schedule{Shape(nest_.rank(), 1), Shape(nest_.rank(), 1), column, 1, tiling.threads(), tiling.team};
+    schedule.tile[row] = tiling.height;
+    schedule.tile[column] = tiling.width;
+    schedule.tile[reduced] = tiling.depth;
+    schedule.unroll[row] = tiling.own_height;
+    schedule.unroll[column] = tiling.own_width;
+    schedule.unroll[reduced] = tiling.depth;
+    return schedule;
+  }
+
+  const Nest& nest_;
+  const Target& target_;
+  int64_t rows_;
+  int64_t columns_;
+  int64_t depth_;
+  DType dtype_;
+};
+
+}  // namespace
+
+std::vector<Schedule> matmul_schedules(const Nest& nest, const Target& target) {
+  return Tiler(nest, target).schedules();
+}
+
+kernel::Kernel write_matmul(const Nest& nest, const Schedule& schedule, const Target& target) {
+  const FlatAxes reduced(nest, nest.axes_with(Role::Reduced));
+  const int row = nest.axes_with(Role::Row).back();
+  const int column = schedule.vector_axis;
+  const Tiling tiling{schedule.tile[row],   schedule.tile[column],   schedule.tile[reduced.axes.back()],
+                      schedule.unroll[row], schedule.unroll[column], schedule.team};
+  const Reduction& matmul = nest.reductions[0];
+  LoopWriter writer(nest, target);
+  const TaskBlock block(writer, nest, tiling.height, tiling.width);
+  Panel left(writer, nest, matmul.factors[0], block.rows, reduced, block.base, tiling);
+  Panel right(writer, nest, matmul.factors[1], block.columns, reduced, block.base, tiling);
+  BlockSums sums(writer, tiling, {nest.terms[matmul.factors[0]].dtype});
+  sums.multiply_all(0, left, right, schedule.unroll[reduced.axes.back()]);
+  block.finish(writer, nest, matmul, sums);
+  return writer.builder().finish(block.tasks, tiling.threads());
+}
+
+}  // namespace tenun::gpu

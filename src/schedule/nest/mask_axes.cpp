@@ -1,0 +1,72 @@
+#include "schedule/nest/mask_axes.h"
+
+#include <algorithm>
+
+#include "graph/evaluate.h"
+
+namespace tenun {
+namespace {
+
+class Masker {
+ public:
+  explicit Masker(Nest& nest) : nest_(nest) {}
+
+  void run() {
+    for (TermId id = 0; id < std::ssize(nest_.terms); ++id) {
+      if (nest_.terms[id].kind != Term::Kind::Load) continue;
+      const std::vector<BoundsCheck> bounds = bounds_of([&](int axis) { return depends_on(id, axis); });
+      nest_.terms[id].bounds.insert(nest_.terms[id].bounds.end(), bounds.begin(), bounds.end());
+    }
+    for (Reduction& reduction : nest_.reductions) {
+      const TermId inside = all_inside(
+          [&](int axis) { return nest_.axes[axis].role == (reduction.is_inner ? Role::Inner : Role::Reduced); });
+      if (inside == kNoTerm) continue;
+      for (TermId& factor : reduction.factors) {
+        const DType dtype = nest_.terms[factor].dtype;
+        const TermId neutral = nest_.add({.dtype = dtype, .bits = identity(reduction.aggregate, dtype).bits});
+        factor = nest_.add({Term::Kind::Compute, dtype, Op::Select, {inside, factor, neutral}});
+      }
+    }
+    const TermId inside = all_inside(
+        [&](int axis) { return nest_.axes[axis].role != Role::Reduced && nest_.axes[axis].role != Role::Inner; });
+    for (Store& store : nest_.stores) {
+      if (inside == kNoTerm) break;
+      store.condition = store.condition == kNoTerm
+                            ? inside
+                            : nest_.add({Term::Kind::Compute, DType::Bool, Op::And, {inside, store.condition}});
+    }
+    for (Axis& axis : nest_.axes) axis.size = kNoTerm;
+  }
+
+ private:
+  bool depends_on(TermId id, int axis) const {
+    return std::ranges::any_of(nest_.needed_by({id}),
+                               [&](TermId each) { return nest_.terms[each].index.depends_on(axis); });
+  }
+
+  std::vector<BoundsCheck> bounds_of(const std::function<bool(int)>& concerns) const {
+    std::vector<BoundsCheck> bounds;
+    for (int axis = 0; axis < nest_.rank(); ++axis) {
+      const auto [extent, role, size] = nest_.axes[axis];
+      if (size == kNoTerm || !concerns(axis)) continue;
+      bounds.push_back(
+          {Index::variable(kTermVariables + size, extent + 1) - 1 - Index::variable(axis, extent), extent});
+    }
+    return bounds;
+  }
+
+  TermId all_inside(const std::function<bool(int)>& concerns) {
+    std::vector<BoundsCheck> bounds = bounds_of(concerns);
+    return bounds.empty()
+               ? kNoTerm
+               : nest_.add({.kind = Term::Kind::InBounds, .dtype = DType::Bool, .bounds = std::move(bounds)});
+  }
+
+  Nest& nest_;
+};
+
+}  // namespace
+
+void mask_axes(Nest& nest) { Masker(nest).run(); }
+
+}  // namespace tenun

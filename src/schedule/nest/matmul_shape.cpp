@@ -1,0 +1,69 @@
+#include "schedule/nest/matmul_shape.h"
+
+#include <algorithm>
+#include <array>
+#include <tuple>
+
+namespace tenun {
+
+bool depends_on(const std::vector<Affine>& map, int index) {
+  return std::ranges::any_of(map, [&](const Affine& affine) { return affine.coefficients[index] != 0; });
+}
+
+int only_reader(const std::vector<Affine>& map, int index) {
+  const auto reads = [&](const Affine& affine) { return affine.coefficients[index] != 0; };
+  return std::ranges::count_if(map, reads) == 1 ? static_cast<int>(std::ranges::find_if(map, reads) - map.begin()) : -1;
+}
+
+std::optional<MatmulShape> matmul_shape(const Node& node) {
+  if (node.op != Op::Contract || node.operands.size() != 2) return std::nullopt;
+  const auto& [aggregate, reduced, maps] = node.get<Contraction>();
+  std::array<std::vector<int>, 2> own;
+  bool has_groups = false;
+  for (int dim = 0; dim < node.rank(); ++dim) {
+    const bool first = depends_on(maps[0], dim);
+    if (node.shape()[dim] > 1 && first != depends_on(maps[1], dim)) own[first ? 0 : 1].push_back(dim);
+    has_groups |= node.shape()[dim] > 1 && first && depends_on(maps[1], dim);
+  }
+  if (own[0].empty() || own[1].empty() || element_count(reduced) < 2) return std::nullopt;
+  // A small table that mixes a few elements is cheaper to apply in passing than to make blocks for.
+  constexpr int64_t kSmall = 8;
+  const auto is_small = [&](const std::vector<int>& dims) {
+    return dims.size() == 1 && node.shape()[dims[0]] <= kSmall;
+  };
+  if (element_count(reduced) <= kSmall && std::ranges::any_of(own, is_small)) return std::nullopt;
+  // Columns should fill vectors, and be all that is their operand's own, as output channels are for a filter.
+  const auto merit = [&](int side, int dim) {
+    const bool alone = own[side].size() == 1;
+    const bool is_innermost = !node.layout.empty() && node.layout.back() == dim;
+    const int64_t width = std::min<int64_t>(node.shape()[dim], 16) * (alone ? 2 : 1);
+    // However few a group's channels are, they continue those of the group before.
+    const bool continues = has_groups && alone && own[1 - side].size() > 1;
+    return std::tuple(continues ? std::max<int64_t>(width, 16) : width, alone, is_innermost, dim);
+  };
+  MatmulShape best{0, own[0][0], own[1]};
+  for (const int side : {0, 1}) {
+    for (const int dim : own[side]) {
+      if (merit(side, dim) > merit(best.column_operand, best.column)) best = {side, dim, own[1 - side]};
+    }
+  }
+  return best;
+}
+
+RegisterTile register_tile(const Target& target, DType dtype, int64_t columns) {
+  constexpr int64_t kMaxRows = 12;
+  RegisterTile best;
+  double least = 0;
+  for (int vectors = 1; vectors <= target.vector_registers / 8; ++vectors) {
+    // Beside the accumulators, a row of vectors and one broadcast element need registers.
+    const int64_t rows = std::min((target.vector_registers - vectors - 1) / vectors, kMaxRows);
+    const RegisterTile tile{static_cast<int>(rows), vectors, target.lanes(dtype)};
+    const double loads_per_fma = 1.0 / vectors + 1.0 / static_cast<double>(rows);
+    const double cost =
+        static_cast<double>(round_up(columns, tile.columns())) * (1 + loads_per_fma * loads_per_fma / 3);
+    if (vectors == 1 || cost < least) std::tie(best, least) = std::pair(tile, cost);
+  }
+  return best;
+}
+
+}  // namespace tenun

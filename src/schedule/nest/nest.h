@@ -1,0 +1,119 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "graph/index.h"
+#include "graph/op.h"
+#include "kernel/kernel.h"
+
+namespace tenun {
+
+enum class Role : uint8_t {
+  Parallel,  ///< Its iterations are independent.
+  Row,       ///< Parallel, and only the first factor of a matmul depends on it.
+  Column,    ///< Parallel, and only the second does. A matmul has exactly one.
+  Reduced,   ///< The reductions run over it.
+  Inner,     ///< The inner reductions run over it.
+  Serial,    ///< Its iterations run in order: they may store to one place, or be those of a scan. There is at most one.
+};
+
+/// The position of a term in its nest.
+using TermId = int;
+inline constexpr TermId kNoTerm = -1;
+
+/// Axis `a` of a nest is variable `a` of its indices.
+struct Axis {
+  int64_t extent = 1;
+  Role role = Role::Parallel;
+  /// A term that depends on no axis, and gives the extent at run time. `extent` then only bounds it. Not for GPUs.
+  TermId size = kNoTerm;
+
+  bool varies() const { return size != kNoTerm; }
+  /// A number that is sure to divide the extent.
+  int64_t factor() const { return varies() ? 1 : extent; }
+};
+
+/// `0 <= index < extent`
+struct BoundsCheck {
+  Index index;
+  int64_t extent = 0;
+
+  auto operator<=>(const BoundsCheck&) const = default;
+};
+
+/// An index variable from this one on stands for the I64 value of term `variable - kTermVariables`.
+inline constexpr int kTermVariables = 1 << 20;
+
+/// A scalar expression at one point of a nest.
+struct Term {
+  enum class Kind : uint8_t {
+    Constant,  ///< `bits`
+    Position,  ///< `index`
+    InBounds,  ///< Whether all `bounds` hold.
+    Load,      ///< Element `index` of array `source` where all `bounds` hold, and zero elsewhere.
+    Compute,   ///< `op` of `operands`
+    Reduced,   ///< The result of reduction `source`.
+  };
+
+  Kind kind = Kind::Constant;
+  DType dtype = DType::F32;
+  Op op = Op::Blank;
+  std::vector<TermId> operands = {};
+  uint64_t bits = 0;
+  int source = 0;
+  Index index = {};
+  std::vector<BoundsCheck> bounds = {};
+
+  auto operator<=>(const Term&) const = default;
+};
+
+/// Aggregates the product of one or two terms over the Reduced axes. In a nest with a Serial axis it is a scan: it runs
+/// over that axis, and its result at each point covers the points so far.
+struct Reduction {
+  Aggregate aggregate = Aggregate::Sum;
+  std::vector<TermId> factors;
+  /// Whether it runs over the Inner axes instead, at each point of the Reduced ones. Such a nest is a nested reduction.
+  bool is_inner = false;
+};
+
+struct Store {
+  int array = 0;
+  Index index;
+  TermId value = kNoTerm;
+  TermId condition = kNoTerm;
+};
+
+/// What one kernel computes, with nothing yet said of how: loops, outermost first, around scalar expressions. At each
+/// point of the axes that are not reduced, the reductions run, then all values are computed, then all are stored.
+struct Nest {
+  std::vector<Axis> axes;
+  /// Arguments. `elements` is given for a packed one, which may be read up to there, and is otherwise zero.
+  std::vector<kernel::Array> arrays;
+  std::vector<Term> terms;
+  std::vector<Reduction> reductions;
+  std::vector<Store> stores;
+  /// Whether its last array holds some of its sizes. The ranges of its indices are then far wider than its arrays.
+  bool is_resizable = false;
+
+  int rank() const { return static_cast<int>(axes.size()); }
+  TermId add(Term term) {
+    terms.push_back(std::move(term));
+    return static_cast<TermId>(terms.size()) - 1;
+  }
+  std::vector<int> axes_with(Role role) const;
+  int64_t points(const std::vector<int>& among) const;
+  /// The terms that these depend on, themselves included, without looking into reductions.
+  std::vector<TermId> needed_by(const std::vector<TermId>& roots) const;
+  std::vector<TermId> all_factors() const;
+  bool is_scan() const { return !reductions.empty() && !axes_with(Role::Serial).empty(); }
+};
+
+/// Splits axes so that quotients vanish from the indices, then merges the neighbours that every index walks as one.
+void simplify_axes(Nest& nest);
+
+/// Equal text means an equal nest.
+std::string to_text(const Nest& nest);
+
+}  // namespace tenun

@@ -1,0 +1,38 @@
+#include "schedule/nest/reduction.h"
+
+#include <algorithm>
+
+namespace tenun {
+
+using kernel::Value;
+
+TermId result_of(const Nest& nest, const Reduction& reduction) {
+  const auto is_result = [&](const Term& term) {
+    return term.kind == Term::Kind::Reduced && &nest.reductions[term.source] == &reduction;
+  };
+  return static_cast<TermId>(std::ranges::find_if(nest.terms, is_result) - nest.terms.begin());
+}
+
+Value start_total(LoopWriter& writer, const Nest& nest, const Reduction& reduction, int lanes) {
+  const Scalar start = identity(reduction.aggregate, nest.terms[result_of(nest, reduction)].dtype);
+  return writer.builder().variable(writer.builder().constant(start, lanes));
+}
+
+Value accumulate(LoopWriter& writer, const Reduction& reduction, Value total, Site& point) {
+  const Value first = writer.evaluate(reduction.factors[0], point);
+  if (reduction.factors.size() == 1) return writer.builder().compute(combiner(reduction.aggregate), {total, first});
+  return writer.builder().fma(first, writer.evaluate(reduction.factors[1], point), total);
+}
+
+Value combine_lanes(Op op, Value vector) {
+  kernel::Builder& builder = *vector.builder;
+  for (int half = vector.type.lanes / 2; half > 0; half /= 2) {
+    std::vector<int> lanes = row_major(half);
+    const Value lower = builder.shuffle(vector, vector, lanes);
+    for (int& lane : lanes) lane += half;
+    vector = builder.compute(op, {lower, builder.shuffle(vector, vector, lanes)});
+  }
+  return builder.extract(vector, 0);
+}
+
+}  // namespace tenun

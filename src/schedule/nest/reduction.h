@@ -1,0 +1,19 @@
+#pragma once
+
+#include "schedule/nest/loops.h"
+
+namespace tenun {
+
+/// The term that stands for the result of one of the nest's reductions.
+TermId result_of(const Nest& nest, const Reduction& reduction);
+
+/// A new variable that holds the reduction's identity in each lane.
+kernel::Value start_total(LoopWriter& writer, const Nest& nest, const Reduction& reduction, int lanes);
+
+/// The total with the reduction's factors at one more point.
+kernel::Value accumulate(LoopWriter& writer, const Reduction& reduction, kernel::Value total, Site& point);
+
+/// Combines the lanes of a vector into a scalar, pairwise.
+kernel::Value combine_lanes(Op op, kernel::Value vector);
+
+}  // namespace tenun

@@ -1,0 +1,186 @@
+#include "setup/self_test_graphs.h"
+
+#include <array>
+
+namespace tenun {
+namespace {
+
+constexpr bool kQuick = true;
+constexpr bool kFull = false;
+/// OpenCL and Vulkan allow a division or a square root to be off by about 3 units in the last place.
+constexpr double kFewRoundings = 0x1p-21;
+
+// Sizes are mostly no multiples of a tile or a work-group, so that each kernel meets its edges.
+// clang-format off
+constexpr auto kGraphs = std::to_array<SelfTestGraph>({
+    {"elementwise arithmetic", kQuick, Sample::Whole, 0, R"(
+      %a = input f32[37,52]
+      %b = input f32[37,52]
+      %sum = add f32[37,52] %a %b
+      %difference = sub f32[37,52] %a %b
+      %matmul = mul f32[37,52] %sum %difference
+      %less = lt bool[37,52] %a %b
+      %y = select f32[37,52] %less %matmul %sum
+      return %y)"},
+    {"division", kQuick, Sample::Fractions, kFewRoundings, R"(
+      %a = input f32[1001]
+      %b = input f32[1001]
+      %y = div f32[1001] %a %b
+      return %y)"},
+    {"square root", kQuick, Sample::Fractions, kFewRoundings, R"(
+      %x = input f32[1001]
+      %y = sqrt f32[1001] %x
+      return %y)"},
+    {"exp, log, tanh and erf", kQuick, Sample::Fractions, 2 * kFewRoundings, R"(
+      %x = input f32[501]
+      %exp = exp f32[501] %x
+      %log = log f32[501] %x
+      %tanh = tanh f32[501] %x
+      %erf = erf f32[501] %x
+      return %exp %log %tanh %erf)"},
+    {"sine and power", kFull, Sample::Fractions, 2 * kFewRoundings, R"(
+      %a = input f32[501]
+      %b = input f32[501]
+      %sin = sin f32[501] %a
+      %pow = pow f32[501] %a %b
+      return %sin %pow)"},
+    {"NaN, infinity and signed zero", kQuick, Sample::Edges, 0, R"(
+      %a = input f32[144]
+      %b = input f32[144]
+      %zero = constant f32[] 0
+      %sum = add f32[144] %a %b
+      %matmul = mul f32[144] %a %b
+      %max = max f32[144] %a %b
+      %plus_zero = add f32[144] %a %zero
+      %times_zero = mul f32[144] %a %zero
+      %minus_itself = sub f32[144] %a %a
+      %is_nan = ne bool[144] %a %a
+      %at_most = le bool[144] %a %b
+      %y = select f32[144] %is_nan %b %a
+      %z = select f32[144] %at_most %b %a
+      return %sum %matmul %max %plus_zero %times_zero %minus_itself %y %z)"},
+    {"rounding", kFull, Sample::Edges, 0, R"(
+      %x = input f32[12]
+      %floor = floor f32[12] %x
+      %ceil = ceil f32[12] %x
+      %round = round f32[12] %x
+      %whole = cast i32[12] %x
+      return %floor %ceil %round %whole)"},
+    {"int32 arithmetic", kFull, Sample::Bits, 0, R"(
+      %a = input i32[301]
+      %b = input i32[301]
+      %places = constant i32[] 19
+      %matmul = mul i32[301] %a %b
+      %small = shr i32[301] %b %places
+      %quotient = div i32[301] %a %small
+      %remainder = rem i32[301] %a %small
+      return %matmul %quotient %remainder)"},
+    {"int64 arithmetic", kQuick, Sample::Bits, 0, R"(
+      %a = input i64[301]
+      %b = input i64[301]
+      %places = constant i64[] 29
+      %matmul = mul i64[301] %a %b
+      %small = shr i64[301] %b %places
+      %quotient = div i64[301] %a %small
+      %remainder = rem i64[301] %a %small
+      %max = max i64[301] %a %b
+      return %matmul %quotient %remainder %max)"},
+    {"bytes and bools", kQuick, Sample::Bits, 0, R"(
+      %a = input i8[1003]
+      %b = input u16[1003]
+      %square = mul i8[1003] %a %a
+      %wide = cast u16[1003] %a
+      %less = lt bool[1003] %wide %b
+      %float = cast f32[1003] %a
+      return %square %wide %less %float)"},
+    {"casts to and from half types", kFull, Sample::Fractions, 0, R"(
+      %x = input f32[1003]
+      %h = input f16[1003]
+      %f16 = cast f16[1003] %x
+      %bf16 = cast bf16[1003] %x
+      %wide = cast f32[1003] %h
+      return %f16 %bf16 %wide)"},
+    {"float64 arithmetic", kFull, Sample::Fractions, 0x1p-48, R"(
+      %a = input f64[301]
+      %b = input f64[301]
+      %matmul = mul f64[301] %a %b
+      %exp = exp f64[301] %a
+      return %matmul %exp)"},
+    {"random bits", kFull, Sample::Bits, 0, R"(
+      %key = input u64[301]
+      %counter = input u64[301]
+      %y = random u64[301] %key %counter
+      return %y)"},
+    {"transposing and padding", kFull, Sample::Whole, 0, R"(
+      %x = input f32[67,45]
+      %turned = view f32[45,67] %x strides [1,45] offset 0
+      %y = pad f32[48,70] %turned before [1,2] fill 9
+      return %y)"},
+    {"sum", kQuick, Sample::Whole, 0, R"(
+      %x = input f32[37,1031]
+      %rows = contract f32[37] %x sum over [1031] (i0,i1)
+      %columns = contract f32[1031] %x sum over [37] (i1,i0)
+      %all = contract f32[] %x sum over [37,1031] (i0,i1)
+      return %rows %columns %all)"},
+    {"arg-max", kFull, Sample::Whole, 0, R"(
+      %x = input f32[19,300]
+      %max = contract f32[19] %x max over [300] (i0,i1)
+      %spread = view f32[19,300] %max strides [1,0] offset 0
+      %wins = eq bool[19,300] %x %spread
+      %places = iota i32[19,300]
+      %none = constant i32[] 1000000
+      %winners = select i32[19,300] %wins %places %none
+      %first = contract i32[19] %winners min over [300] (i0,i1)
+      return %max %first)"},
+    {"max pooling", kFull, Sample::Whole, 0, R"(
+      %x = input f32[6,15,15]
+      %y = contract f32[6,8,8] %x max over [3,3] (i0,2*i1+i3-1,2*i2+i4-1)
+      return %y)"},
+    {"matmul", kQuick, Sample::Whole, 0, R"(
+      %a = input f32[70,83]
+      %b = input f32[83,68]
+      %y = contract f32[70,68] %a %b sum over [83] (i0,i2) (i2,i1)
+      return %y)"},
+    {"long, transposed matmul", kFull, Sample::Whole, 0, R"(
+      %a = input f32[2100,20]
+      %b = input f32[24,2100]
+      %y = contract f32[20,24] %a %b sum over [2100] (i2,i0) (i1,i2)
+      return %y)"},
+    {"float16 matmul", kFull, Sample::Whole, 0, R"(
+      %a = input f16[72,80]
+      %b = input f16[80,64]
+      %wide_a = cast f32[72,80] %a
+      %wide_b = cast f32[80,64] %b
+      %y = contract f32[72,64] %wide_a %wide_b sum over [80] (i0,i2) (i2,i1)
+      return %y)"},
+    {"bfloat16 matmul", kFull, Sample::Whole, 0, R"(
+      %a = input bf16[72,80]
+      %b = input bf16[64,80]
+      %wide_a = cast f32[72,80] %a
+      %wide_b = cast f32[64,80] %b
+      %y = contract f32[72,64] %wide_a %wide_b sum over [80] (i0,i2) (i1,i2)
+      return %y)"},
+    {"convolution", kQuick, Sample::Whole, 0, R"(
+      %x = input f32[2,8,9,9]
+      %w = input f32[20,8,3,3]
+      %y = contract f32[2,20,9,9] %x %w sum over [8,3,3] (i0,i4,i2+i5-1,i3+i6-1) (i1,i4,i5,i6)
+      return %y)"},
+    {"gather", kFull, Sample::Whole, 0, R"(
+      %x = input f32[7,33]
+      %indices = input i32[40,33]
+      %y = gather f32[40,33] %x %indices axis 0 assign
+      return %y)"},
+    {"scatter", kQuick, Sample::Whole, 0, R"(
+      %base = input f32[7,33]
+      %indices = input i32[40,33]
+      %values = input f32[40,33]
+      %y = scatter f32[7,33] %base %indices %values axis 0 sum
+      return %y)"},
+});
+// clang-format on
+
+}  // namespace
+
+std::span<const SelfTestGraph> self_test_graphs() { return kGraphs; }
+
+}  // namespace tenun
