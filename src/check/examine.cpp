@@ -59,7 +59,7 @@ int64_t draw_element(std::mt19937_64& random, const Shape& shape) {
 
 std::vector<int64_t> choose_samples(const Graph& graph, NodeId id, int64_t count, uint64_t seed, Oracle& oracle) {
   const Node& node = graph[id];
-  std::vector<int64_t> samples(std::min(count, node.elements()));
+  std::vector<int64_t> samples(std::min<int64_t>(count, node.elements()));
   if (count >= node.elements()) {
     std::iota(samples.begin(), samples.end(), 0);
     return samples;
@@ -67,7 +67,7 @@ std::vector<int64_t> choose_samples(const Graph& graph, NodeId id, int64_t count
   std::mt19937_64 random(seed);
   const bool writes = (node.op == Op::Update || node.op == Op::Scatter) && graph[node.operands[1]].elements() > 0;
   for (size_t sample = 0; sample < samples.size(); ++sample) {
-    samples[sample] = sample == 0 ? node.elements() - 1 : draw_element(random, node.shape());
+    samples[sample] = sample == 0 ? node.elements() - 1 : Size(draw_element(random, node.shape()));
     if (!writes || sample % 2 == 0) continue;
     samples[sample] = oracle.written_by(id, draw_element(random, graph[node.operands[1]].shape())).value_or(0);
   }

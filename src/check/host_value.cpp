@@ -39,8 +39,8 @@ int64_t offset_at(int64_t element, const Shape& shape, const Strides& strides) {
   return offset;
 }
 
-std::vector<int64_t> position_of(int64_t element, const Shape& shape) {
-  std::vector<int64_t> position(shape.size());
+Sizes position_of(int64_t element, const Shape& shape) {
+  Sizes position(shape.size());
   for (size_t dim = shape.size(); dim-- > 0; element /= shape[dim]) position[dim] = element % shape[dim];
   return position;
 }

@@ -31,6 +31,6 @@ std::optional<HostValue> view_of(const HostValue& source, const Node& view);
 
 /// `offset_of` for the position of the element with this row-major number.
 int64_t offset_at(int64_t element, const Shape& shape, const Strides& strides);
-std::vector<int64_t> position_of(int64_t element, const Shape& shape);
+Sizes position_of(int64_t element, const Shape& shape);
 
 }  // namespace tenun::check

@@ -16,7 +16,7 @@ bool only_picks(const Graph& graph, const Node& node) {
          (node.op == Op::Cast && node.dtype() == DType::F32 && is_half(graph[node.operands[0]].dtype()));
 }
 
-std::optional<int64_t> number_of(const std::vector<int64_t>& position, const Shape& shape) {
+std::optional<int64_t> number_of(const Sizes& position, const Shape& shape) {
   int64_t number = 0;
   for (size_t dim = 0; dim < shape.size(); ++dim) {
     if (position[dim] < 0 || position[dim] >= shape[dim]) return std::nullopt;
@@ -141,12 +141,12 @@ std::vector<Element> Oracle::sources(Element element) {
   } else if (node.op == Op::Scan || node.op == Op::Scatter) {
     const int axis = node.get<Indexing>().axis;
     const Shape& shape = graph_[node.operands.back()].shape();
-    std::vector<int64_t> position = position_of(element.number, node.shape());
+    Sizes position = position_of(element.number, node.shape());
     const int64_t own = std::exchange(position[axis], 0);
     const std::optional<int64_t> first = number_of(position, shape);
     const int64_t stride = row_major_strides(shape)[axis];
     if (node.op == Op::Scatter) found.push_back(operand_of(element, 0));
-    for (int64_t step = 0; first && step < (node.op == Op::Scan ? own + 1 : shape[axis]); ++step) {
+    for (int64_t step = 0; first && step < (node.op == Op::Scan ? Size(own + 1) : shape[axis]); ++step) {
       const int64_t number = *first + step * stride;
       if (node.op == Op::Scan || value({node.operands[1], number}).value.to_integer() == own) {
         found.push_back({node.operands.back(), number});
@@ -174,7 +174,7 @@ std::optional<Element> Oracle::moved_from(Element element) {
   } else if (node.op == Op::Gather) {
     number = indexed(node, element.number);
   } else if (node.op == Op::Pad) {
-    std::vector<int64_t> position = position_of(element.number, node.shape());
+    Sizes position = position_of(element.number, node.shape());
     for (int dim = 0; dim < node.rank(); ++dim) position[dim] -= node.get<Padding>().before[dim];
     number = number_of(position, graph_[node.operands[0]].shape());
   } else if (node.op == Op::Update && graph_[node.operands[1]].elements() > 0) {
@@ -187,7 +187,7 @@ std::optional<Element> Oracle::moved_from(Element element) {
 
 /// The element of a gather's or a scatter's first operand that its `number`th index leads to.
 std::optional<int64_t> Oracle::indexed(const Node& node, int64_t number) {
-  std::vector<int64_t> position = position_of(number, graph_[node.operands[1]].shape());
+  Sizes position = position_of(number, graph_[node.operands[1]].shape());
   position[node.get<Indexing>().axis] = value({node.operands[1], number}).value.to_integer();
   return number_of(position, graph_[node.operands[0]].shape());
 }

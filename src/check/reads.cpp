@@ -21,10 +21,10 @@ std::optional<int64_t> search(int64_t place, std::span<const int> dims, const Sh
   int64_t weight = 1;
   for (size_t later = dim + 1; later < shape.size(); ++later) weight *= shape[later];
   const int64_t stride = std::abs(strides[dim]);
-  const int64_t last = std::min(floor_div(place, stride), shape[dim] - 1);
+  const int64_t last = std::min<int64_t>(floor_div(place, stride), shape[dim] - 1);
   for (int64_t steps = std::max<int64_t>(ceil_div(place - reach, stride), 0); steps <= last; ++steps) {
     if (const auto rest = search(place - steps * stride, dims.subspan(1), shape, strides)) {
-      return *rest + weight * (strides[dim] < 0 ? shape[dim] - 1 - steps : steps);
+      return *rest + weight * (strides[dim] < 0 ? shape[dim] - 1 - steps : Size(steps));
     }
   }
   return std::nullopt;
@@ -39,7 +39,7 @@ Terms::Terms(const Node& contraction, std::vector<Shape> shapes, std::vector<Str
       strides_(std::move(strides)) {
   const Shape extents = index_extents(node_);
   const auto cost = [&](size_t index) {
-    return std::pair(-std::min(extents[index], kLongEnough),
+    return std::pair(-std::min<int64_t>(extents[index], kLongEnough),
                      std::abs(step_along(index, 0)) + std::abs(step_along(index, shapes_.size() - 1)));
   };
   for (size_t index = node_.rank(); index < extents.size(); ++index) {
@@ -52,9 +52,9 @@ bool Terms::for_each_run(int64_t element, const std::function<void(const Run&)>&
   if (terms == 0) return false;
   Shape outer = contraction_.reduced;
   if (inner_) outer[*inner_ - node_.rank()] = 1;
-  std::vector<int64_t> indices = position_of(element, node_.shape());
+  Sizes indices = position_of(element, node_.shape());
   indices.resize(indices.size() + outer.size());
-  std::vector<int64_t> reduced(outer.size());
+  Sizes reduced(outer.size());
   int64_t visited = 0;
   do {
     std::ranges::copy(reduced, indices.begin() + node_.rank());
@@ -66,15 +66,15 @@ bool Terms::for_each_run(int64_t element, const std::function<void(const Run&)>&
   return visited < terms;
 }
 
-Run Terms::run_at(const std::vector<int64_t>& indices) const {
+Run Terms::run_at(const Sizes& indices) const {
   Run run;
   int64_t begin = 0;
-  int64_t end = inner_ ? contraction_.reduced[*inner_ - node_.rank()] : 1;
+  int64_t end = inner_ ? Size(contraction_.reduced[*inner_ - node_.rank()]) : Size(1);
   for (size_t operand = 0; operand < shapes_.size(); ++operand) {
     for (size_t dim = 0; dim < shapes_[operand].size(); ++dim) {
       const auto& [coefficients, offset] = contraction_.maps[operand][dim];
       const int64_t start = offset + offset_of(indices, coefficients);
-      const int64_t slope = inner_ ? coefficients[*inner_] : 0;
+      const int64_t slope = inner_ ? Size(coefficients[*inner_]) : Size(0);
       const int64_t last = shapes_[operand][dim] - 1;
       if (slope == 0 && (start < 0 || start > last)) return {};
       if (slope != 0) {

@@ -24,7 +24,7 @@ class Terms {
   bool for_each_run(int64_t element, const std::function<void(const Run&)>& visit) const;
 
  private:
-  Run run_at(const std::vector<int64_t>& indices) const;
+  Run run_at(const Sizes& indices) const;
   int64_t step_along(size_t index, size_t operand) const;
 
   const Node& node_;

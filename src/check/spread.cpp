@@ -106,8 +106,8 @@ Spread spread_between(const HostValue& a, const HostValue& b) {
   const int64_t count = element_count(shape);
   if (count == 0 || (a.strides == b.strides && std::memcmp(a.data, b.data, a.type.bytes()) == 0)) return spread;
   const double slack = is_float(dtype) ? (is_half(dtype) ? 2 : 8) * roundoff(dtype) : 0;
-  const int64_t columns = shape.empty() ? 1 : shape.back();
-  const auto step = [&](const HostValue& x) { return shape.empty() ? 0 : x.strides.back(); };
+  const int64_t columns = shape.empty() ? Size(1) : shape.back();
+  const auto step = [&](const HostValue& x) { return shape.empty() ? Size(0) : x.strides.back(); };
   for (int64_t row = 0; row < count; row += columns) {
     const int64_t first_a = a.place_of(row);
     const int64_t first_b = b.place_of(row);

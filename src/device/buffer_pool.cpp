@@ -60,15 +60,15 @@ class BufferPool::Shelf {
 
   struct Idle;
   /// Buffers of one size leave in a fixed order, so a loop's kernels keep their arguments, which spares a driver work.
-  using Sizes = std::map<std::pair<size_t, uintptr_t>, std::list<Idle>::iterator>;
+  using IdleBySize = std::map<std::pair<size_t, uintptr_t>, std::list<Idle>::iterator>;
   struct Idle {
     std::unique_ptr<Buffer> buffer;
-    Sizes::iterator entry;
+    IdleBySize::iterator entry;
   };
 
   bool is_inherited() const { return !options_.survives_fork && fork_count() != forks_; }
 
-  std::unique_ptr<Buffer> remove(Sizes::iterator entry) {
+  std::unique_ptr<Buffer> remove(IdleBySize::iterator entry) {
     std::unique_ptr<Buffer> buffer = std::move(entry->second->buffer);
     idle_bytes_ -= buffer->bytes();
     by_age_.erase(entry->second);
@@ -84,7 +84,7 @@ class BufferPool::Shelf {
   int forks_ = fork_count();
   std::mutex mutex_;
   std::list<Idle> by_age_;
-  Sizes by_size_;
+  IdleBySize by_size_;
   size_t idle_bytes_ = 0;
 };
 

@@ -15,7 +15,7 @@ Dims operator+(Dims a, const Dims& b) {
   return a;
 }
 
-bool has(const Dims& list, int64_t index) { return std::ranges::count(list, index) > 0; }
+bool has(const Dims& list, int64_t index) { return std::ranges::count(list, Size(index)) > 0; }
 
 Dims where(Dims list, const std::function<bool(int64_t)>& holds) {
   std::erase_if(list, std::not_fn(holds));
@@ -32,7 +32,7 @@ Dims except(const Dims& list, const Dims& others) {
 
 Dims positions_in(const Dims& list, const Dims& indices) {
   Dims positions;
-  for (const int64_t index : indices) positions.push_back(std::ranges::find(list, index) - list.begin());
+  for (const int64_t index : indices) positions.push_back(std::ranges::find(list, Size(index)) - list.begin());
   return positions;
 }
 

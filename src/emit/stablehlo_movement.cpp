@@ -98,7 +98,7 @@ Value by_slicing(Writer& w, Value source, const Grid& grid) {
     if (box.descend(grid, level)) continue;
     // The row is cut or padded to a whole number of steps.
     box.shape.back() = grid.shape[level] * grid.strides[level];
-    for (int64_t& start : box.starts) start = -start;
+    for (Size& start : box.starts) start = -start;
     source = w.pad(w.reshape(source, box.whole), box.shape, box.starts, {source.dtype(), 0});
     box = Box(source.shape(), 0);
     box.descend(grid, level);

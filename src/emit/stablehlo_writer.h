@@ -9,7 +9,7 @@
 
 namespace tenun::hlo {
 
-using Dims = std::vector<int64_t>;
+using Dims = Sizes;
 
 struct Value {
   std::string name;

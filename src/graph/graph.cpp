@@ -20,6 +20,9 @@ struct AttributePrinter {
   std::string operator()(const Indexing& indexing) const {
     return text(" axis {} {}", indexing.axis, indexing.aggregate);
   }
+  std::string operator()(const Composite& composite) const {
+    return text(" {} result {} options {}", composite.function, composite.result, composite.options);
+  }
   std::string operator()(const Contraction& contraction) const {
     std::string line = text(" {} over {}", contraction.aggregate, contraction.reduced);
     for (const auto& map : contraction.maps) {
@@ -34,10 +37,11 @@ struct AttributePrinter {
   static std::string print(const Affine& affine) {
     std::string sum;
     for (size_t index = 0; index < affine.coefficients.size(); ++index) {
-      const int64_t coefficient = affine.coefficients[index];
-      if (coefficient != 0) sum += coefficient == 1 ? text("+i{}", index) : text("{:+}*i{}", coefficient, index);
+      const Size coefficient = affine.coefficients[index];
+      if (is_identical(coefficient, 0)) continue;
+      sum += is_identical(coefficient, 1) ? text("+i{}", index) : text("{}*i{}", signed_text(coefficient), index);
     }
-    if (affine.offset != 0 || sum.empty()) sum += text("{:+}", affine.offset);
+    if (!is_identical(affine.offset, 0) || sum.empty()) sum += signed_text(affine.offset);
     return sum.starts_with('+') ? sum.substr(1) : sum;
   }
 };

@@ -1,31 +1,59 @@
 #include "graph/index.h"
 
 #include <algorithm>
-#include <numeric>
-#include <tuple>
 
 #include "platform/text.h"
 
 namespace tenun {
 
+namespace {
+
+/// The multiple of the divisor that is taken out of a quotient. Any would be right.
+Size whole_part(Size number, Size divisor, Size (*divide)(Size, Size)) {
+  if (!number.is_symbolic() && !divisor.is_symbolic()) return divide(number, divisor);
+  return exact_quotient(number, divisor).value_or(0);
+}
+
+/// The quotient of all numbers in a range, if they have the same one.
+std::optional<Size> common_quotient(const std::pair<Size, Size>& range, Size divisor) {
+  const Size quotient = floor_div(range.first, divisor);
+  if (range.second >= (quotient + 1) * divisor) return std::nullopt;
+  // This counts a few rows, and is far more often the same for all sizes than its form shows.
+  const bool is_opaque = divisor.is_symbolic() && quotient.is_symbolic() && !exact_quotient(range.first, divisor);
+  return is_opaque ? Size(static_cast<int64_t>(quotient)) : quotient;
+}
+
+}  // namespace
+
 std::strong_ordering Index::Atom::operator<=>(const Atom& other) const {
-  const auto key = [](const Atom& atom) { return std::tuple(atom.dividend != nullptr, atom.variable, atom.bound); };
-  const std::strong_ordering order = key(*this) <=> key(other);
+  const auto key = [](const Atom& atom) { return std::pair(atom.dividend != nullptr, atom.variable); };
+  std::strong_ordering order = key(*this) <=> key(other);
+  if (order == 0) order = compare_forms(bound, other.bound);
   return order != 0 || dividend == other.dividend ? order : *dividend <=> *other.dividend;
 }
 
-Index Index::of(const Atom& atom, int64_t coefficient) {
+std::strong_ordering Index::Summand::operator<=>(const Summand& other) const {
+  const std::strong_ordering order = atom <=> other.atom;
+  return order != 0 ? order : compare_forms(coefficient, other.coefficient);
+}
+
+std::strong_ordering Index::operator<=>(const Index& other) const {
+  const std::strong_ordering order = compare_forms(constant_, other.constant_);
+  return order != 0 ? order : summands_ <=> other.summands_;
+}
+
+Index Index::of(const Atom& atom, Size coefficient) {
   Index index;
   if (coefficient != 0) index.summands_.push_back({atom, coefficient});
   return index;
 }
 
-Index Index::variable(int id, int64_t extent) { return extent > 1 ? of({id, extent}, 1) : Index(); }
+Index Index::variable(int id, Size extent) { return extent > 1 ? of({id, extent}, 1) : Index(); }
 
-int64_t Index::coefficient(int variable) const {
+Size Index::coefficient(int variable) const {
   const auto found =
       std::ranges::find(summands_, variable, [](const Summand& summand) { return summand.atom.variable; });
-  return found == summands_.end() ? 0 : found->coefficient;
+  return found == summands_.end() ? Size(0) : found->coefficient;
 }
 
 bool Index::divides(int variable) const {
@@ -34,10 +62,10 @@ bool Index::divides(int variable) const {
   });
 }
 
-std::pair<int64_t, int64_t> Index::range() const {
+std::pair<Size, Size> Index::range() const {
   std::pair total{constant_, constant_};
   for (const auto& [atom, coefficient] : summands_) {
-    std::pair<int64_t, int64_t> own{0, atom.bound - 1};
+    std::pair<Size, Size> own{0, atom.bound - 1};
     if (atom.dividend) {
       own = atom.dividend->range();
       own = {floor_div(own.first, atom.bound), floor_div(own.second, atom.bound)};
@@ -69,7 +97,7 @@ Index operator+(const Index& a, const Index& b) {
   return sum;
 }
 
-Index operator*(const Index& a, int64_t factor) {
+Index operator*(const Index& a, Size factor) {
   if (factor == 0) return {};
   Index product = a;
   product.constant_ *= factor;
@@ -77,39 +105,40 @@ Index operator*(const Index& a, int64_t factor) {
   return product;
 }
 
-Index operator/(const Index& a, int64_t divisor) {
+Index operator/(const Index& a, Size divisor) {
   if (divisor == 1) return a;
-  Index whole = floor_div(a.constant_, divisor);
+  Index whole = whole_part(a.constant_, divisor, floor_quotient);
   Index rest = a.constant_ - whole.constant_ * divisor;
   for (const auto& [atom, coefficient] : a.summands_) {
-    if (coefficient / divisor != 0) whole.summands_.push_back({atom, coefficient / divisor});
-    if (coefficient % divisor != 0) rest.summands_.push_back({atom, coefficient % divisor});
+    const Size multiple = whole_part(coefficient, divisor, Size::quotient);
+    const Size left = coefficient - multiple * divisor;
+    if (multiple != 0) whole.summands_.push_back({atom, multiple});
+    if (left != 0) rest.summands_.push_back({atom, left});
   }
   return whole + rest.quotient(divisor);
 }
 
-/// Divides an index whose constant and coefficients are all smaller than the divisor.
-Index Index::quotient(int64_t divisor) const {
+/// Divides an index from which the whole multiples of the divisor have been taken.
+Index Index::quotient(Size divisor) const {
   const auto [least, greatest] = range();
-  if (floor_div(least, divisor) == floor_div(greatest, divisor)) return floor_div(least, divisor);
+  if (const std::optional<Size> same = common_quotient({least, greatest}, divisor)) return *same;
   // (g * coarse + fine) / (g * k) is coarse / k when fine lies in 0 .. g - 1.
   for (const Summand& candidate : summands_) {
-    const int64_t common = std::gcd(candidate.coefficient, divisor);
+    const Size common = magnitude(common_divisor(candidate.coefficient, divisor));
     if (common == 1) continue;
     Index coarse;
     Index fine = constant_;
     for (const auto& [atom, coefficient] : summands_) {
-      const bool multiple = coefficient % common == 0;
-      (multiple ? coarse : fine).summands_.push_back({atom, multiple ? coefficient / common : coefficient});
+      const std::optional<Size> multiple = exact_quotient(coefficient, common);
+      (multiple ? coarse : fine).summands_.push_back({atom, multiple.value_or(coefficient)});
     }
-    const auto [low, high] = fine.range();
-    if (floor_div(low, common) == floor_div(high, common))
-      return (coarse + floor_div(low, common)) / (divisor / common);
+    if (const std::optional<Size> same = common_quotient(fine.range(), common))
+      return (coarse + *same) / (divisor / common);
   }
+  const int64_t reach = std::max({divisor.present(), greatest.present(), -least.present()});
   // (e / j + rest) / k is (e + j * rest) / (j * k).
   for (const auto& [atom, coefficient] : summands_) {
-    if (!atom.dividend || coefficient != 1 || atom.bound > kMaxElements / std::max({divisor, greatest, -least}))
-      continue;
+    if (!atom.dividend || coefficient != 1 || atom.bound.present() > kMaxElements / reach) continue;
     return (*atom.dividend + (*this - of(atom, 1)) * atom.bound) / (atom.bound * divisor);
   }
   return of({-1, divisor, std::make_shared<const Index>(*this)}, 1);
@@ -118,16 +147,16 @@ Index Index::quotient(int64_t divisor) const {
 std::string to_text(const Index& index) {
   std::string sum;
   for (const auto& [atom, coefficient] : index.summands()) {
-    sum += coefficient == 1 ? "+" : text("{:+}*", coefficient);
+    sum += is_identical(coefficient, 1) ? "+" : signed_text(coefficient) + "*";
     sum += atom.dividend ? text("(({})/{})", *atom.dividend, atom.bound) : text("i{}", atom.variable);
   }
-  if (index.constant() != 0 || sum.empty()) sum += text("{:+}", index.constant());
+  if (!is_identical(index.constant(), 0) || sum.empty()) sum += signed_text(index.constant());
   return sum.starts_with('+') ? sum.substr(1) : sum;
 }
 
 Position variables(const Shape& shape) {
   Position position;
-  for (const int64_t size : shape) position.push_back(Index::variable(static_cast<int>(position.size()), size));
+  for (const Size size : shape) position.push_back(Index::variable(static_cast<int>(position.size()), size));
   return position;
 }
 

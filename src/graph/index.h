@@ -18,7 +18,7 @@ class Index {
   /// A variable in 0 .. bound - 1, or the quotient `*dividend / bound`.
   struct Atom {
     int variable = -1;
-    int64_t bound = 0;
+    Size bound = 0;
     std::shared_ptr<const Index> dividend = nullptr;
 
     std::strong_ordering operator<=>(const Atom& other) const;
@@ -27,45 +27,49 @@ class Index {
 
   struct Summand {
     Atom atom;
-    int64_t coefficient = 0;
+    Size coefficient = 0;
 
-    auto operator<=>(const Summand&) const = default;
+    std::strong_ordering operator<=>(const Summand& other) const;
+    bool operator==(const Summand& other) const { return (*this <=> other) == 0; }
   };
 
-  Index(int64_t constant = 0) : constant_(constant) {}  // NOLINT(google-explicit-constructor)
-  static Index variable(int id, int64_t extent);
+  Index(Size constant = 0) : constant_(constant) {}            // NOLINT(google-explicit-constructor)
+  Index(std::integral auto constant) : constant_(constant) {}  // NOLINT(google-explicit-constructor)
+  static Index variable(int id, Size extent);
 
-  int64_t constant() const { return constant_; }
+  Size constant() const { return constant_; }
   /// Variables in order, then quotients.
   const std::vector<Summand>& summands() const { return summands_; }
 
   /// The multiple of the variable that stands outside all quotients.
-  int64_t coefficient(int variable) const;
+  Size coefficient(int variable) const;
   bool depends_on(int variable) const { return coefficient(variable) != 0 || divides(variable); }
   /// Whether the variable stands inside a quotient.
   bool divides(int variable) const;
   /// Bounds that the value cannot pass, though it may not reach them.
-  std::pair<int64_t, int64_t> range() const;
+  std::pair<Size, Size> range() const;
 
   /// Replaces each variable by what `value` gives for it.
   Index substitute(const std::function<Index(const Atom&)>& value) const;
 
   friend Index operator+(const Index& a, const Index& b);
-  friend Index operator*(const Index& a, int64_t factor);
+  friend Index operator*(const Index& a, Size factor);
   /// The divisor is positive.
-  friend Index operator/(const Index& a, int64_t divisor);
+  friend Index operator/(const Index& a, Size divisor);
   friend Index operator-(const Index& a, const Index& b) { return a + b * -1; }
-  friend Index operator%(const Index& a, int64_t divisor) { return a - a / divisor * divisor; }
-  auto operator<=>(const Index&) const = default;
+  friend Index operator%(const Index& a, Size divisor) { return a - a / divisor * divisor; }
+  /// Compares forms. Indices whose symbolic sizes only happen to be equal differ.
+  std::strong_ordering operator<=>(const Index& other) const;
+  bool operator==(const Index& other) const { return (*this <=> other) == 0; }
 
   /// "4*i0+((i1)/2)-1". Found only through its argument, as any integer converts to an index.
   friend std::string to_text(const Index& index);
 
  private:
-  static Index of(const Atom& atom, int64_t coefficient);
-  Index quotient(int64_t divisor) const;
+  static Index of(const Atom& atom, Size coefficient);
+  Index quotient(Size divisor) const;
 
-  int64_t constant_;
+  Size constant_;
   std::vector<Summand> summands_;
 };
 

@@ -1,5 +1,6 @@
 #include "graph/node.h"
 
+#include "graph/symbol_table.h"
 #include "platform/error.h"
 
 namespace tenun {
@@ -8,10 +9,16 @@ namespace {
 struct WordWriter {
   std::vector<int64_t>& words;
 
-  template <typename T>
-  void list(const std::vector<T>& numbers) const {
+  void size(Size number) const {
+    // The mark is followed by an expression's number, or by -1 where it stands for itself.
+    constexpr int64_t kMark = INT64_MIN;
+    words.push_back(number.is_symbolic() ? kMark : number.present());
+    if (words.back() == kMark) words.push_back(number.is_symbolic() ? number.expression()->number : -1);
+  }
+
+  void list(const auto& numbers) const {
     words.push_back(std::ssize(numbers));
-    words.insert(words.end(), numbers.begin(), numbers.end());
+    for (const Size number : numbers) size(number);
   }
 
   void operator()(std::monostate /*none*/) const {}
@@ -19,7 +26,7 @@ struct WordWriter {
   void operator()(const Scalar& value) const { words.push_back(static_cast<int64_t>(value.bits)); }
   void operator()(const Placement& placement) const {
     list(placement.strides);
-    words.push_back(placement.offset);
+    size(placement.offset);
   }
   void operator()(const Padding& padding) const {
     list(padding.before);
@@ -28,6 +35,11 @@ struct WordWriter {
   void operator()(const Indexing& indexing) const {
     words.insert(words.end(), {indexing.axis, static_cast<int64_t>(indexing.aggregate)});
   }
+  void operator()(const Composite& composite) const {
+    words.insert(words.end(),
+                 {static_cast<int64_t>(composite.function), composite.result, std::ssize(composite.options)});
+    words.insert(words.end(), composite.options.begin(), composite.options.end());
+  }
   void operator()(const Contraction& contraction) const {
     words.push_back(static_cast<int64_t>(contraction.aggregate));
     list(contraction.reduced);
@@ -35,7 +47,7 @@ struct WordWriter {
       words.push_back(std::ssize(map));
       for (const Affine& affine : map) {
         list(affine.coefficients);
-        words.push_back(affine.offset);
+        size(affine.offset);
       }
     }
   }
@@ -45,6 +57,11 @@ struct WordWriter {
 
 std::string to_text(const ValueType& type) { return text("{}{}", type.dtype, type.shape); }
 
+std::string_view to_text(Composite::Function function) {
+  constexpr std::array<std::string_view, 2> kNames = {"attention", "attention_gradient"};
+  return kNames[static_cast<int>(function)];
+}
+
 Shape index_extents(const Node& contraction) {
   Shape extents = contraction.shape();
   const Shape& reduced = contraction.get<Contraction>().reduced;
@@ -52,16 +69,17 @@ Shape index_extents(const Node& contraction) {
   return extents;
 }
 
-std::pair<int64_t, int64_t> affine_range(const std::vector<int64_t>& coefficients, int64_t offset, const Shape& shape) {
-  int64_t least = offset;
-  int64_t greatest = offset;
+std::pair<Size, Size> affine_range(const Sizes& coefficients, Size offset, const Shape& shape) {
+  Size least = offset;
+  Size greatest = offset;
   for (size_t dim = 0; dim < shape.size(); ++dim) {
+    Size& end = coefficients[dim] < 0 ? least : greatest;
     int64_t reach = 0;
-    int64_t& end = coefficients[dim] < 0 ? least : greatest;
-    if (__builtin_mul_overflow(coefficients[dim], shape[dim] - 1, &reach) || __builtin_add_overflow(end, reach, &end) ||
-        end < -kMaxElements || end > kMaxElements) {
+    if (__builtin_mul_overflow(coefficients[dim].present(), shape[dim].present() - 1, &reach) ||
+        __builtin_add_overflow(end.present(), reach, &reach) || reach < -kMaxElements || reach > kMaxElements) {
       throw UsageError("the strides {} over the shape {} reach past 2^56 elements", coefficients, shape);
     }
+    end += coefficients[dim] * (shape[dim] - 1);
   }
   return {least, greatest};
 }

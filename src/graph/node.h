@@ -25,12 +25,12 @@ struct Slot {
 /// that is added to the offset at run time, and its maker answers for the bounds.
 struct Placement {
   Strides strides;
-  int64_t offset = 0;
+  Size offset = 0;
 };
 
 /// pad(source): element `position` is that of `source` at `position - before`, or `fill` where there is none.
 struct Padding {
-  std::vector<int64_t> before;
+  Sizes before;
   Scalar fill;
 };
 
@@ -47,8 +47,8 @@ struct Indexing {
 
 /// `offset + coefficients . indices`, with a coefficient for each index of a contraction.
 struct Affine {
-  std::vector<int64_t> coefficients;
-  int64_t offset = 0;
+  Sizes coefficients;
+  Size offset = 0;
 };
 
 /// contract(a[, b]): its indices are the result's dimensions followed by the `reduced` ones. Each element aggregates,
@@ -60,18 +60,30 @@ struct Contraction {
   std::vector<std::vector<Affine>> maps;
 };
 
+/// composite(definition, arguments...): the value of `definition`, which is made of plain primitives. The node says
+/// what that means as a function of the arguments, so that a pass may compute it from those by a better algorithm. Any
+/// backend may just take the definition. A function with several results has a node for each.
+struct Composite {
+  enum class Function : uint8_t { Attention, AttentionGradient };
+  Function function = Function::Attention;
+  int result = 0;
+  std::vector<int64_t> options = {};  ///< In the function's own terms. None is a size.
+};
+
+std::string_view to_text(Composite::Function function);
+
 /// constant: holds a Scalar, which fills its shape.
 /// iota: each element, I32 or I64, is its own row-major position.
 /// blank: has no defined elements; it is the base for updates that cover it.
 /// pack(source[, mask]): a copy of `source` that is sure to be stored, in the node's layout. Where the Bool `mask` is
 /// false, its elements are undefined, so a schedule may skip the work behind them. Only passes make one.
-using Attributes = std::variant<std::monostate, Slot, Scalar, Placement, Padding, Indexing, Contraction>;
+using Attributes = std::variant<std::monostate, Slot, Scalar, Placement, Padding, Indexing, Contraction, Composite>;
 
 struct ValueType {
   DType dtype = DType::F32;
   Shape shape;
 
-  int64_t bytes() const { return element_count(shape) * size_of(dtype); }
+  Size bytes() const { return element_count(shape) * size_of(dtype); }
   bool operator==(const ValueType&) const = default;
 };
 
@@ -89,7 +101,7 @@ struct Node {
   DType dtype() const { return type.dtype; }
   const Shape& shape() const { return type.shape; }
   int rank() const { return static_cast<int>(type.shape.size()); }
-  int64_t elements() const { return element_count(type.shape); }
+  Size elements() const { return element_count(type.shape); }
 
   template <typename T>
   const T& get() const {
@@ -101,7 +113,7 @@ struct Node {
 Shape index_extents(const Node& contraction);
 
 /// The least and greatest of `offset + coefficients . position` over the positions of a shape that is not empty.
-std::pair<int64_t, int64_t> affine_range(const std::vector<int64_t>& coefficients, int64_t offset, const Shape& shape);
+std::pair<Size, Size> affine_range(const Sizes& coefficients, Size offset, const Shape& shape);
 
 /// Appends all that defines the node but its operands. Nodes with equal words and equal operands have equal values.
 void append_words(const Node& node, std::vector<int64_t>& words);

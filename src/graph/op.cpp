@@ -29,6 +29,7 @@ constexpr std::array kOps = {
     structural(Op::Scatter, "scatter", OpClass::Anchor, 3, 3),
     structural(Op::Contract, "contract", OpClass::Anchor, 1, 2),
     structural(Op::Scan, "scan", OpClass::Anchor, 1, 1),
+    structural(Op::Composite, "composite", OpClass::Anchor, 1, 16),
     elementwise(Op::Cast, "cast", 1, Domain::Any),
     elementwise(Op::Bitcast, "bitcast", 1, Domain::Any, 0),
     elementwise(Op::Neg, "neg", 1, Domain::Number),

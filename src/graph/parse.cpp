@@ -99,19 +99,22 @@ Scalar parse_scalar(Scanner& line, DType dtype) {
 }
 
 Affine parse_affine(Scanner& line, size_t indices) {
-  Affine affine{std::vector<int64_t>(indices), 0};
+  Affine affine{Sizes(indices), 0};
   do {
     const int64_t sign = line.accept("-") ? -1 : 1;
     const bool bare_index = line.rest().starts_with('i');
     const int64_t factor = bare_index ? 1 : line.integer<int64_t>();
-    int64_t* term = &affine.offset;
+    Size* term = &affine.offset;
     if (bare_index || line.accept("*")) {
       line.expect("i");
       const auto index = line.integer<size_t>();
       if (index >= indices) throw UsageError("there is no index i{}: the contraction has {}", index, indices);
       term = &affine.coefficients[index];
     }
-    if (factor < 0 || __builtin_add_overflow(*term, sign * factor, term)) throw UsageError("a term is out of range");
+    int64_t sum = 0;
+    if (factor < 0 || __builtin_add_overflow(term->present(), sign * factor, &sum))
+      throw UsageError("a term is out of range");
+    *term = sum;
   } while (line.accept("+") || line.rest().starts_with('-'));
   return affine;
 }
@@ -120,7 +123,7 @@ Contraction parse_contraction(Scanner& line, size_t rank) {
   Contraction contraction;
   contraction.aggregate = line.named(Aggregate::Assign, "aggregate");
   line.expect("over");
-  contraction.reduced = line.integers();
+  contraction.reduced = to_sizes(line.integers());
   const size_t indices = rank + contraction.reduced.size();
   while (line.rest().starts_with('(')) {
     contraction.maps.push_back(line.list("(", ")", [&] { return parse_affine(line, indices); }));
@@ -165,7 +168,7 @@ class Parser {
     line.expect("=");
     Node node;
     node.op = line.named(all_ops().back().op, "primitive");
-    node.type = {line.named(kDTypes.back(), "element type"), line.integers()};
+    node.type = {line.named(kDTypes.back(), "element type"), to_sizes(line.integers())};
     node.operands = values(line);
     node.attributes = attributes(line, node);
     if (node.op == Op::Input) node.layout = row_major(node.rank());
@@ -191,13 +194,13 @@ class Parser {
       case Op::View:
       case Op::Update: {
         line.expect("strides");
-        Strides strides = line.integers();
+        Strides strides = to_sizes(line.integers());
         line.expect("offset");
         return Placement{std::move(strides), line.integer<int64_t>()};
       }
       case Op::Pad: {
         line.expect("before");
-        std::vector<int64_t> before = line.integers();
+        Sizes before = to_sizes(line.integers());
         line.expect("fill");
         return Padding{std::move(before), parse_scalar(line, node.dtype())};
       }
@@ -207,6 +210,13 @@ class Parser {
         line.expect("axis");
         return Indexing{line.integer<int>(), line.named(Aggregate::Assign, "aggregate")};
       case Op::Contract: return parse_contraction(line, node.shape().size());
+      case Op::Composite: {
+        const Composite::Function function = line.named(Composite::Function::AttentionGradient, "function");
+        line.expect("result");
+        const int result = line.integer<int>();
+        line.expect("options");
+        return Composite{function, result, line.integers()};
+      }
       default: return {};
     }
   }

@@ -7,17 +7,17 @@
 
 namespace tenun {
 
-int64_t element_count(const Shape& shape) {
+Size element_count(const Shape& shape) {
   int64_t span = 1;
-  bool empty = false;
-  for (const int64_t size : shape) {
+  Size count = 1;
+  for (const Size size : shape) {
     if (size < 0) throw UsageError("the shape {} has a negative size", shape);
-    empty = empty || size == 0;
-    if (__builtin_mul_overflow(span, std::max<int64_t>(size, 1), &span) || span > kMaxElements) {
+    if (__builtin_mul_overflow(span, std::max<int64_t>(size.present(), 1), &span) || span > kMaxElements) {
       throw UsageError("the shape {} has more than 2^56 elements", shape);
     }
+    count *= size;
   }
-  return empty ? 0 : span;
+  return count;
 }
 
 Layout row_major(size_t rank) {
@@ -28,10 +28,10 @@ Layout row_major(size_t rank) {
 
 Strides strides_of(const Shape& shape, const Layout& layout) {
   Strides strides(shape.size());
-  int64_t stride = 1;
+  Size stride = 1;
   for (size_t place = layout.size(); place-- > 0;) {
     strides[layout[place]] = stride;
-    stride *= std::max<int64_t>(shape[layout[place]], 1);
+    stride *= std::max<Size>(shape[layout[place]], 1);
   }
   return strides;
 }
@@ -48,7 +48,7 @@ bool is_row_major(const Shape& shape, const Layout& layout) {
   return true;
 }
 
-bool advance(std::vector<int64_t>& position, const Shape& shape) {
+bool advance(Sizes& position, const Shape& shape) {
   for (size_t dim = shape.size(); dim-- > 0;) {
     if (++position[dim] < shape[dim]) return true;
     position[dim] = 0;
@@ -56,8 +56,8 @@ bool advance(std::vector<int64_t>& position, const Shape& shape) {
   return false;
 }
 
-int64_t offset_of(const std::vector<int64_t>& position, const Strides& strides) {
-  return std::inner_product(strides.begin(), strides.end(), position.begin(), int64_t{0});
+Size offset_of(const Sizes& position, const Strides& strides) {
+  return std::inner_product(strides.begin(), strides.end(), position.begin(), Size());
 }
 
 }  // namespace tenun

@@ -34,6 +34,8 @@ class NodeChecker {
       case Op::Scatter: return scatter();
       case Op::Contract: return contraction();
       case Op::Scan: return scan();
+      case Op::Composite:
+        return require(attribute<Composite>().result >= 0 && operand(0) == node_.type, "is not its definition");
       default: return;
     }
   }

@@ -71,7 +71,7 @@ class Differentiator {
       covered = covered && counts.back() == std::min(axis.period(), axis.size);
     }
     if (element_count(counts) == 0 || element_count(shape_) == 0) return zeros(gradient_.dtype(), shape_);
-    std::vector<int64_t> choice(axes_.size());
+    Sizes choice(axes_.size());
     const auto chosen = [&] {
       std::vector<Phase> phase;
       for (size_t dim = 0; dim < axes_.size(); ++dim) phase.push_back(phases[dim][choice[dim]]);
@@ -130,7 +130,7 @@ class Differentiator {
   Tensor part(const std::vector<Phase>& phase) const {
     // Each old index becomes an affine function of the new ones, which are equally many.
     const int indices = static_cast<int>(extents_.size());
-    std::vector<Affine> old(indices, Affine{std::vector<int64_t>(indices)});
+    std::vector<Affine> old(indices, Affine{Sizes(indices)});
     Shape result, joined, positions, before;
     for (size_t dim = 0; dim < axes_.size(); ++dim) {
       const Axis& axis = axes_[dim];
@@ -174,7 +174,7 @@ class Differentiator {
   static std::vector<Affine> substitute(const std::vector<Affine>& maps, const std::vector<Affine>& old) {
     std::vector<Affine> result;
     for (const Affine& map : maps) {
-      Affine& composed = result.emplace_back(Affine{std::vector<int64_t>(old.size()), map.offset});
+      Affine& composed = result.emplace_back(Affine{Sizes(old.size()), map.offset});
       for (size_t index = 0; index < old.size(); ++index) {
         composed.offset += map.coefficients[index] * old[index].offset;
         for (size_t term = 0; term < old.size(); ++term) {

@@ -8,14 +8,14 @@ namespace tenun::ops {
 
 /// Each list has an entry for each spatial dimension, of which there may be any number.
 struct Convolution {
-  std::vector<int64_t> stride;
-  std::vector<int64_t> padding;
-  std::vector<int64_t> dilation;
+  Sizes stride;
+  Sizes padding;
+  Sizes dilation;
   int64_t groups = 1;
   /// A transposed convolution is the input gradient of the plain one with the same weight.
   bool transposed = false;
   /// What a transposed convolution adds at the far end of its result.
-  std::vector<int64_t> output_padding = {};
+  Sizes output_padding = {};
 };
 
 /// The input is [batch, in, spatial...] and the weight [out, in / groups, kernel...], or [in, out / groups, kernel...]

@@ -42,7 +42,7 @@ Tensor eye(DType dtype, int64_t rows, int64_t columns) {
 Tensor lower_triangle(const Tensor& x, int64_t diagonal) { return triangle(x, diagonal, true); }
 Tensor upper_triangle(const Tensor& x, int64_t diagonal) { return triangle(x, diagonal, false); }
 
-Tensor pad_with(const Tensor& x, const Shape& shape, const std::vector<int64_t>& before, Scalar fill) {
+Tensor pad_with(const Tensor& x, const Shape& shape, const Sizes& before, Scalar fill) {
   Tensor padded = prim::pad(x, shape, before, {x.dtype(), 0});
   if (fill.bits == 0) return padded;
   const Tensor is_inside = prim::pad(prim::constant({DType::Bool, 1}, x.shape()), shape, before, {DType::Bool, 0});

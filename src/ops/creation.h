@@ -18,6 +18,6 @@ Tensor lower_triangle(const Tensor& x, int64_t diagonal);
 Tensor upper_triangle(const Tensor& x, int64_t diagonal);
 
 /// As the `pad` primitive, but a `fill` other than zero is not part of the plan.
-Tensor pad_with(const Tensor& x, const Shape& shape, const std::vector<int64_t>& before, Scalar fill);
+Tensor pad_with(const Tensor& x, const Shape& shape, const Sizes& before, Scalar fill);
 
 }  // namespace tenun::ops

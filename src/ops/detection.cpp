@@ -45,13 +45,13 @@ struct Box {
   std::array<float, 2> high{};
 };
 
-std::vector<int64_t> choose_boxes(const float* boxes, std::span<const float> scores, const Suppression& options) {
-  std::vector<int64_t> candidates;
+Sizes choose_boxes(const float* boxes, std::span<const float> scores, const Suppression& options) {
+  Sizes candidates;
   for (int64_t box = 0; box < std::ssize(scores); ++box) {
     if (options.min_score ? scores[box] > *options.min_score : !std::isnan(scores[box])) candidates.push_back(box);
   }
   std::ranges::stable_sort(candidates, std::greater(), [&](int64_t box) { return scores[box]; });
-  std::vector<int64_t> chosen;
+  Sizes chosen;
   std::vector<Box> kept;
   for (const int64_t candidate : candidates) {
     if (std::ssize(kept) >= options.max_per_class) break;

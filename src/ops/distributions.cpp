@@ -21,7 +21,9 @@ ValueType widened(const ValueType& type) { return {arithmetic_type(type.dtype), 
 /// succeeds 19 times in 20, so that all eight fail, and the draw is the mode, less than once in 10^10.
 Tensor log_gamma_draw(RandomStream stream, const Tensor& concentration) {
   const ValueType& type = concentration.type();
-  const auto next = [&] { return std::exchange(stream, {stream.seed, stream.counter + concentration.elements()}); };
+  const auto next = [&] {
+    return std::exchange(stream, {stream.seed, stream.counter + static_cast<uint64_t>(concentration.elements())});
+  };
   const Tensor is_small = concentration < constant(concentration, 1);
   const Tensor centre = where(is_small, concentration + 1, concentration) - 1.0 / 3;
   const Tensor width = 1.0 / sqrt(centre * 9);

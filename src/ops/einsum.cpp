@@ -12,7 +12,7 @@ namespace {
 
 /// A letter, or for a dimension within an ellipsis its distance from the end of that, which is negative.
 using Labels = std::vector<int>;
-using Sizes = std::map<int, int64_t>;
+using LabelSizes = std::map<int, Size>;
 
 struct Labelled {
   Tensor value;
@@ -38,7 +38,7 @@ Labels parse_term(std::string_view term, int elided) {
 }
 
 /// Sums the product of one or two factors over all labels but `kept`.
-Labelled contract(const std::vector<Labelled>& factors, const Labels& kept, const Sizes& sizes) {
+Labelled contract(const std::vector<Labelled>& factors, const Labels& kept, const LabelSizes& sizes) {
   Labels indices = kept;
   Contraction contraction;
   for (const Labelled& factor : factors) {
@@ -51,7 +51,7 @@ Labelled contract(const std::vector<Labelled>& factors, const Labels& kept, cons
   for (const auto& [value, labels] : factors) {
     std::vector<Affine>& map = contraction.maps.emplace_back();
     for (int dim = 0; dim < value.rank(); ++dim) {
-      Affine& position = map.emplace_back(Affine{std::vector<int64_t>(indices.size())});
+      Affine& position = map.emplace_back(Affine{Sizes(indices.size())});
       position.coefficients[std::ranges::find(indices, labels[dim]) - indices.begin()] = value.dim(dim) == 1 ? 0 : 1;
     }
   }
@@ -73,7 +73,7 @@ Tensor einsum(std::string_view equation, const std::vector<Tensor>& operands) {
     throw UsageError("einsum: the equation needs a term for each of {} operands", operands.size());
   }
   std::vector<Labelled> factors;
-  Sizes sizes;
+  LabelSizes sizes;
   std::map<int, int64_t> uses;
   for (const Tensor& operand : operands) {
     const std::string_view term = terms.substr(0, terms.find(','));
@@ -82,7 +82,7 @@ Tensor einsum(std::string_view equation, const std::vector<Tensor>& operands) {
     if (std::ssize(labels) != operand.rank())
       throw UsageError("einsum: term {} does not fit {}", factors.size(), operand);
     for (int dim = 0; dim < operand.rank(); ++dim) {
-      int64_t& size = sizes.try_emplace(labels[dim], 1).first->second;
+      Size& size = sizes.try_emplace(labels[dim], 1).first->second;
       if (size == 1) size = operand.dim(dim);
       if (operand.dim(dim) != 1 && operand.dim(dim) != size) {
         throw UsageError("einsum: dimension {} of {} must have the size {}", dim, operand, size);

@@ -57,7 +57,7 @@ Tensor sum_to(const Tensor& gradient, const Shape& shape) {
 }
 
 Affine index_map(int index, int indices) {
-  Affine map{std::vector<int64_t>(indices)};
+  Affine map{Sizes(indices)};
   map.coefficients[index] = 1;
   return map;
 }

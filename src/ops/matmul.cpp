@@ -17,7 +17,7 @@ std::vector<Affine> batch_maps(const Shape& own, const Shape& batch, int indices
   maps.reserve(own.size() + 2);
   int index = static_cast<int>(batch.size() - own.size());
   for (const int64_t size : own) {
-    maps.push_back(size == batch[index] ? index_map(index, indices) : Affine{std::vector<int64_t>(indices)});
+    maps.push_back(size == batch[index] ? index_map(index, indices) : Affine{Sizes(indices)});
     ++index;
   }
   return maps;

@@ -65,7 +65,7 @@ class Windows {
   /// [..., position...] to [..., window..., tap...], with `fill` in the padding.
   Tensor taps(const Tensor& x, Scalar fill) const {
     Shape padded = x.shape();
-    std::vector<int64_t> before(rank());
+    Sizes before(rank());
     for (int dim = first_; dim < rank(); ++dim) {
       before[dim] = window(dim).padding;
       padded[dim] = std::max(before[dim] + input_[dim], (result_[dim] - 1) * window(dim).stride + window(dim).span());
@@ -85,7 +85,7 @@ class Windows {
   /// cover it, or zero where there is none. Only a dimension whose windows overlap adds a dimension.
   Tensor covering(const Tensor& y) const {
     Shape padded = result_;
-    std::vector<int64_t> before(rank());
+    Sizes before(rank());
     for (int dim = first_; dim < rank(); ++dim) {
       before[dim] = ceil_div(window(dim).span(), window(dim).stride) - 1;
       padded[dim] = before[dim] + ceil_div(input_[dim] + window(dim).padding, window(dim).stride);

@@ -30,8 +30,8 @@ Tensor view(const Tensor& source, Shape shape, Strides strides, int64_t offset) 
   return Recorder::instance().view(source, std::move(shape), {std::move(strides), offset});
 }
 
-Tensor pad(const Tensor& source, Shape shape, std::vector<int64_t> before, Scalar fill) {
-  if (shape == source.shape() && before == std::vector<int64_t>(shape.size())) return source;
+Tensor pad(const Tensor& source, Shape shape, Sizes before, Scalar fill) {
+  if (shape == source.shape() && before == Sizes(shape.size())) return source;
   return record(Op::Pad, {source.dtype(), std::move(shape)}, {&source}, Padding{std::move(before), fill});
 }
 

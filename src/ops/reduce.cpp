@@ -19,7 +19,7 @@ Tensor reduce(Aggregate aggregate, const Tensor& x, const std::vector<int>& dims
   Shape shape;
   Contraction contraction{aggregate, {}, {{}}};
   for (int dim = 0; dim < x.rank(); ++dim) {
-    Affine& position = contraction.maps[0].emplace_back(Affine{std::vector<int64_t>(rank + dims.size())});
+    Affine& position = contraction.maps[0].emplace_back(Affine{Sizes(rank + dims.size())});
     position.coefficients[is_reduced[dim] ? rank + contraction.reduced.size() : shape.size()] = 1;
     (is_reduced[dim] ? contraction.reduced : shape).push_back(x.dim(dim));
     if (is_reduced[dim] && keep) shape.push_back(1);

@@ -78,7 +78,7 @@ Tensor add_windows(const Tensor& taps, const Shape& shape, const Sliding& slidin
   const Shape counts = result_shape(base, sliding);
   const Shape plane(shape.begin() + first, shape.end());
   Shape padded = plane;
-  std::vector<int64_t> before;
+  Sizes before;
   for (size_t axis = 0; axis < plane.size(); ++axis) {
     padded[axis] += before.emplace_back(sliding.windows[axis].padding) + sliding.after[axis];
   }
@@ -107,7 +107,7 @@ Tensor add_windows(const Tensor& taps, const Shape& shape, const Sliding& slidin
 Tensor label_greatest(const Tensor& x, const Sliding& sliding, const Tensor& labels) {
   Shape shape = result_shape(x, sliding);
   const int first = first_slid(x, sliding);
-  std::vector<int64_t> before(x.rank());
+  Sizes before(x.rank());
   Pooling pooling{sliding.windows};
   for (int dim = first; dim < x.rank(); ++dim) {
     Window& window = pooling.windows[dim - first];

@@ -9,7 +9,7 @@ namespace tenun::ops {
 struct Sliding {
   /// Their `padding` is that before the first element.
   std::vector<Window> windows;
-  std::vector<int64_t> after;
+  Sizes after;
   /// As for `Window::count`.
   bool ceil = false;
 };

@@ -63,7 +63,7 @@ Runs merge(const Runs& runs, int64_t count) {
   const int64_t length = runs.keys.dim(1);
   const Shape paired{runs.keys.dim(0) / 2, 2 * length};
   const Runs pairs{reshape(runs.keys, paired), reshape(runs.origins, paired)};
-  const Tensor place = positions(runs.origins.dtype(), {paired[0], std::min(paired[1], count)}, 1);
+  const Tensor place = positions(runs.origins.dtype(), {paired[0], std::min<Size>(paired[1], count)}, 1);
   const Tensor width = constant(place, static_cast<double>(length));
   const Tensor most = minimum(place, width);
   const auto second_after = [&](const Tensor& taken) { return place - taken + width; };
@@ -100,12 +100,12 @@ Sorted pick(const Sorted& sorted, const Tensor& places, int axis) {
 }  // namespace
 
 Sorted sort(const Tensor& x, int64_t dim, bool descending) {
-  return top(x, dim, descending, x.rank() == 0 ? 1 : x.dim(normalize_dim("sort", dim, x.rank())));
+  return top(x, dim, descending, x.rank() == 0 ? Size(1) : x.dim(normalize_dim("sort", dim, x.rank())));
 }
 
 Sorted top(const Tensor& x, int64_t dim, bool descending, int64_t count) {
   const int axis = normalize_dim("sort", dim, std::max(x.rank(), 1));
-  const int64_t length = x.rank() == 0 ? 1 : x.dim(axis);
+  const int64_t length = x.rank() == 0 ? Size(1) : x.dim(axis);
   if (count < 0 || count > length) throw UsageError("cannot take {} elements along dimension {} of {}", count, dim, x);
   if (x.rank() == 0) return {x, zeros(DType::I64, {})};
   Shape shape = x.shape();
@@ -135,7 +135,7 @@ Sorted mode(const Tensor& x, int64_t dim) {
   const int axis = normalize_dim("mode", dim, x.rank());
   const Sorted sorted = sort(x, axis, false);
   const Tensor wide = widen(sorted.values);
-  std::vector<int64_t> by_one(x.rank());
+  Sizes by_one(x.rank());
   by_one[axis] = 1;
   const Tensor continues = equal(wide, prim::pad(wide, x.shape(), std::move(by_one), {wide.dtype(), 0}));
   const Tensor place = positions(DType::I64, x.shape(), axis);

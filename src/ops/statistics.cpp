@@ -66,7 +66,7 @@ Extreme running_extreme(Aggregate aggregate, const Tensor& x, int dim) {
 
 Tensor running_log_sum_exp(Tensor x, int dim) {
   // No one shift keeps all the partial sums in range, so each element doubles its reach instead.
-  std::vector<int64_t> before(x.rank());
+  Sizes before(x.rank());
   for (before[dim] = 1; before[dim] < x.dim(dim); before[dim] *= 2) {
     x = log_add_exp(prim::pad(x, x.shape(), before, Scalar::lowest(x.dtype())), x);
   }

@@ -34,7 +34,7 @@ int64_t Window::count(std::string_view name, const Shape& input, int dim, bool c
 }
 
 Affine Window::map(int window, int tap, int indices) const {
-  Affine position{std::vector<int64_t>(indices), -padding};
+  Affine position{Sizes(indices), -padding};
   position.coefficients[window] = stride;
   position.coefficients[tap] = dilation;
   return position;

@@ -27,14 +27,14 @@ constexpr int64_t kHardFactor = 4;
 /// Copying a value of this size costs about as much as a cut.
 constexpr int64_t kLargeBytes = int64_t{256} << 10;
 
-void check(const Node& node, std::initializer_list<const Tensor*> operands) {
-  std::array<const ValueType*, 3> types{};
-  size_t count = 0;
+void check(const Node& node, std::span<const Tensor* const> operands) {
+  thread_local std::vector<const ValueType*> types;
+  types.clear();
   for (const Tensor* operand : operands) {
-    if (!*operand) throw UsageError("{}: operand {} holds no value", node.op, count);
-    types.at(count++) = &operand->type();
+    if (!*operand) throw UsageError("{}: operand {} holds no value", node.op, types.size());
+    types.push_back(&operand->type());
   }
-  check_node(node, std::span(types).first(count));
+  check_node(node, types);
 }
 
 void check_size(const ValueType& type, size_t bytes) {
@@ -49,7 +49,7 @@ void to_row_major(const ValueType& type, const Layout& layout, const std::byte* 
   const int64_t step = strides.back() * size;
   strides.pop_back();
   const Shape rows(type.shape.begin(), type.shape.end() - 1);
-  std::vector<int64_t> row(rows.size());
+  Sizes row(rows.size());
   for (std::byte* next = to.data(); next != to.data() + to.size(); advance(row, rows)) {
     const std::byte* first = from + offset_of(row, strides) * size;
     for (int64_t column = 0; column < type.shape.back(); ++column)
@@ -87,7 +87,7 @@ Recorder& Recorder::instance() {
   return *recorder;
 }
 
-Tensor Recorder::record(Node node, std::initializer_list<const Tensor*> operands) {
+Tensor Recorder::record(Node node, std::span<const Tensor* const> operands) {
   check(node, operands);
   if (Trace* trace = Trace::current()) return trace->record(std::move(node), operands);
   const Lock lock(*this);
@@ -108,44 +108,45 @@ Tensor Recorder::parameter(Scalar value) {
 
 Tensor Recorder::view(const Tensor& source, Shape shape, Placement placement) {
   Node node{Op::View, {source.dtype(), std::move(shape)}, {}, std::move(placement)};
-  check(node, {&source});
-  if (Trace* trace = Trace::current()) return trace->record(std::move(node), {&source});
+  check(node, std::array{&source});
+  if (Trace* trace = Trace::current()) return trace->record(std::move(node), std::array{&source});
   const Lock lock(*this);
   cut_if_full(node);
   const Value& whole = *source.value_;
   const bool is_flat = is_stored_row_major(whole.stored, source.shape());
   if (node.elements() == 0 || !whole.stored.buffer || (!is_flat && whole.stored.layout[0] != 0)) {
-    return append(std::move(node), {&source});
+    return append(std::move(node), std::array{&source});
   }
   // The slice of memory that the view spans becomes an input of its own: in elements, or else in outermost rows.
   auto& [strides, offset] = std::get<Placement>(node.attributes);
   const auto [least, greatest] = affine_range(strides, offset, node.shape());
-  const int64_t unit = is_flat ? 1 : source.elements() / source.dim(0);
+  const int64_t unit = is_flat ? Size(1) : source.elements() / source.dim(0);
   const int64_t first = least / unit * unit;
   Shape spanned = is_flat ? Shape(1) : source.shape();
   spanned[0] = (greatest - first) / unit + 1;
-  if (spanned[0] * unit == source.elements()) return append(std::move(node), {&source});
+  if (spanned[0] * unit == source.elements()) return append(std::move(node), std::array{&source});
   const Tensor slice(std::make_shared<Value>(Value{{source.dtype(), std::move(spanned)}}));
   slice.value_->stored = {whole.stored.buffer, whole.stored.offset + first * size_of(source.dtype()),
                           is_flat ? row_major(1) : whole.stored.layout, whole.stored.derived};
   slice.value_->failure = whole.failure;
   offset -= first;
-  return append(std::move(node), {&slice});
+  return append(std::move(node), std::array{&slice});
 }
 
 Tensor Recorder::update(const Tensor& base, const Tensor& value, Placement placement) {
   Node node{Op::Update, base.type(), {}, std::move(placement)};
-  check(node, {&base, &value});
+  check(node, std::array{&base, &value});
   if (value.elements() == 0) return base;
-  if (Trace* trace = Trace::current()) return trace->record(std::move(node), {&base, &value});
+  if (Trace* trace = Trace::current()) return trace->record(std::move(node), std::array{&base, &value});
   const Lock lock(*this);
   cut_if_full(node);
-  if (!is_stored_row_major(base.value_->stored, base.shape())) return append(std::move(node), {&base, &value});
+  if (!is_stored_row_major(base.value_->stored, base.shape()))
+    return append(std::move(node), std::array{&base, &value});
   auto& [strides, offset] = std::get<Placement>(node.attributes);
   const int64_t first = affine_range(strides, offset, value.shape()).first;
   offset -= first;
   const Tensor shift = append_parameter(Scalar::from_integer(DType::I64, first));
-  return append(std::move(node), {&base, &value, &shift});
+  return append(std::move(node), std::array{&base, &value, &shift});
 }
 
 Tensor Recorder::require(const Tensor& subject, const Tensor& holds, std::exception_ptr failure) {
@@ -157,7 +158,8 @@ Tensor Recorder::require(const Tensor& subject, const Tensor& holds, std::except
   // needs a cache of keys, would have to copy its base.
   const Value& condition = *holds.value_;
   if (condition.is_pending() && pending_.follows_update[condition.node]) cut_early(false);
-  Tensor result = append({Op::View, subject.type(), {}, Placement{row_major_strides(subject.shape())}}, {&subject});
+  Tensor result =
+      append({Op::View, subject.type(), {}, Placement{row_major_strides(subject.shape())}}, std::array{&subject});
   if (condition.failure) {
     result.value_->failure = condition.failure;
     pending_.has_failures = true;
@@ -302,15 +304,15 @@ NodeId Recorder::node_of(const std::shared_ptr<Value>& value) {
   return value->node;
 }
 
-Tensor Recorder::append(Node node, std::initializer_list<const Tensor*> operands) {
+Tensor Recorder::append(Node node, std::span<const Tensor* const> operands) {
   auto value = std::make_shared<Value>(Value{std::move(node.type)});
-  std::array<NodeId, 3> ids{};
-  std::ranges::transform(operands, ids.begin(), [&](const Tensor* operand) { return node_of(operand->value_); });
+  for (const Tensor* operand : operands) node_of(operand->value_);
   take_spare_memory(node);
   node.type = value->type;
-  node.operands.assign(ids.begin(), ids.begin() + static_cast<int64_t>(operands.size()));
+  for (const Tensor* operand : operands) node.operands.push_back(operand->value_->node);
   const bool writes_in_part = node.op == Op::Update || node.op == Op::Scatter;
-  bool follows_update = writes_in_part && pending_.graph[ids[0]].op == Op::Input && node.type.bytes() >= kLargeBytes;
+  bool follows_update =
+      writes_in_part && pending_.graph[node.operands[0]].op == Op::Input && node.type.bytes() >= kLargeBytes;
   for (const NodeId operand : node.operands) {
     follows_update = follows_update || pending_.follows_update[operand];
     value->failure = earlier(value->failure, pending_.values[operand]->failure);

@@ -28,7 +28,10 @@ class Recorder {
   static Recorder& instance();
 
   /// Checks the node, whose `operands` are filled in here, and adds it to the pending graph.
-  Tensor record(Node node, std::initializer_list<const Tensor*> operands = {});
+  Tensor record(Node node, std::span<const Tensor* const> operands);
+  Tensor record(Node node, std::initializer_list<const Tensor*> operands = {}) {
+    return record(std::move(node), std::span(operands));
+  }
 
   /// A scalar that is not part of the plan's key: changing it compiles nothing.
   Tensor parameter(Scalar value);
@@ -150,7 +153,7 @@ class Recorder {
   /// A loop records the same nodes again, so the next one gets the lists of its forerunner in the last graph.
   void take_spare_memory(Node& node);
   NodeId node_of(const std::shared_ptr<Value>& value);
-  Tensor append(Node node, std::initializer_list<const Tensor*> operands);
+  Tensor append(Node node, std::span<const Tensor* const> operands);
   Tensor append_parameter(Scalar value);
   void cut_if_full(const Node& next);
   /// A cut amid an operator. It gives way to Ctrl-C, and unless it `is_needed`, to a lack of memory.

@@ -56,7 +56,7 @@ bool Recorder::try_run_pending(std::exception_ptr& finding) {
     if (graph[id].op == Op::Input) {
       const Stored& stored = value->stored;
       std::get<Slot>(graph.nodes[id].attributes).donated =
-          !held && stored.buffer.use_count() == 1 && std::cmp_equal(stored.buffer->bytes(), value->type.bytes());
+          !held && stored.buffer.use_count() == 1 && stored.buffer->bytes() == value->type.bytes();
     } else if (held && !value->failure) {
       wanted.push_back(id);
     }
@@ -107,7 +107,7 @@ void Recorder::copy_out_slices() {
   for (const NodeId id : pending_.inputs) {
     Value& value = *pending_.values[id];
     const auto found = slices.find(value.stored.buffer.get());
-    if (found != slices.end() && is_unheld_input(id) && std::cmp_less(value.type.bytes(), found->first->bytes())) {
+    if (found != slices.end() && is_unheld_input(id) && value.type.bytes() < found->first->bytes()) {
       found->second.push_back(&value);
     }
   }

@@ -28,9 +28,9 @@ thread_local std::optional<OpenStep> open_step;
 std::optional<Journal::Step> current_step() { return open_step ? std::optional(open_step->step) : std::nullopt; }
 
 /// By node, the memory that it may take when the graph's outputs are computed.
-std::vector<int64_t> bytes_needed(const Graph& graph) {
+Sizes bytes_needed(const Graph& graph) {
   const std::vector<bool> live = live_nodes(graph);
-  std::vector<int64_t> bytes(graph.size());
+  Sizes bytes(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (live[id] && graph[id].op != Op::Input && graph[id].op != Op::View) bytes[id] = graph[id].type.bytes();
   }
@@ -40,7 +40,7 @@ std::vector<int64_t> bytes_needed(const Graph& graph) {
 
 /// Marks the largest values that the graph's outputs need, and all that is computed from them, unless they are small.
 bool mark_largest(const Graph& graph, std::vector<bool>& oversized) {
-  const std::vector<int64_t> bytes = bytes_needed(graph);
+  const Sizes bytes = bytes_needed(graph);
   const int64_t largest = std::ranges::max(bytes);
   if (largest < kMinOversizedBytes) return false;
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -210,7 +210,7 @@ bool Recorder::last_pass_fits() {
 
 /// Of all passes, for the outputs that did not fit.
 bool Recorder::last_pass_needs_most() {
-  const std::vector<int64_t> bytes = bytes_needed(pending_.graph);
+  const Sizes bytes = bytes_needed(pending_.graph);
   std::map<int64_t, int64_t> bytes_by_pass;
   for (NodeId id = 0; id < pending_.graph.size(); ++id) bytes_by_pass[pending_.values[id]->pass] += bytes[id];
   const int64_t most = std::ranges::max(std::views::values(bytes_by_pass));

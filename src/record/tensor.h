@@ -34,9 +34,9 @@ class Tensor {
   DType dtype() const { return type().dtype; }
   const Shape& shape() const { return type().shape; }
   int rank() const { return static_cast<int>(shape().size()); }
-  int64_t elements() const { return element_count(shape()); }
+  Size elements() const { return element_count(shape()); }
   /// The size of a dimension, which counts from the end if negative.
-  int64_t dim(int dim) const { return shape().at(dim < 0 ? dim + rank() : dim); }
+  Size dim(int dim) const { return shape().at(dim < 0 ? dim + rank() : dim); }
 
   /// The least and greatest element, where the value is an integer parameter, or an upload of indices that is not
   /// empty.

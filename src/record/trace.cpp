@@ -54,7 +54,7 @@ void Trace::Term::measure() {
   const int64_t elements = element_count(type.shape);
   const OpInfo& op = info(operation.op);
   substance = known || op.op_class == OpClass::Anchor || op.cost >= kCostly ? elements : 0;
-  work = std::max(elements, !known && op.op == Op::Contract ? element_count(index_extents(operation)) : 1);
+  work = std::max<Size>(elements, !known && op.op == Op::Contract ? element_count(index_extents(operation)) : Size(1));
   depth = 0;
   for (const std::shared_ptr<Term>& operand : operands) {
     substance = std::max(substance, operand->substance);
@@ -113,7 +113,7 @@ Tensor Trace::parameter(Scalar value) {
   return upload({value.dtype, {}}, std::as_bytes(std::span(&value.bits, 1)).first(size_of(value.dtype)));
 }
 
-Tensor Trace::record(Node node, std::initializer_list<const Tensor*> operands) {
+Tensor Trace::record(Node node, std::span<const Tensor* const> operands) {
   Terms terms;
   terms.reserve(operands.size());
   for (const Tensor* operand : operands) terms.push_back(term_of(*operand));

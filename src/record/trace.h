@@ -43,7 +43,7 @@ class Trace {
   static bool is_constant(const Tensor& tensor);
 
   /// The recorder's methods of the same names, which have checked the arguments.
-  Tensor record(Node node, std::initializer_list<const Tensor*> operands);
+  Tensor record(Node node, std::span<const Tensor* const> operands);
   Tensor parameter(Scalar value);
   Tensor require(const Tensor& subject, const Tensor& holds, std::exception_ptr failure);
   Tensor upload(ValueType type, std::span<const std::byte> bytes);

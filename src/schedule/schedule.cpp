@@ -26,7 +26,7 @@ Schedule resizable_cpu_schedule(const Nest& nest, const Target& target) {
   constexpr int64_t kMiddling = 128;
   Nest middling = nest;
   for (Axis& axis : middling.axes)
-    axis.extent = axis.varies() ? kMiddling / (axis.role == Role::Row ? 2 : 1) : axis.extent;
+    axis.extent = axis.varies() ? Size(kMiddling / (axis.role == Role::Row ? 2 : 1)) : axis.extent;
   Schedule schedule = cpu_schedule(middling, target);
   for (int axis = 0; axis < nest.rank(); ++axis) {
     const Role role = nest.axes[axis].role;

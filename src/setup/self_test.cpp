@@ -89,7 +89,7 @@ std::vector<std::vector<Scalar>> results_of(Backend& backend, const Graph& graph
     Bytes bytes(element_count(shape) * size_of(dtype));
     backend.memory().download(bytes, output.view());
     const Strides strides = strides_of(shape, output.layout);
-    std::vector<int64_t> position(shape.size());
+    Sizes position(shape.size());
     results.emplace_back();
     do {
       results.back().push_back(Scalar::load(dtype, &bytes[offset_of(position, strides) * size_of(dtype)]));

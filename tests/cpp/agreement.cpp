@@ -78,7 +78,7 @@ std::optional<std::string> difference(const Elements& got, const Elements& wante
                                       const Bounds& bounds) {
   std::string examples;
   int64_t wrong = 0;
-  std::vector<int64_t> position(shape.size());
+  Sizes position(shape.size());
   for (size_t element = 0; element < got.size(); ++element, advance(position, shape)) {
     if (agree(got[element], wanted[element], bounds) || ++wrong > 4) continue;
     examples += text("; {} is {}, not {}", position, got[element], wanted[element]);

@@ -170,6 +170,7 @@ Bounds float_bounds(const Graph& graph, const Node& node, const std::vector<Boun
     case Op::Constant: return exactly(node.get<Scalar>());
     case Op::Blank: return exactly({node.dtype(), 0});
     case Op::View:
+    case Op::Composite:
     case Op::Pack: return operand(0);
     case Op::Pad: return either(operand(0), exactly(node.get<Padding>().fill));
     case Op::Gather: return either(operand(0), exactly({node.dtype(), 0}));

@@ -117,7 +117,7 @@ TEST(SelfTest, FindsMatrixUnitsThatTransposeAnOperand) {
   const auto transposes = [](const kernel::Kernel& /*kernel*/, Instruction& instruction) {
     if (instruction.type.tile == kernel::Tile::Left) instruction.type.tile = kernel::Tile::LeftTransposed;
   };
-  EXPECT_THAT(failing(transposes), ElementsAre("float16 matrix product", "bfloat16 matrix product"));
+  EXPECT_THAT(failing(transposes), ElementsAre("float16 matmul", "bfloat16 matmul"));
 }
 
 TEST(SelfTest, FindsADriverThatEndsLongLoopsEarly) {

@@ -16,7 +16,7 @@ namespace {
 template <typename Visit>
 void for_each_place(const ValueType& type, const Layout& layout, const Visit& visit) {
   const Strides strides = strides_of(type.shape, layout);
-  std::vector<int64_t> position(type.shape.size());
+  Sizes position(type.shape.size());
   const int64_t count = element_count(type.shape);
   for (int64_t element = 0; element < count; ++element, advance(position, type.shape)) {
     visit(element, offset_of(position, strides) * size_of(type.dtype));

@@ -17,9 +17,9 @@ TEST(Index, RandomExpressionsKeepTheirValuesAndRanges) {
   const Shape shape = {5, 7, 12};
   for (uint64_t seed = 0; seed < 300; ++seed) {
     Dice dice(seed);
-    const std::vector<int64_t> point = {dice.between(0, 4), dice.between(0, 6), dice.between(0, 11)};
+    const Sizes point = {dice.between(0, 4), dice.between(0, 6), dice.between(0, 11)};
     Position indices = variables(shape);
-    std::vector<int64_t> values = point;
+    Sizes values = point;
     for (int step = 0; step < 8; ++step) {
       const int64_t a = dice.between(0, std::ssize(values) - 1);
       const int64_t b = dice.between(0, std::ssize(values) - 1);

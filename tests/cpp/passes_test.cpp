@@ -193,8 +193,8 @@ TEST(TurnFilters, LetsACpuReadADepthwiseFilterInVectors) {
 }
 
 /// The multiplications of each product that skips masked rows, and of all others together.
-std::pair<std::vector<int64_t>, int64_t> multiplications(const Plan& plan) {
-  std::vector<int64_t> masked;
+std::pair<Sizes, int64_t> multiplications(const Plan& plan) {
+  Sizes masked;
   int64_t others = 0;
   for (const auto& [nest, arguments] : plan.steps) {
     if (nest.axes_with(Role::Column).empty()) continue;

@@ -99,7 +99,7 @@ class Generator {
 
   NodeId broadcast(const ValueType& type) {
     Shape source = type.shape;
-    for (int64_t& size : source) size = dice_.percent(60) ? 1 : size;
+    for (Size& size : source) size = dice_.percent(60) ? Size(1) : size;
     Strides strides = row_major_strides(source);
     for (size_t dim = 0; dim < source.size(); ++dim) strides[dim] *= source[dim] == 1 ? 0 : 1;
     return add({Op::View, type, {input({type.dtype, source})}, Placement{strides, 0}});
@@ -135,6 +135,7 @@ class Generator {
     if (choice < 75) return concatenate(id);
     if (choice < 84) return index(id);
     if (choice < 85) return add({Op::Pack, type_of(id), {id}, {}, dice_.permutation(graph_[id].rank())});
+    if (choice < 86) return add({Op::Composite, type_of(id), {id}, Composite{}});
     const Shape shape = type_of(id).shape;
     return contract(choice < 92 ? random_reduction(dice_, shape) : random_maps(dice_, shape, limit_), id);
   }
@@ -181,7 +182,7 @@ class Generator {
   NodeId pad(NodeId id) {
     ValueType type = type_of(id);
     Padding padding{{}, scalar(type.dtype)};
-    for (int64_t& size : type.shape) {
+    for (Size& size : type.shape) {
       const bool padded = dice_.percent(60) && element_count(type.shape) < 2 * limit_;
       padding.before.push_back(padded ? dice_.between(-2, 3) : 0);
       if (padded) size = std::max<int64_t>(size + padding.before.back() + dice_.between(-1, 3), 0);
@@ -237,7 +238,7 @@ class Generator {
     if (whole.empty()) throw Incomparable{};
     Indexing indexing{static_cast<int>(dice_.between(0, std::ssize(whole) - 1))};
     Shape shape = whole;
-    for (int64_t& size : shape) size = dice_.percent(80) ? size : dice_.between(std::min<int64_t>(size, 1), size);
+    for (Size& size : shape) size = dice_.percent(80) ? size : Size(dice_.between(std::min<int64_t>(size, 1), size));
     shape[indexing.axis] = dice_.between(dice_.percent(3) ? 0 : 1, whole[indexing.axis] + 2);
     const ValueType type{dice_.among({DType::I32, DType::I64}), shape};
     NodeId indices = value(type);

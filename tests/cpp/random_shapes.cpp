@@ -18,8 +18,8 @@ Shape random_reshape(Dice& dice, int64_t elements) {
 }
 
 void slice(Dice& dice, Part& part, size_t dim) {
-  int64_t& size = part.shape[dim];
-  int64_t& stride = part.placement.strides[dim];
+  Size& size = part.shape[dim];
+  Size& stride = part.placement.strides[dim];
   if (size == 0) return;
   const int64_t start = dice.percent(50) ? 0 : dice.between(0, size / 2);
   const int64_t step = dice.among({1, 1, 1, 2, 3});
@@ -29,7 +29,7 @@ void slice(Dice& dice, Part& part, size_t dim) {
 }
 
 void flip(Part& part, size_t dim) {
-  int64_t& stride = part.placement.strides[dim];
+  Size& stride = part.placement.strides[dim];
   part.placement.offset += stride * std::max<int64_t>(part.shape[dim] - 1, 0);
   stride = -stride;
 }
@@ -61,7 +61,7 @@ Part arbitrary_view(Dice& dice, int64_t elements, int64_t limit) {
 }
 
 Affine sum_of(size_t indices, std::initializer_list<std::pair<size_t, int64_t>> terms, int64_t offset = 0) {
-  Affine affine{std::vector<int64_t>(indices), offset};
+  Affine affine{Sizes(indices), offset};
   for (const auto& [index, coefficient] : terms) affine.coefficients[index] += coefficient;
   return affine;
 }
@@ -228,7 +228,7 @@ Form random_reduction(Dice& dice, const Shape& source) {
     indices[dim] = static_cast<int>(form.result.size());
     const bool kept = dice.percent(45);
     if (!kept) reduced.push_back(dim);
-    if (kept || dice.percent(20)) form.result.push_back(kept ? source[dim] : 1);
+    if (kept || dice.percent(20)) form.result.push_back(kept ? Size(source[dim]) : Size(1));
   }
   for (const size_t dim : reduced) {
     indices[dim] = static_cast<int>(form.result.size() + form.contraction.reduced.size());

@@ -11,7 +11,7 @@ namespace {
 constexpr int64_t kExactPlans = 2;
 constexpr size_t kMaxPatterns = 256;
 
-int64_t misfits(std::span<const Leeway> leeways, const Sizes& sizes) {
+int64_t misfits(std::span<const Leeway> leeways, const NestSizes& sizes) {
   int64_t count = 0;
   for (size_t place = 0; place < leeways.size(); ++place) count += leeways[place].admits(sizes.numbers[place]) ? 0 : 1;
   return count;
@@ -47,7 +47,7 @@ void Family::adopt(Plan& plan) {
   ++plans_;
   const auto table = static_cast<int>(plan.allocations.size());
   for (Plan::Step& step : plan.steps) {
-    const Sizes sizes = sizes_of(step.nest);
+    const NestSizes sizes = sizes_of(step.nest);
     const Pattern& pattern = pattern_for(step.nest, sizes);
     // What changes its size from run to run is not worth keeping.
     if (plan.is_preparing(step) && (pattern.resizable || reads_result(plan, step))) stop_keeping(plan, step);
@@ -65,7 +65,7 @@ void Family::adopt(Plan& plan) {
   std::ranges::stable_partition(plan.steps, [&](const Plan::Step& step) { return plan.is_preparing(step); });
 }
 
-const Family::Pattern& Family::pattern_for(const Nest& nest, const Sizes& sizes) {
+const Family::Pattern& Family::pattern_for(const Nest& nest, const NestSizes& sizes) {
   std::vector<Pattern>& known = patterns_[sizes.form];
   const Pattern* nearest = nullptr;
   int64_t fewest = INT64_MAX;

@@ -33,7 +33,7 @@ class Family {
     int64_t plan = 0;               ///< That first needed it.
   };
 
-  const Pattern& pattern_for(const Nest& nest, const Sizes& sizes);
+  const Pattern& pattern_for(const Nest& nest, const NestSizes& sizes);
 
   const Target& target_;
   bool (*will_vary_)(int64_t);

@@ -29,7 +29,7 @@ std::shared_ptr<Buffer> zeros(Device& device, size_t bytes) {
 Trial::Trial(Device& device, const Nest& nest) : device_(device) {
   std::vector<int64_t> elements(nest.arrays.size(), 1);
   const auto reach = [&](int array, const Index& index) {
-    elements[array] = std::max({elements[array], index.range().second + 1, nest.arrays[array].elements});
+    elements[array] = std::max<int64_t>({elements[array], index.range().second + 1, nest.arrays[array].elements});
   };
   for (const Term& term : nest.terms) {
     if (term.kind == Term::Kind::Load) reach(term.source, term.index);

@@ -9,7 +9,7 @@
 namespace tenun {
 namespace {
 
-using Coordinates = std::vector<int64_t>;
+using Coordinates = Sizes;
 
 /// A row-major array.
 class Array {
@@ -116,6 +116,7 @@ class Interpreter {
         return operand(node, 0).get_or(source, fill);
       }
       case Op::Gather: return operand(node, 0).get_or(indexed(node, element, position), zero);
+      case Op::Composite:
       case Op::Pack:
       case Op::Scan:
       case Op::Update:

@@ -51,7 +51,7 @@ Tensor score_bias(const Call& call, const Shape& scores, DType dtype, bool causa
   }
   const Shape grid{scores[2], scores[3]};
   if (causal) {
-    const Tensor last = positions(DType::I64, grid, 0) + integer_scalar(call.has(4) ? call[4].dim(2) : 0);
+    const Tensor last = positions(DType::I64, grid, 0) + integer_scalar(call.has(4) ? call[4].dim(2) : Size(0));
     show_only(positions(DType::I64, grid, 1) <= last);
   }
   if (call.has(6)) show_only(prim::iota(DType::I64, {scores[3]}) < reshape(call[6], {scores[0], 1, 1, 1}));
@@ -98,7 +98,7 @@ Tensor rotate(Call& call) {
   const bool is_flat = call[0].rank() == 3;
   const Tensor x = is_flat ? split_heads(call[0], call.integer("num_heads")) : transpose(call.ranked(0, 4), 1, 2);
   const int64_t stated = call.integer("rotary_embedding_dim", 0);
-  const int64_t pairs = (stated == 0 ? x.dim(3) : stated) / 2;
+  const int64_t pairs = (stated == 0 ? x.dim(3) : Size(stated)) / 2;
   if (pairs < 0 || 2 * pairs > x.dim(3)) throw UsageError("it cannot rotate {} elements of {}", stated, x);
   const auto table = [&](size_t input) {
     const Tensor rows =

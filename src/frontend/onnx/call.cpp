@@ -39,7 +39,7 @@ const Attribute* find(const Scope& scope, const ModelNode& node, std::string_vie
 
 Integers read_integers(const Tensor& x) {
   if (is_float(x.dtype())) throw UsageError("it needs integers where it is given {}", x);
-  return read_list(x, &Scalar::to_integer);
+  return to_sizes(read_list(x, &Scalar::to_integer));
 }
 
 std::vector<double> read_numbers(const Tensor& x) { return read_list(x, &Scalar::to_double); }
@@ -54,7 +54,8 @@ Scalar read_scalar(const Tensor& x) {
 Tensor integer_scalar(int64_t value) { return prim::parameter(Scalar::from_integer(DType::I64, value)); }
 
 Tensor integer_vector(const Integers& values) {
-  return Recorder::instance().upload({DType::I64, {std::ssize(values)}}, std::as_bytes(std::span(values)));
+  const std::vector<int64_t> integers = to_integers(values);
+  return Recorder::instance().upload({DType::I64, {std::ssize(values)}}, std::as_bytes(std::span(integers)));
 }
 
 std::vector<int> normalize_axes(const Integers& axes, int rank) {
@@ -135,7 +136,7 @@ std::string_view Call::string(std::string_view attribute, std::optional<std::str
 
 Integers Call::integers(std::string_view attribute, std::optional<Integers> fallback) const {
   const Attribute* found = find(scope_, node_, attribute, Kind::Integers, !fallback);
-  return found != nullptr ? found->integers : *fallback;
+  return found != nullptr ? to_sizes(found->integers) : *fallback;
 }
 
 std::vector<float> Call::numbers(std::string_view attribute) const {

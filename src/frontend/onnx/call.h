@@ -12,7 +12,7 @@ struct ModelGraph;
 struct ModelNode;
 class Scope;
 
-using Integers = std::vector<int64_t>;
+using Integers = Sizes;
 
 /// The most elements of a sequence, or of a tensor that is read as a list.
 inline constexpr int64_t kMaxItems = int64_t{1} << 20;

@@ -125,7 +125,7 @@ Values scan(Call& call) {
   if (call.opset() > 8) return scan_over(call, call.all());
   // Opset 8 scans each sample of a batch apart.
   if (call.has(size_t{0})) throw UsageError("its input 'sequence_lens' is not supported");
-  const int64_t samples = call[1].rank() == 0 ? 0 : call[1].dim(0);
+  const int64_t samples = call[1].rank() == 0 ? Size(0) : call[1].dim(0);
   std::vector<std::vector<Tensor>> results(call.output_count());
   for (int64_t sample = 0; sample < samples; ++sample) {
     std::vector<Tensor> inputs;

@@ -31,7 +31,7 @@ Tensor gather_slices(Call& call) {
     throw IndexError("index {} lies outside dimension {} of {}", index, dim, x);
   Shape shape = x.shape();
   shape.insert(shape.erase(shape.begin() + dim), call[1].rank(), 1);
-  return reshape(slice(x, dim, index < 0 ? index + x.dim(dim) : index, 1), std::move(shape));
+  return reshape(slice(x, dim, index < 0 ? index + x.dim(dim) : Size(index), 1), std::move(shape));
 }
 
 Tensor gather_elements(Call& call) {

@@ -129,7 +129,7 @@ constexpr Operator kOperators[] = {
     {"GroupNormalization", 3, "epsilon num_groups stash_type",
      [](Call& call) { return normalize_groups(call, call.integer("num_groups")); }},
     {"InstanceNormalization", 3, "epsilon",
-     [](Call& call) { return normalize_groups(call, call[0].rank() < 2 ? 1 : call[0].dim(1)); }},
+     [](Call& call) { return normalize_groups(call, call[0].rank() < 2 ? Size(1) : call[0].dim(1)); }},
     {"LpNormalization", 1, "axis p", normalize_length},
     {"MeanVarianceNormalization", 1, "axes", standardize},
     {"NegativeLogLikelihoodLoss", 3, "ignore_index reduction",

@@ -29,7 +29,7 @@ Tensor reshape_to(Call& call) {
     if (shape[dim] == 0 && dim >= x.shape().size()) throw UsageError("{} has no dimension {} to copy", x, dim);
     if (shape[dim] == 0) shape[dim] = x.shape()[dim];
   }
-  if (const auto open = std::ranges::find(shape, -1); open != shape.end()) {
+  if (const auto open = std::ranges::find(shape, Size(-1)); open != shape.end()) {
     *open = 1;
     const int64_t others = element_count(shape);
     if (others == 0 || x.elements() % others != 0) throw UsageError("{} cannot become {}", x, asked);
@@ -97,7 +97,7 @@ Tensor sliced(Call& call) {
     const int64_t size = x.dim(dims[entry]);
     if (steps[entry] == 0) throw UsageError("a step is zero");
     if (size == 0) continue;
-    const int64_t step = std::clamp(steps[entry], -size, size);
+    const int64_t step = std::clamp<Size>(steps[entry], -size, size);
     const int64_t last = step > 0 ? size : size - 1;
     const auto place = [&](int64_t given, int64_t least) {
       return std::clamp(given < 0 ? given + size : given, least, last);

@@ -41,7 +41,7 @@ HostArray checked_feed(const Declaration& input, const Array& feed) {
     throw mistake("the input {} was given tensor({}) of shape {}", describe(input.info),
                   element_name(static_cast<int>(feed.type)), feed.shape);
   }
-  HostArray array{{input.element->dtype, feed.shape}, feed.bytes.data()};
+  HostArray array{{input.element->dtype, to_sizes(feed.shape)}, feed.bytes.data()};
   try {
     if (feed.shape.size() <= kMaxRank && array.type.bytes() == std::ssize(feed.bytes)) return array;
   } catch (const UsageError& error) {
@@ -91,7 +91,7 @@ class Session::State {
   }
 
   std::vector<Array> run(const std::map<std::string, Array>& feeds, const RunOptions& options) {
-    std::vector<int64_t> fed;
+    Sizes fed;
     std::vector<HostArray> arguments;
     for (const auto& [name, feed] : feeds) {
       const auto found = input_places_.find(name);
@@ -104,9 +104,9 @@ class Session::State {
     for (const ValueInfo& input : inputs) {
       if (!feeds.contains(input.name)) throw mistake("the input {} was not given", describe(input));
     }
-    const std::vector<int64_t> wanted = find_outputs(options.outputs);
+    const Sizes wanted = find_outputs(options.outputs);
 
-    std::vector<int64_t> variant = fed;
+    std::vector<int64_t> variant = to_integers(fed);
     variant.push_back(-1);
     variant.insert(variant.end(), wanted.begin(), wanted.end());
     const ThreadLimit limit(threads_);
@@ -114,7 +114,7 @@ class Session::State {
     const auto body = [&](std::span<const Tensor> tensors) { return trace(fed, tensors, wanted, options); };
     for (const HostArray& result : function_.call(std::move(variant), arguments, body)) {
       const auto type = static_cast<ElementType>(element_of(result.type.dtype).number);
-      results.push_back({type, result.type.shape, result.bytes(), result.owner});
+      results.push_back({type, to_integers(result.type.shape), result.bytes(), result.owner});
     }
     return results;
   }
@@ -125,8 +125,8 @@ class Session::State {
   std::vector<ValueInfo> outputs;
 
  private:
-  std::vector<int64_t> find_outputs(const std::vector<std::string>& names) const {
-    std::vector<int64_t> places;
+  Sizes find_outputs(const std::vector<std::string>& names) const {
+    Sizes places;
     for (const std::string& name : names) {
       const auto found = output_places_.find(name);
       if (found == output_places_.end()) {
@@ -138,8 +138,8 @@ class Session::State {
     return places;
   }
 
-  std::vector<Tensor> trace(const std::vector<int64_t>& fed, std::span<const Tensor> tensors,
-                            const std::vector<int64_t>& wanted, const RunOptions& options) {
+  std::vector<Tensor> trace(const Sizes& fed, std::span<const Tensor> tensors, const Sizes& wanted,
+                            const RunOptions& options) {
     const ModelGraph& graph = model.graph;
     Values given(graph.inputs.size());
     for (size_t feed = 0; feed < fed.size(); ++feed)

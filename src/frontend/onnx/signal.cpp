@@ -41,15 +41,15 @@ Tensor transform(Call& call) {
   const Tensor x = transpose(call[0], dim, -2);
   const bool inverse = call.flag("inverse");
   const bool to_real = inverse && call.flag("onesided");
-  const int64_t length = call.has(1) ? call.read_integer(1) : to_real ? 2 * (x.dim(-2) - 1) : x.dim(-2);
+  const int64_t length = call.has(1) ? Size(call.read_integer(1)) : to_real ? 2 * (x.dim(-2) - 1) : x.dim(-2);
   return transpose(to_real ? real_signal(x, length) : spectrum(with_length(x, length), inverse, call.flag("onesided")),
                    dim, -2);
 }
 
 Tensor transform_frames(Call& call) {
   const Tensor& x = call.ranked(0, 3);
-  const int64_t step = std::min(call.read_integer(1), x.dim(1));
-  const int64_t length = call.has(3) ? call.read_integer(3) : call.has(2) ? call[2].elements() : x.dim(1);
+  const int64_t step = std::min<Size>(call.read_integer(1), x.dim(1));
+  const int64_t length = call.has(3) ? Size(call.read_integer(3)) : call.has(2) ? call[2].elements() : x.dim(1);
   if (step < 1 || length < 1 || length > x.dim(1))
     throw UsageError("frames of {} that are {} apart do not fit {}", length, step, x);
   const Shape shape{x.dim(0), (x.dim(1) - length) / step + 1, length, x.dim(2)};

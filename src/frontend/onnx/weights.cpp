@@ -12,7 +12,7 @@ namespace fs = std::filesystem;
 
 struct WeightReader::Fields {
   std::string name;
-  Shape shape;
+  std::vector<int64_t> shape;
   int64_t type = 0;
   std::optional<std::span<const std::byte>> raw;
   std::vector<std::byte> floats;
@@ -99,7 +99,7 @@ std::pair<std::string, Value> WeightReader::read(Message message) {
   }
   try {
     if (fields.shape.size() > kMaxRank) throw UsageError("it has more than {} dimensions", kMaxRank);
-    const ValueType type{element->dtype, fields.shape};
+    const ValueType type{element->dtype, to_sizes(fields.shape)};
     const int64_t needed = ceil_div(element_count(type.shape) * element->bits(), 8);
     HostArray array = stored_bytes(fields, *element);
     if (array.type.bytes() != needed) {

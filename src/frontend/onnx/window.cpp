@@ -114,7 +114,7 @@ Tensor convolve_transposed(Call& call) {
     int64_t first = window.padding;
     int64_t size = whole + extra[axis] - first - sliding.after[axis];
     if (!asked.empty() || mode == AutoPad::Upper || mode == AutoPad::Lower) {
-      size = asked.empty() ? stretched : asked[axis];
+      size = asked.empty() ? Size(stretched) : asked[axis];
       const int64_t total = std::max<int64_t>(whole + extra[axis] - size, 0);
       first = mode == AutoPad::Upper ? total / 2 : total - total / 2;
     }
@@ -159,7 +159,7 @@ Tensor unpool(Call& call) {
   const Sliding sliding = pooled_windows(call);
   Shape shape = x.shape();
   for (int axis = 0; const Window& window : sliding.windows) {
-    int64_t& size = shape[axis + 2];
+    Size& size = shape[axis + 2];
     size = element_count({size, window.stride}) - window.stride + window.size - window.padding - sliding.after[axis++];
   }
   // ONNX's own test and its runtimes disagree on which of the two shapes the indices would refer to.
@@ -196,7 +196,7 @@ Tensor normalize_locally(Call& call) {
   const int64_t size = call.integer("size");
   Sliding sliding{std::vector<Window>(spatial_rank(x) + 1), Integers(x.rank() - 1)};
   // A window that reaches past all channels on both sides gains only zeros.
-  const int64_t taps = std::min(size, 2 * x.shape()[1] + 1);
+  const int64_t taps = std::min<Size>(size, 2 * x.shape()[1] + 1);
   sliding.windows[0] = {.size = taps, .padding = (std::max<int64_t>(taps, 1) - 1) / 2};
   sliding.after[0] = taps / 2;
   const Tensor squares = reduce_windows(Aggregate::Sum, x * x, sliding);
@@ -236,7 +236,7 @@ Tensor convolve(const Call& call, const Tensor& x, const Tensor& weight, const T
   Shape shape = x.shape();
   Integers before(2);
   for (int axis = 0; const Window& window : sliding.windows) {
-    const int64_t both = options.padding.emplace_back(std::min(window.padding, sliding.after[axis]));
+    const int64_t both = options.padding.emplace_back(std::min<Size>(window.padding, sliding.after[axis]));
     shape[axis + 2] += before.emplace_back(window.padding - both) + sliding.after[axis] - both;
     ++axis;
   }

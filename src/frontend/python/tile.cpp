@@ -22,13 +22,14 @@ namespace {
 // An array crosses as the name of its type, its shape and its bytes. One without bytes asks for no more than the
 // results' types.
 using GivenBytes = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
-using Given = std::tuple<std::string, Shape, std::optional<GivenBytes>>;
+using Given = std::tuple<std::string, std::vector<int64_t>, std::optional<GivenBytes>>;
 using Bytes = nb::ndarray<uint8_t, nb::numpy, nb::ndim<1>>;
-using Result = std::tuple<std::string_view, Shape, std::optional<Bytes>>;
+using Result = std::tuple<std::string_view, std::vector<int64_t>, std::optional<Bytes>>;
 using PythonArgument = std::variant<bool, int64_t, double, Given>;
 
 HostArray to_array(const Given& given) {
-  const auto& [name, shape, bytes] = given;
+  const auto& [name, integers, bytes] = given;
+  const Shape shape = to_sizes(integers);
   const auto* dtype = std::ranges::find(kDTypes, name, [](DType each) { return to_text(each); });
   if (dtype == kDTypes.end() || (bytes && ValueType{*dtype, shape}.bytes() != static_cast<int64_t>(bytes->size()))) {
     throw InternalError("the bytes are no {}{}", name, shape);
@@ -43,7 +44,7 @@ Scalar to_number(const PythonArgument& number) {
 }
 
 Result to_python(const HostArray& array) {
-  Result result{to_text(array.type.dtype), array.type.shape, std::nullopt};
+  Result result{to_text(array.type.dtype), to_integers(array.type.shape), std::nullopt};
   if (!array.owner) return result;
   using Owner = std::shared_ptr<const void>;
   const nb::capsule owner(new Owner(array.owner), [](void* held) noexcept { delete static_cast<Owner*>(held); });

@@ -32,7 +32,7 @@ Tensor reduce_to(Aggregate aggregate, const Tensor& x, const Shape& shape) {
   const auto missing = x.rank() - std::ssize(shape);
   std::vector<int> dims;
   for (int dim = 0; dim < x.rank(); ++dim) {
-    if (x.dim(dim) != (dim < missing ? 1 : shape[dim - missing])) dims.push_back(dim);
+    if (x.dim(dim) != (dim < missing ? Size(1) : shape[dim - missing])) dims.push_back(dim);
   }
   return ops::reshape(ops::reduce(aggregate, x, dims, false), shape);
 }

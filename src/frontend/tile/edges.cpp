@@ -28,7 +28,7 @@ struct Interval {
 
 /// A box within the space's.
 struct Part {
-  std::vector<int64_t> start;
+  Sizes start;
   Shape extents;
 
   bool is_empty() const {
@@ -48,7 +48,7 @@ struct Part {
     Part part = *this;
     const int64_t first = std::max<int64_t>(values.first, 0);
     part.start[index] += first;
-    part.extents[index] = std::min(values.end, extents[index]) - first;
+    part.extents[index] = std::min<int64_t>(values.end, extents[index]) - first;
     return part;
   }
 };
@@ -69,7 +69,7 @@ Interval values_where(Holds holds, const Bound& bound, const Part& part, size_t 
 
 /// The interior along the index that moves the bound furthest, then the edges on both sides. Some may be empty.
 std::vector<Part> split(const Part& part, const Bound& bound) {
-  std::vector<int64_t> reaches = bound.index.numerator.coefficients;
+  Sizes reaches = bound.index.numerator.coefficients;
   for (size_t index = 0; index < reaches.size(); ++index) {
     reaches[index] = std::abs(reaches[index]) * (part.extents[index] - 1);
   }
@@ -92,7 +92,7 @@ Part trim(Part part, const Bound& bound) {
 
 /// Disjoint parts that hold all the terms that count.
 std::vector<Part> parts_of(const Space& space) {
-  std::vector<Part> parts{{std::vector<int64_t>(space.extents.size()), space.extents}};
+  std::vector<Part> parts{{Sizes(space.extents.size()), space.extents}};
   for (const Access& access : space.operands) {
     for (const Bound& bound : access) {
       if (!space.breaks(bound) || 3 * parts.size() > kMaxParts) continue;
@@ -168,7 +168,7 @@ bool share_results(const std::vector<Part>& parts, size_t rank) {
 Tensor sum_products_within(const Space& space, const Tensor& a, const Tensor& b) {
   const std::vector<Part> parts = parts_of(space);
   const ValueType type{a.dtype(), space.result_extents()};
-  const auto in_result = [&](const std::vector<int64_t>& numbers) {
+  const auto in_result = [&](const Sizes& numbers) {
     return std::vector(numbers.begin(), numbers.begin() + static_cast<int64_t>(space.rank));
   };
   if (parts.size() == 1 || share_results(parts, space.rank)) {

@@ -33,7 +33,7 @@ Operand index(const Call& call) {
 }
 
 Operand shape(const Call& call) {
-  const Shape sizes = value_of(call.operands[0]).shape();
+  const std::vector<int64_t> sizes = to_integers(value_of(call.operands[0]).shape());
   const Tensor wide = Recorder::instance().upload({DType::I64, {std::ssize(sizes)}}, std::as_bytes(std::span(sizes)));
   return Value{prim::cast(wide, type_for(wide.known_range() ? wide.known_range()->second : 0))};
 }

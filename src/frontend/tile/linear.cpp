@@ -17,7 +17,7 @@ int64_t add_multiple(int64_t a, int64_t factor, int64_t b) {
 }
 
 Linear operator+(const Linear& a, const Linear& b) {
-  const int64_t divisor = times(a.divisor / std::gcd(a.divisor, b.divisor), b.divisor);
+  const int64_t divisor = times(a.divisor / common_divisor(a.divisor, b.divisor), b.divisor);
   const auto sum = [&](int64_t x, int64_t y) {
     return add_multiple(times(x, divisor / a.divisor), y, divisor / b.divisor);
   };
@@ -33,12 +33,12 @@ Linear scaled(Linear a, int64_t factor, int64_t divisor) {
   auto& [coefficients, offset] = a.numerator;
   a.divisor = times(a.divisor, times(divisor, sign));
   offset = times(offset, times(factor, sign));
-  int64_t common = std::gcd(a.divisor, offset);
-  for (int64_t& coefficient : coefficients) {
+  int64_t common = common_divisor(a.divisor, offset);
+  for (Size& coefficient : coefficients) {
     coefficient = times(coefficient, factor * sign);
-    common = std::gcd(common, coefficient);
+    common = common_divisor(common, coefficient);
   }
-  for (int64_t& coefficient : coefficients) coefficient /= common;
+  for (Size& coefficient : coefficients) coefficient /= common;
   offset /= common;
   a.divisor /= common;
   return a;
@@ -47,7 +47,7 @@ Linear scaled(Linear a, int64_t factor, int64_t divisor) {
 std::pair<int64_t, int64_t> range_of(const Affine& affine, const Shape& extents) {
   std::pair range(affine.offset, affine.offset);
   for (size_t index = 0; index < extents.size(); ++index) {
-    int64_t& end = affine.coefficients[index] < 0 ? range.first : range.second;
+    Size& end = affine.coefficients[index] < 0 ? range.first : range.second;
     end = add_multiple(end, affine.coefficients[index], extents[index] - 1);
   }
   return range;

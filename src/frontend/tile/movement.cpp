@@ -10,7 +10,7 @@ namespace {
 
 /// A block of positions that holds all that an access reaches, and how the box lies in it.
 struct Frame {
-  std::vector<int64_t> start;
+  Sizes start;
   Shape shape;
   Placement placement;
 };

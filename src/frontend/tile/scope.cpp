@@ -119,7 +119,7 @@ class Scope {
 
   Part leaf(const syntax::Step& step, const std::vector<std::string_view>& indices) const {
     const Token& token = step.token;
-    Part part{{{std::vector<int64_t>(indices.size())}}, token.kind == Kind::Word};
+    Part part{{{Sizes(indices.size())}}, token.kind == Kind::Word};
     auto& [coefficients, offset] = part.linear.numerator;
     if (part.has_index) {
       coefficients[std::ranges::find(indices, token.spelling) - indices.begin()] = 1;

@@ -50,13 +50,13 @@ class Solver {
 
  private:
   Affine& affine(size_t row) { return rows_[row].index.numerator; }
-  int64_t& at(size_t row, size_t column) { return affine(row).coefficients[column]; }
+  Size& at(size_t row, size_t column) { return affine(row).coefficients[column]; }
 
   std::vector<size_t> tightest_first() {
     std::vector<size_t> order(bounds_);
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, {}, [&](size_t row) {
-      const bool is_plain = std::ranges::count(affine(row).coefficients, 0) + 1 == static_cast<int64_t>(columns_);
+      const bool is_plain = std::ranges::count(affine(row).coefficients, Size(0)) + 1 == static_cast<int64_t>(columns_);
       return static_cast<double>(rows_[row].size) * (is_plain ? 1 : kPlainPreference);
     });
     return order;
@@ -64,7 +64,7 @@ class Solver {
 
   void insert_column(size_t column) {
     for (Bound& row : rows_) {
-      std::vector<int64_t>& coefficients = row.index.numerator.coefficients;
+      Sizes& coefficients = row.index.numerator.coefficients;
       coefficients.insert(coefficients.begin() + static_cast<int64_t>(column), 0);
     }
     ++columns_;
@@ -72,7 +72,7 @@ class Solver {
 
   void erase_column(size_t column) {
     for (Bound& row : rows_) {
-      std::vector<int64_t>& coefficients = row.index.numerator.coefficients;
+      Sizes& coefficients = row.index.numerator.coefficients;
       coefficients.erase(coefficients.begin() + static_cast<int64_t>(column));
     }
     --columns_;
@@ -117,7 +117,7 @@ class Solver {
     insert_column(0);
     rows_.push_back(rows_[row]);
     at(rows_.size() - 1, 0) = -rows_[row].index.divisor;
-    rows_[row].index = {{std::vector<int64_t>(columns_)}};
+    rows_[row].index = {{Sizes(columns_)}};
     at(row, 0) = 1;
     make_zero(rows_.size() - 1);
     rows_.pop_back();
@@ -142,7 +142,7 @@ class Solver {
     // only in whole steps, so where `2 * i + k` is the result's position, that is first split into its odd and even
     // phase.
     for (size_t column = 0; column < extents_.size(); ++column) {
-      const int64_t period = step / std::gcd(step, at(row, column));
+      const int64_t period = step / common_divisor(step, at(row, column));
       // No bound would stop a phase that ran past its period.
       const bool splits = extents_[column] > period && (!is_phase_[column] || extents_[column] % period == 0);
       if (period > 1 && splits && columns_ < kMaxIndices) split(column, period);
@@ -178,7 +178,7 @@ class Solver {
     for (size_t column = 0; column < columns_; ++column) {
       if (at(row, column) == 0) continue;
       const auto [least, greatest] = allowed(row, column);
-      confine(column, std::max<int64_t>(least, 0), std::min(greatest, extents_[column] - 1));
+      confine(column, std::max<int64_t>(least, 0), std::min<int64_t>(greatest, extents_[column] - 1));
     }
   }
 
@@ -255,7 +255,7 @@ Shape shape_of(const Access& access) {
 Access whole(const Shape& shape, size_t indices) {
   Access access;
   for (size_t dim = 0; dim < shape.size(); ++dim) {
-    access.emplace_back(Bound{{{std::vector<int64_t>(indices)}}, shape[dim]}).index.numerator.coefficients[dim] = 1;
+    access.emplace_back(Bound{{{Sizes(indices)}}, shape[dim]}).index.numerator.coefficients[dim] = 1;
   }
   return access;
 }
@@ -276,7 +276,7 @@ std::vector<Space> split_phases(const Space& space) {
   Domain domain{std::vector<std::string_view>(indices), space.result, space.operands, whole(space.extents, indices)};
   std::vector<Space> parts;
   int64_t points = 0;
-  std::vector<int64_t> choice(periods.size());
+  Sizes choice(periods.size());
   do {
     for (size_t phase = 0; phase < choice.size(); ++phase) {
       Bound& fixed = domain.constraints[space.phases[phase]];

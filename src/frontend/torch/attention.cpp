@@ -24,7 +24,7 @@ struct AttentionFunction : torch::autograd::Function<AttentionFunction> {
     context->save_for_backward({query, key, value, given_mask, wrap(output), wrap(shift), wrap(row_scale)});
     context->saved_data["options"] = std::tuple(causal, scale, grouped);
     // PyTorch's fused kernel, which takes four dimensions, lays its result out like the query.
-    const bool like_query = query.dim() == 4 && query.sizes().equals(output.shape()) && query.stride(-1) == 1;
+    const bool like_query = query.dim() == 4 && has_shape(query, output.shape()) && query.stride(-1) == 1;
     const Tensor rounded = prim::cast(output, to_dtype(query.scalar_type()));
     return like_query ? wrap(rounded, at::infer_dense_strides(query.sizes(), query.strides())) : wrap(rounded);
   }

@@ -28,8 +28,8 @@ double Call::real(size_t position) const {
   return number.toDouble();
 }
 
-std::vector<int64_t> Call::integers(size_t position) const {
-  std::vector<int64_t> result;
+Sizes Call::integers(size_t position) const {
+  Sizes result;
   if (!has(position)) return result;
   for (const c10::IValue& element : arguments_[position].toListRef()) result.push_back(element.toInt());
   return result;
@@ -48,7 +48,7 @@ DType Call::dtype_or(size_t position, DType otherwise) const {
 void Call::give_in_format_of(Tensor value, const at::Tensor& model) {
   Result result{std::move(value)};
   if (result.value && result.value.rank() == model.dim()) {
-    const at::IntArrayRef sizes = result.value.shape();
+    const at::DimVector sizes = to_dims(result.value.shape());
     const at::MemoryFormat format = model.suggest_memory_format();
     if (format == at::MemoryFormat::ChannelsLast)
       result.strides = c10::DimVector(c10::get_channels_last_strides_2d(sizes));
@@ -75,7 +75,7 @@ void check_destination(const at::Tensor& destination, const Call::Result& result
     throw UsageError("result type {} can't be cast to the desired output type {}",
                      c10::toString(to_scalar_type(value.dtype())), c10::toString(destination.scalar_type()));
   }
-  if (destination.sizes().equals(value.shape())) return at::assert_no_internal_overlap(destination);
+  if (has_shape(destination, value.shape())) return at::assert_no_internal_overlap(destination);
   if (!resizes) throw UsageError("the result {} does not fit into {}", value, describe(destination));
 }
 

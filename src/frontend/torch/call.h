@@ -48,7 +48,7 @@ class Call {
   double real(size_t position) const;
   std::string_view string(size_t position) const { return arguments_[position].toStringRef(); }
   /// Empty where the argument is absent.
-  std::vector<int64_t> integers(size_t position) const;
+  Sizes integers(size_t position) const;
   std::vector<bool> flags(size_t position) const;
   /// A `ScalarType?` argument.
   DType dtype_or(size_t position, DType otherwise) const;

@@ -13,7 +13,7 @@ namespace {
 at::Tensor allocate_for(const Call& call, size_t options, const Shape& sizes, const Strides& strides) {
   if (call.has(options + 2)) check_device(call[options + 2].toDevice());
   if (call.has(options + 3) && call.flag(options + 3)) throw UsageError("only CPU tensors can be pinned");
-  return allocate(c10::dtype_or_default(call[options].toOptional<at::ScalarType>()), sizes, strides);
+  return allocate(c10::dtype_or_default(call[options].toOptional<at::ScalarType>()), to_dims(sizes), to_dims(strides));
 }
 
 void empty(Call& call) {
@@ -39,7 +39,7 @@ void copy(Call& call) {
     upload(self, source.cpu());
   } else if (!try_share(self, source)) {
     at::assert_no_partial_overlap(self, source);
-    write(self, ops::expand(prim::cast(read(source), to_dtype(self.scalar_type())), self.sizes().vec()));
+    write(self, ops::expand(prim::cast(read(source), to_dtype(self.scalar_type())), to_sizes(self.sizes())));
   }
   call.give_ready(self);
 }

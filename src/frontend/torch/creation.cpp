@@ -17,7 +17,7 @@ DType destination_type(const Call& call) { return to_dtype(call.destination()->s
 /// Unlike other writes, a fill may go into a tensor whose elements share memory, so it makes the write itself.
 void fill_with(Call& call, const Tensor& element) {
   const at::Tensor& self = call.tensor(0);
-  write(self, ops::expand(element, self.sizes().vec()));
+  write(self, ops::expand(element, to_sizes(self.sizes())));
   call.give_ready(self);
 }
 

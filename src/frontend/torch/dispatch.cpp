@@ -101,7 +101,7 @@ class NativeKernel final : public c10::OperatorKernel {
     }
     result.ready = *destination;
     if (!result.value) return;
-    const at::IntArrayRef sizes = result.value.shape();
+    const at::DimVector sizes = to_dims(result.value.shape());
     if (destination->sizes() != sizes && at::native::resize_output(*destination, sizes) && !result.strides.empty()) {
       destination->unsafeGetTensorImpl()->set_sizes_and_strides(sizes, result.strides);
     }

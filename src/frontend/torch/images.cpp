@@ -22,10 +22,10 @@ bool is_filled(const Shape& shape, size_t batches) {
 template <ops::Border kBorder, int kAxes, bool kIsGradient>
 void pad(Call& call) {
   const at::Tensor& input = call.tensor(kIsGradient);
-  const std::vector<int64_t> pads = call.integers(kIsGradient + 1);
+  const Sizes pads = call.integers(kIsGradient + 1);
   const int64_t batches = input.dim() - kAxes - 1;
   Tensor x = call.value(0);
-  if (pads.size() != 2 * kAxes || batches < 0 || batches > 1 || !is_filled(input.sizes().vec(), batches) ||
+  if (pads.size() != 2 * kAxes || batches < 0 || batches > 1 || !is_filled(to_sizes(input.sizes()), batches) ||
       computable(x.dtype()) == DType::Bool || x.rank() != input.dim()) {
     throw Unsupported();
   }
@@ -39,7 +39,7 @@ void pad(Call& call) {
     }
     x = (kIsGradient ? ops::pad_border_gradient : ops::pad_border)(x, -1 - axis, before, after, kBorder);
   }
-  if (kIsGradient && !input.sizes().equals(x.shape())) throw Unsupported();
+  if (kIsGradient && !has_shape(input, x.shape())) throw Unsupported();
   call.give_in_format_of(x, input);
 }
 

@@ -159,7 +159,7 @@ Tensor read_index(const at::Tensor& index) {
 /// Whether `index` is a mask over the dimensions of `x` from `first` on.
 bool is_mask_of(const at::Tensor& index, const Tensor& x, int64_t first) {
   return index.scalar_type() == at::kBool && index.dim() > 0 && first + index.dim() <= x.rank() &&
-         index.sizes() == at::IntArrayRef(x.shape()).slice(first, index.dim());
+         index.sizes() == at::IntArrayRef(to_dims(x.shape())).slice(first, index.dim());
 }
 
 /// A `Tensor?[]` that indexes `x`, with each mask replaced by the positions at which it is true.
@@ -186,7 +186,7 @@ Tensor sole_mask(const c10::IValue& list, const Tensor& x) {
   const at::Tensor& mask = indices.back().toTensor();
   const int64_t first = std::ssize(indices) - 1;
   if (!is_mask_of(mask, x, first)) return {};
-  Shape shape = mask.sizes().vec();
+  Shape shape = to_sizes(mask.sizes());
   shape.resize(x.rank() - first, 1);
   return ops::reshape(read_index(mask), shape);
 }

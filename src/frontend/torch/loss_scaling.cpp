@@ -14,7 +14,9 @@ Tensor one_element(const Call& call, size_t position, DType dtype) {
   return ops::reshape(value, {});
 }
 
-Tensor shaped_like(const at::Tensor& tensor, const Tensor& value) { return ops::reshape(value, tensor.sizes().vec()); }
+Tensor shaped_like(const at::Tensor& tensor, const Tensor& value) {
+  return ops::reshape(value, to_sizes(tensor.sizes()));
+}
 
 void unscale(Call& call) {
   std::vector<Tensor> gradients = call.values(0);

@@ -55,7 +55,7 @@ ops::Comparison comparison_at(const Call& call, size_t first) {
 /// An element's loss, or its gradient, is laid out like the input at `position`.
 void give_elementwise(Call& call, const Tensor& value, size_t position) {
   const at::Tensor& input = call.tensor(position);
-  input.sizes().equals(value.shape()) ? call.give_like(value, input) : call.give(value);
+  has_shape(input, value.shape()) ? call.give_like(value, input) : call.give(value);
 }
 
 void mse_loss(Call& call) { give_elementwise(call, ops::mse_loss(comparison_at(call, 0)), 0); }
@@ -110,7 +110,7 @@ void multi_margin_loss(Call& call) {
 void multi_margin_loss_backward(Call& call) {
   const Tensor result =
       ops::multi_margin_loss_backward(call.value(0), margin_at(call, 1), call.real(4), call.real(3) == 2);
-  call.give(ops::reshape(result, call.tensor(1).sizes().vec()));
+  call.give(ops::reshape(result, to_sizes(call.tensor(1).sizes())));
 }
 
 ops::Comparison multilabel_at(const Call& call, size_t first) {
@@ -122,12 +122,12 @@ ops::Comparison multilabel_at(const Call& call, size_t first) {
 void multilabel_margin_loss(Call& call) {
   const auto [loss, is_target] = ops::multilabel_margin_loss(multilabel_at(call, 0));
   call.give(call.tensor(0).dim() < 2 ? ops::reshape(loss, {}) : loss);
-  call.give(ops::reshape(is_target, call.tensor(1).sizes().vec()));
+  call.give(ops::reshape(is_target, to_sizes(call.tensor(1).sizes())));
 }
 
 void multilabel_margin_loss_backward(Call& call) {
   const Tensor result = ops::multilabel_margin_loss_backward(call.value(0), multilabel_at(call, 1));
-  call.give(ops::reshape(result, call.tensor(1).sizes().vec()));
+  call.give(ops::reshape(result, to_sizes(call.tensor(1).sizes())));
 }
 
 const Operators kOperators = {

@@ -48,8 +48,8 @@ void flip(Call& call) {
 
 void roll(Call& call) {
   Tensor x = call.value(0);
-  const std::vector<int64_t> shifts = call.integers(1);
-  const std::vector<int64_t> dims = call.integers(2);
+  const Sizes shifts = call.integers(1);
+  const Sizes dims = call.integers(2);
   if (shifts.size() != std::max<size_t>(dims.size(), 1)) throw UsageError("needs a shift for each dimension");
   if (dims.empty()) return call.give(ops::reshape(ops::roll(ops::reshape(x, {x.elements()}), 0, shifts[0]), x.shape()));
   for (size_t index = 0; index < dims.size(); ++index) {
@@ -60,11 +60,11 @@ void roll(Call& call) {
 
 void constant_pad(Call& call) {
   const Tensor x = call.value(0);
-  const std::vector<int64_t> pads = call.integers(1);
+  const Sizes pads = call.integers(1);
   if (pads.size() % 2 != 0 || std::ssize(pads) > 2 * x.rank())
     throw UsageError("needs two pads for each padded dimension");
   Shape shape = x.shape();
-  std::vector<int64_t> before(x.rank());
+  Sizes before(x.rank());
   for (size_t pair = 0; pair < pads.size(); pair += 2) {
     const size_t dim = x.rank() - 1 - pair / 2;
     const int64_t cropped = std::min<int64_t>(pads[pair], 0) + std::min<int64_t>(pads[pair + 1], 0);

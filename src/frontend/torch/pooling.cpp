@@ -22,7 +22,7 @@ ops::Pooling pooling_options(const Call& call, size_t position, int axes, bool d
   if (const at::Tensor& input = call.tensor(position); input.size(-axes - 1) == 0) {
     throw UsageError("the input {} has no channels; only its batch may be empty", describe(input));
   }
-  const auto per_axis = [&](std::string_view role, std::vector<int64_t> list) {
+  const auto per_axis = [&](std::string_view role, Sizes list) {
     if (list.size() == 1) list.resize(axes, list[0]);
     if (std::ssize(list) != axes) throw UsageError("the {} {} must have 1 or {} entries", role, list, axes);
     return list;
@@ -30,7 +30,7 @@ ops::Pooling pooling_options(const Call& call, size_t position, int axes, bool d
   const auto size = per_axis("kernel size", call.integers(position + 1));
   const auto stride = call[position + 2].toListRef().empty() ? size : per_axis("stride", call.integers(position + 2));
   const auto padding = per_axis("padding", call.integers(position + 3));
-  const auto dilation = per_axis("dilation", dilated ? call.integers(position + 4) : std::vector<int64_t>{1});
+  const auto dilation = per_axis("dilation", dilated ? call.integers(position + 4) : Sizes{1});
   ops::Pooling pooling{.windows = {}, .ceil = call.flag(position + 4 + dilated)};
   for (int axis = 0; axis < axes; ++axis) {
     pooling.windows.push_back({size[axis], stride[axis], padding[axis], dilation[axis]});

@@ -16,7 +16,7 @@
 namespace tenun::bridge {
 namespace {
 
-ValueType type_of(const at::Tensor& tensor) { return {to_dtype(tensor.scalar_type()), tensor.sizes().vec()}; }
+ValueType type_of(const at::Tensor& tensor) { return {to_dtype(tensor.scalar_type()), to_sizes(tensor.sizes())}; }
 
 /// The type of `self`, if it is a float and `options_are_valid`. What is not valid is left for PyTorch to refuse.
 ValueType float_type(const Call& call, bool options_are_valid) {

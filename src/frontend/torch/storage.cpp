@@ -85,7 +85,7 @@ Write statistic_kind() { return at::GradMode::is_enabled() && !is_in_backward_pa
 
 void write_as(const at::Tensor& tensor, Tensor value, Write kind) {
   if (!is_plain(tensor)) throw Unsupported();
-  if (to_dtype(tensor.scalar_type()) != value.dtype() || !tensor.sizes().equals(value.shape())) {
+  if (to_dtype(tensor.scalar_type()) != value.dtype() || !has_shape(tensor, value.shape())) {
     throw UsageError("cannot write {} into {}", value, describe(tensor));
   }
   if (tensor.numel() == 0) return;
@@ -102,9 +102,9 @@ void write_as(const at::Tensor& tensor, Tensor value, Write kind) {
   if (value.dtype() == DType::Bool && before && before.dtype() != DType::Bool) value = prim::cast(value, DType::U8);
   const Tensor base = elements_of(variable, value.dtype(), tensor.storage().nbytes());
   if (!may_overlap_itself(tensor))
-    return variable.set(prim::update(base, value, tensor.strides().vec(), tensor.storage_offset()), kind);
-  const Tensor places =
-      prim::view(prim::iota(DType::I64, base.shape()), value.shape(), tensor.strides().vec(), tensor.storage_offset());
+    return variable.set(prim::update(base, value, to_sizes(tensor.strides()), tensor.storage_offset()), kind);
+  const Tensor places = prim::view(prim::iota(DType::I64, base.shape()), value.shape(), to_sizes(tensor.strides()),
+                                   tensor.storage_offset());
   const auto flat = [](const Tensor& x) { return ops::reshape(x, {x.elements()}); };
   variable.set(prim::scatter(flat(base), flat(places), flat(value), 0, Aggregate::Assign), kind);
 }
@@ -165,7 +165,7 @@ at::ScalarType to_scalar_type(DType dtype) { return kScalarTypes[static_cast<siz
 
 std::string describe(const at::Tensor& tensor) {
   const at::ScalarType type = tensor.scalar_type();
-  return text("{}{}{}", is_native(type) ? to_text(to_dtype(type)) : c10::toString(type), tensor.sizes().vec(),
+  return text("{}{}{}", is_native(type) ? to_text(to_dtype(type)) : c10::toString(type), to_sizes(tensor.sizes()),
               is_on_device(tensor) ? "" : " on " + tensor.device().str());
 }
 
@@ -188,7 +188,7 @@ at::Tensor allocate(at::ScalarType type, at::IntArrayRef sizes, at::IntArrayRef 
 }
 
 at::Tensor wrap(const Tensor& value, at::IntArrayRef strides) {
-  at::Tensor tensor = allocate(to_scalar_type(value.dtype()), value.shape(), strides);
+  at::Tensor tensor = allocate(to_scalar_type(value.dtype()), to_dims(value.shape()), strides);
   write(tensor, value);
   return tensor;
 }
@@ -200,15 +200,15 @@ Tensor read(const at::Tensor& tensor) {
   }
   const DType dtype = to_dtype(tensor.scalar_type());
   if (!is_plain(tensor)) throw Unsupported();
-  if (tensor.numel() == 0) return ops::zeros(dtype, tensor.sizes().vec());
+  if (tensor.numel() == 0) return ops::zeros(dtype, to_sizes(tensor.sizes()));
   StorageVariable& variable = variable_of(tensor.storage());
   Tensor whole = variable.get();
   const bool is_whole = whole && whole.dtype() == dtype && tensor.storage_offset() == 0 && tensor.is_contiguous() &&
-                        tensor.sizes().equals(whole.shape());
+                        has_shape(tensor, whole.shape());
   if (is_whole) return whole;
   const std::scoped_lock lock(variable.mutex);
-  return prim::view(elements_of(variable, dtype, tensor.storage().nbytes()), tensor.sizes().vec(),
-                    tensor.strides().vec(), tensor.storage_offset());
+  return prim::view(elements_of(variable, dtype, tensor.storage().nbytes()), to_sizes(tensor.sizes()),
+                    to_sizes(tensor.strides()), tensor.storage_offset());
 }
 
 void write(const at::Tensor& tensor, Tensor value) {

@@ -24,6 +24,11 @@ struct Unsupported : std::exception {
 DType to_dtype(at::ScalarType type);
 at::ScalarType to_scalar_type(DType dtype);
 
+inline at::DimVector to_dims(const Sizes& sizes) { return {sizes.begin(), sizes.end()}; }
+inline bool has_shape(const at::Tensor& tensor, const Shape& shape) {
+  return std::equal(shape.begin(), shape.end(), tensor.sizes().begin(), tensor.sizes().end());
+}
+
 /// "f32[2,3]", followed by the tensor's device if that is another one.
 std::string describe(const at::Tensor& tensor);
 

@@ -33,7 +33,7 @@ void lay_out(const at::Tensor& tensor, at::IntArrayRef sizes, at::IntArrayRef st
 
 void resize(Call& call) {
   const at::Tensor& self = call.tensor(0);
-  const Shape sizes = call.integers(1);
+  const at::DimVector sizes = to_dims(call.integers(1));
   if (!self.sizes().equals(sizes)) lay_out(self, sizes, {}, self.storage_offset());
   if (call.has(2)) self.unsafeGetTensorImpl()->empty_tensor_restride(call[2].toMemoryFormat());
   call.give_ready(self);
@@ -41,8 +41,8 @@ void resize(Call& call) {
 
 void set_storage(Call& call) {
   at::Tensor self = call.tensor(0);
-  const Shape sizes = call.integers(3);
-  const Strides strides = call.integers(4);
+  const at::DimVector sizes = to_dims(call.integers(3));
+  const at::DimVector strides = to_dims(call.integers(4));
   if (std::ranges::any_of(strides, [](int64_t stride) { return stride < 0; })) throw UsageError("a stride is negative");
   at::native::checkSetStorage<int64_t>(self, call[1].toStorage(), call.integer(2), sizes,
                                        strides.empty() ? at::IntArrayRef() : at::IntArrayRef(strides));

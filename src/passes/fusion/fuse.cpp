@@ -35,7 +35,7 @@ class Fuser {
 
  private:
   /// Of a kernel, at most.
-  struct Size {
+  struct KernelSize {
     size_t terms = 0;
     int64_t arrays = 0;
     bool has_nested_reduction = false;
@@ -91,7 +91,7 @@ class Fuser {
     int64_t largest = 0;
     for (const Read& read : reads) {
       candidates[0] = std::max(candidates[0], group_of_[read.node]);
-      largest = std::max(largest, graph_[read.node].elements());
+      largest = std::max<Size>(largest, graph_[read.node].elements());
     }
     std::vector<Read> worth_sharing;
     std::ranges::copy_if(reads, std::back_inserter(worth_sharing), [&](const Read& read) {
@@ -123,7 +123,7 @@ class Fuser {
   const std::vector<bool>& is_root_;
   const Target& target_;
   std::vector<Group> groups_;
-  std::vector<Size> sizes_;  ///< By group.
+  std::vector<KernelSize> sizes_;  ///< By group.
   std::vector<int> group_of_;
   std::vector<bool> needed_;  ///< Outside its own group.
   std::map<Read, int> last_reader_;

@@ -173,8 +173,8 @@ class Chooser {
 
   static void order_reduced(Node& node, const Layout& order) {
     auto& [aggregate, reduced, maps] = std::get<Contraction>(node.attributes);
-    const auto reorder = [&](std::vector<int64_t>& numbers, size_t first) {
-      const std::vector<int64_t> before = numbers;
+    const auto reorder = [&](Sizes& numbers, size_t first) {
+      const Sizes before = numbers;
       for (size_t place = 0; place < order.size(); ++place) numbers[first + place] = before[first + order[place]];
     };
     reorder(reduced, 0);

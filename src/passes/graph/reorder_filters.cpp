@@ -16,7 +16,7 @@ NodeId reorder_filter(Graph& graph, NodeId filter, const std::vector<Affine>& ma
   }
   Layout layout = row_major(node.rank());
   std::ranges::stable_sort(layout, {}, [&](int dim) {
-    const std::vector<int64_t>& coefficients = map[dim].coefficients;
+    const Sizes& coefficients = map[dim].coefficients;
     const auto last = std::find_if(coefficients.rbegin(), coefficients.rend(), [](int64_t each) { return each != 0; });
     return std::pair(coefficients[column] != 0, coefficients.rend() - last);
   });

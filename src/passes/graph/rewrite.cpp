@@ -17,7 +17,7 @@ Graph rewrite(const Graph& graph, const std::function<NodeId(Graph&, Node)>& rep
 }
 
 Affine single_index(size_t index, size_t count) {
-  Affine affine{std::vector<int64_t>(count)};
+  Affine affine{Sizes(count)};
   affine.coefficients[index] = 1;
   return affine;
 }
@@ -25,7 +25,7 @@ Affine single_index(size_t index, size_t count) {
 std::vector<Affine> compose(const std::vector<Affine>& map, const std::vector<Affine>& old_indices, size_t count) {
   std::vector<Affine> result;
   for (const Affine& affine : map) {
-    Affine& sum = result.emplace_back(Affine{std::vector<int64_t>(count), affine.offset});
+    Affine& sum = result.emplace_back(Affine{Sizes(count), affine.offset});
     for (size_t old = 0; old < old_indices.size(); ++old) {
       sum.offset += affine.coefficients[old] * old_indices[old].offset;
       for (size_t index = 0; index < old_indices[old].coefficients.size(); ++index) {

@@ -92,7 +92,8 @@ Outcome simplify_node(const Graph& graph, Node& node) {
   const auto is_empty = [&](size_t operand) { return graph[node.operands[operand]].elements() == 0; };
   if (node.elements() == 0 || (node.op == Op::Gather && is_empty(0))) node = filled(node, {node.dtype(), 0});
   if ((node.op == Op::Update || node.op == Op::Scatter) && is_empty(1)) return node.operands[0];
-  if (node.op == Op::Pack || (node.op == Op::Scan && node.shape()[node.get<Indexing>().axis] == 1))
+  if (node.op == Op::Pack || node.op == Op::Composite ||
+      (node.op == Op::Scan && node.shape()[node.get<Indexing>().axis] == 1))
     return node.operands[0];
   if (node.op == Op::View) return simplify_view(graph, node);
   if (node.op == Op::Contract) simplify_contraction(node);

@@ -42,7 +42,7 @@ NodeId add_scan(Graph& graph, NodeId source, Indexing along, int64_t longest) {
   const auto shifted = [&](NodeId value, int64_t by, int64_t to_length) {
     ValueType result = graph[value].type;
     result.shape[axis] = to_length;
-    Padding padding{std::vector<int64_t>(result.shape.size()), identity(along.aggregate, type.dtype)};
+    Padding padding{Sizes(result.shape.size()), identity(along.aggregate, type.dtype)};
     padding.before[axis] = by;
     return graph.add({Op::Pad, std::move(result), {value}, std::move(padding)});
   };

@@ -53,7 +53,7 @@ class MatmulWriter {
                       : scratch(dtype_, strip_stride_ * ceil_div(height_, strip_) + schedule.lanes)),
         right_(packed_ ? nest.terms[factors_[1]].source : scratch(dtype_, schedule.tile[column_] * depth_)),
         sums_(scratch(sums_dtype_, has_one_block_
-                                       ? tile_rows_ * width_
+                                       ? Size(tile_rows_ * width_)
                                        : round_up(height_, tile_rows_) * round_up(schedule.tile[column_], width_))) {}
 
   kernel::Kernel write() {
@@ -242,8 +242,8 @@ class MatmulWriter {
   /// How far the innermost loop is unrolled: a number that divides the points of every block.
   int64_t steps_at_once(const std::vector<Span>& block) const {
     int64_t common = 1;
-    for (const Span& span : block) common *= std::gcd(span.size, nest_.axes[span.axis].factor());
-    return std::gcd<int64_t>(common, schedule_.unroll[depth_axes_.back()]);
+    for (const Span& span : block) common *= common_divisor(span.size, nest_.axes[span.axis].factor());
+    return common_divisor(common, schedule_.unroll[depth_axes_.back()]);
   }
 
   /// One row of a tile's results.

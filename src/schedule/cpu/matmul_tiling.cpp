@@ -25,7 +25,7 @@ constexpr double kWakeThreads = 4000;
 /// The share of a task for which a thread waits at the end, since cores differ in speed.
 constexpr double kUnevenness = 0.35;
 
-struct Sizes {
+struct Volume {
   double batch, rows, columns, depth;
 };
 
@@ -62,9 +62,9 @@ Schedule choose_matmul_schedule(const Nest& nest, const Target& target) {
   adopt(reduced, depths);
 
   const int64_t panels = ceil_div(nest.axes[column].extent, registers.columns());
-  const Sizes whole{static_cast<double>(nest.points(nest.axes_with(Role::Parallel))),
-                    static_cast<double>(nest.points(rows)), static_cast<double>(panels * registers.columns()),
-                    static_cast<double>(nest.points(reduced))};
+  const Volume whole{static_cast<double>(nest.points(nest.axes_with(Role::Parallel))),
+                     static_cast<double>(nest.points(rows)), static_cast<double>(panels * registers.columns()),
+                     static_cast<double>(nest.points(reduced))};
   const auto depth = static_cast<double>(element_count(depths));
   const double lanes = registers.lanes;
   double least = HUGE_VAL;

@@ -158,14 +158,14 @@ void choose_tiles(const Nest& nest, const Target& target, Schedule& schedule) {
     const int axis = parallel[place];
     // Tasks that cut the vector axis should not share cache lines.
     const int64_t vector = std::lcm<int64_t>(schedule.lanes * schedule.unroll[axis], 16);
-    grains.push_back(axis == schedule.vector_axis ? vector : schedule.unroll[axis]);
+    grains.push_back(axis == schedule.vector_axis ? Size(vector) : schedule.unroll[axis]);
     if (nest.reductions.empty() && schedule.vector_axis >= 0 && !nest.is_resizable &&
         is_short_reuse(nest, loads, schedule.vector_axis, axis)) {
       grains[place] = extents[place];
       points = std::min(points, target.level2_bytes / 32);
     }
     if (across >= 0 && (axis == across || axis == schedule.vector_axis)) {
-      extents[place] = std::min(extents[place], kTransposeSide);
+      extents[place] = std::min<int64_t>(extents[place], kTransposeSide);
       grains[place] = round_up(extents[place], grains[place]);
     }
   }
@@ -268,7 +268,7 @@ class StreamWriter {
       if (reduction.is_inner == (role == Role::Inner)) reductions.push_back(&reduction);
     }
     const bool across_lanes = nest_.axes[schedule_.vector_axis].role == role;
-    const size_t chains = across_lanes ? schedule_.unroll[schedule_.vector_axis] : 1;
+    const size_t chains = across_lanes ? Size(schedule_.unroll[schedule_.vector_axis]) : Size(1);
     const size_t count = reductions.size();
     std::vector<Value> totals;  // By site, chain and reduction.
     for (size_t each = 0; each < sites.size() * chains * count; ++each) {

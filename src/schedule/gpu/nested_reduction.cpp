@@ -46,7 +46,7 @@ struct NestedTiling {
   NestedTiling(const Nest& nest, const Schedule& schedule, const Target& target) {
     const auto size = [&](Role role) {
       const std::vector<int> axes = nest.axes_with(role);
-      return axes.empty() ? 1 : schedule.tile[axes.back()];
+      return axes.empty() ? Size(1) : schedule.tile[axes.back()];
     };
     int64_t team = schedule.team;
     for (const Reduction* each : inner_reductions(nest)) team = std::min(team, team_for(nest, *each, target));
@@ -200,18 +200,18 @@ class NestedReductionWriter {
 }  // namespace
 
 std::vector<Schedule> nested_reduction_schedules(const Nest& nest, const Target& target) {
-  struct Sizes {
+  struct BlockSizes {
     int64_t rows, steps, depth, threads;
   };
   // Each has as many threads as rows or more, and no more for a row than it has steps.
-  constexpr std::array<Sizes, 8> kSizes = {{{64, 64, 16, 128},
-                                            {64, 64, 8, 256},
-                                            {64, 32, 16, 128},
-                                            {64, 32, 8, 128},
-                                            {32, 32, 16, 64},
-                                            {32, 32, 8, 128},
-                                            {32, 16, 4, 64},
-                                            {16, 16, 4, 64}}};
+  constexpr std::array<BlockSizes, 8> kSizes = {{{64, 64, 16, 128},
+                                                 {64, 64, 8, 256},
+                                                 {64, 32, 16, 128},
+                                                 {64, 32, 8, 128},
+                                                 {32, 32, 16, 64},
+                                                 {32, 32, 8, 128},
+                                                 {32, 16, 4, 64},
+                                                 {16, 16, 4, 64}}};
   const std::vector<int> column = nest.axes_with(Role::Column);
   // Each further block of columns would compute the inner matmuls again.
   const auto all_columns = static_cast<int64_t>(std::bit_ceil<uint64_t>(nest.points(column)));

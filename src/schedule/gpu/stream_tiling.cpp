@@ -36,7 +36,7 @@ std::vector<TermId> large_loads(const Nest& nest, const std::vector<TermId>& ter
   };
   std::vector<TermId> loads = nest.needed_by(terms);
   std::erase_if(loads, [&](TermId id) { return nest.terms[id].kind != Term::Kind::Load; });
-  const int64_t largest = loads.empty() ? 0 : reach(std::ranges::max(loads, {}, reach));
+  const int64_t largest = loads.empty() ? Size(0) : reach(std::ranges::max(loads, {}, reach));
   std::erase_if(loads, [&](TermId id) { return reach(id) < largest / kRun; });
   return loads;
 }
@@ -58,7 +58,8 @@ Schedule scatter_schedule(const Nest& nest, const Target& target, Schedule sched
   const std::vector<Index::Atom> places = scattered_by(nest);
   const int64_t wanted = target.threads / nest.points(nest.axes_with(Role::Parallel));
   if (!places.empty()) {
-    schedule.team = floor_power(std::min({wanted, places[0].bound, nest.axes[serial].extent / kRun, kMaxParts}));
+    schedule.team =
+        floor_power(std::min<int64_t>({wanted, places[0].bound, nest.axes[serial].extent / kRun, kMaxParts}));
   }
   return schedule;
 }
@@ -67,7 +68,8 @@ Schedule scatter_schedule(const Nest& nest, const Target& target, Schedule sched
 void choose_patch(const Nest& nest, Schedule& schedule) {
   const int across = transposed_axis(nest, schedule.vector_axis);
   if (across < 0) return;
-  for (const int axis : {across, schedule.vector_axis}) schedule.tile[axis] = std::gcd(nest.axes[axis].extent, kRun);
+  for (const int axis : {across, schedule.vector_axis})
+    schedule.tile[axis] = common_divisor(nest.axes[axis].extent, kRun);
 }
 
 /// Gives a thread the points that load the same elements: all those of a short axis that a load does not depend on,
@@ -96,7 +98,7 @@ int64_t share_loads(const Nest& nest, Schedule& schedule) {
     if (schedule.unroll[axis] > 1 || std::ranges::none_of(loads, [&](const Term* load) { return slides(load, axis); }))
       continue;
     points *= schedule.unroll[axis] =
-        std::gcd(nest.axes[axis].extent, floor_power(std::min<int64_t>(room / points, 4)));
+        common_divisor(nest.axes[axis].extent, floor_power(std::min<int64_t>(room / points, 4)));
   }
   return points;
 }
@@ -116,8 +118,8 @@ void add_teams(const Nest& nest, const Target& target, Schedule schedule, int64_
     schedule.team = std::max(std::min(floor_power(threads / points), most), least);
     // Several loads in flight hide each other's latency.
     const int64_t iterations =
-        schedule.team == 1 && !along_reduced ? nest.axes[reduced.back()].extent : ceil_div(steps, schedule.team);
-    schedule.unroll[reduced.back()] = std::gcd<int64_t>(iterations, work <= 24 ? 8 : 1);
+        schedule.team == 1 && !along_reduced ? nest.axes[reduced.back()].extent : Size(ceil_div(steps, schedule.team));
+    schedule.unroll[reduced.back()] = common_divisor(iterations, work <= 24 ? 8 : 1);
     if (std::ranges::count(schedules, schedule) == 0) schedules.push_back(schedule);
   }
 }
@@ -141,13 +143,13 @@ std::vector<Schedule> stream_schedules(const Nest& nest, const Target& target) {
 
   const bool is_window = !along_reduced && nest.points(reduced) <= kWindowPoints &&
                          nest.points(reduced) * work_of(nest, nest.all_factors()) <= 400;
-  for (const int axis : reduced) schedule.unroll[axis] = is_window ? nest.axes[axis].extent : 1;
+  for (const int axis : reduced) schedule.unroll[axis] = is_window ? nest.axes[axis].extent : Size(1);
   Schedule sharing = schedule;
   const int64_t own_points = share_loads(nest, sharing);
   std::vector<std::pair<Schedule, int64_t>> bases = {{schedule, 1}};
   // Sharing comes first unless it leaves too few threads.
   const int64_t threads =
-      nest.points(kept) * (is_window ? 1 : nest.points(reduced) / kRun) / schedule.lanes / own_points;
+      nest.points(kept) * (is_window ? Size(1) : nest.points(reduced) / kRun) / schedule.lanes / own_points;
   if (own_points > 1) bases.insert(threads >= target.threads / 8 ? bases.begin() : bases.end(), {sharing, own_points});
   std::vector<Schedule> schedules;
   for (const auto& [base, points] : bases)

@@ -316,7 +316,9 @@ Shape fit_tile(const Shape& extents, const Shape& grains, int64_t points) {
 }
 
 int64_t tile_count(const Shape& extents, const Shape& sizes) {
-  return std::transform_reduce(extents.begin(), extents.end(), sizes.begin(), int64_t{1}, std::multiplies(), ceil_div);
+  int64_t count = 1;
+  for (size_t axis = 0; axis < extents.size(); ++axis) count *= ceil_div(extents[axis], sizes[axis]);
+  return count;
 }
 
 }  // namespace tenun

@@ -72,7 +72,7 @@ class Lowering {
     const int64_t found = std::ranges::find(result_.arrays, id) - result_.arrays.begin();
     if (found == std::ssize(result_.arrays)) {
       const bool packed = graph_[id].op == Op::Pack && space == kernel::Space::Input;
-      nest_.arrays.push_back({space, graph_[id].dtype(), packed ? graph_[id].elements() : 0});
+      nest_.arrays.push_back({space, graph_[id].dtype(), packed ? graph_[id].elements() : Size(0)});
       result_.arrays.push_back(id);
     }
     return static_cast<int>(found);

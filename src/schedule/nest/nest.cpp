@@ -104,8 +104,8 @@ std::vector<int> Nest::axes_with(Role role) const {
   return found;
 }
 
-int64_t Nest::points(const std::vector<int>& among) const {
-  int64_t count = 1;
+Size Nest::points(const std::vector<int>& among) const {
+  Size count = 1;
   for (const int axis : among) count *= axes[axis].extent;
   return count;
 }

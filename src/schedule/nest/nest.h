@@ -25,22 +25,26 @@ inline constexpr TermId kNoTerm = -1;
 
 /// Axis `a` of a nest is variable `a` of its indices.
 struct Axis {
-  int64_t extent = 1;
+  Size extent = 1;
   Role role = Role::Parallel;
   /// A term that depends on no axis, and gives the extent at run time. `extent` then only bounds it. Not for GPUs.
   TermId size = kNoTerm;
 
   bool varies() const { return size != kNoTerm; }
   /// A number that is sure to divide the extent.
-  int64_t factor() const { return varies() ? 1 : extent; }
+  int64_t factor() const { return varies() ? Size(1) : extent; }
 };
 
 /// `0 <= index < extent`
 struct BoundsCheck {
   Index index;
-  int64_t extent = 0;
+  Size extent = 0;
 
-  auto operator<=>(const BoundsCheck&) const = default;
+  std::strong_ordering operator<=>(const BoundsCheck& other) const {
+    const std::strong_ordering order = index <=> other.index;
+    return order != 0 ? order : compare_forms(extent, other.extent);
+  }
+  bool operator==(const BoundsCheck& other) const { return (*this <=> other) == 0; }
 };
 
 /// An index variable from this one on stands for the I64 value of term `variable - kTermVariables`.
@@ -103,7 +107,7 @@ struct Nest {
     return static_cast<TermId>(terms.size()) - 1;
   }
   std::vector<int> axes_with(Role role) const;
-  int64_t points(const std::vector<int>& among) const;
+  Size points(const std::vector<int>& among) const;
   /// The terms that these depend on, themselves included, without looking into reductions.
   std::vector<TermId> needed_by(const std::vector<TermId>& roots) const;
   std::vector<TermId> all_factors() const;

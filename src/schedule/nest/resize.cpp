@@ -11,7 +11,7 @@
 namespace tenun {
 namespace {
 
-using Kind = Sizes::Kind;
+using Kind = NestSizes::Kind;
 
 /// The product of a nest's bounds stays below this, and so does any part of an index.
 constexpr int64_t kMaxReach = int64_t{1} << 52;
@@ -24,7 +24,7 @@ bool has_loose_bits(const Term& term) {
 /// Lists the numbers in the order in which `Resizer` takes them.
 class Measurer {
  public:
-  Sizes run(const Nest& nest) && {
+  NestSizes run(const Nest& nest) && {
     add({nest.rank(), std::ssize(nest.arrays), std::ssize(nest.terms), std::ssize(nest.reductions)});
     for (const Axis& axis : nest.axes) {
       add({static_cast<int64_t>(axis.role)});
@@ -83,7 +83,7 @@ class Measurer {
   }
 
   std::vector<int64_t> words_;
-  Sizes sizes_;
+  NestSizes sizes_;
 };
 
 /// Puts terms in the place of numbers. A stride that varies, times an axis, is a term that an index has as a variable.
@@ -200,7 +200,7 @@ class Resizer {
 
 }  // namespace
 
-Sizes sizes_of(const Nest& nest) { return Measurer().run(nest); }
+NestSizes sizes_of(const Nest& nest) { return Measurer().run(nest); }
 
 Leeway widen(const Leeway& before, int64_t number, Kind kind, const Target& target, int64_t headroom) {
   constexpr int64_t kMinBound = 8;

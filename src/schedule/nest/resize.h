@@ -8,7 +8,7 @@
 namespace tenun {
 
 /// A nest as its form, which has none of its extents, strides, offsets or constants, and the list of those.
-struct Sizes {
+struct NestSizes {
   enum class Kind : uint8_t { Extent, Magnitude, Bits };
 
   Digest form;
@@ -16,7 +16,7 @@ struct Sizes {
   std::vector<Kind> kinds;
 };
 
-Sizes sizes_of(const Nest& nest);
+NestSizes sizes_of(const Nest& nest);
 
 /// The values that one of these numbers may take: the multiples of `step` from `least` to `most`.
 struct Leeway {
@@ -30,7 +30,7 @@ struct Leeway {
 
 /// A leeway around `number`, for one that has left `before`. A CPU's has this `headroom`, since its loops end where
 /// they must. A GPU's kernel covers the most that an extent may be, so there it is no more than twice the number.
-Leeway widen(const Leeway& before, int64_t number, Sizes::Kind kind, const Target& target, int64_t headroom = 1024);
+Leeway widen(const Leeway& before, int64_t number, NestSizes::Kind kind, const Target& target, int64_t headroom = 1024);
 
 /// A nest that computes what any of this form does whose numbers are within their leeways. It takes one more array, of
 /// I64: those numbers that are not fixed, each divided by its step. Nothing if the target could not run it, or would

@@ -38,7 +38,7 @@ class Averager {
   /// The mean over the first positions of each dimension.
   Expr estimate(Expr values) const {
     Shape shape = weights_.shape();
-    for (const int dim : outer_) shape[dim] = std::min(shape[dim], kSample);
+    for (const int dim : outer_) shape[dim] = std::min<Size>(shape[dim], kSample);
     const Expr sample = view(values, shape, row_major_strides(weights_.shape()), weights_.layout);
     const Expr partial = reduce(Aggregate::Sum, sample, outer_);
     const Expr sums = inner_.empty() ? partial : reduce(Aggregate::Sum, stored(partial), inner_);

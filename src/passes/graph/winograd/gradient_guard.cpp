@@ -47,7 +47,7 @@ Expr factors_of(Graph& graph, const Node& node, int operand) {
     if (!depends_on(map, dim)) shape[dim] = 1;
   }
   Node padded{Op::Pad, source.node().type, {source.id}, Padding{{}, {DType::F32, 0}}, source.node().layout};
-  std::vector<int64_t>& before = std::get<Padding>(padded.attributes).before;
+  Sizes& before = std::get<Padding>(padded.attributes).before;
   for (size_t dim = 0; dim < map.size(); ++dim) {
     const auto [least, greatest] = affine_range(map[dim].coefficients, map[dim].offset, shape);
     before.push_back(-least);

@@ -132,7 +132,7 @@ Expr tiles_to_transform(Expr direct, const Convolution& convolution) {
   Contraction any{Aggregate::Max, {}, {{}}};
   for (int dim = 0; dim < tiles.rank(); ++dim) any.maps[0].push_back(single_index(dim, count));
   for (const Window& window : convolution.windows) {
-    std::vector<int64_t>& coefficients = any.maps[0][window.position].coefficients;
+    Sizes& coefficients = any.maps[0][window.position].coefficients;
     coefficients[window.position] = kTile;
     coefficients[tiles.rank() + any.reduced.size()] = 1;
     any.reduced.push_back(kTile);

@@ -12,7 +12,7 @@ namespace tenun::f43 {
 namespace {
 
 int64_t index_count(const Affine& affine) {
-  return std::ssize(affine.coefficients) - std::ranges::count(affine.coefficients, 0);
+  return std::ssize(affine.coefficients) - std::ranges::count(affine.coefficients, Size(0));
 }
 
 std::optional<Window> window_at(const Graph& graph, const Node& node, const MatmulShape& product, int position,

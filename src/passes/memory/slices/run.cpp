@@ -115,7 +115,7 @@ Plan::Step slice_of(Plan::Step step, int axis, int64_t units, int64_t first, int
 
 std::optional<Run> extended(const Plan& plan, const Run& run, Run::Member member) {
   const Axis& axis = plan.steps[member.step].nest.axes[member.axis];
-  Run result{run.members, std::gcd(run.units, axis.extent)};
+  Run result{run.members, common_divisor(run.units, axis.extent)};
   const bool is_parallel = axis.role == Role::Parallel || axis.role == Role::Row || axis.role == Role::Column;
   if (!is_parallel || result.units < 2 || plan.steps[member.step].nest.is_resizable) return std::nullopt;
   result.members.push_back(member);
@@ -164,7 +164,7 @@ std::vector<Plan::Step> write_slices(Plan& plan, const Run& run, int64_t size, c
         // This much covers a panel's padding, and leaves the slices' nests equal.
         constexpr int64_t kPadding = 256;
         int64_t end = 0;
-        for (const Index* index : accesses(step.nest, array)) end = std::max(end, index->range().second + 1);
+        for (const Index* index : accesses(step.nest, array)) end = std::max<Size>(end, index->range().second + 1);
         readable = std::min(readable, end + kPadding);
       }
       steps.push_back(std::move(step));
