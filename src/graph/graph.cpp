@@ -1,5 +1,7 @@
 #include "graph/graph.h"
 
+#include <map>
+
 #include "platform/text.h"
 
 namespace tenun {
@@ -22,6 +24,10 @@ struct AttributePrinter {
   }
   std::string operator()(const Composite& composite) const {
     return text(" {} result {} options {}", composite.function, composite.result, composite.options);
+  }
+  std::string operator()(const Loop& loop) const {
+    return text(" trips {} carried {} sliced {}{} result {}", loop.trips, loop.carried, loop.sliced,
+                loop.reverse ? " reverse" : "", loop.result);
   }
   std::string operator()(const Contraction& contraction) const {
     std::string line = text(" {} over {}", contraction.aggregate, contraction.reduced);
@@ -46,7 +52,26 @@ struct AttributePrinter {
   }
 };
 
+std::string indented(std::string_view lines) {
+  std::string result;
+  for (const char letter : lines) {
+    if (result.empty() || result.back() == '\n') result += "  ";
+    result += letter;
+  }
+  return result;
+}
+
 }  // namespace
+
+LoopBody::LoopBody(Graph computation) : graph(std::move(computation)) {
+  std::vector<int64_t> words = {graph.size()};
+  for (const Node& node : graph.nodes) {
+    append_words(node, words);
+    words.insert(words.end(), node.operands.begin(), node.operands.end());
+  }
+  words.insert(words.end(), graph.outputs.begin(), graph.outputs.end());
+  digest = tenun::digest(std::as_bytes(std::span(words)));
+}
 
 std::vector<bool> live_nodes(const Graph& graph) {
   std::vector<bool> live(graph.size());
@@ -79,12 +104,17 @@ Graph remove_dead_nodes(const Graph& graph) {
 
 std::string to_text(const Graph& graph) {
   std::string lines;
+  std::map<Digest, NodeId> bodies;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     lines += text("%{} = {} {}", id, node.op, node.type);
     for (const NodeId operand : node.operands) lines += text(" %{}", operand);
     lines += std::visit(AttributePrinter{}, node.attributes);
     if (node.layout != row_major(node.layout.size())) lines += text(" layout {}", node.layout);
+    if (const auto* loop = std::get_if<Loop>(&node.attributes)) {
+      const auto [first, is_new] = bodies.try_emplace(loop->body->digest, id);
+      lines += is_new ? " body {\n" + indented(to_text(loop->body->graph)) + "}" : text(" body of %{}", first->second);
+    }
     lines += '\n';
   }
   lines += "return";

@@ -1,5 +1,6 @@
 #include "graph/node.h"
 
+#include "graph/graph.h"
 #include "graph/symbol_table.h"
 #include "platform/error.h"
 
@@ -40,6 +41,12 @@ struct WordWriter {
                  {static_cast<int64_t>(composite.function), composite.result, std::ssize(composite.options)});
     words.insert(words.end(), composite.options.begin(), composite.options.end());
   }
+  void operator()(const Loop& loop) const {
+    const auto [low, high] = loop.body->digest;
+    words.insert(words.end(), {static_cast<int64_t>(low), static_cast<int64_t>(high), loop.carried, loop.sliced,
+                               loop.reverse ? 1 : 0, loop.result});
+    size(loop.trips);
+  }
   void operator()(const Contraction& contraction) const {
     words.push_back(static_cast<int64_t>(contraction.aggregate));
     list(contraction.reduced);
@@ -67,6 +74,13 @@ Shape index_extents(const Node& contraction) {
   const Shape& reduced = contraction.get<Contraction>().reduced;
   extents.insert(extents.end(), reduced.begin(), reduced.end());
   return extents;
+}
+
+ValueType result_type(const Loop& loop) {
+  const Graph& body = loop.body->graph;
+  ValueType type = body[body.outputs[loop.result]].type;
+  if (loop.result >= loop.carried) type.shape.insert(type.shape.begin(), loop.trips);
+  return type;
 }
 
 std::pair<Size, Size> affine_range(const Sizes& coefficients, Size offset, const Shape& shape) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <variant>
 #include <vector>
@@ -72,12 +73,31 @@ struct Composite {
 
 std::string_view to_text(Composite::Function function);
 
+struct LoopBody;
+
+/// loop(carried..., sliced..., invariant...): runs `body` for each of `trips` positions, in ascending order unless
+/// `reverse`. The body's input in slot n stands for operand n: the present state of a carried one, the elements of a
+/// sliced one at this position of its first dimension, or all of an invariant one. Its first outputs are the next
+/// states, and the others are stacked by position along a new first dimension.
+///
+/// The node is the last state, or the stack, of output number `result`. A loop with several results has a node for
+/// each, and runs once for all. No backend meets one: see execute/loop_executable.h.
+struct Loop {
+  std::shared_ptr<const LoopBody> body;
+  Size trips = 0;
+  int carried = 0;
+  int sliced = 0;
+  bool reverse = false;
+  int result = 0;
+};
+
 /// constant: holds a Scalar, which fills its shape.
 /// iota: each element, I32 or I64, is its own row-major position.
 /// blank: has no defined elements; it is the base for updates that cover it.
 /// pack(source[, mask]): a copy of `source` that is sure to be stored, in the node's layout. Where the Bool `mask` is
 /// false, its elements are undefined, so a schedule may skip the work behind them. Only passes make one.
-using Attributes = std::variant<std::monostate, Slot, Scalar, Placement, Padding, Indexing, Contraction, Composite>;
+using Attributes =
+    std::variant<std::monostate, Slot, Scalar, Placement, Padding, Indexing, Contraction, Composite, Loop>;
 
 struct ValueType {
   DType dtype = DType::F32;
@@ -111,6 +131,9 @@ struct Node {
 
 /// The extents of all of a contraction's indices.
 Shape index_extents(const Node& contraction);
+
+/// The type of a loop's `result`, which must be one of its body's outputs.
+ValueType result_type(const Loop& loop);
 
 /// The least and greatest of `offset + coefficients . position` over the positions of a shape that is not empty.
 std::pair<Size, Size> affine_range(const Sizes& coefficients, Size offset, const Shape& shape);

@@ -1,6 +1,7 @@
 #include "graph/op.h"
 
 #include <array>
+#include <climits>
 
 #include "platform/error.h"
 
@@ -30,6 +31,7 @@ constexpr std::array kOps = {
     structural(Op::Contract, "contract", OpClass::Anchor, 1, 2),
     structural(Op::Scan, "scan", OpClass::Anchor, 1, 1),
     structural(Op::Composite, "composite", OpClass::Anchor, 1, 16),
+    structural(Op::Loop, "loop", OpClass::Anchor, 1, INT_MAX),
     elementwise(Op::Cast, "cast", 1, Domain::Any),
     elementwise(Op::Bitcast, "bitcast", 1, Domain::Any, 0),
     elementwise(Op::Neg, "neg", 1, Domain::Number),

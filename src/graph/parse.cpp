@@ -131,8 +131,46 @@ Contraction parse_contraction(Scanner& line, size_t rank) {
   return contraction;
 }
 
+/// All but its body.
+Loop parse_loop(Scanner& line) {
+  Loop loop;
+  line.expect("trips");
+  loop.trips = line.integer<int64_t>();
+  line.expect("carried");
+  loop.carried = line.integer<int>();
+  line.expect("sliced");
+  loop.sliced = line.integer<int>();
+  loop.reverse = line.accept("reverse");
+  line.expect("result");
+  loop.result = line.integer<int>();
+  return loop;
+}
+
+/// A source, line by line.
+class Lines {
+ public:
+  explicit Lines(std::string_view source) : rest_(source) {}
+
+  bool has_more() const { return !rest_.empty(); }
+  Scanner next() {
+    latest_ = rest_.substr(0, rest_.find('\n'));
+    rest_.remove_prefix(std::min(latest_.size() + 1, rest_.size()));
+    ++count_;
+    return Scanner(latest_);
+  }
+  std::string latest() const { return text("line {}, '{}'", count_, Scanner(latest_).rest()); }
+
+ private:
+  std::string_view rest_;
+  std::string_view latest_;
+  int count_ = 0;
+};
+
 class Parser {
  public:
+  /// `depth` counts the loops around the graph.
+  explicit Parser(Lines& lines, int depth = 0) : lines_(lines), depth_(depth) {}
+
   void read(Scanner line) {
     if (line.rest().empty()) return;
     if (returned_) throw UsageError("nothing may follow the return");
@@ -173,12 +211,35 @@ class Parser {
     node.attributes = attributes(line, node);
     if (node.op == Op::Input) node.layout = row_major(node.rank());
     if (line.accept("layout")) node.layout = line.integers<int>();
+    if (node.op == Op::Loop) std::get<Loop>(node.attributes).body = body(line);
 
     std::vector<const ValueType*> operands;
     operands.reserve(node.operands.size());
     for (const NodeId operand : node.operands) operands.push_back(&graph_[operand].type);
     check_node(node, operands);
     if (!names_.emplace(name, graph_.add(std::move(node))).second) throw UsageError("%{} is defined twice", name);
+  }
+
+  std::shared_ptr<const LoopBody> body(Scanner& line) {
+    constexpr int kMaxDepth = 256;
+    line.expect("body");
+    if (line.accept("of")) {
+      const std::vector<NodeId> named = values(line);
+      if (named.size() != 1 || graph_[named[0]].op != Op::Loop) throw UsageError("'body of' must name one loop");
+      return graph_[named[0]].get<Loop>().body;
+    }
+    line.expect("{");
+    if (depth_ == kMaxDepth) throw UsageError("more than {} loops are nested", kMaxDepth);
+    Parser inner(lines_, depth_ + 1);
+    while (lines_.has_more()) {
+      Scanner next = lines_.next();
+      if (next.accept("}")) {
+        if (!next.rest().empty()) next.fail("the end of the line");
+        return std::make_shared<const LoopBody>(inner.finish());
+      }
+      inner.read(next);
+    }
+    throw UsageError("a loop's body is not closed");
   }
 
   Attributes attributes(Scanner& line, const Node& node) {
@@ -217,10 +278,13 @@ class Parser {
         line.expect("options");
         return Composite{function, result, line.integers()};
       }
+      case Op::Loop: return parse_loop(line);
       default: return {};
     }
   }
 
+  Lines& lines_;
+  int depth_;
   Graph graph_;
   std::map<std::string_view, NodeId> names_;
   int inputs_ = 0;
@@ -231,15 +295,12 @@ class Parser {
 }  // namespace
 
 Graph parse_graph(std::string_view source) {
-  Parser parser;
-  for (int number = 1; !source.empty(); ++number) {
-    const std::string_view line = source.substr(0, source.find('\n'));
-    source.remove_prefix(std::min(line.size() + 1, source.size()));
-    try {
-      parser.read(Scanner(line));
-    } catch (const UsageError& error) {
-      throw UsageError("line {}, '{}': {}", number, Scanner(line).rest(), error.what());
-    }
+  Lines lines(source);
+  Parser parser(lines);
+  try {
+    while (lines.has_more()) parser.read(lines.next());
+  } catch (const UsageError& error) {
+    throw UsageError("{}: {}", lines.latest(), error.what());
   }
   return parser.finish();
 }

@@ -18,6 +18,7 @@ class NodeChecker {
     element_count(node_.shape());
     require(node_.layout.empty() || std::ranges::is_permutation(node_.layout, row_major(node_.rank())),
             "the layout is no permutation of the dimensions");
+    if (node_.op == Op::Loop) return loop();
     if (op.op_class == OpClass::Elementwise) return elementwise();
     if (!operands_.empty() && !multiplies_pairs())
       require(operand(0).dtype == node_.dtype(), "the element type changes");
@@ -129,6 +130,33 @@ class NodeChecker {
     aggregate(kind);
   }
 
+  void loop() const {
+    const Loop& loop = attribute<Loop>();
+    require(loop.body != nullptr && loop.trips >= 0, "needs a body and a count of trips");
+    const Graph& body = loop.body->graph;
+    require(loop.carried >= 0 && loop.sliced >= 0 && loop.sliced <= std::ssize(operands_) - loop.carried,
+            "it carries and slices more operands than it has");
+    require(loop.carried <= std::ssize(body.outputs), "the body has too few outputs");
+    require(loop.result >= 0 && loop.result < std::ssize(body.outputs), "the body has no such output");
+    require(result_type(loop) == node_.type, "the result has the wrong type");
+
+    std::vector<ValueType> seen;  // By the body.
+    seen.reserve(operands_.size());
+    for (const ValueType* type : operands_) seen.push_back(*type);
+    for (int state = 0; state < loop.carried; ++state)
+      require(body[body.outputs[state]].type == seen[state], "a trip changes the type of a carried value");
+    for (auto& [dtype, shape] : std::span(seen).subspan(loop.carried, loop.sliced)) {
+      require(!shape.empty() && shape[0] == loop.trips, "a sliced operand needs a position for each trip");
+      shape.erase(shape.begin());
+    }
+    for (const Node& inner : body.nodes) {
+      require(inner.op != Op::Parameter, "the body has a parameter");
+      if (inner.op != Op::Input) continue;
+      const int slot = inner.get<Slot>().slot;
+      require(slot < std::ssize(seen) && inner.type == seen[slot], "an input of the body does not match its operand");
+    }
+  }
+
   void aggregate(Aggregate kind) const {
     require(contains(info(combiner(kind)).domain, node_.dtype()), "this aggregate is not defined for the type");
   }
@@ -165,6 +193,8 @@ void verify(const Graph& graph, std::string_view stage) {
       if (operand < 0 || operand >= id) throw InternalError("after {}: %{} uses %{} too early", stage, id, operand);
       operands.push_back(&graph[operand].type);
     }
+    const auto* loop = std::get_if<Loop>(&graph[id].attributes);
+    if (loop != nullptr && loop->body) verify(loop->body->graph, stage);
     try {
       check_node(graph[id], operands);
     } catch (const UsageError& error) {

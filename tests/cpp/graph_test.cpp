@@ -60,6 +60,43 @@ TEST(GraphText, MistakesAreReportedWithTheirLine) {
   expect_rejection("return\n%x = input f32[2]", "nothing may follow the return");
 }
 
+constexpr std::string_view kLoop = R"(%0 = input f32[2] slot 0
+%1 = input f32[5,2] slot 1
+%2 = loop f32[2] %0 %1 trips 5 carried 1 sliced 1 reverse result 0 body {
+  %0 = input f32[2] slot 0
+  %1 = input f32[2] slot 1
+  %2 = loop f32[2] %0 %1 trips 3 carried 1 sliced 0 result 0 body {
+    %0 = input f32[2] slot 0
+    %1 = input f32[2] slot 1
+    %2 = add f32[2] %0 %1
+    return %2
+  }
+  %3 = lt bool[2] %0 %1
+  return %2 %3
+}
+%3 = loop bool[5,2] %0 %1 trips 5 carried 1 sliced 1 reverse result 1 body of %2
+)";
+
+TEST(GraphText, LoopsSurviveParsingAndPrinting) {
+  const std::string source = std::string(kLoop) + "return %2 %3\n";
+  const Graph graph = parse_graph(source);
+  verify(graph, "parsing");
+  EXPECT_EQ(to_text(graph), source);
+  expect_rejection(kLoop.substr(0, kLoop.rfind('}')), "body is not closed");
+}
+
+TEST(Verify, RejectsLoopsThatDoNotFitTheirBody) {
+  const auto rejects = [](const std::string& node, const std::string& message) {
+    expect_rejection(text("{}%y = loop {} body of %2", kLoop, node), message);
+  };
+  rejects("f32[2] %0 %1 trips 4 carried 1 sliced 1 result 0", "a position for each trip");
+  rejects("f32[2] %0 %1 trips 5 carried 1 sliced 2 result 0", "more operands than it has");
+  rejects("f32[2] %0 %1 trips 5 carried 1 sliced 0 result 0", "does not match its operand");
+  rejects("f32[2] %0 %0 trips 5 carried 2 sliced 0 result 0", "changes the type of a carried value");
+  rejects("f32[2] %0 %1 trips 5 carried 1 sliced 1 result 2", "no such output");
+  rejects("bool[2] %0 %1 trips 5 carried 1 sliced 1 result 1", "the result has the wrong type");
+}
+
 TEST(Verify, RejectsNodesThatDoNotFitTheirOperands) {
   const auto rejects = [](const std::string& node, const std::string& message) {
     expect_rejection("%x = input f32[2,3]\n%i = input i64[3,3]\n%h = input f16[2,3]\n%y = " + node, message);
