@@ -20,7 +20,6 @@ Executable& PlanCache::get(const Graph& graph, const Digest& wanted, int precond
     const Graph live = remove_dead_nodes(graph);
     found = plans_.emplace(wanted, Plan{backend_.compile_with_preconditions(live, preconditions), live.size()}).first;
     nodes_ += live.size();
-    ++stats().plans_built;
   }
   found->second.last_use = ++uses_;
   return *found->second.executable;

@@ -35,17 +35,17 @@ std::string_view kind_of(const Nest& nest) {
 std::string describe(const Nest& nest) {
   Shape kept;
   Shape reduced;
-  for (const Axis& axis : nest.axes) (is_reduced(axis.role) ? reduced : kept).push_back(axis.extent);
+  for (const Axis& axis : nest.axes) (is_reduced(axis.role) ? reduced : kept).push_back(axis.typical_extent());
   return text("{} {}{}", kind_of(nest), kept, reduced.empty() ? "" : text(" over {}", reduced));
 }
 
 template <typename Counts>
 double points(const Nest& nest, const Counts& counts) {
-  double matmul = 1;
+  double count = 1;
   for (int axis = 0; axis < nest.rank(); ++axis) {
-    if (counts(axis)) matmul *= static_cast<double>(nest.axes[axis].extent);
+    if (counts(axis)) count *= static_cast<double>(nest.axes[axis].typical_extent());
   }
-  return matmul;
+  return count;
 }
 
 double count_operations(const Nest& nest) {
@@ -77,7 +77,7 @@ double count_bytes(const Plan& plan, const Plan::Step& step) {
   double total = 0;
   for (size_t array = 0; array < elements.size(); ++array) {
     total += std::min(elements[array] * static_cast<double>(size_of(nest.arrays[array].dtype)),
-                      static_cast<double>(plan.bytes_from(step.arguments[array])));
+                      static_cast<double>(plan.bytes_from(step.arguments[array]).present()));
   }
   return total;
 }

@@ -36,7 +36,9 @@ class LaunchStage final : public Stage {
  public:
   LaunchStage(Device& device, const Plan& plan, std::span<const Plan::Step> steps,
               std::span<const KernelHandle> kernels)
-      : launcher_(device, kernels, device.target().is_gpu() ? find_dependencies(plan, steps) : Dependencies()) {
+      : launcher_(
+            device, kernels,
+            device.target().is_gpu() && !plan.has_symbolic_bytes() ? find_dependencies(plan, steps) : Dependencies()) {
     for (const Plan::Step& step : steps)
       arguments_.insert(arguments_.end(), step.arguments.begin(), step.arguments.end());
     views_.resize(arguments_.size());
@@ -60,7 +62,7 @@ class PreparingStage final : public Stage {
       : memory_(device.memory()), launch_(device, plan, {&step, 1}, {&kernel, 1}) {
     for (const Store& store : step.nest.stores) {
       const int allocation = step.arguments[store.array].allocation;
-      results_.push_back({allocation, plan.allocations[allocation].bytes, keys.at(allocation)});
+      results_.push_back({allocation, static_cast<size_t>(plan.allocations[allocation].bytes), keys.at(allocation)});
       slot_ = plan.allocations[allocation].place;
     }
   }
@@ -107,7 +109,7 @@ class HostStage final : public Stage {
     for (size_t place = 0; place < step.arguments.size(); ++place) {
       const Plan::Argument argument = step.arguments[place];
       const bool written = step.nest.arrays[place].space == kernel::Space::Output;
-      transfers_.push_back({argument, plan.bytes_from(argument), written});
+      transfers_.push_back({argument, 0, written});
       if (written && plan.is_preparing(step))
         kept_.emplace_back(argument.allocation, plan.allocations[argument.allocation].bytes);
     }
@@ -117,7 +119,8 @@ class HostStage final : public Stage {
     // A result that would have been kept is made anew in each run instead.
     for (const auto& [allocation, bytes] : kept_) frame.hold(allocation, memory_.allocate(bytes));
     views_.clear();
-    for (const Transfer& transfer : transfers_) {
+    for (Transfer& transfer : transfers_) {
+      transfer.bytes = frame.allocations[transfer.argument.allocation].bytes_from(transfer.argument.offset);
       views_.push_back({frame.owners.emplace_back(host_memory_.allocate(transfer.bytes)).get()});
     }
   }

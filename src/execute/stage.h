@@ -13,8 +13,9 @@ namespace tenun {
 /// The memory of one run of a plan.
 struct Frame {
   std::span<const Stored> inputs;
-  std::vector<std::shared_ptr<Buffer>> owners;  ///< By allocation. Null for a temporary.
-  std::vector<BufferView> views;                ///< By allocation.
+  std::span<const Plan::Allocation> allocations;  ///< With the bytes of this run.
+  std::vector<std::shared_ptr<Buffer>> owners;    ///< By allocation. Null for a temporary.
+  std::vector<BufferView> views;                  ///< By allocation.
 
   BufferView hold(size_t allocation, std::shared_ptr<Buffer> buffer) {
     owners[allocation] = std::move(buffer);

@@ -15,7 +15,7 @@ double stage_work(const Target& target) { return target.is_gpu() ? 0x1p39 : 0x1p
 double work_of(const Nest& nest) {
   constexpr double kOutsideMatmuls = 32;
   double points = nest.axes_with(Role::Column).empty() ? kOutsideMatmuls : 1;
-  for (const Axis& axis : nest.axes) points *= static_cast<double>(axis.extent);
+  for (const Axis& axis : nest.axes) points *= static_cast<double>(axis.typical_extent());
   return points;
 }
 
@@ -47,6 +47,7 @@ StageCuts cut_into_stages(const Plan& plan, const Target& target, const std::fun
     if (!joins) cuts.steps.push_back({step, 0});
     ++cuts.steps.back().count;
     work += work_of(plan.steps[step].nest);
+    cuts.work += work_of(plan.steps[step].nest);
     if (step < precondition_steps) cuts.checked = cuts.steps.size();
   }
   const auto is_harmless = [&](StageCuts::Steps steps) { return steps.first + steps.count <= harmless_steps; };

@@ -18,6 +18,7 @@ struct StageCuts {
   std::vector<size_t> pauses;  ///< Ascending. Where Ctrl-C is heeded.
   size_t checked = 0;          ///< After these, the preconditions are known.
   size_t harmless = 0;         ///< These overwrite no input.
+  double work = 0;             ///< Of all stages, roughly, as multiply-adds of a matmul.
 };
 
 /// A preparing step is a stage of its own, and so is each one that `runs_alone`.

@@ -20,6 +20,8 @@ Size element_count(const Shape& shape) {
   return count;
 }
 
+bool is_symbolic(const Sizes& sizes) { return std::ranges::any_of(sizes, &Size::is_symbolic); }
+
 Layout row_major(size_t rank) {
   Layout layout(rank);
   std::iota(layout.begin(), layout.end(), 0);

@@ -20,6 +20,9 @@ inline constexpr int64_t kMaxElements = int64_t{1} << 56;
 /// Throws UsageError for a negative size or a count past kMaxElements.
 Size element_count(const Shape& shape);
 
+/// Whether any of them is symbolic.
+bool is_symbolic(const Sizes& sizes);
+
 Layout row_major(size_t rank);
 Strides strides_of(const Shape& shape, const Layout& layout);
 Strides row_major_strides(const Shape& shape);

@@ -99,6 +99,9 @@ template <typename A, typename B> requires SizeOperands<A, B> bool operator<=(A 
 template <typename A, typename B> requires SizeOperands<A, B> bool operator>=(A a, B b) { return !Size::less(a, b); }
 // clang-format on
 
+/// For a comparison that is made only for the guard that it adds.
+inline void guard(bool /*outcome*/) {}
+
 inline Size magnitude(Size size) { return size < 0 ? -size : size; }
 
 constexpr int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0); }

@@ -23,9 +23,11 @@ struct Plan {
     };
 
     Kind kind = Kind::Temporary;
-    size_t bytes = 0;
+    Size bytes = 0;
     size_t place = 0;
     size_t arena = 0;
+
+    Size bytes_from(size_t offset) const { return kind == Kind::Parameters ? Size(8) : bytes - offset; }
   };
 
   struct Argument {
@@ -47,7 +49,7 @@ struct Plan {
   std::vector<Step> steps;  ///< Those that write a Prepared allocation come first.
   std::vector<Output> outputs;
   std::vector<size_t> arena_bytes;
-  std::vector<int64_t> sizes;  ///< What its resizable nests read.
+  Sizes sizes;  ///< What nests load at run time.
 
   std::vector<int> preconditions;  ///< Their allocations. All are written before any input is overwritten.
 
@@ -69,10 +71,9 @@ struct Plan {
   }
 
   /// The bytes that a step can reach through an argument.
-  size_t bytes_from(Argument argument) const {
-    const Allocation& allocation = allocations[argument.allocation];
-    return allocation.kind == Allocation::Kind::Parameters ? 8 : allocation.bytes - argument.offset;
-  }
+  Size bytes_from(Argument argument) const { return allocations[argument.allocation].bytes_from(argument.offset); }
+  /// If so, its arenas are laid out only once the symbols have values.
+  bool has_symbolic_bytes() const { return std::ranges::any_of(allocations, &Size::is_symbolic, &Allocation::bytes); }
 };
 
 /// Runs all passes in order, and verifies the graph after each. When dumping, the stages go to the folder `name`.

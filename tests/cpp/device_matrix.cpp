@@ -115,10 +115,6 @@ std::unique_ptr<Backend> open_variant(std::string_view variant) {
     constexpr std::string_view kCandidate = "candidate";
     if (change.starts_with(kCandidate)) {
       options.candidate = std::stoull(change.substr(kCandidate.size()));
-    } else if (change == "resizable") {
-      options.will_vary = [](int64_t size) { return size > 1; };
-    } else if (change == "half-resizable") {
-      options.will_vary = [](int64_t size) { return size > 1 && std::popcount(static_cast<uint64_t>(size)) % 2 == 0; };
     } else {
       kChanges.at(change)(*options.target);
     }
@@ -148,17 +144,16 @@ std::vector<Variant> all_variants() {
   if (environment_variable("TENUN_DEVICE")) return variants;
   for (const Variant& plain : plain_variants()) {
     if (plain.name == "cpu") continue;
-    for (const char* change : {"/no-f64", "/no-i64", "/no-narrow", "/no-fma/cramped/candidate1", "/half-resizable"}) {
+    for (const char* change : {"/no-f64", "/no-i64", "/no-narrow", "/no-fma/cramped/candidate1"}) {
       variants.push_back({plain.name + change, 4});
     }
   }
-  for (const char* name : {"cpu/neon/no-pairs", "cpu/avx2/no-fma", "cpu/avx512/pairs/cores64", "cpu/resizable/pairs",
-                           "cpu/half-resizable", "cpu/tiny-cache"})
+  for (const char* name : {"cpu/neon/no-pairs", "cpu/avx2/no-fma", "cpu/avx512/pairs/cores64", "cpu/tiny-cache"})
     variants.push_back({name, 80});
   variants.push_back({"interpreter", 100});
-  for (const char* change : {"subgroup8/candidate1", "subgroup16/candidate2", "subgroup64/candidate3",
-                             "no-subgroups/large", "no-tiles/candidate4", "no-f64/candidate5", "no-i64", "no-narrow",
-                             "no-fma/cramped", "resizable", "half-resizable/candidate1"}) {
+  for (const char* change :
+       {"subgroup8/candidate1", "subgroup16/candidate2", "subgroup64/candidate3", "no-subgroups/large",
+        "no-tiles/candidate4", "no-f64/candidate5", "no-i64", "no-narrow", "no-fma/cramped"}) {
     variants.push_back({text("interpreter/{}", change), 25});
   }
   return variants;

@@ -12,6 +12,7 @@
 #include "agreement.h"
 #include "device_matrix.h"
 #include "device_runner.h"
+#include "graph/node_sizes.h"
 #include "graph/parse.h"
 #include "graph/verify.h"
 #include "platform/system.h"
@@ -56,6 +57,46 @@ class CrashNote {
 
 class RandomGraphsOn : public DeviceTest {};
 INSTANTIATE_TEST_SUITE_P(Devices, RandomGraphsOn, testing::ValuesIn(all_variants()), variant_name);
+
+/// The graph with `factor` for each factor 3 of its sizes, if that is well formed and not much larger. Updates would no
+/// longer cover their bases.
+std::optional<Graph> rescaled(Graph graph, int64_t factor) {
+  constexpr int64_t kMaxPoints = 200'000;
+  for (Node& node : graph.nodes) {
+    for_each_size(node, [&](Size& size, bool /*is_extent*/) {
+      int64_t scale = 1;
+      for (; size != 0 && size % 3 == 0; size /= 3) scale *= factor;
+      size *= scale;
+    });
+    const int64_t points = element_count(node.op == Op::Contract ? index_extents(node) : node.shape());
+    if (node.op == Op::Update || points > kMaxPoints) return std::nullopt;
+  }
+  try {
+    verify(graph, "rescaling");
+  } catch (const InternalError&) {
+    return std::nullopt;
+  }
+  return graph;
+}
+
+TEST_P(RandomGraphsOn, AgreeWithTheReferenceAsTheirSizesChange) {
+  if (GetParam().name == "reference" || GetParam().name.starts_with("xla")) GTEST_SKIP() << "has no symbolic plans";
+  const uint64_t count = setting("TENUN_TEST_GRAPHS", GetParam().graphs * setting("TENUN_TEST_SCALE", 1)) / 8 + 1;
+  uint64_t seed = setting("TENUN_TEST_SEED", std::stoull(to_text(digest(GetParam().name)).substr(5, 5), nullptr, 16));
+  for (uint64_t tried = 0; tried < count; ++seed) {
+    const Graph graph = random_graph(seed);
+    const std::optional<Graph> other = rescaled(graph, 4);
+    if (!other || to_text(*other) == to_text(graph)) continue;
+    ++tried;
+    for (const int64_t factor : {3, 4, 6, 5, 7, 2, 8}) {
+      const std::optional<Graph> scaled = rescaled(graph, factor);
+      if (!scaled) continue;
+      const CrashNote note(text("crashed on seed {} with the factor {}:\n{}", seed, factor, *scaled));
+      ASSERT_EQ(find_fault(backend(), *scaled), std::nullopt) << "seed " << seed << ", factor " << factor << ":\n"
+                                                              << to_text(*scaled);
+    }
+  }
+}
 
 TEST_P(RandomGraphsOn, AgreeWithTheReference) {
   Backend& backend = DeviceTest::backend();

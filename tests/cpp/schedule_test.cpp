@@ -242,7 +242,7 @@ TEST(Chains, KeepTheScoresOutOfAGpusMemory) {
                               {.group_threads = 256, .shared_bytes = 32 << 10}, "");
   size_t bytes = 0;
   for (const Plan::Allocation& each : plan.allocations)
-    bytes += each.kind == Plan::Allocation::Kind::Input ? 0 : each.bytes;
+    bytes += each.kind == Plan::Allocation::Kind::Input ? 0 : each.bytes.present();
   EXPECT_LT(bytes, 4096 * 2048 / 4);
 }
 

@@ -18,6 +18,7 @@ class KernelCache {
   KernelCache(Device& device, const KernelOptions& options);
 
   const Target& target() const { return target_; }
+  DiskCache& disk() { return disk_; }
 
   /// An entry for each nest. Those that are missing are compiled in parallel.
   std::vector<KernelHandle> get(std::span<const Nest* const> nests);

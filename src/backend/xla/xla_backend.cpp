@@ -149,6 +149,7 @@ class XlaBackend final : public Backend {
   }
 
   std::unique_ptr<Executable> compile(const Graph& graph) override {
+    ++stats().plans_built;
     return host_.compile(simplify(graph), [this](const Graph& part) {
       std::string name = text("plan{}", plans_++);
       if (dumping()) dump(text("{}/graph.txt", name), to_text(part));

@@ -40,16 +40,17 @@ bool only_moves(const Graph& graph, const Node& node) {
 }
 
 bool is_window(const Affine& affine) {
-  return std::ranges::count_if(affine.coefficients, [](int64_t each) { return each != 0; }) > 1;
+  return std::ranges::count_if(affine.coefficients, [](Size each) { return each != 0; }) > 1;
 }
 
 bool rereads(const Graph& graph, const Node& node, size_t operand) {
-  const int64_t available = graph[node.operands[operand]].elements();
+  const int64_t available = graph[node.operands[operand]].elements().estimate();
   // Pairs are made where a matmul copies its factors, as halves are widened there, unless a window would repeat that.
   if (node.op == Op::Contract && graph[node.operands[operand]].dtype() != node.dtype())
     return std::ranges::any_of(node.get<Contraction>().maps[operand], is_window);
-  if (node.op == Op::Contract) return element_count(index_extents(node)) >= 2 * available;
-  return (node.op == Op::View || (node.op == Op::Gather && operand == 0)) && node.elements() >= 2 * available;
+  if (node.op == Op::Contract) return element_count(index_extents(node)).estimate() >= 2 * available;
+  return (node.op == Op::View || (node.op == Op::Gather && operand == 0)) &&
+         node.elements().estimate() >= 2 * available;
 }
 
 bool copies_once(const Node& node, size_t operand) {
@@ -72,9 +73,9 @@ std::vector<Demand> demands_of(const Graph& graph) {
       demand.repeated = demand.repeated || rereads(graph, node, position) || (passes_on && own.repeated);
       demand.reread = demand.reread || (rereads(graph, node, position) && !copies_once(node, position)) ||
                       (passes_on && own.reread);
-      demand.streamed =
-          demand.streamed || (node.op == Op::Contract && !matmul_shape(node) &&
-                              element_count(index_extents(node)) >= kManyReads * graph[operand].elements());
+      demand.streamed = demand.streamed || (node.op == Op::Contract && !matmul_shape(node) &&
+                                            element_count(index_extents(node)).estimate() >=
+                                                kManyReads * graph[operand].elements().estimate());
     }
     if (writes_into_base(node) && graph[node.operands[0]].op != Op::Blank) demands[node.operands[0]].stored = true;
   }
@@ -96,13 +97,13 @@ bool worth_storing(const Graph& graph, const Node& node, const Demand& demand, c
   if (expression.cost > kMaxCost || expression.depth > kMaxDepth) return true;
   if (node.op == Op::View) {
     const Node& source = graph[node.operands[0]];
-    return demand.streamed && node.elements() <= source.elements() && scrambles(node, source);
+    return demand.streamed && node.elements().estimate() <= source.elements().estimate() && scrambles(node, source);
   }
   if (only_moves(graph, node) || node.operands.empty()) return false;
   // A CPU's matmul can apply a little arithmetic as it copies, unless that could be another one's epilogue.
   const bool rides_along = !target.is_gpu() && !demand.reread && !expression.sole_reader && expression.reads == 1 &&
-                           expression.cost <= kRepeatableCost && 2 * node.type.bytes() > target.level2_bytes;
-  if (demand.repeated && node.elements() > 1 && !rides_along) return true;
+                           expression.cost <= kRepeatableCost && 2 * node.type.bytes().estimate() > target.level2_bytes;
+  if (demand.repeated && node.elements().estimate() > 1 && !rides_along) return true;
   return demand.readers > 1 &&
          (expression.sole_reader || expression.cost > kRepeatableCost || expression.reads > kRepeatableReads);
 }
@@ -121,7 +122,7 @@ std::vector<bool> choose_roots(const Graph& graph, const Target& target) {
     Expression expression{node.op == Op::Gather ? kRepeatableCost : info(node.op).cost};
     for (const NodeId operand : std::set(node.operands.begin(), node.operands.end())) {
       const Expression& inner = expressions[operand];
-      const bool as_large = 2 * graph[operand].elements() > node.elements();
+      const bool as_large = 2 * graph[operand].elements().estimate() > node.elements().estimate();
       expression.cost += inner.cost;
       expression.arrays += inner.arrays;
       expression.reads += as_large ? inner.reads : 0;

@@ -50,13 +50,13 @@ class Fuser {
   };
 
   std::vector<Read> reads_of(NodeId id, const Lowered& alone) const {
-    const int64_t elements = graph_[domain_of(graph_, id)].elements();
+    const Size elements = graph_[domain_of(graph_, id)].elements();
     std::vector<Read> reads;
     for (const Term& term : alone.nest.terms) {
       if (term.kind != Term::Kind::Load || alone.arrays[term.source] == id) continue;
       const NodeId source = alone.arrays[term.source];
       const bool aligned = term.index == alone.element && term.bounds.empty() &&
-                           graph_[source].elements() == elements && !reduces(graph_[id]);
+                           is_identical(graph_[source].elements(), elements) && !reduces(graph_[id]);
       reads.push_back({source, aligned ? std::nullopt : std::optional(term.index)});
     }
     // A base counts as read out of step, since it must be whole before the first write.
@@ -71,10 +71,12 @@ class Fuser {
     if (node.op == Op::Scan || node.op == Op::Scatter || leader.op == Op::Scatter) return false;
     if (sizes_[group].terms + alone.terms.size() > kMaxTerms) return false;
     if (sizes_[group].arrays + std::ssize(alone.arrays) > target_.max_arguments) return false;
-    if (graph_[domain_of(graph_, id)].elements() != graph_[domain_of(graph_, first)].elements()) return false;
+    if (!is_identical(graph_[domain_of(graph_, id)].elements(), graph_[domain_of(graph_, first)].elements()))
+      return false;
     if (reduces(node) &&
         (!reduces(leader) || has_nested_reduction(alone) || sizes_[group].has_nested_reduction || matmul_shape(node) ||
-         matmul_shape(leader) || node.get<Contraction>().reduced != leader.get<Contraction>().reduced)) {
+         matmul_shape(leader) ||
+         !std::ranges::equal(node.get<Contraction>().reduced, leader.get<Contraction>().reduced, is_identical))) {
       return false;
     }
     return std::ranges::all_of(reads, [&](const Read& read) {
@@ -91,12 +93,12 @@ class Fuser {
     int64_t largest = 0;
     for (const Read& read : reads) {
       candidates[0] = std::max(candidates[0], group_of_[read.node]);
-      largest = std::max<Size>(largest, graph_[read.node].elements());
+      largest = std::max(largest, graph_[read.node].elements().estimate());
     }
     std::vector<Read> worth_sharing;
     std::ranges::copy_if(reads, std::back_inserter(worth_sharing), [&](const Read& read) {
       if (graph_[read.node].op == Op::Parameter) return false;
-      return reduces(graph_[id]) ? graph_[read.node].elements() == largest : !read.index;
+      return reduces(graph_[id]) ? graph_[read.node].elements().estimate() == largest : !read.index;
     });
     for (const Read& read : worth_sharing) {
       if (const auto reader = last_reader_.find(read); reader != last_reader_.end())

@@ -11,7 +11,7 @@ constexpr int64_t kMaxReads = 12;
 
 bool is_small_transform(const Node& node) {
   return reduces(node) && node.operands.size() == 2 && !matmul_shape(node) &&
-         element_count(node.get<Contraction>().reduced) <= kMaxPoints;
+         !is_symbolic(node.get<Contraction>().reduced) && element_count(node.get<Contraction>().reduced) <= kMaxPoints;
 }
 
 }  // namespace
@@ -27,7 +27,7 @@ std::vector<bool> inline_transforms(const Graph& graph, std::vector<bool> is_roo
     if (!is_root[id] || !is_small_transform(graph[id])) continue;
     const NodeId inner = graph[id].operands[0];
     if (is_small_transform(graph[inner]) && reads[inner] == 1 &&
-        element_count(index_extents(graph[id])) <= kMaxReads * graph[inner].elements()) {
+        element_count(index_extents(graph[id])).estimate() <= kMaxReads * graph[inner].elements().estimate()) {
       is_root[inner] = false;
     }
   }

@@ -23,12 +23,20 @@ struct Footprint {
 Steps dense_steps(const Shape& shape, const Layout& layout) {
   const Strides strides = strides_of(shape, layout);
   Steps steps(shape.size());
-  for (size_t dim = 0; dim < shape.size(); ++dim) steps[dim] = shape[dim] > 1 ? static_cast<double>(strides[dim]) : 0;
+  for (size_t dim = 0; dim < shape.size(); ++dim)
+    steps[dim] = shape[dim] > 1 ? static_cast<double>(strides[dim].estimate()) : 0;
   return steps;
 }
 
+/// The layout without the dimensions of size 1, which may stand anywhere.
+Layout long_dims(const Node& node) {
+  Layout dims = node.layout;
+  std::erase_if(dims, [&](int dim) { return node.shape()[dim] <= 1; });
+  return dims;
+}
+
 Footprint stored_footprint(const Node& node, const Layout& layout, NodeId anchor = -1) {
-  return {dense_steps(node.shape(), layout), static_cast<double>(node.elements()), anchor};
+  return {dense_steps(node.shape(), layout), static_cast<double>(node.elements().estimate()), anchor};
 }
 
 /// Sorts the dimensions that move by their steps. The others keep their places.
@@ -46,7 +54,8 @@ Layout order_by(const Steps& steps) {
 
 double spanned(const Shape& shape, const Steps& steps) {
   double count = 1;
-  for (size_t dim = 0; dim < steps.size(); ++dim) count *= steps[dim] != 0 ? static_cast<double>(shape[dim]) : 1;
+  for (size_t dim = 0; dim < steps.size(); ++dim)
+    count *= steps[dim] != 0 ? static_cast<double>(shape[dim].estimate()) : 1;
   return count;
 }
 
@@ -54,16 +63,17 @@ double spanned(const Shape& shape, const Steps& steps) {
 Steps placed_steps(const Placement& placement, const Shape& part, const Shape& whole, const Steps& steps) {
   const auto place = [&](int64_t element) {
     double sum = 0;
-    for (size_t dim = whole.size(); dim-- > 0; element /= whole[dim])
-      sum += static_cast<double>(element % whole[dim]) * steps[dim];
+    for (size_t dim = whole.size(); dim-- > 0; element /= whole[dim].estimate())
+      sum += static_cast<double>(element % whole[dim].estimate()) * steps[dim];
     return sum;
   };
   Steps result(part.size());
   for (size_t dim = 0; dim < part.size(); ++dim) {
     if (part[dim] == 1) continue;
-    const double distance =
-        place(placement.offset + placement.strides[dim] * (part[dim] - 1)) - place(placement.offset);
-    result[dim] = std::abs(distance) / static_cast<double>(part[dim] - 1);
+    const int64_t first = placement.offset.estimate();
+    const int64_t length = (part[dim] - 1).estimate();
+    const double distance = place(first + placement.strides[dim].estimate() * length) - place(first);
+    result[dim] = std::abs(distance) / static_cast<double>(length);
   }
   return result;
 }
@@ -75,8 +85,7 @@ class Chooser {
     if (node.op != Op::Input && node.layout.size() != node.shape().size()) node.layout = order_by(footprint.steps);
     if (writes_into_base(node)) {
       const Node& base = graph[node.operands[0]];
-      const bool usable =
-          base.op != Op::Parameter && dense_steps(base.shape(), base.layout) == dense_steps(node.shape(), node.layout);
+      const bool usable = base.op != Op::Parameter && long_dims(base) == long_dims(node);
       if (base.op != Op::Blank && !usable) node.operands[0] = copy(graph, node.operands[0], node.layout);
     }
     if (info(node.op).op_class == OpClass::Anchor) footprint = stored_footprint(node, node.layout, graph.size());
@@ -131,8 +140,8 @@ class Chooser {
     const Steps& piece = footprints_[node.operands[1]].steps;
     Steps steps(node.rank());
     for (size_t dim = 0; dim < piece.size(); ++dim) {
-      const int64_t stride = std::abs(node.get<Placement>().strides[dim]);
-      const auto along = std::ranges::find_if(dense, [&](int64_t size) { return size <= stride; });
+      const int64_t stride = std::abs(node.get<Placement>().strides[dim].estimate());
+      const auto along = std::ranges::find_if(dense, [&](Size size) { return size.estimate() <= stride; });
       if (piece[dim] != 0 && along != dense.end()) steps[along - dense.begin()] = piece[dim];
     }
     return {steps};
@@ -145,7 +154,7 @@ class Chooser {
     Steps steps(extents.size());
     for (size_t index = 0; index < extents.size(); ++index) {
       for (size_t dim = 0; dim < map.size() && extents[index] > 1; ++dim) {
-        steps[index] += static_cast<double>(std::abs(map[dim].coefficients[index])) *
+        steps[index] += static_cast<double>(std::abs(map[dim].coefficients[index].estimate())) *
                         footprints_[node.operands[operand]].steps[dim];
       }
     }
@@ -156,7 +165,7 @@ class Chooser {
     const std::optional<MatmulShape> matmul = matmul_shape(node);
     const auto weight = [&](size_t operand) {
       const Steps steps = index_steps(node, operand);
-      return std::pair(spanned(index_extents(node), steps), graph[node.operands[operand]].elements());
+      return std::pair(spanned(index_extents(node), steps), graph[node.operands[operand]].elements().estimate());
     };
     const size_t last = node.operands.size() - 1;
     const size_t larger = weight(last) > weight(0) ? last : 0;

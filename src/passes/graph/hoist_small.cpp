@@ -14,7 +14,7 @@ Graph hoist_small(const Graph& graph) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     const bool costs_nothing = node.operands.empty() || node.op == Op::View;
-    const bool stays = !costs_nothing && (node.op == Op::Contract || node.type.bytes() > kSmallBytes);
+    const bool stays = !costs_nothing && (node.op == Op::Contract || node.type.bytes().estimate() > kSmallBytes);
     if (stays) follows[id] = id;
     for (const NodeId operand : node.operands) follows[id] = std::max(follows[id], follows[operand]);
   }

@@ -42,7 +42,7 @@ int walked_dim(const Graph& graph, const Node& node, int operand, int index) {
   const int dim = only_reader(map, index);
   const bool is_whole = dim >= 0 && map[dim].offset == 0 &&
                         map[dim].coefficients == single_index(index, extents.size()).coefficients &&
-                        graph[node.operands[operand]].shape()[dim] == extents[index];
+                        is_identical(graph[node.operands[operand]].shape()[dim], extents[index]);
   return is_whole ? dim : -1;
 }
 
@@ -51,7 +51,9 @@ int longest_shared_index(const Graph& graph, const Node& node, int64_t multiple)
   int best = -1;
   for (int index = node.rank(); index < std::ssize(extents); ++index) {
     const bool walks_both = walked_dim(graph, node, 0, index) >= 0 && walked_dim(graph, node, 1, index) >= 0;
-    if (walks_both && extents[index] % multiple == 0 && (best < 0 || extents[index] > extents[best])) best = index;
+    if (walks_both && exact_quotient(extents[index], multiple) &&
+        (best < 0 || extents[index].estimate() > extents[best].estimate()))
+      best = index;
   }
   return best;
 }

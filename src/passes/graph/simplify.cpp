@@ -52,7 +52,8 @@ Outcome simplify_view(const Graph& graph, Node& node) {
   for (int dim = 0; dim < node.rank(); ++dim) {
     if (node.shape()[dim] == 1) strides[dim] = dense[dim];
   }
-  const bool identical = node.type == graph[node.operands[0]].type && strides == dense;
+  const bool identical = std::ranges::equal(node.shape(), graph[node.operands[0]].shape(), is_identical) &&
+                         std::ranges::equal(strides, dense, is_identical);
   return identical ? Outcome(node.operands[0]) : std::nullopt;
 }
 

@@ -26,7 +26,7 @@ constexpr int64_t kShortestGpuRun = 256;
 int64_t gpu_matmul_run(const Node& node, int64_t length, const Target& target) {
   const auto threads = static_cast<double>(target.threads);
   const double idle = static_cast<double>(length) * threads;
-  const auto traffic = static_cast<double>(2 * target.element_fmas) * static_cast<double>(node.elements());
+  const auto traffic = static_cast<double>(2 * target.element_fmas) * static_cast<double>(node.elements().estimate());
   const double parts = std::sqrt(idle / traffic);
   if (parts < 1.5 || idle / parts + traffic * parts + static_cast<double>(target.launch_fmas()) > idle)
     return kLongestGpuMatmul;
@@ -38,15 +38,15 @@ int64_t gpu_matmul_run(const Node& node, int64_t length, const Target& target) {
 /// A team of threads shares a run, but has no more than 32 members where it reads across the reduced indices.
 int64_t gpu_reduction_run(const Node& node, int64_t length, const Target& target) {
   if (length <= kLongestRun) return length;
-  return std::clamp(length / ceil_div(target.threads / 8, std::max<int64_t>(node.elements(), 1)), kShortestGpuRun,
-                    kLongestRun);
+  return std::clamp(length / ceil_div(target.threads / 8, std::max<int64_t>(node.elements().estimate(), 1)),
+                    kShortestGpuRun, kLongestRun);
 }
 
 /// Whether a matmul is really at least `least` of them.
 bool has_batch(const Node& node, const MatmulShape& matmul, int64_t least) {
-  int64_t elements = node.shape()[matmul.column];
-  for (const int dim : matmul.rows) elements *= node.shape()[dim];
-  return node.elements() >= least * elements;
+  int64_t elements = node.shape()[matmul.column].estimate();
+  for (const int dim : matmul.rows) elements *= node.shape()[dim].estimate();
+  return node.elements().estimate() >= least * elements;
 }
 
 /// A sum down the outermost dimension of a large operand goes slab by slab. A slab fits the cache, is read in one
@@ -54,42 +54,56 @@ bool has_batch(const Node& node, const MatmulShape& matmul, int64_t least) {
 int64_t slab_run(const Graph& graph, const Node& node, int64_t length, const Target& target) {
   constexpr int64_t kMinShrinkage = 16;
   const Node& operand = graph[node.operands[0]];
-  const int64_t slabs = operand.type.bytes() / ceil_div(target.level2_bytes, 8);
+  const int64_t slabs = operand.type.bytes().estimate() / ceil_div(target.level2_bytes, 8);
   if (slabs < 4 || node.get<Contraction>().maps[0][0].coefficients[node.rank()] == 0) return length;
-  return ceil_div(length, std::clamp<int64_t>(operand.elements() / kMinShrinkage / node.elements(), 1, slabs));
+  return ceil_div(length, std::clamp<int64_t>(
+                              operand.elements().estimate() / kMinShrinkage / node.elements().estimate(), 1, slabs));
 }
 
 int64_t longest_run(const Graph& graph, const Node& node, const Target& target) {
   const std::optional<MatmulShape> matmul = matmul_shape(node);
-  const int64_t length = element_count(node.get<Contraction>().reduced);
+  const int64_t length = element_count(node.get<Contraction>().reduced).estimate();
   const int64_t permitted = target.max_iterations / 4;
   if (target.is_gpu()) return std::min((matmul ? gpu_matmul_run : gpu_reduction_run)(node, length, target), permitted);
   if (!matmul) return std::min({kLongestRun, slab_run(graph, node, length, target), permitted});
   // Threads that shared a small result would each copy the same long operands.
-  const bool small_result = node.elements() * size_of(node.dtype()) <= target.threads * target.level2_bytes / 4;
+  const bool small_result = node.type.bytes().estimate() <= target.threads * target.level2_bytes / 4;
   const int64_t share = small_result && !has_batch(node, *matmul, target.threads)
                             ? std::max(ceil_div(length, target.threads), kLongestRun)
                             : length;
   return std::min(share, kLongestMatmul);
 }
 
+/// The longest run whose rounding is acceptable, and that the device lets a thread take.
+int64_t permitted_run(const Node& node, const Target& target) {
+  const int64_t of_matmul = target.is_gpu() ? kLongestGpuMatmul : kLongestMatmul;
+  return std::min(matmul_shape(node) ? of_matmul : kLongestRun, target.max_iterations / 4);
+}
+
 /// A part has one value of each of the first `outer` reduced indices, and `run` values of `index`.
 struct Cut {
   size_t outer;
   size_t index;
-  int64_t run;
+  Size run;
 };
 
 /// Parts of at most `room` neighbouring points.
 Cut cut_outermost(const Shape& reduced, int64_t room) {
   size_t index = reduced.size() - 1;
-  for (; reduced[index] <= room; --index) room /= reduced[index];
+  for (; index > 0 && reduced[index].estimate() <= room; --index) {
+    // A run may be this many times as long as it was meant to be.
+    constexpr int64_t kMaxExcess = 4;
+    const int64_t extent = std::max(reduced[index].estimate(), reduced[index].present() / kMaxExcess + 1);
+    guard(reduced[index] <= kMaxExcess * extent);
+    room = std::max<int64_t>(room / extent, 1);
+  }
   return {index, index, room};
 }
 
 /// The longest index, such as a convolution's channels, has the most divisors to choose from.
 Cut cut_longest(const Shape& reduced, int64_t room) {
   constexpr int64_t kShortestLine = 16;
+  if (is_symbolic(reduced)) return cut_outermost(reduced, room);
   const auto longest = std::ranges::max_element(reduced);
   const int64_t run = room / (element_count(reduced) / *longest);
   if (run < (longest + 1 == reduced.end() ? kShortestLine : 1)) return cut_outermost(reduced, room);
@@ -105,14 +119,22 @@ class Splitter {
   NodeId add(Node node) {
     if (!reduces(node) || node.elements() == 0) return graph_.add(std::move(node));
     const Shape& reduced = node.get<Contraction>().reduced;
-    const int64_t room = longest_run(graph_, node, target_);
-    if (element_count(reduced) <= room) return add_part(node);
+    const Size length = element_count(reduced);
+    int64_t room = longest_run(graph_, node, target_);
+    if (length.is_symbolic() && length.estimate() <= room) room = std::max(room, permitted_run(node, target_));
+    if (length <= room) return add_part(node);
     Cut cut = target_.is_gpu() && matmul_shape(node) ? cut_longest(reduced, room) : cut_outermost(reduced, room);
-    const int64_t extent = reduced[cut.index];
-    int64_t run = cut.run;
-    while (extent % run != 0 && 4 * run > cut.run) --run;
-    if (extent % run == 0) cut.run = run;
-    const int64_t left = extent % cut.run;
+    const Size extent = reduced[cut.index];
+    if (extent.is_symbolic()) {
+      // The last run reaches out of bounds, so that one graph serves whatever is left over.
+      if (ends_with_operands(node, cut.index)) return in_runs(node, cut, 0, ceil_div(extent, cut.run));
+    } else {
+      int64_t run = cut.run;
+      while (extent % run != 0 && 4 * run > cut.run) --run;
+      if (extent % run == 0) cut.run = run;
+    }
+    cut.run = std::min(cut.run, extent);
+    const Size left = extent % cut.run;
     const NodeId most = in_runs(node, cut, 0, extent / cut.run);
     if (left == 0) return most;
     const NodeId rest = in_runs(node, {cut.outer, cut.index, left}, extent - left, 1);
@@ -120,6 +142,14 @@ class Splitter {
   }
 
  private:
+  /// Whether all operands give the identity past the end of a reduced index.
+  bool ends_with_operands(const Node& node, size_t index) const {
+    const auto walks = [&](int operand) {
+      return walked_dim(graph_, node, operand, node.rank() + static_cast<int>(index)) >= 0;
+    };
+    return std::ranges::all_of(row_major(node.operands.size()), walks);
+  }
+
   /// The node has the dimensions of the whole result, after any number of others.
   NodeId add_part(const Node& node) {
     const NodeId part = graph_.add(node);
@@ -132,7 +162,7 @@ class Splitter {
 
   /// The contraction over `runs` runs from `first` on. The outer indices, then the runs, lead the dimensions of the
   /// partial results.
-  NodeId in_runs(const Node& node, Cut cut, int64_t first, int64_t runs) {
+  NodeId in_runs(const Node& node, Cut cut, Size first, Size runs) {
     const auto& [aggregate, reduced, maps] = node.get<Contraction>();
     const size_t rank = node.rank();
     const size_t leading = cut.outer + 1;

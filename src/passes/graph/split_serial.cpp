@@ -10,7 +10,7 @@ namespace {
 constexpr int64_t kLongestScan = 1024;
 
 /// Part of a value along one axis.
-NodeId slice(Graph& graph, NodeId whole, int axis, int64_t first, int64_t length) {
+NodeId slice(Graph& graph, NodeId whole, int axis, Size first, Size length) {
   Node part = identity_view(graph, whole);
   auto& [strides, offset] = std::get<Placement>(part.attributes);
   offset = first * strides[axis];
@@ -24,11 +24,13 @@ NodeId reshape(Graph& graph, NodeId source, const Shape& shape) {
 
 NodeId add_scatter(Graph& graph, const Node& node, int64_t longest) {
   const int axis = node.get<Indexing>().axis;
-  const int64_t length = graph[node.operands[1]].shape()[axis];
+  const Size length = graph[node.operands[1]].shape()[axis];
   if (length <= longest) return graph.add(node);
   NodeId base = node.operands[0];
   for (int64_t first = 0; first < length; first += longest) {
-    const auto part = [&](NodeId whole) { return slice(graph, whole, axis, first, std::min(longest, length - first)); };
+    const auto part = [&](NodeId whole) {
+      return slice(graph, whole, axis, first, std::min<Size>(longest, length - first));
+    };
     base = graph.add({Op::Scatter, node.type, {base, part(node.operands[1]), part(node.operands[2])}, node.attributes});
   }
   return base;
@@ -37,17 +39,17 @@ NodeId add_scatter(Graph& graph, const Node& node, int64_t longest) {
 NodeId add_scan(Graph& graph, NodeId source, Indexing along, int64_t longest) {
   const ValueType type = graph[source].type;
   const int axis = along.axis;
-  const int64_t length = type.shape[axis];
+  const Size length = type.shape[axis];
   if (length <= longest) return graph.add({Op::Scan, type, {source}, along});
-  const auto shifted = [&](NodeId value, int64_t by, int64_t to_length) {
+  const auto shifted = [&](NodeId value, Size by, Size to_length) {
     ValueType result = graph[value].type;
     result.shape[axis] = to_length;
     Padding padding{Sizes(result.shape.size()), identity(along.aggregate, type.dtype)};
     padding.before[axis] = by;
     return graph.add({Op::Pad, std::move(result), {value}, std::move(padding)});
   };
-  const int64_t chunks = ceil_div(length, longest);
-  const int64_t chunk = ceil_div(length, chunks);
+  const Size chunks = ceil_div(length, longest);
+  const Size chunk = length.is_symbolic() ? Size(longest) : ceil_div(length, chunks);
   const NodeId padded = shifted(source, 0, chunks * chunk);
   ValueType split = type;
   split.shape[axis] = chunk;

@@ -69,25 +69,26 @@ class Arena {
 
 }  // namespace
 
-void lay_out_arenas(Plan& plan, const Target& target) {
+std::vector<size_t> lay_out_arenas(std::span<Plan::Allocation> allocations, std::span<const Plan::Step> steps,
+                                   const Target& target) {
   const size_t max_bytes = target.max_buffer_bytes;
   const size_t max_resting = target.is_gpu() ? target.level2_bytes : 0;
   std::deque<std::pair<const Plan::Allocation*, size_t>> resting;
   size_t resting_bytes = 0;
-  std::vector<int> uses_left(plan.allocations.size());
-  for (const Plan::Step& step : plan.steps) {
+  std::vector<int> uses_left(allocations.size());
+  for (const Plan::Step& step : steps) {
     for (const Plan::Argument& argument : step.arguments) ++uses_left[argument.allocation];
   }
   std::vector<Arena> arenas;
-  std::vector<bool> placed(plan.allocations.size());
+  std::vector<bool> placed(allocations.size());
   const auto each_temporary = [&](const Plan::Step& step, const auto& visit) {
     for (const auto [id, offset] : step.arguments) {
-      Plan::Allocation& allocation = plan.allocations[id];
+      Plan::Allocation& allocation = allocations[id];
       if (allocation.kind != Plan::Allocation::Kind::Temporary) continue;
       visit(id, allocation, round_up(static_cast<int64_t>(allocation.bytes), kAlignment));
     }
   };
-  for (const Plan::Step& step : plan.steps) {
+  for (const Plan::Step& step : steps) {
     each_temporary(step, [&](int id, Plan::Allocation& allocation, size_t bytes) {
       if (placed[id]) return;
       placed[id] = true;
@@ -108,8 +109,10 @@ void lay_out_arenas(Plan& plan, const Target& target) {
       resting_bytes -= bytes;
     }
   }
-  plan.arena_bytes.clear();
-  for (const Arena& arena : arenas) plan.arena_bytes.push_back(arena.size());
+  std::vector<size_t> arena_bytes;
+  arena_bytes.reserve(arenas.size());
+  for (const Arena& arena : arenas) arena_bytes.push_back(arena.size());
+  return arena_bytes;
 }
 
 }  // namespace tenun

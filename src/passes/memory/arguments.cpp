@@ -21,10 +21,16 @@ auto indices_into(auto& nest, int array) {
 std::vector<Index*> accesses(Nest& nest, int array) { return indices_into(nest, array); }
 std::vector<const Index*> accesses(const Nest& nest, int array) { return indices_into(nest, array); }
 
-int64_t rebase(Nest& nest, int array, int64_t elements, int64_t alignment) {
+int64_t rebase(Nest& nest, int array, Size elements, int64_t alignment) {
   const std::vector<Index*> indices = accesses(nest, array);
-  int64_t first = indices.empty() ? 0 : std::max<int64_t>(elements - 1, 0);
-  for (const Index* index : indices) first = std::clamp<int64_t>(index->range().first, 0, first);
+  std::optional<Size> least;
+  for (const Index* index : indices) {
+    const Size own = index->range().first;
+    // An argument's offset is the same at all sizes.
+    if (own.is_symbolic() || own <= 0) return 0;
+    least = std::min(own, least.value_or(own));
+  }
+  int64_t first = least && *least < elements ? *least : Size(0);
   first -= first % alignment;
   for (Index* index : indices) *index = *index - first;
   if (nest.arrays[array].elements > 0) nest.arrays[array].elements -= first;

@@ -5,6 +5,8 @@
 
 #include "passes/memory/arena.h"
 #include "passes/memory/arguments.h"
+#include "passes/memory/size_table.h"
+#include "schedule/nest/runtime_sizes.h"
 
 namespace tenun {
 namespace {
@@ -69,12 +71,13 @@ class MemoryPlanner {
     }
     for (const NodeId check : checks) plan_.preconditions.push_back(home_[check]);
     std::ranges::stable_partition(plan_.steps, [&](const Plan::Step& step) { return plan_.is_preparing(step); });
-    lay_out_arenas(plan_, target_);
+    add_size_table(plan_, target_);
+    if (!plan_.has_symbolic_bytes()) plan_.arena_bytes = lay_out_arenas(plan_.allocations, plan_.steps, target_);
     return std::move(plan_);
   }
 
  private:
-  int allocate(Kind kind, size_t bytes, size_t place = 0) {
+  int allocate(Kind kind, Size bytes, size_t place = 0) {
     plan_.allocations.push_back({kind, bytes, place});
     return static_cast<int>(plan_.allocations.size()) - 1;
   }
@@ -91,7 +94,7 @@ class MemoryPlanner {
   bool overwrite(Lowered& step, const Store& store, NodeId source, bool is_base) {
     const NodeId id = step.arrays[store.array];
     const bool same_size =
-        graph_[source].dtype() == graph_[id].dtype() && graph_[source].elements() == graph_[id].elements();
+        graph_[source].dtype() == graph_[id].dtype() && is_identical(graph_[source].elements(), graph_[id].elements());
     const auto taken = [&](const Store& other) { return home_[step.arrays[other.array]] == home_[source]; };
     const auto also_a_base = [&](const Store& other) {
       const Node& node = graph_[step.arrays[other.array]];
@@ -132,6 +135,7 @@ class MemoryPlanner {
 
   /// The slot of the lasting input from which alone a step packs all its results, directly or by way of kept ones.
   std::optional<size_t> lasting_source(const Lowered& step) const {
+    if (has_symbolic_sizes(step.nest)) return std::nullopt;
     std::optional<size_t> slot;
     for (size_t array = 0; array < step.arrays.size(); ++array) {
       const NodeId id = step.arrays[array];

@@ -183,7 +183,8 @@ class Slicer {
 }  // namespace
 
 void slice_steps(Plan& plan, const Target& target) {
-  if (!target.is_gpu() && Slicer(plan, target).run()) lay_out_arenas(plan, target);
+  if (target.is_gpu() || plan.has_symbolic_bytes() || !Slicer(plan, target).run()) return;
+  plan.arena_bytes = lay_out_arenas(plan.allocations, plan.steps, target);
 }
 
 }  // namespace tenun

@@ -46,7 +46,7 @@ class Lowering {
   }
 
  private:
-  Index add_axis(int64_t extent, Role role) {
+  Index add_axis(Size extent, Role role) {
     if (extent == 1) return 0;
     nest_.axes.push_back({extent, role});
     return Index::variable(nest_.rank() - 1, extent);
@@ -65,13 +65,14 @@ class Lowering {
       result_.element = result_.element * domain.shape()[dim] + add_axis(domain.shape()[dim], roles[dim]);
     }
     if (node.op != Op::Contract) return;
-    for (const int64_t extent : node.get<Contraction>().reduced) reduced_.push_back(add_axis(extent, Role::Reduced));
+    for (const Size extent : node.get<Contraction>().reduced) reduced_.push_back(add_axis(extent, Role::Reduced));
   }
 
   int array(NodeId id, kernel::Space space) {
     const int64_t found = std::ranges::find(result_.arrays, id) - result_.arrays.begin();
     if (found == std::ssize(result_.arrays)) {
-      const bool packed = graph_[id].op == Op::Pack && space == kernel::Space::Input;
+      const bool packed =
+          graph_[id].op == Op::Pack && space == kernel::Space::Input && !graph_[id].elements().is_symbolic();
       nest_.arrays.push_back({space, graph_[id].dtype(), packed ? graph_[id].elements() : Size(0)});
       result_.arrays.push_back(id);
     }
@@ -99,12 +100,15 @@ class Lowering {
         {Term::Kind::Load, nest_.arrays[source].dtype, Op::Blank, {}, 0, source, std::move(index), std::move(bounds)});
   }
 
+  TermId unsigned_size(Size size) {
+    if (!size.is_symbolic()) return constant(Scalar::from_integer(DType::U64, size));
+    return add({.kind = Term::Kind::Position, .dtype = DType::U64, .index = size});
+  }
+
   /// An index known only at run time, moved to 0 if it is out of range, and whether it was in range.
-  std::pair<Index, TermId> checked(TermId index, int64_t extent) {
+  std::pair<Index, TermId> checked(TermId index, Size extent) {
     const TermId wide = apply(Op::Cast, DType::I64, {index});
-    const TermId within =
-        apply(Op::Lt, DType::Bool,
-              {apply(Op::Bitcast, DType::U64, {wide}), constant(Scalar::from_integer(DType::U64, extent))});
+    const TermId within = apply(Op::Lt, DType::Bool, {apply(Op::Bitcast, DType::U64, {wide}), unsigned_size(extent)});
     const TermId safe = apply(Op::Select, DType::I64, {within, wide, constant({DType::I64, 0})});
     return {Index::variable(kTermVariables + safe, extent), within};
   }
@@ -126,7 +130,7 @@ class Lowering {
   TermId read_or(NodeId id, const Position& position, BoundsChecks bounds, Scalar fill) {
     BoundsChecks own;
     for (size_t dim = 0; dim < position.size(); ++dim) {
-      const int64_t size = graph_[id].shape()[dim];
+      const Size size = graph_[id].shape()[dim];
       const auto [least, greatest] = position[dim].range();
       if (size == 0 || greatest < 0 || least >= size) return constant(fill);
       if (least < 0 || greatest >= size) own.push_back({position[dim], size});
@@ -198,7 +202,7 @@ class Lowering {
   TermId contract(const Node& node, Position indices, const BoundsChecks& bounds, bool is_inner) {
     const auto& [aggregate, reduced, maps] = node.get<Contraction>();
     if (is_inner && inner_.empty()) {
-      for (const int64_t extent : reduced) inner_.push_back(add_axis(extent, Role::Inner));
+      for (const Size extent : reduced) inner_.push_back(add_axis(extent, Role::Inner));
     }
     if (!reduced.empty()) std::ranges::copy(is_inner ? inner_ : reduced_, std::back_inserter(indices));
     std::vector<TermId> factors;

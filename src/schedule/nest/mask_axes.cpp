@@ -47,7 +47,7 @@ class Masker {
   std::vector<BoundsCheck> bounds_of(const std::function<bool(int)>& concerns) const {
     std::vector<BoundsCheck> bounds;
     for (int axis = 0; axis < nest_.rank(); ++axis) {
-      const auto [extent, role, size] = nest_.axes[axis];
+      const auto [extent, role, size, estimate] = nest_.axes[axis];
       if (size == kNoTerm || !concerns(axis)) continue;
       bounds.push_back(
           {Index::variable(kTermVariables + size, extent + 1) - 1 - Index::variable(axis, extent), extent});

@@ -33,15 +33,17 @@ void replace_axes(Nest& nest, int first, int count, const std::vector<Axis>& rep
 }
 
 /// An axis, and the extent of an inner part of it whose splitting off would simplify a quotient of the index.
-std::optional<std::pair<int, int64_t>> helpful_split(const Nest& nest, const Index& index) {
+std::optional<std::pair<int, Size>> helpful_split(const Nest& nest, const Index& index) {
   for (const auto& [quotient, multiple] : index.summands()) {
     if (!quotient.dividend) continue;
     for (const auto& [atom, coefficient] : quotient.dividend->summands()) {
-      if (atom.dividend || atom.variable >= nest.rank() || quotient.bound % coefficient != 0) continue;
-      const int64_t inner = quotient.bound / std::abs(coefficient);
+      if (atom.dividend || atom.variable >= nest.rank()) continue;
+      const std::optional<Size> inner = exact_quotient(quotient.bound, magnitude(coefficient));
+      if (!inner) continue;
       const Axis& axis = nest.axes[atom.variable];
       const bool may_split = axis.role != Role::Column && axis.role != Role::Serial;
-      if (may_split && inner < axis.extent && axis.extent % inner == 0) return {{atom.variable, inner}};
+      if (may_split && exact_quotient(axis.extent, *inner) && 1 < *inner && *inner < axis.extent)
+        return {{atom.variable, *inner}};
     }
     if (const auto split = helpful_split(nest, *quotient.dividend)) return split;
   }
@@ -53,7 +55,7 @@ bool split_once(Nest& nest) {
     const auto split = helpful_split(nest, *index);
     if (!split) continue;
     const Axis whole = nest.axes[split->first];
-    const int64_t inner = split->second;
+    const Size inner = split->second;
     replace_axes(nest, split->first, 1, {{whole.extent / inner, whole.role}, {inner, whole.role}},
                  [&](const Position& parts) { return Position{parts[0] * inner + parts[1]}; });
     return true;
@@ -66,7 +68,7 @@ void merge_with_next(Nest& nest, int axis) {
   const Axis inner = nest.axes[axis + 1];
   const auto as_one = [&](const Index* index) {
     return !index->divides(axis) && !index->divides(axis + 1) &&
-           index->coefficient(axis) == index->coefficient(axis + 1) * inner.extent;
+           is_identical(index->coefficient(axis), index->coefficient(axis + 1) * inner.extent);
   };
   if (outer.role != inner.role || !std::ranges::all_of(indices_of(nest), as_one)) return;
   replace_axes(nest, axis, 2, {{outer.extent * inner.extent, outer.role}},
@@ -142,8 +144,8 @@ std::string to_text(const Nest& nest) {
   constexpr std::array<std::string_view, 6> kRoles = {"parallel", "row", "column", "reduced", "inner", "serial"};
   std::string lines;
   for (int axis = 0; axis < nest.rank(); ++axis) {
-    const auto [extent, role, size] = nest.axes[axis];
-    lines += text("i{} < {}{} {}\n", axis, size == kNoTerm ? "" : text("%{} <= ", size), extent,
+    const auto [extent, role, size, estimate] = nest.axes[axis];
+    lines += text("i{} < {}{} {}\n", axis, size == kNoTerm ? "" : text("%{} ~ {} <= ", size, estimate), extent,
                   kRoles[static_cast<size_t>(role)]);
   }
   for (size_t id = 0; id < nest.arrays.size(); ++id) lines += text("@{} = {}\n", id, nest.arrays[id]);

@@ -29,8 +29,10 @@ struct Axis {
   Role role = Role::Parallel;
   /// A term that depends on no axis, and gives the extent at run time. `extent` then only bounds it. Not for GPUs.
   TermId size = kNoTerm;
+  int64_t estimate = 0;  ///< If it varies, a power of four near its usual extent.
 
   bool varies() const { return size != kNoTerm; }
+  int64_t typical_extent() const { return varies() ? estimate : extent.estimate(); }
   /// A number that is sure to divide the extent.
   int64_t factor() const { return varies() ? Size(1) : extent; }
 };

@@ -104,6 +104,8 @@ std::optional<Convolution> worth_transforming(const Graph& graph, const Node& no
   const std::optional<MatmulShape> product = matmul_shape(node);
   // Pairs of bfloat16 are about as fast, and need no guard.
   if (!product || node.dtype() != DType::F32 || suits_pairs(graph, node, target)) return std::nullopt;
+  // The guards' hash table and samples are sized for one shape.
+  if (is_symbolic(index_extents(node))) return std::nullopt;
   const std::optional<int> first_dim = first_image_dim(node.get<Contraction>().maps[1 - product->column_operand]);
   if (!first_dim) return std::nullopt;
   const Layout& layout = graph[node.operands[1 - product->column_operand]].layout;

@@ -133,7 +133,7 @@ std::optional<Run> extended(const Plan& plan, const Run& run, Run::Member member
 std::vector<Plan::Step> write_slices(Plan& plan, const Run& run, int64_t size, const std::vector<int>& local) {
   for (const int allocation : local) {
     const Run::Use& use = run.uses.at(allocation);
-    size_t& bytes = plan.allocations[allocation].bytes;
+    Size& bytes = plan.allocations[allocation].bytes;
     const int64_t unit_bytes = use.stride * use.element_bytes;
     bytes = ceil_div(static_cast<int64_t>(bytes), unit_bytes * run.units) * unit_bytes * size;
   }

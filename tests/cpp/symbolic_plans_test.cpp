@@ -68,7 +68,7 @@ std::unique_ptr<Backend> uncached(std::unique_ptr<Device> device) {
   return make_kernel_backend(std::move(device), {.candidate = 0, .cache_folder = std::nullopt});
 }
 
-TEST(Resizing, ACpuCompilesNothingFromTheFourthSizeOn) {
+TEST(SymbolicPlans, ACpuCompilesNothingFromTheFourthSizeOn) {
   for (const auto& source : {decoding, encoding}) {
     const auto counts =
         compilations(*uncached(open_device("cpu")), source, {41, 42, 43, 44, 47, 48, 63, 64, 65, 127, 129, 200});
@@ -77,7 +77,7 @@ TEST(Resizing, ACpuCompilesNothingFromTheFourthSizeOn) {
   }
 }
 
-TEST(Resizing, AGpuCompilesOnlyWhenASizeDoubles) {
+TEST(SymbolicPlans, AGpuCompilesOnlyWhenASizeDoubles) {
   for (const auto& source : {decoding, encoding}) {
     const auto backend =
         uncached(make_interpreter_device({.threads = 4096, .group_threads = 256, .shared_bytes = 32 << 10}));
@@ -87,7 +87,7 @@ TEST(Resizing, AGpuCompilesOnlyWhenASizeDoubles) {
   }
 }
 
-TEST(Resizing, ASizeThatRecursGetsExactKernels) {
+TEST(SymbolicPlans, ASizeThatRecursGetsExactKernels) {
   const std::unique_ptr<Backend> backend = uncached(open_device("cpu"));
   std::vector<std::unique_ptr<Executable>> executables;
   Graph graph;

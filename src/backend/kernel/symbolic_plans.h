@@ -1,0 +1,39 @@
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "backend/kernel/kernel_executable.h"
+#include "backend/kernel/size_model.h"
+
+namespace tenun {
+
+/// Decides which graphs get plans of their own, and which share one over symbolic sizes. The first two sizes of a
+/// structure get exact plans, as a full batch and a short last one should. Further sizes get a symbolic plan, and a new
+/// one only where its guards fail. A size that recurs gets an exact plan after all. The disk remembers both which sizes
+/// vary and which recur, so a later process starts with the kernels that this one ended with.
+class SymbolicPlans {
+ public:
+  /// Fills in a plan whose symbols are those of the graph.
+  using Compile = std::function<void(CompiledPlan&, const Graph&, int preconditions)>;
+
+  SymbolicPlans(DeviceContext& context, Compile compile);
+
+  std::unique_ptr<Executable> get(const Graph& graph, int preconditions);
+
+ private:
+  struct Structure;
+  class Instance;
+
+  std::shared_ptr<Structure> structure_of(const GraphNumbers& graph, int preconditions);
+  std::unique_ptr<Executable> exact(const Graph& graph, int preconditions);
+  std::shared_ptr<const CompiledPlan> symbolic(Structure& structure, const SizeModel::Values& values);
+
+  DeviceContext& context_;
+  Compile compile_;
+  std::map<Digest, std::shared_ptr<Structure>> structures_;
+  size_t numbers_ = 0;  ///< Of one graph of each structure.
+  int64_t uses_ = 0;
+};
+
+}  // namespace tenun
