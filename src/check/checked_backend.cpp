@@ -141,10 +141,7 @@ std::optional<CheckOptions> CheckOptions::from_environment() {
 }
 
 CheckError::CheckError(Kind found, const std::string& details, NodeId at, std::vector<Stored> results)
-    : Error("{}.\n{}", headline(found), details),
-      kind(found),
-      node(at),
-      outputs(std::make_shared<const std::vector<Stored>>(std::move(results))) {}
+    : RunFinding(text("{}.\n{}", headline(found), details), at, std::move(results)), kind(found) {}
 
 Error CheckError::naming(const Origin& origin) const {
   return Error("{} in {}{}", headline(kind), origin, std::string_view(what()).substr(headline(kind).size()));

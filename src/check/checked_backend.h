@@ -6,6 +6,7 @@
 
 #include "execute/backend.h"
 #include "execute/origin.h"
+#include "execute/run_finding.h"
 #include "platform/error.h"
 
 namespace tenun {
@@ -20,8 +21,8 @@ struct CheckOptions {
   static std::optional<CheckOptions> from_environment();
 };
 
-/// What check mode throws from a run, which it has completed all the same.
-class CheckError : public Error {
+/// What check mode throws from a run.
+class CheckError : public RunFinding {
  public:
   enum class Kind : uint8_t { WrongResult, FirstNan };
 
@@ -31,8 +32,6 @@ class CheckError : public Error {
   Error naming(const Origin& origin) const;
 
   Kind kind;
-  NodeId node;  ///< In the graph that was compiled.
-  std::shared_ptr<const std::vector<Stored>> outputs;
 };
 
 /// A back end that does what `backend` does, and checks it.

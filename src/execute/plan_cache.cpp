@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "execute/loop_executable.h"
 #include "execute/stats.h"
 
 namespace tenun {
@@ -18,7 +19,10 @@ Executable& PlanCache::get(const Graph& graph, const Digest& wanted, int precond
     const CompilingScope scope;
     make_room();
     const Graph live = remove_dead_nodes(graph);
-    found = plans_.emplace(wanted, Plan{backend_.compile_with_preconditions(live, preconditions), live.size()}).first;
+    std::unique_ptr<Executable> executable = has_loops(live)
+                                                 ? make_loop_executable(*this, backend_, live, preconditions)
+                                                 : backend_.compile_with_preconditions(live, preconditions);
+    found = plans_.emplace(wanted, Plan{std::move(executable), live.size()}).first;
     nodes_ += live.size();
   }
   found->second.last_use = ++uses_;

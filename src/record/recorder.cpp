@@ -12,6 +12,7 @@
 #include "platform/interrupt.h"
 #include "platform/system.h"
 #include "record/index_range.h"
+#include "record/loop_scope.h"
 #include "record/trace.h"
 #include "setup/device_choice.h"
 
@@ -89,6 +90,7 @@ Recorder& Recorder::instance() {
 
 Tensor Recorder::record(Node node, std::span<const Tensor* const> operands) {
   check(node, operands);
+  if (LoopScope* loop = LoopScope::holding(operands)) return loop->record(std::move(node), operands);
   if (Trace* trace = Trace::current()) return trace->record(std::move(node), operands);
   const Lock lock(*this);
   cut_if_full(node);
@@ -109,6 +111,7 @@ Tensor Recorder::parameter(Scalar value) {
 Tensor Recorder::view(const Tensor& source, Shape shape, Placement placement) {
   Node node{Op::View, {source.dtype(), std::move(shape)}, {}, std::move(placement)};
   check(node, std::array{&source});
+  if (LoopScope::holding(std::array{&source}) != nullptr) return record(std::move(node), {&source});
   if (Trace* trace = Trace::current()) return trace->record(std::move(node), std::array{&source});
   const Lock lock(*this);
   cut_if_full(node);
@@ -137,6 +140,7 @@ Tensor Recorder::update(const Tensor& base, const Tensor& value, Placement place
   Node node{Op::Update, base.type(), {}, std::move(placement)};
   check(node, std::array{&base, &value});
   if (value.elements() == 0) return base;
+  if (LoopScope::holding(std::array{&base, &value}) != nullptr) return record(std::move(node), {&base, &value});
   if (Trace* trace = Trace::current()) return trace->record(std::move(node), std::array{&base, &value});
   const Lock lock(*this);
   cut_if_full(node);
@@ -151,6 +155,8 @@ Tensor Recorder::update(const Tensor& base, const Tensor& value, Placement place
 
 Tensor Recorder::require(const Tensor& subject, const Tensor& holds, std::exception_ptr failure) {
   if (holds.type() != ValueType{DType::Bool, {}}) throw UsageError("require: {} is no bool scalar", holds);
+  if (LoopScope* loop = LoopScope::holding(std::array{&subject, &holds}))
+    return loop->require(subject, holds, std::move(failure));
   if (Trace* trace = Trace::current()) return trace->require(subject, holds, std::move(failure));
   std::shared_ptr<const Origin> origin = OriginScope::find();
   const Lock lock(*this);
@@ -194,6 +200,7 @@ Tensor Recorder::upload(ValueType type, std::span<const std::byte> bytes) {
 
 void Recorder::read(const Tensor& tensor, std::span<std::byte> bytes) {
   check_size(tensor.type(), bytes.size());
+  LoopScope::check_readable(tensor);
   if (Trace* trace = Trace::current()) return trace->read(tensor, bytes);
   const Lock lock(*this);
   const Value& value = *tensor.value_;

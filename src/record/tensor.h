@@ -44,6 +44,7 @@ class Tensor {
 
  private:
   friend class Journal;
+  friend class LoopScope;
   friend class Recorder;
   friend class Trace;
   friend class WeakTensor;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "record/index_range.h"
+#include "record/loop_scope.h"
 #include "record/trace_term.h"
 
 namespace tenun {
@@ -55,6 +56,7 @@ void Trace::Term::measure() {
   const OpInfo& op = info(operation.op);
   substance = known || op.op_class == OpClass::Anchor || op.cost >= kCostly ? elements : 0;
   work = std::max<Size>(elements, !known && op.op == Op::Contract ? element_count(index_extents(operation)) : Size(1));
+  if (!known && op.op == Op::Loop) work = kMaxHostWork + 1;
   depth = 0;
   for (const std::shared_ptr<Term>& operand : operands) {
     substance = std::max(substance, operand->substance);
@@ -101,7 +103,9 @@ Tensor Trace::constant(HostArray array) {
 }
 
 Tensor Trace::argument(std::shared_ptr<Known> known) { return leaf(std::move(known), std::nullopt); }
-bool Trace::is_constant(const Tensor& tensor) { return term_of(tensor)->identity.has_value(); }
+bool Trace::is_constant(const Tensor& tensor) {
+  return LoopScope::holding(std::array{&tensor}) == nullptr && term_of(tensor)->identity.has_value();
+}
 
 Tensor Trace::upload(ValueType type, std::span<const std::byte> bytes) {
   auto known = std::make_shared<Known>(Known{HostArray::copy_of(std::move(type), bytes)});
