@@ -1,76 +1,44 @@
 #pragma once
 
-#include "record/tensor.h"
+#include "ops/recurrent_step.h"
 
-/// Recurrent layers. Gates lie side by side in PyTorch's order: input, forget, candidate and output for an LSTM; reset,
-/// update and candidate for a GRU. Biases may be absent. What is kept for a backward pass is not rounded to a half
-/// type.
+/// Recurrent layers. What is kept for a backward pass is not rounded to a half type.
 namespace tenun::ops {
 
-/// Both are [batch, width].
-struct LstmState {
-  Tensor hidden;
-  Tensor cell;
+struct RecurrentWeights {
+  Tensor input;        ///< [gates * width, features]
+  Tensor hidden;       ///< [gates * width, width]
+  Tensor input_bias;   ///< [gates * width], or absent.
+  Tensor hidden_bias;  ///< Likewise.
 };
 
-struct LstmWeights {
-  Tensor input;   ///< [4 * width, features]
-  Tensor hidden;  ///< [4 * width, width]
-  Tensor input_bias;
-  Tensor hidden_bias;
+/// One layer in one direction.
+struct RecurrentLayer {
+  RecurrentCell cell;
+  RecurrentWeights weights;
+  bool reverse = false;
+  /// One for each sample, or absent. Past its length, a sample keeps its state and gives zeros.
+  Tensor lengths = {};
+  bool keeps_history = false;
 };
 
-/// What the backward pass needs, with a row for each step and sample.
-struct LstmHistory {
-  Tensor gates;   ///< After their activations.
-  Tensor hidden;  ///< From the initial state on.
-  Tensor cells;   ///< From the initial state on.
-};
-
-struct LstmResult {
+struct RecurrentResult {
   Tensor output;  ///< [steps, batch, width]
-  LstmState last;
-  LstmHistory history;
+  RecurrentState last;
+  std::vector<Tensor> history;  ///< For the backward pass, if the layer keeps it.
 };
 
-struct LstmGradients {
+struct RecurrentGradients {
   Tensor input;
-  LstmState initial;
-  LstmWeights weights;
+  RecurrentState initial;
+  RecurrentWeights weights;
 };
 
-/// One layer in one direction over [steps, batch, features], unrolled. Only the products with the hidden state are
-/// made step by step; all others are made once for the whole sequence.
-LstmResult lstm(const Tensor& input, const LstmState& initial, const LstmWeights& weights);
-LstmGradients lstm_backward(const Tensor& output_gradient, const LstmState& last_gradient, const Tensor& input,
-                            const LstmWeights& weights, const LstmHistory& history);
-
-/// What a cell is given for one step: the products of its weights with the input and the hidden state, each
-/// [batch, gates * width], and their biases.
-struct Projections {
-  Tensor input;
-  Tensor hidden;
-  Tensor input_bias;
-  Tensor hidden_bias;
-};
-
-struct CellResult {
-  Tensor hidden;
-  Tensor cell;  ///< Absent for a GRU.
-  Tensor workspace;
-};
-
-struct CellGradients {
-  Projections projections;
-  Tensor state;  ///< For the state that the cell was given.
-};
-
-CellResult lstm_cell(const Projections& projections, const Tensor& cell);
-/// Either part of `gradient` may be absent.
-CellGradients lstm_cell_backward(const LstmState& gradient, const Tensor& cell_before, const Tensor& cell_after,
-                                 const Tensor& workspace);
-
-CellResult gru_cell(const Projections& projections, const Tensor& hidden);
-CellGradients gru_cell_backward(const Tensor& gradient, const Tensor& workspace);
+/// The input is [steps, batch, features]. Only the products with the hidden state are made in the loop over the steps;
+/// all others are made once for the whole sequence.
+RecurrentResult recur(const RecurrentLayer& layer, const Tensor& input, const RecurrentState& initial);
+/// For a cell that has no variations, and its gates in the default order.
+RecurrentGradients recur_backward(const RecurrentLayer& layer, const Tensor& input, const std::vector<Tensor>& history,
+                                  const Tensor& output_gradient, const RecurrentState& last_gradient);
 
 }  // namespace tenun::ops

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from onnx_models import assert_agrees, assert_same, parse, peer, session, single
+from onnx_models import assert_agrees, assert_same, parse, peer, session
 
 import tenun
 import tenun.onnx
@@ -200,10 +200,12 @@ def test_a_loop_may_take_any_number_of_turns(turns):
 
 
 def test_a_run_that_takes_several_plans_is_replayed_with_new_feeds():
-    weights = [floats(1, 12, 2), floats(1, 12, 4) / 2]
-    model, feeds = single("GRU", [floats(1500, 1, 2), *weights], outputs=2, hidden_size=4)
-    others = [{"x0": floats(1500, 1, 2)} for _ in range(2)]
-    assert counted("plans_built", lambda: assert_agrees(model, feeds, *others, atol=ATOL)) > 1
+    # A loop without a limit is unrolled, here past the depth of one plan.
+    model = parse("""chain (int64[3] x) => (int64[3] y) <int64 last = {9000}, bool yes = {1}> {
+        y = Loop("", yes, x) <body = turn (int64 i, bool go, int64[3] a) => (bool on, int64[3] b) {
+            on = Less(i, last)  b = Add(a, x) }> }""")
+    feeds = [{"x": np.int64([start, 2, 3])} for start in (1, 5, 9)]
+    assert counted("plans_built", lambda: assert_agrees(model, *feeds)) > 1
 
 
 def test_scans_along_any_axis_and_in_either_direction():

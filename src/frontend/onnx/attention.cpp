@@ -5,8 +5,8 @@
 #include "frontend/onnx/operators.h"
 #include "ops/indexing.h"
 #include "ops/layer.h"
+#include "ops/linear_attention.h"
 #include "ops/matmul.h"
-#include "ops/recurrent_inference.h"
 #include "ops/softmax.h"
 
 namespace tenun::onnx {

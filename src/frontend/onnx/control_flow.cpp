@@ -1,9 +1,12 @@
 #include <algorithm>
+#include <utility>
 
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/scope.h"
+#include "ops/loop.h"
 
-// The host takes each branch and each turn, and records only the operations on that path.
+// The host takes each branch, and records only the operations on that path. A loop's body is recorded once if it can
+// be, and otherwise the host takes each turn too.
 namespace tenun::onnx {
 namespace {
 
@@ -44,16 +47,14 @@ class Turns {
     }
   }
 
-  Tensor joined(size_t list, int64_t axis, bool reversed) {
+  Tensor joined(size_t list) {
     std::vector<Tensor>& parts = collected_[list];
-    if (reversed) std::ranges::reverse(parts);
-    if (!parts.empty()) return stack(std::move(parts), axis);
+    if (!parts.empty()) return stack(std::move(parts), 0);
     const auto& [info, element] = body_.outputs[carried_.size() + list];
     if (element == nullptr) throw UsageError("it takes no turn, and {} has no declared type", in_quotes(info.name));
-    Shape shape;
+    Shape shape{0};
     for (const Dimension& dimension : info.shape.value_or(std::vector<Dimension>()))
       shape.push_back(dimension.size.value_or(0));
-    shape.insert(shape.begin() + normalize_dim("axis", axis, static_cast<int>(shape.size()) + 1), 0);
     return zeros(element->dtype, std::move(shape));
   }
 
@@ -64,11 +65,60 @@ class Turns {
   std::vector<std::vector<Tensor>> collected_;
 };
 
+/// Gives the outputs of a body for tensors that stand for the states and the slices of any turn.
+using Turn = std::function<Values(Values states, const std::vector<Tensor>& slices)>;
+
+/// Records all turns as one loop. Gives nothing where the host must take them: if the body reads what differs between
+/// turns, changes a state's shape, carries anything but plain tensors, or draws random numbers. The same goes for a
+/// mistake in the body, which the first turn then reports.
+std::optional<LoopValues> as_one_loop(const Call& call, Size turns, std::span<const Value> initial,
+                                      const std::vector<Tensor>& sequences, const Turn& turn) {
+  if (turns <= 1) return std::nullopt;
+  RandomStream& random = call.scope().run().random;
+  const RandomStream unmoved = random;
+  const auto trip = [&](const std::vector<Tensor>& states, const std::vector<Tensor>& slices) {
+    const Values outputs = turn(Values(states.begin(), states.end()), slices);
+    if (random.counter != unmoved.counter) throw UsageError("its body draws random numbers");
+    LoopValues given;
+    for (const Value& output : outputs)
+      (given.carried.size() < states.size() ? given.carried : given.stacked).push_back(tensor_of(output));
+    return given;
+  };
+  try {
+    std::vector<Tensor> states;
+    states.reserve(initial.size());
+    for (const Value& state : initial) states.push_back(tensor_of(state));
+    return ops::loop(turns, states, sequences, /*reverse=*/false, trip);
+  } catch (const UsageError&) {
+    random = unmoved;
+    return std::nullopt;
+  }
+}
+
 /// One element as a scalar, or as a vector if the body declares its input so.
 Tensor as_declared(const Tensor& x, const ModelGraph& body, size_t input) {
   const bool is_vector =
       input < body.inputs.size() && body.inputs[input].info.shape && body.inputs[input].info.shape->size() == 1;
   return reshape(x, is_vector ? Shape{1} : Shape{});
+}
+
+/// A `Loop` whose condition stays true, which `carried` begins with. It carries the turn's number in its place.
+std::optional<Values> counted_loop(const Call& call, int64_t turns, Values carried) {
+  const ModelGraph& body = call.graph("body");
+  const Value condition = std::exchange(carried[0], integer_scalar(0));
+  const auto turn = [&](Values states, const std::vector<Tensor>& /*slices*/) {
+    const Tensor number = std::exchange(states[0], condition).tensor;
+    states.insert(states.begin(), as_declared(number, body, 0));
+    Values outputs = call.scope().evaluate_inner(body, std::move(states));
+    if (outputs.empty() || !is_true(outputs[0])) throw UsageError("its first turn is its last");
+    outputs[0] = number + constant(number, 1);
+    return outputs;
+  };
+  const std::optional<LoopValues> results = as_one_loop(call, turns, carried, {}, turn);
+  if (!results) return std::nullopt;
+  Values outputs(results->carried.begin() + 1, results->carried.end());
+  outputs.insert(outputs.end(), results->stacked.begin(), results->stacked.end());
+  return outputs;
 }
 
 Values loop(Call& call) {
@@ -78,12 +128,15 @@ Values loop(Call& call) {
   carried.resize(std::max<size_t>(carried.size(), 2));
   carried.erase(carried.begin());
   carried[0] = as_declared(condition, call.graph("body"), 1);
+  // A loop that is to end by its condition has no limit, or one that it cannot reach.
+  const bool is_counted = most > 0 && most < kMaxElements && is_true(carried[0]);
+  if (auto outputs = is_counted ? counted_loop(call, most, carried) : std::nullopt) return *std::move(outputs);
   Turns turns(call, std::move(carried));
   for (int64_t turn = 0; turn < most && is_true(turns.carried()[0]); ++turn) {
     turns.take({as_declared(integer_scalar(turn), turns.body(), 0)}, {});
   }
   Values outputs(turns.carried().begin() + 1, turns.carried().end());
-  for (size_t list = 0; list < turns.lists(); ++list) outputs.emplace_back(turns.joined(list, 0, false));
+  for (size_t list = 0; list < turns.lists(); ++list) outputs.emplace_back(turns.joined(list));
   return outputs;
 }
 
@@ -93,6 +146,13 @@ Integers entries(const Call& call, std::string_view attribute, size_t count) {
   return list;
 }
 
+Tensor move_dim(const Tensor& x, int from, int to) {
+  std::vector<int> order = row_major(x.rank());
+  order.erase(order.begin() + from);
+  order.insert(order.begin() + to, from);
+  return permute(x, order);
+}
+
 Values scan_over(const Call& call, const std::vector<Tensor>& inputs) {
   const int64_t count = call.integer("num_scan_inputs");
   if (count < 1 || count > std::ssize(inputs))
@@ -100,24 +160,34 @@ Values scan_over(const Call& call, const std::vector<Tensor>& inputs) {
   const Integers axes = entries(call, "scan_input_axes", count);
   const Integers reversed = entries(call, call.has("directions") ? "directions" : "scan_input_directions", count);
   const std::span scanned = std::span(inputs).last(count);
-  std::vector<int> dims;
+  std::vector<Tensor> sequences;
   for (const Tensor& x : scanned) {
-    dims.push_back(normalize_dim("axis", axes[dims.size()], x.rank()));
-    if (x.dim(dims.back()) != scanned[0].dim(dims[0])) throw UsageError("{} and {} differ in length", scanned[0], x);
+    const size_t input = sequences.size();
+    const Tensor sequence = move_dim(x, normalize_dim("axis", axes[input], x.rank()), 0);
+    sequences.push_back(reversed[input] != 0 ? flip(sequence, 0) : sequence);
+    if (sequence.dim(0) != sequences[0].dim(0)) throw UsageError("{} and {} differ in length", scanned[0], x);
   }
+  const Size length = sequences[0].dim(0);
   Turns turns(call, Values(inputs.begin(), inputs.end() - count));
-  for (int64_t turn = 0, length = scanned[0].dim(dims[0]); turn < length; ++turn) {
-    Values slices;
-    for (int64_t input = 0; input < count; ++input) {
-      slices.emplace_back(select(scanned[input], dims[input], reversed[input] != 0 ? length - 1 - turn : turn));
-    }
-    turns.take({}, slices);
-  }
   const Integers output_axes = entries(call, "scan_output_axes", turns.lists());
   const Integers prepends = entries(call, "scan_output_directions", turns.lists());
-  Values outputs = turns.carried();
-  for (size_t list = 0; list < turns.lists(); ++list)
-    outputs.emplace_back(turns.joined(list, output_axes[list], prepends[list] != 0));
+
+  const auto any_turn = [&](Values states, const std::vector<Tensor>& slices) {
+    states.insert(states.end(), slices.begin(), slices.end());
+    return call.scope().evaluate_inner(turns.body(), std::move(states));
+  };
+  const std::optional<LoopValues> results = as_one_loop(call, length, turns.carried(), sequences, any_turn);
+  for (int64_t turn = 0; !results && turn < length; ++turn) {
+    Values slices;
+    for (const Tensor& sequence : sequences) slices.emplace_back(select(sequence, 0, turn));
+    turns.take({}, slices);
+  }
+  Values outputs = results ? Values(results->carried.begin(), results->carried.end()) : turns.carried();
+  for (size_t list = 0; list < turns.lists(); ++list) {
+    const Tensor all = results ? results->stacked[list] : turns.joined(list);
+    const int axis = normalize_dim("axis", output_axes[list], all.rank());
+    outputs.emplace_back(move_dim(prepends[list] != 0 ? flip(all, 0) : all, 0, axis));
+  }
   return outputs;
 }
 

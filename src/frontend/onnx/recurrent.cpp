@@ -1,3 +1,5 @@
+#include "ops/recurrent.h"
+
 #include <algorithm>
 #include <cctype>
 
@@ -6,13 +8,12 @@
 #include "ops/indexing.h"
 #include "ops/layer.h"
 #include "ops/pointwise.h"
-#include "ops/recurrent_inference.h"
 
 namespace tenun::onnx {
 namespace {
 
 using namespace ops;
-using Cell = RecurrentLayer::Cell;
+using Kind = RecurrentCell::Kind;
 using X = const Tensor&;
 
 struct NamedActivation {
@@ -68,10 +69,15 @@ std::vector<Activation> activations_of(const Call& call, const std::vector<std::
   return activations;
 }
 
-Values recurrent_layer(const Call& call, Cell cell) {
+/// ONNX's order is update, reset and candidate for a GRU, and input, output, forget and candidate for an LSTM.
+std::array<int, 4> places_of_gates(Kind kind) {
+  return kind == Kind::Gru ? std::array{1, 0, 2, 3} : std::array{0, 2, 3, 1};
+}
+
+Values recurrent_layer(const Call& call, Kind kind) {
   std::vector<std::string> defaults{"tanh"};
-  if (cell != Cell::Plain) defaults.insert(defaults.begin(), "sigmoid");
-  if (cell == Cell::Lstm) defaults.emplace_back("tanh");
+  if (kind != Kind::Tanh) defaults.insert(defaults.begin(), "sigmoid");
+  if (kind == Kind::Lstm) defaults.emplace_back("tanh");
   const auto reversals = call.choice<std::vector<bool>>(
       "direction", {{"forward", {false}}, {"reverse", {true}}, {"bidirectional", {false, true}}});
   const int64_t directions = std::ssize(reversals);
@@ -95,40 +101,37 @@ Values recurrent_layer(const Call& call, Cell cell) {
     };
     const Tensor bias = call.has(3) ? own(call[3]) : zeros(x.dtype(), {2 * rows});
     const auto first = activations.begin() + direction * std::ssize(defaults);
-    const RecurrentLayer layer{cell,
-                               own(call[1]),
-                               own(call[2]),
-                               slice(bias, 0, 0, rows),
-                               slice(bias, 0, rows, rows),
-                               call.has(7) ? own(call[7]) : Tensor(),
-                               {first, first + std::ssize(defaults)},
-                               call.has("clip") ? call.parameter("clip", 0) : Tensor(),
-                               reversals[direction],
-                               call.flag("linear_before_reset"),
-                               call.flag("input_forget")};
-    const Tensor hidden = state(5);
-    const Recurred result = recur(layer, x, hidden, cell == Cell::Lstm ? state(6) : Tensor(), lengths);
+    const RecurrentCell cell{.kind = kind,
+                             .places = places_of_gates(kind),
+                             .activations = {first, first + std::ssize(defaults)},
+                             .clip = call.has("clip") ? call.parameter("clip", 0) : Tensor(),
+                             .peepholes = call.has(7) ? own(call[7]) : Tensor(),
+                             .resets_state = !call.flag("linear_before_reset"),
+                             .couples_gates = call.flag("input_forget")};
+    const RecurrentWeights weights{own(call[1]), own(call[2]), slice(bias, 0, 0, rows), slice(bias, 0, rows, rows)};
+    const RecurrentState initial{state(5), kind == Kind::Lstm ? state(6) : Tensor()};
+    const RecurrentResult result = recur({cell, weights, reversals[direction], lengths}, x, initial);
     // ONNX Runtime gives an empty sequence no state at all.
     const auto last = [&](const Tensor& kept) {
       return kept && lengths ? where(reshape(is_equal_to(lengths, 0), {x.dim(1), 1}), constant(kept, 0), kept) : kept;
     };
     results[0].push_back(result.output);
-    results[1].push_back(last(result.hidden));
-    results[2].push_back(last(result.cell));
+    results[1].push_back(last(result.last.hidden));
+    results[2].push_back(last(result.last.cell));
   }
   const Tensor output = stack(results[0], 1);
   Values outputs{call.flag("layout") ? permute(output, {2, 0, 1, 3}) : output, time_first(stack(results[1], 0))};
-  if (cell == Cell::Lstm) outputs.emplace_back(time_first(stack(results[2], 0)));
+  if (kind == Kind::Lstm) outputs.emplace_back(time_first(stack(results[2], 0)));
   return outputs;
 }
 
 constexpr Operator kOperators[] = {
     {"RNN", 6, "activation_alpha activation_beta activations clip direction hidden_size layout",
-     [](Call& call) { return recurrent_layer(call, Cell::Plain); }},
+     [](Call& call) { return recurrent_layer(call, Kind::Tanh); }},
     {"GRU", 6, "activation_alpha activation_beta activations clip direction hidden_size layout linear_before_reset",
-     [](Call& call) { return recurrent_layer(call, Cell::Gru); }},
+     [](Call& call) { return recurrent_layer(call, Kind::Gru); }},
     {"LSTM", 8, "activation_alpha activation_beta activations clip direction hidden_size layout input_forget",
-     [](Call& call) { return recurrent_layer(call, Cell::Lstm); }},
+     [](Call& call) { return recurrent_layer(call, Kind::Lstm); }},
 };
 
 }  // namespace
