@@ -30,7 +30,7 @@ class DeviceInfo:
     memory_bytes: int
     is_hardware_gpu: bool
     types: list[str]
-    tile_types: list[str]
+    matrix_types: list[str]
 
 class SelfTestFailure:
     operation: str

@@ -104,7 +104,8 @@ std::pair<Total, bool> Oracle::contract(Element element) {
   const bool is_padded = reads.terms.for_each_run(element.number, [&](const Run& run) {
     const auto factor = [&](size_t which, int64_t term) {
       const int64_t place = run.first[which] + term * run.step[which];
-      return operands[which] ? operands[which]->at(place) : value({node.operands[which], place}).value;
+      return cast(operands[which] ? operands[which]->at(place) : value({node.operands[which], place}).value,
+                  node.dtype());
     };
     const auto number = [&](size_t which, int64_t term) {
       if (!operands[which]) return factor(which, term).to_double();

@@ -13,31 +13,31 @@
 namespace tenun {
 namespace {
 
+using kernel::Fragment;
 using kernel::Instruction;
 using kernel::Opcode;
 using kernel::Space;
-using kernel::Tile;
 namespace intrinsic = llvm::Intrinsic;
 
 constexpr unsigned kGlobalSpace = 1;
 constexpr unsigned kSharedSpace = 3;
 
-/// By whether the type is BF16, then in the order of Tile from Left on.
-constexpr intrinsic::ID kTileLoads[2][4] = {
+/// By whether the type is BF16, then in the order of Fragment from Left on.
+constexpr intrinsic::ID kFragmentLoads[2][4] = {
     {intrinsic::nvvm_wmma_m16n16k16_load_a_f16_row_stride, intrinsic::nvvm_wmma_m16n16k16_load_a_f16_col_stride,
      intrinsic::nvvm_wmma_m16n16k16_load_b_f16_row_stride, intrinsic::nvvm_wmma_m16n16k16_load_b_f16_col_stride},
     {intrinsic::nvvm_wmma_m16n16k16_load_a_bf16_row_stride, intrinsic::nvvm_wmma_m16n16k16_load_a_bf16_col_stride,
      intrinsic::nvvm_wmma_m16n16k16_load_b_bf16_row_stride, intrinsic::nvvm_wmma_m16n16k16_load_b_bf16_col_stride}};
 
-/// By whether the type is BF16, whether the left tile is transposed, and whether the right one is.
-constexpr intrinsic::ID kTileProducts[2][2][2] = {
+/// By whether the type is BF16, whether the left fragment is transposed, and whether the right one is.
+constexpr intrinsic::ID kFragmentProducts[2][2][2] = {
     {{intrinsic::nvvm_wmma_m16n16k16_mma_row_row_f32_f32, intrinsic::nvvm_wmma_m16n16k16_mma_row_col_f32_f32},
      {intrinsic::nvvm_wmma_m16n16k16_mma_col_row_f32_f32, intrinsic::nvvm_wmma_m16n16k16_mma_col_col_f32_f32}},
     {{intrinsic::nvvm_wmma_m16n16k16_mma_row_row_bf16, intrinsic::nvvm_wmma_m16n16k16_mma_row_col_bf16},
      {intrinsic::nvvm_wmma_m16n16k16_mma_col_row_bf16, intrinsic::nvvm_wmma_m16n16k16_mma_col_col_bf16}}};
 
 /// The assembler saves registers, and may spill some, so that more blocks fit on a multiprocessor. That gains nothing
-/// if there are no more blocks, and little in a product without tiles, which hides its waits by working ahead.
+/// if there are no more blocks, and little in a product without fragments, which hides its waits by working ahead.
 bool wants_registers(const kernel::Kernel& kernel, const Target& target) {
   const auto is_shared = [&](kernel::ValueId id) {
     return kernel.body[id].opcode == Opcode::Load && kernel.arrays[kernel.body[id].immediate].space == Space::Shared;
@@ -134,10 +134,10 @@ class PtxSpeller final : public LlvmSpeller {
     return call;
   }
 
-  /// A tile is a structure of registers, which intrinsics take one by one.
-  void append_registers(std::vector<llvm::Value*>& arguments, llvm::Value* tile) {
-    for (unsigned part = 0; part < tile->getType()->getStructNumElements(); ++part) {
-      arguments.push_back(ir_.CreateExtractValue(tile, part));
+  /// A fragment is a structure of registers, which intrinsics take one by one.
+  void append_registers(std::vector<llvm::Value*>& arguments, llvm::Value* fragment) {
+    for (unsigned part = 0; part < fragment->getType()->getStructNumElements(); ++part) {
+      arguments.push_back(ir_.CreateExtractValue(fragment, part));
     }
   }
 
@@ -163,31 +163,34 @@ class PtxSpeller final : public LlvmSpeller {
         return together(intrinsic::nvvm_barrier0, {}, {});
 #endif
       case Opcode::Prefetch: return nullptr;  // Other threads hide the wait.
-      default: return spell_tile(instruction);
+      default: return spell_fragment(instruction);
     }
   }
 
-  llvm::Value* spell_tile(const Instruction& instruction) {
+  llvm::Value* spell_fragment(const Instruction& instruction) {
+    const auto [dtype, lanes, fragment, unit] = instruction.type;
+    if (unit != half_mma(DType::F16) && unit != half_mma(DType::BF16))
+      throw InternalError("the PTX emitter has no matrix instruction {}", unit);
     if (instruction.opcode == Opcode::Constant) {
       return llvm::Constant::getNullValue(llvm::StructType::get(ir_.getContext(), std::vector(8, ir_.getFloatTy())));
     }
     std::vector<llvm::Value*> arguments;
-    if (instruction.opcode == Opcode::TileFma) {
+    if (instruction.opcode == Opcode::FragmentFma) {
       const kernel::Type left = kernel_.body[instruction.operands[0]].type;
       const kernel::Type right = kernel_.body[instruction.operands[1]].type;
       for (const int position : {0, 1, 2}) append_registers(arguments, operand(instruction, position));
-      return together(kTileProducts[left.dtype == DType::BF16][left.tile == Tile::LeftTransposed]
-                                   [right.tile == Tile::RightTransposed],
+      return together(kFragmentProducts[left.dtype == DType::BF16][left.fragment == Fragment::LeftTransposed]
+                                       [right.fragment == Fragment::RightTransposed],
                       {}, arguments);
     }
-    const auto [dtype, lanes, tile] = instruction.type;
     arguments.push_back(address(instruction, operand(instruction, 0)));
-    if (tile == Tile::Sums) append_registers(arguments, operand(instruction, 2));
+    if (fragment == Fragment::Sums) append_registers(arguments, operand(instruction, 2));
     arguments.push_back(ir_.CreateTrunc(operand(instruction, 1), ir_.getInt32Ty()));
-    return together(tile == Tile::Sums
-                        ? intrinsic::nvvm_wmma_m16n16k16_store_d_f32_row_stride
-                        : kTileLoads[dtype == DType::BF16][static_cast<int>(tile) - static_cast<int>(Tile::Left)],
-                    {arguments[0]->getType()}, arguments);
+    return together(
+        fragment == Fragment::Sums
+            ? intrinsic::nvvm_wmma_m16n16k16_store_d_f32_row_stride
+            : kFragmentLoads[dtype == DType::BF16][static_cast<int>(fragment) - static_cast<int>(Fragment::Left)],
+        {arguments[0]->getType()}, arguments);
   }
 
   /// Accesses a constant apart share one address register. LLVM cannot see to that, for fear that a sum of 32 bits

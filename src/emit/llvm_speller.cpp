@@ -1,6 +1,9 @@
 #include "emit/llvm_speller.h"
 
+#include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/Module.h>
+
+#include <algorithm>
 
 #include "platform/error.h"
 
@@ -9,20 +12,6 @@ namespace tenun {
 using kernel::Instruction;
 using kernel::kNone;
 using kernel::Opcode;
-
-namespace {
-
-/// Lets a processor that lacks the instruction run the kernels of one that has it.
-llvm::Value* emulate_pair_fma(llvm::IRBuilder<>& ir, llvm::Value* a, llvm::Value* b, llvm::Value* sum) {
-  const auto upper = [&](llvm::Value* pairs) {
-    return ir.CreateBitCast(ir.CreateAnd(pairs, 0xFFFF0000), sum->getType());
-  };
-  const auto lower = [&](llvm::Value* pairs) { return ir.CreateBitCast(ir.CreateShl(pairs, 16), sum->getType()); };
-  llvm::Value* with_upper = ir.CreateFAdd(sum, ir.CreateFMul(upper(a), upper(b)));
-  return ir.CreateFAdd(with_upper, ir.CreateFMul(lower(a), lower(b)));
-}
-
-}  // namespace
 
 llvm::Function* LlvmSpeller::begin_function(const std::vector<llvm::Type*>& parameters,
                                             llvm::GlobalValue::LinkageTypes linkage, const std::string& name) {
@@ -74,7 +63,8 @@ llvm::Value* LlvmSpeller::spell(const Instruction& instruction) {
   llvm::Value* c = operand(instruction, 2);
   switch (instruction.opcode) {
     case Opcode::Constant:
-      return instruction.type.tile == kernel::Tile::None ? constant(instruction) : spell_particular(instruction);
+      return instruction.type.fragment == kernel::Fragment::None ? constant(instruction)
+                                                                 : spell_particular(instruction);
     case Opcode::Lanes: return lane_numbers(instruction.type);
     case Opcode::Splat: return ir_.CreateVectorSplat(instruction.type.lanes, a);
     case Opcode::Extract: return ir_.CreateExtractElement(a, instruction.immediate);
@@ -86,14 +76,7 @@ llvm::Value* LlvmSpeller::spell(const Instruction& instruction) {
     case Opcode::Fma:
       if (target_.has_fma) return ir_.CreateIntrinsic(llvm::Intrinsic::fma, {a->getType()}, {a, b, c});
       return ir_.CreateFAdd(ir_.CreateFMul(a, b), c);
-    case Opcode::PairFma: {
-      if (!target_.has_pair_dot) return emulate_pair_fma(ir_, a, b, c);
-      const int lanes = instruction.type.lanes;
-      llvm::Type* halves = llvm::FixedVectorType::get(ir_.getBFloatTy(), 2 * lanes);
-      const llvm::FunctionCallee dot = function_->getParent()->getOrInsertFunction(
-          text("llvm.x86.avx512bf16.dpbf16ps.{}", 32 * lanes), c->getType(), c->getType(), halves, halves);
-      return ir_.CreateCall(dot, {c, ir_.CreateBitCast(a, halves), ir_.CreateBitCast(b, halves)});
-    }
+    case Opcode::Dot: return dot(instruction, a, b, c);
     case Opcode::Load: {
       llvm::Value* value = load(instruction, a, b);
       return instruction.type.dtype == DType::Bool ? ir_.CreateIsNotNull(value) : value;
@@ -114,6 +97,33 @@ llvm::Value* LlvmSpeller::spell(const Instruction& instruction) {
     case Opcode::End: close(); return nullptr;
     default: return spell_particular(instruction);
   }
+}
+
+llvm::Value* LlvmSpeller::dot(const Instruction& instruction, llvm::Value* a, llvm::Value* b, llvm::Value* sums) {
+  const kernel::Type left = kernel_.body[instruction.operands[0]].type;
+  const kernel::Type right = kernel_.body[instruction.operands[1]].type;
+  const kernel::Type type = instruction.type;
+  const MatmulInstruction wanted{left.dtype, right.dtype, type.dtype, 1, type.lanes, left.lanes};
+  if (wanted == bfloat16_dot(type.lanes) && std::ranges::count(target_.matmul_instructions, wanted) > 0) {
+    llvm::Type* halves = llvm::FixedVectorType::get(ir_.getBFloatTy(), right.lanes);
+    const llvm::FunctionCallee callee = module_.getOrInsertFunction(
+        text("llvm.x86.avx512bf16.dpbf16ps.{}", 32 * type.lanes), sums->getType(), sums->getType(), halves, halves);
+    llvm::Value* pairs = ir_.CreateVectorSplat(type.lanes, ir_.CreateBitCast(a, ir_.getInt32Ty()));
+    return ir_.CreateCall(callee, {sums, ir_.CreateBitCast(pairs, halves), ir_.CreateBitCast(b, halves)});
+  }
+  // A processor that lacks the instruction can still run the kernels of one that has it.
+  const auto widened = [&](llvm::Value* factor, DType dtype, int first, int step) {
+    llvm::Value* lanes = ir_.CreateShuffleVector(factor, llvm::createStrideMask(first, step, type.lanes));
+    if (!is_half(dtype)) return convert(lanes, dtype, type);
+    llvm::Type* half = dtype == DType::BF16 ? ir_.getBFloatTy() : ir_.getHalfTy();
+    return ir_.CreateFPExt(ir_.CreateBitCast(lanes, lanes->getType()->getWithNewType(half)), sums->getType());
+  };
+  for (int step = 0; step < wanted.k; ++step) {
+    llvm::Value* x = widened(a, left.dtype, step, 0);
+    llvm::Value* y = widened(b, right.dtype, step, wanted.k);
+    sums = is_float(type.dtype) ? ir_.CreateFAdd(sums, ir_.CreateFMul(x, y)) : ir_.CreateAdd(sums, ir_.CreateMul(x, y));
+  }
+  return sums;
 }
 
 llvm::Value* LlvmSpeller::convert(llvm::Value* value, DType from, kernel::Type to) {

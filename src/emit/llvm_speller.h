@@ -55,6 +55,7 @@ class LlvmSpeller {
   llvm::Value* spell(const kernel::Instruction& instruction);
   llvm::Value* constant(const kernel::Instruction& instruction);
   llvm::Value* lane_numbers(kernel::Type type);
+  llvm::Value* dot(const kernel::Instruction& instruction, llvm::Value* a, llvm::Value* b, llvm::Value* sums);
   llvm::Value* convert(llvm::Value* value, DType from, kernel::Type to);
   llvm::Value* select(llvm::Value* condition, llvm::Value* a, llvm::Value* b);
   llvm::Value* compute(const kernel::Instruction& instruction, llvm::Value* a, llvm::Value* b, llvm::Value* c);

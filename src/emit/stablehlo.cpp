@@ -112,14 +112,16 @@ class Emitter {
     return hlo::view(w_, values_[indices.operands[0]], shape, indices.get<Placement>());
   }
 
-  /// One pass is exact for factors that have been widened from BF16.
-  ProductPrecision precision_for(const Node& node) const {
-    const auto is_widened = [&](NodeId id) {
-      while (graph_[id].op == Op::View) id = graph_[id].operands[0];
-      return graph_[id].op == Op::Cast && graph_[graph_[id].operands[0]].dtype() == DType::BF16;
-    };
-    if (node.dtype() != DType::F32) return ProductPrecision::Highest;
-    return std::ranges::all_of(node.operands, is_widened) ? ProductPrecision::Default : precision_;
+  /// XLA takes the conversions of narrow operands into the product. One pass is exact for factors of BF16.
+  Value contract(const Node& node, std::vector<Value> operands) {
+    ProductPrecision precision = node.dtype() == DType::F32 ? precision_ : ProductPrecision::Highest;
+    if (std::ranges::count(operands, DType::BF16, &Value::dtype) == std::ssize(operands))
+      precision = ProductPrecision::Default;
+    for (Value& operand : operands) {
+      if (operand.dtype() != node.dtype())
+        operand = hlo::elementwise(w_, Op::Cast, node.dtype(), std::vector{operand}, one_);
+    }
+    return hlo::contract(w_, node, operands, precision);
   }
 
   Value emit(const Node& node) {
@@ -139,7 +141,7 @@ class Emitter {
         return hlo::update(w_, operands[0], operands[1], node.get<Placement>(),
                            operands.size() == 3 ? std::optional(operands[2]) : std::nullopt);
       case Op::Scatter: return hlo::scatter(w_, operands[0], thin_indices(node), operands[2], node.get<Indexing>());
-      case Op::Contract: return hlo::contract(w_, node, operands, precision_for(node));
+      case Op::Contract: return contract(node, std::move(operands));
       case Op::Scan: return hlo::scan(w_, operands[0], node.get<Indexing>());
       default: {
         const Value value = hlo::elementwise(w_, node.op, node.dtype(), operands, one_);

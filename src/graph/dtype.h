@@ -28,6 +28,12 @@ constexpr int64_t size_of(DType dtype) {
 /// The type in which arithmetic on `dtype` is done.
 constexpr DType arithmetic_type(DType dtype) { return is_half(dtype) ? DType::F32 : dtype; }
 
+/// Whether a sum of products of the type `accumulator` may have a factor of this narrower one.
+constexpr bool is_narrow_factor(DType dtype, DType accumulator) {
+  const bool is_byte = dtype == DType::I8 || dtype == DType::U8;
+  return (is_half(dtype) && accumulator == DType::F32) || (is_byte && accumulator == DType::I32);
+}
+
 constexpr std::string_view to_text(DType dtype) {
   constexpr std::array<std::string_view, kDTypes.size()> kNames = {"bool", "i8",  "i16", "i32",  "i64", "u8", "u16",
                                                                    "u32",  "u64", "f16", "bf16", "f32", "f64"};

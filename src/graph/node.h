@@ -55,6 +55,7 @@ struct Affine {
 /// contract(a[, b]): its indices are the result's dimensions followed by the `reduced` ones. Each element aggregates,
 /// over the reduced indices, the product of the operands, whose positions are given by `maps`: an Affine for each
 /// dimension of each operand. A read out of bounds gives the aggregate's identity. Two operands take only Sum.
+/// The result has the accumulator's type. Each of two operands has that too, or is a narrow factor, which is widened.
 struct Contraction {
   Aggregate aggregate = Aggregate::Sum;
   Shape reduced;

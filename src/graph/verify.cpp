@@ -20,7 +20,7 @@ class NodeChecker {
             "the layout is no permutation of the dimensions");
     if (node_.op == Op::Loop) return loop();
     if (op.op_class == OpClass::Elementwise) return elementwise();
-    if (!operands_.empty() && !multiplies_pairs())
+    if (!operands_.empty() && node_.op != Op::Contract)
       require(operand(0).dtype == node_.dtype(), "the element type changes");
     switch (node_.op) {
       case Op::Input: return require(attribute<Slot>().slot >= 0 && has_rank(node_.layout), "needs a slot and layout");
@@ -45,12 +45,6 @@ class NodeChecker {
   static bool is_index(DType dtype) { return dtype == DType::I32 || dtype == DType::I64; }
   const ValueType& operand(size_t position) const { return *operands_[position]; }
   bool has_rank(const auto& list) const { return std::ssize(list) == node_.rank(); }
-
-  /// As only `pair_halves` makes it.
-  bool multiplies_pairs() const {
-    return node_.op == Op::Contract && node_.dtype() == DType::F32 && operands_.size() == 2 && !node_.layout.empty() &&
-           operand(0).dtype == DType::U32 && operand(1).dtype == DType::U32;
-  }
 
   void require(bool condition, std::string_view problem) const {
     if (condition) return;
@@ -120,14 +114,14 @@ class NodeChecker {
     indices();
     require(operand(0) == node_.type, "the result lacks the shape of the base");
     require(operand(2) == ValueType{node_.dtype(), operand(1).shape}, "the values do not match the indices and base");
-    if (node_.get<Indexing>().aggregate != Aggregate::Assign) aggregate(node_.get<Indexing>().aggregate);
+    if (node_.get<Indexing>().aggregate != Aggregate::Assign) aggregate(node_.get<Indexing>().aggregate, node_.dtype());
   }
 
   void scan() const {
     const auto [axis, kind] = attribute<Indexing>();
     require(operand(0) == node_.type, "the shape changes");
     require(axis >= 0 && axis < node_.rank(), "the axis is out of range");
-    aggregate(kind);
+    aggregate(kind, node_.dtype());
   }
 
   void loop() const {
@@ -157,19 +151,22 @@ class NodeChecker {
     }
   }
 
-  void aggregate(Aggregate kind) const {
-    require(contains(info(combiner(kind)).domain, node_.dtype()), "this aggregate is not defined for the type");
+  void aggregate(Aggregate kind, DType dtype) const {
+    require(contains(info(combiner(kind)).domain, dtype), "this aggregate is not defined for the type");
   }
 
   void contraction() const {
     const auto& [kind, reduced, maps] = attribute<Contraction>();
-    aggregate(kind);
+    const bool only_moves = operands_.size() == 1 && reduced.empty() && kind == Aggregate::Sum;
+    aggregate(kind, only_moves ? arithmetic_type(node_.dtype()) : node_.dtype());
     require(operands_.size() == 1 || kind == Aggregate::Sum, "products can only be summed");
     require(maps.size() == operands_.size(), "needs a map for each operand");
     const Shape extents = index_extents(node_);
     const bool empty = element_count(extents) == 0;
     for (size_t position = 0; position < maps.size(); ++position) {
-      require(multiplies_pairs() || operand(position).dtype == node_.dtype(), "the element types differ");
+      const DType dtype = operand(position).dtype;
+      require(dtype == node_.dtype() || (maps.size() == 2 && is_narrow_factor(dtype, node_.dtype())),
+              "an operand has neither the result's type, nor is it a half factor of f32 or a byte factor of i32");
       require(maps[position].size() == operand(position).shape.size(), "a map lacks the rank of its operand");
       for (const Affine& affine : maps[position]) {
         require(affine.coefficients.size() == extents.size(), "a map needs a coefficient for each index");

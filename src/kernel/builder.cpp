@@ -39,8 +39,7 @@ Value Builder::pure(const Instruction& instruction, bool may_hoist) {
   }
   const auto& [opcode, type, operands, immediate, op] = instruction;
   const int64_t kind = static_cast<int64_t>(opcode) | static_cast<int64_t>(op) << 8 |
-                       static_cast<int64_t>(type.dtype) << 16 | static_cast<int64_t>(type.tile) << 24 |
-                       static_cast<int64_t>(type.lanes) << 32;
+                       static_cast<int64_t>(type.dtype) << 16 | static_cast<int64_t>(type.lanes) << 32;
   const auto [known, added] =
       blocks_.at(depth).known.try_emplace({kind, operands[0], operands[1], operands[2], immediate});
   if (added) known->second = place(instruction, depth).id;
@@ -81,6 +80,18 @@ Value Builder::shuffle(Value a, Value b, const std::vector<int>& lanes) {
   return pure({Opcode::Shuffle, {a.dtype(), static_cast<int>(lanes.size())}, {a.id, b.id, kNone}, pattern});
 }
 
+Value Builder::interleave(const std::vector<Value>& values) {
+  if (values.size() == 1) return values[0];
+  std::array<std::vector<Value>, 2> alternate;
+  for (size_t place = 0; place < values.size(); ++place) alternate[place % 2].push_back(values[place]);
+  const Value even = interleave(alternate[0]);
+  const Value odd = interleave(alternate[1]);
+  const int width = std::max(even.type.lanes, 2);  // A shuffle takes no scalars.
+  std::vector<int> picks;
+  for (int lane = 0; lane < even.type.lanes; ++lane) picks.insert(picks.end(), {lane, width + lane});
+  return shuffle(splat(even, width), splat(odd, width), picks);
+}
+
 Value Builder::exchange(Value value, int64_t distance) {
   return append({Opcode::Exchange, value.type, {value.id, kNone, kNone}, distance});
 }
@@ -105,19 +116,14 @@ Value Builder::bitcast(Value value, DType to) {
 }
 
 Value Builder::fma(Value a, Value b, Value c) {
+  a = cast(a, c.dtype());
+  b = cast(b, c.dtype());
   if (!is_float(c.dtype())) return a * b + c;
   const int lanes = widest(std::array{a, b, c});
-  const bool of_pairs = a.dtype() != c.dtype();
-  if (of_pairs && lanes * size_of(a.dtype()) != target_.vector_bytes) {
-    const Value sixteen = constant({DType::U32, 16});
-    const auto lower = [&](Value pair) { return bitcast(raw(Op::Shl, pair, sixteen), DType::F32); };
-    const auto upper = [&](Value pair) { return lower(raw(Op::Shr, pair, sixteen)); };
-    return fma(lower(a), lower(b), fma(upper(a), upper(b), c));
-  }
-  return pure({of_pairs ? Opcode::PairFma : Opcode::Fma,
-               {c.dtype(), lanes},
-               {splat(a, lanes).id, splat(b, lanes).id, splat(c, lanes).id}});
+  return pure({Opcode::Fma, {c.dtype(), lanes}, {splat(a, lanes).id, splat(b, lanes).id, splat(c, lanes).id}});
 }
+
+Value Builder::dot(Value a, Value b, Value c) { return pure({Opcode::Dot, c.type, {a.id, b.id, c.id}}); }
 
 /// The operand that an instruction would merely pass on, if any.
 Value Builder::simplified(Op op, std::span<const Value> operands) {
@@ -175,18 +181,21 @@ void Builder::prefetch(int array, Value offset) { append({Opcode::Prefetch, {}, 
 
 void Builder::barrier() { append({Opcode::Barrier}); }
 
-Value Builder::zero_tile() { return pure({Opcode::Constant, {DType::F32, 1, Tile::Sums}}); }
-
-Value Builder::load_tile(int array, Value offset, int64_t stride, Tile tile) {
-  return append({Opcode::LoadTile, {arrays_[array].dtype, 1, tile}, {offset.id, index(stride).id, kNone}, array});
+Value Builder::zero_fragment(const MatmulInstruction& unit) {
+  return append({Opcode::Constant, fragment_type(unit, Fragment::Sums)});
 }
 
-Value Builder::tile_fma(Value left, Value right, Value sums) {
-  return append({Opcode::TileFma, sums.type, {left.id, right.id, sums.id}});
+Value Builder::load_fragment(int array, Value offset, int64_t stride, const MatmulInstruction& unit,
+                             Fragment fragment) {
+  return append({Opcode::LoadFragment, fragment_type(unit, fragment), {offset.id, index(stride).id, kNone}, array});
 }
 
-void Builder::store_tile(int array, Value offset, int64_t stride, Value sums) {
-  append({Opcode::StoreTile, sums.type, {offset.id, index(stride).id, sums.id}, array});
+Value Builder::fragment_fma(Value left, Value right, Value sums) {
+  return append({Opcode::FragmentFma, sums.type, {left.id, right.id, sums.id}});
+}
+
+void Builder::store_fragment(int array, Value offset, int64_t stride, Value sums) {
+  append({Opcode::StoreFragment, sums.type, {offset.id, index(stride).id, sums.id}, array});
 }
 
 Value Builder::variable(Value initial) { return append({Opcode::Variable, initial.type, {initial.id, kNone, kNone}}); }

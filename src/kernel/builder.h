@@ -42,6 +42,8 @@ class Builder {
   Value splat(Value value, int lanes);
   Value extract(Value vector, int lane);
   Value shuffle(Value a, Value b, const std::vector<int>& lanes);
+  /// The first lane of each value, then the second of each, and so on. Their number is a power of two.
+  Value interleave(const std::vector<Value>& values);
   Value exchange(Value value, int64_t distance);
 
   /// Any elementwise primitive but a cast, exactly as graph/evaluate.h defines it, up to rounding in the
@@ -51,8 +53,9 @@ class Builder {
   Value cast(Value value, DType to);
   Value bitcast(Value value, DType to);
   Value select(Value condition, Value a, Value b) { return compute(Op::Select, {condition, a, b}); }
-  /// With U32 factors and an F32 `c`, each factor is a pair of BF16s, and both products are added.
+  /// The factors are converted to the type of `c`.
   Value fma(Value a, Value b, Value c);
+  Value dot(Value a, Value b, Value c);
 
   /// One native instruction. Unlike `compute`, its result is undefined for an integer Div or Rem by zero or with
   /// overflow, a shift by the width or more, and a Cast of a float that the integer cannot hold. It takes no Max or
@@ -65,10 +68,10 @@ class Builder {
   void prefetch(int array, Value offset);
   void barrier();
 
-  Value zero_tile();
-  Value load_tile(int array, Value offset, int64_t stride, Tile tile);
-  Value tile_fma(Value left, Value right, Value sums);
-  void store_tile(int array, Value offset, int64_t stride, Value sums);
+  Value zero_fragment(const MatmulInstruction& unit);
+  Value load_fragment(int array, Value offset, int64_t stride, const MatmulInstruction& unit, Fragment fragment);
+  Value fragment_fma(Value left, Value right, Value sums);
+  void store_fragment(int array, Value offset, int64_t stride, Value sums);
 
   Value variable(Value initial);
   Value read(Value variable);

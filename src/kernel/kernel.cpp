@@ -8,19 +8,26 @@ namespace tenun::kernel {
 namespace {
 
 constexpr std::array<std::string_view, 24> kOpcodeNames = {
-    "constant",   "task",    "thread",   "lanes",    "splat", "extract", "shuffle",  "exchange",
-    "compute",    "fma",     "pair_fma", "tile_fma", "load",  "store",   "prefetch", "load_tile",
-    "store_tile", "barrier", "variable", "read",     "write", "loop",    "if",       "end"};
+    "constant",       "task",    "thread",   "lanes",        "splat", "extract", "shuffle",  "exchange",
+    "compute",        "fma",     "dot",      "fragment_fma", "load",  "store",   "prefetch", "load_fragment",
+    "store_fragment", "barrier", "variable", "read",         "write", "loop",    "if",       "end"};
 constexpr std::array<std::string_view, 3> kSpaceNames = {"input", "output", "shared"};
-constexpr std::array<std::string_view, 6> kTileNames = {"", " left", " left'", " right", " right'", " sums"};
+constexpr std::array<std::string_view, 6> kFragmentNames = {"", "left", "left'", "right", "right'", "sums"};
 
 }  // namespace
 
 bool is_native(Op op) { return (op < Op::Exp || op > Op::Erf) && op != Op::Pow && op != Op::Random; }
 
+Type fragment_type(const MatmulInstruction& unit, Fragment fragment) {
+  Type type{unit.accumulator, 1, fragment, unit};
+  if (type.is_left()) type.dtype = unit.left;
+  if (type.is_right()) type.dtype = unit.right;
+  return type;
+}
+
 bool makes_value(Opcode opcode) {
-  constexpr std::array kStatements = {Opcode::Store, Opcode::Prefetch, Opcode::StoreTile, Opcode::Barrier,
-                                      Opcode::Write, Opcode::If,       Opcode::End};
+  constexpr std::array kStatements = {
+      Opcode::Store, Opcode::Prefetch, Opcode::StoreFragment, Opcode::Barrier, Opcode::Write, Opcode::If, Opcode::End};
   return std::ranges::count(kStatements, opcode) == 0;
 }
 
@@ -67,12 +74,13 @@ std::string to_text(const Kernel& kernel, ValueId id) {
   std::string line(opcode == Opcode::Compute ? to_text(op) : kOpcodeNames[static_cast<size_t>(opcode)]);
   if (makes_value(opcode)) {
     line = text("%{} = {} {}", id, line, type.dtype) + (type.lanes > 1 ? text("x{}", type.lanes) : "");
-    line += kTileNames[static_cast<size_t>(type.tile)];
+    if (type.fragment != Fragment::None)
+      line += text(" {} of {}", kFragmentNames[static_cast<size_t>(type.fragment)], type.unit);
   }
-  if (opcode >= Opcode::Load && opcode <= Opcode::StoreTile) {
+  if (opcode >= Opcode::Load && opcode <= Opcode::StoreFragment) {
     line += text(" @{}[%{}]", immediate, operands[0]);
     if (operands[2] != kNone) line += text(" %{}", operands[2]);
-    if (operands[1] != kNone) line += text(" {} %{}", opcode >= Opcode::LoadTile ? "stride" : "if", operands[1]);
+    if (operands[1] != kNone) line += text(" {} %{}", opcode >= Opcode::LoadFragment ? "stride" : "if", operands[1]);
     return line;
   }
   for (const ValueId operand : operands) {

@@ -11,21 +11,27 @@
 
 namespace tenun::kernel {
 
-/// Matrix units work on squares of this side.
-inline constexpr int64_t kTileSide = 16;
+/// An operand of a matrix unit, which a subgroup holds together in a way that only the hardware knows. In memory, its
+/// rows are consecutive elements, or its columns if it is Transposed.
+enum class Fragment : uint8_t { None, Left, LeftTransposed, Right, RightTransposed, Sums };
 
-/// A square of elements that a subgroup holds together, in a way that only the hardware knows. In memory, its rows
-/// are consecutive elements, or its columns if it is Transposed. Sums are F32, and the others have a half type.
-enum class Tile : uint8_t { None, Left, LeftTransposed, Right, RightTransposed, Sums };
-
-/// A scalar, a vector of `lanes` elements, or a tile.
+/// A scalar, a vector of `lanes` elements, or a fragment.
 struct Type {
   DType dtype = DType::I64;
   int lanes = 1;
-  Tile tile = Tile::None;
+  Fragment fragment = Fragment::None;
+  MatmulInstruction unit = {};  ///< The one that takes the fragment.
+
+  bool is_left() const { return fragment == Fragment::Left || fragment == Fragment::LeftTransposed; }
+  bool is_right() const { return fragment == Fragment::Right || fragment == Fragment::RightTransposed; }
+  bool is_transposed() const { return fragment == Fragment::LeftTransposed || fragment == Fragment::RightTransposed; }
+  int rows() const { return is_right() ? unit.k : unit.m; }
+  int columns() const { return is_left() ? unit.k : unit.n; }
 
   bool operator==(const Type&) const = default;
 };
+
+Type fragment_type(const MatmulInstruction& unit, Fragment fragment);
 
 /// The position of the instruction that makes a value.
 using ValueId = int;
@@ -37,35 +43,35 @@ inline constexpr ValueId kNone = -1;
 /// and that offset is a multiple of its lanes.
 ///
 /// All threads of a task reach each Barrier together. All threads of a subgroup reach each Exchange and each
-/// instruction on tiles together, the latter with equal offsets.
+/// instruction on fragments together, the latter with equal offsets.
 enum class Opcode : uint8_t {
-  Constant,   ///< `immediate` holds the bits of every element. The only constant tile is Sums of zero.
-  Task,       ///< This task's number in the grid.
-  Thread,     ///< This thread's number in its task.
-  Lanes,      ///< The vector 0, 1, 2, ...
-  Splat,      ///< (scalar)
-  Extract,    ///< (vector): lane `immediate`.
-  Shuffle,    ///< (a, b): the lanes `Kernel::shuffles[immediate]` of a followed by b. One lane is a scalar.
-  Exchange,   ///< (scalar of 32 bits): its value in the thread whose number is this one's xor `immediate`.
-  Compute,    ///< (operands...): the elementwise primitive `op`, which `is_native`.
-  Fma,        ///< (a, b, c): a * b + c on floats, rounded once where the target `has_fma`.
-  PairFma,    ///< (a, b, c): the F32 c plus the products of the two BF16 halves of the U32s a and b, in vectors, where
-              ///< the target `has_pair_dot`. Subnormal numbers count as zero.
-  TileFma,    ///< (left, right, sums): the matrix product plus the sums.
-  Load,       ///< (offset, mask): consecutive elements of array `immediate`.
-  Store,      ///< (offset, mask, value)
-  Prefetch,   ///< (offset): a hint, which may lie out of bounds.
-  LoadTile,   ///< (offset, stride): a Left or Right tile from the Shared array `immediate`. The stride is a constant
-              ///< multiple of 16 bytes between rows or columns. The offset is a multiple of 32 bytes.
-  StoreTile,  ///< (offset, stride, sums), likewise.
-  Barrier,    ///< Waits for the task's other threads, and makes their stores to Shared arrays visible.
-  Variable,   ///< (initial value): declares a mutable register.
-  Read,       ///< (variable)
-  Write,      ///< (variable, value)
-  Loop,       ///< (count): opens a block that runs with this value at 0 .. count - 1. The count may be negative.
-              ///< If it is no constant, `immediate` is the most that it can be, or 0 where that is unknown.
-  If,         ///< (Bool scalar): opens a block.
-  End,        ///< Closes the innermost block, whose values go out of scope.
+  Constant,  ///< `immediate` holds the bits of every element. The only constant fragment is Sums of zero.
+  Task,      ///< This task's number in the grid.
+  Thread,    ///< This thread's number in its task.
+  Lanes,     ///< The vector 0, 1, 2, ...
+  Splat,     ///< (scalar)
+  Extract,   ///< (vector): lane `immediate`.
+  Shuffle,   ///< (a, b): the lanes `Kernel::shuffles[immediate]` of a followed by b. One lane is a scalar.
+  Exchange,  ///< (scalar of 32 bits): its value in the thread whose number is this one's xor `immediate`.
+  Compute,   ///< (operands...): the elementwise primitive `op`, which `is_native`.
+  Fma,       ///< (a, b, c): a * b + c on floats, rounded once where the target `has_fma`.
+  Dot,       ///< (a, b, c): one of a CPU's `matmul_instructions`. Each lane of c gains the products of the k lanes of a
+             ///< with its own k consecutive lanes of b. Subnormal numbers count as zero.
+  FragmentFma,    ///< (left, right, sums): the matrix product plus the sums.
+  Load,           ///< (offset, mask): consecutive elements of array `immediate`.
+  Store,          ///< (offset, mask, value)
+  Prefetch,       ///< (offset): a hint, which may lie out of bounds.
+  LoadFragment,   ///< (offset, stride): a Left or Right fragment from the Shared array `immediate`. The stride is a
+                  ///< constant multiple of 16 bytes between rows or columns. The offset is a multiple of 32 bytes.
+  StoreFragment,  ///< (offset, stride, sums), likewise.
+  Barrier,        ///< Waits for the task's other threads, and makes their stores to Shared arrays visible.
+  Variable,       ///< (initial value): declares a mutable register.
+  Read,           ///< (variable)
+  Write,          ///< (variable, value)
+  Loop,           ///< (count): opens a block that runs with this value at 0 .. count - 1. The count may be negative.
+                  ///< If it is no constant, `immediate` is the most that it can be, or 0 where that is unknown.
+  If,             ///< (Bool scalar): opens a block.
+  End,            ///< Closes the innermost block, whose values go out of scope.
 };
 
 struct Instruction {

@@ -1,19 +1,41 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "graph/dtype.h"
 
 namespace tenun {
+
+/// An instruction that adds the product of an m by k and a k by n matrix to m by n sums. A CPU's dot product has one
+/// row, and takes vectors. A GPU's matrix unit takes fragments, which a subgroup holds.
+struct MatmulInstruction {
+  DType left = DType::F32;
+  DType right = DType::F32;
+  DType accumulator = DType::F32;
+  int m = 1;
+  int n = 1;
+  int k = 1;
+
+  bool operator==(const MatmulInstruction&) const = default;
+};
+
+/// Two pairs of bfloat16s in each lane.
+constexpr MatmulInstruction bfloat16_dot(int lanes) { return {DType::BF16, DType::BF16, DType::F32, 1, lanes, 2}; }
+/// Squares of a half type, as NVIDIA's matrix units take them.
+constexpr MatmulInstruction half_mma(DType half) { return {half, half, DType::F32, 16, 16, 16}; }
+
+/// "bf16*bf16+f32 1x16x2"
+std::string to_text(const MatmulInstruction& instruction);
 
 /// A device's abilities, which passes, schedules and emitters consult in place of its name.
 struct Target {
   int64_t vector_bytes = 16;
   int64_t vector_registers = 16;
   bool has_fma = false;
-  bool has_pair_dot = false;  ///< Whether one instruction multiplies two pairs of bfloat16s in each lane.
-  int64_t threads = 1;        ///< That run at once, on all cores or compute units together.
+  int64_t threads = 1;  ///< That run at once, on all cores or compute units together.
   int64_t level2_bytes = int64_t{512} << 10;
   /// About the float32 multiply-adds that take as long as moving one float to or from memory.
   int64_t element_fmas = 20;
@@ -24,9 +46,9 @@ struct Target {
   int64_t shared_bytes = 0;
   /// Above 1, a task's threads form subgroups of exactly this many in a row, which can Exchange values.
   int64_t subgroup_threads = 1;
-  /// Whether matrix units multiply tiles of each half type. They need subgroups.
-  bool has_f16_tiles = false;
-  bool has_bf16_tiles = false;
+
+  /// Those that beat a multiply-add of widened operands, the best first.
+  std::vector<MatmulInstruction> matmul_instructions = {};
 
   bool has_f64 = true;
   bool has_64_bit_integers = true;
@@ -37,9 +59,8 @@ struct Target {
   int64_t max_buffer_bytes = INT64_MAX;
 
   bool is_gpu() const { return group_threads > 1; }
-  bool has_tiles(DType dtype) const {
-    return (dtype == DType::F16 && has_f16_tiles) || (dtype == DType::BF16 && has_bf16_tiles);
-  }
+  /// The best one for these types. A GPU's need subgroups, and a CPU's sums must fill a vector.
+  std::optional<MatmulInstruction> matmul_instruction(DType left, DType right, DType accumulator) const;
   /// About the multiply-adds that take as long as one more launch.
   int64_t launch_fmas() const { return is_gpu() ? 200 * threads : 0; }
   /// Whether arrays of this type can be read and written.

@@ -6,14 +6,6 @@
 namespace tenun::kernel {
 namespace {
 
-bool is_left(Type type) {
-  return is_half(type.dtype) && (type.tile == Tile::Left || type.tile == Tile::LeftTransposed);
-}
-bool is_right(Type type) {
-  return is_half(type.dtype) && (type.tile == Tile::Right || type.tile == Tile::RightTransposed);
-}
-constexpr Type kSums{DType::F32, 1, Tile::Sums};
-
 bool access_agrees(const Kernel& kernel, const Instruction& access) {
   if (access.immediate < 0 || access.immediate >= std::ssize(kernel.arrays)) return false;
   const auto fits = [&](ValueId id, DType dtype) {
@@ -25,12 +17,14 @@ bool access_agrees(const Kernel& kernel, const Instruction& access) {
   if (!fits(offset, kernel.index_type)) return false;
   if (access.opcode == Opcode::Prefetch) return true;
   if (array.dtype != access.type.dtype) return false;
-  if (access.opcode >= Opcode::LoadTile) {
+  if (access.opcode >= Opcode::LoadFragment) {
     const bool strided = fits(second, kernel.index_type) && kernel.body[second].opcode == Opcode::Constant;
-    const bool typed =
-        access.opcode == Opcode::LoadTile ? is_left(access.type) || is_right(access.type) : access.type == kSums;
+    const Type type = access.type;
+    const bool is_factor = type.is_left() || type.is_right();
+    const bool typed = type == fragment_type(type.unit, type.fragment) &&
+                       (access.opcode == Opcode::LoadFragment ? is_factor : type.fragment == Fragment::Sums);
     if (!strided || !typed || array.space != Space::Shared) return false;
-  } else if (access.type.tile != Tile::None || (second != kNone && !fits(second, DType::Bool))) {
+  } else if (access.type.fragment != Fragment::None || (second != kNone && !fits(second, DType::Bool))) {
     return false;
   }
   return makes_value(access.opcode) ||
@@ -38,7 +32,7 @@ bool access_agrees(const Kernel& kernel, const Instruction& access) {
 }
 
 bool types_agree(const Kernel& kernel, const Instruction& instruction) {
-  if (instruction.opcode >= Opcode::Load && instruction.opcode <= Opcode::StoreTile) {
+  if (instruction.opcode >= Opcode::Load && instruction.opcode <= Opcode::StoreFragment) {
     return access_agrees(kernel, instruction);
   }
   std::vector<Type> types;
@@ -64,14 +58,13 @@ bool types_agree(const Kernel& kernel, const Instruction& instruction) {
       }
       return is_native(instruction.op) && result_type(instruction.op, dtypes, type.dtype) == type.dtype;
     }
-    case Opcode::Fma: return types == std::vector(3, type) && is_float(type.dtype) && type.tile == Tile::None;
-    case Opcode::PairFma: {
-      const Type pairs{DType::U32, type.lanes};
-      return types == std::vector{pairs, pairs, type} && type.dtype == DType::F32;
-    }
-    case Opcode::TileFma:
-      return types.size() == 3 && is_left(types[0]) && is_right(types[1]) && types[0].dtype == types[1].dtype &&
-             types[2] == kSums && type == kSums;
+    case Opcode::Fma: return types == std::vector(3, type) && is_float(type.dtype) && type.fragment == Fragment::None;
+    case Opcode::Dot:
+      return types.size() == 3 && types[0].lanes > 1 && types[1].lanes == types[0].lanes * type.lanes &&
+             types[2] == type;
+    case Opcode::FragmentFma:
+      return types.size() == 3 && types[0].is_left() && types[1].is_right() && type.fragment == Fragment::Sums &&
+             types[0].unit == type.unit && types[1].unit == type.unit && types[2] == type;
     case Opcode::Variable: return types == std::vector{type};
     case Opcode::Read: return types == std::vector{type} && on_variable();
     case Opcode::Write: return types == std::vector(2, type) && on_variable();

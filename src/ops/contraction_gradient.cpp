@@ -70,7 +70,7 @@ class Differentiator {
       counts.push_back(std::ssize(phases.emplace_back(phases_of(axis))));
       covered = covered && counts.back() == std::min(axis.period(), axis.size);
     }
-    if (element_count(counts) == 0 || element_count(shape_) == 0) return zeros(gradient_.dtype(), shape_);
+    if (element_count(counts) == 0 || element_count(shape_) == 0) return zeros(dtype(), shape_);
     Sizes choice(axes_.size());
     const auto chosen = [&] {
       std::vector<Phase> phase;
@@ -78,7 +78,7 @@ class Differentiator {
       return phase;
     };
     if (covered && element_count(counts) == 1) return part(chosen());
-    Tensor whole = covered ? prim::blank({gradient_.dtype(), shape_}) : zeros(gradient_.dtype(), shape_);
+    Tensor whole = covered ? prim::blank({dtype(), shape_}) : zeros(dtype(), shape_);
     do {
       whole = interleave(whole, chosen());
     } while (advance(choice, counts));
@@ -86,6 +86,8 @@ class Differentiator {
   }
 
  private:
+  DType dtype() const { return arithmetic_type(gradient_.dtype()); }
+
   void add_axis(const Affine& map) {
     const int dim = static_cast<int>(axes_.size());
     Axis axis{.size = shape_.at(dim), .offset = map.offset};

@@ -123,9 +123,8 @@ Tensor convolution(const Tensor& input, const Tensor& weight, const Tensor& bias
   const Shape shape = result_shape(input, weight, options);
   expect_type(kName, "bias", bias, {input.dtype(), {shape[1]}});
   const Correlation correlation(weight.shape(), options);
-  const Tensor x = widen(input);
-  const Tensor w = widen(weight);
-  const Tensor y = options.transposed ? correlation.onto_x(shape, x, w) : correlation.onto_y(shape, x, w);
+  const Tensor y =
+      options.transposed ? correlation.onto_x(shape, input, weight) : correlation.onto_y(shape, input, weight);
   return cast(bias ? y + per_channel(widen(bias), shape) : y, input.dtype());
 }
 
@@ -134,22 +133,20 @@ LayerGradients convolution_backward(const Tensor& gradient, const Tensor& input,
   const DType dtype = input.dtype();
   expect_type("convolution_backward", "gradient", gradient, {dtype, result_shape(input, weight, options)});
   const Correlation correlation(weight.shape(), options);
-  const Tensor dy = widen(gradient);
+  const Tensor& dy = gradient;
   LayerGradients result;
   // The weight is read before its gradient exists, so an optimizer's update of it can follow that gradient at once.
   if (wanted.input) {
-    const Tensor w = widen(weight);
     const Shape& shape = input.shape();
     result.input =
-        cast(options.transposed ? correlation.onto_y(shape, dy, w) : correlation.onto_x(shape, dy, w), dtype);
+        cast(options.transposed ? correlation.onto_y(shape, dy, weight) : correlation.onto_x(shape, dy, weight), dtype);
   }
   if (wanted.weight) {
-    const Tensor x = widen(input);
     const Shape& shape = weight.shape();
     result.weight =
-        cast(options.transposed ? correlation.onto_w(shape, x, dy) : correlation.onto_w(shape, dy, x), dtype);
+        cast(options.transposed ? correlation.onto_w(shape, input, dy) : correlation.onto_w(shape, dy, input), dtype);
   }
-  if (wanted.bias) result.bias = cast(sum(dy, dims_off_channels(dy), false), dtype);
+  if (wanted.bias) result.bias = cast(sum(widen(dy), dims_off_channels(dy), false), dtype);
   return result;
 }
 

@@ -4,6 +4,7 @@
 #include <map>
 #include <string>
 
+#include "ops/arithmetic.h"
 #include "ops/primitives.h"
 #include "platform/error.h"
 
@@ -57,7 +58,7 @@ Labelled contract(const std::vector<Labelled>& factors, const Labels& kept, cons
   }
   Shape shape;
   for (const int label : kept) shape.push_back(sizes.at(label));
-  return {factors.size() == 1 ? prim::contract(shape, contraction, factors[0].value)
+  return {factors.size() == 1 ? prim::contract(shape, contraction, widen(factors[0].value))
                               : prim::contract(shape, contraction, factors[0].value, factors[1].value),
           kept};
 }

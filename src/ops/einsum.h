@@ -7,7 +7,7 @@
 
 namespace tenun::ops {
 
-/// NumPy's einsum, for operands of one type that is no half type. They are contracted in pairs, from the left.
+/// NumPy's einsum, for operands of one type. They are contracted in pairs, from the left. Half types give F32.
 Tensor einsum(std::string_view equation, const std::vector<Tensor>& operands);
 
 }  // namespace tenun::ops

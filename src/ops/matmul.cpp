@@ -58,7 +58,7 @@ Tensor wide_product(std::string_view name, const Tensor& a, const Tensor& b) {
     shape.push_back(b.dim(-1));
     contraction.maps[1].push_back(index_map(inner - 1, indices));
   }
-  return prim::contract(std::move(shape), std::move(contraction), widen(a), widen(b));
+  return prim::contract(std::move(shape), std::move(contraction), a, b);
 }
 
 Tensor scaled(const Tensor& x, Scalar factor) {

@@ -56,7 +56,7 @@ Tensor contract(Shape shape, Contraction contraction, const Tensor& operand) {
 }
 
 Tensor contract(Shape shape, Contraction contraction, const Tensor& a, const Tensor& b) {
-  return record(Op::Contract, {a.dtype(), std::move(shape)}, {&a, &b}, std::move(contraction));
+  return record(Op::Contract, {arithmetic_type(a.dtype()), std::move(shape)}, {&a, &b}, std::move(contraction));
 }
 
 Tensor cast(const Tensor& source, DType dtype) {

@@ -24,6 +24,7 @@ Tensor scatter(const Tensor& base, const Tensor& indices, const Tensor& values, 
 
 Tensor scan(const Tensor& source, int axis, Aggregate aggregate);
 Tensor contract(Shape shape, Contraction contraction, const Tensor& operand);
+/// Factors of a half type give an F32 result.
 Tensor contract(Shape shape, Contraction contraction, const Tensor& a, const Tensor& b);
 
 Tensor cast(const Tensor& source, DType dtype);

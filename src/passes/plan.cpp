@@ -10,13 +10,11 @@
 #include "passes/graph/choose_layouts.h"
 #include "passes/graph/hoist_preconditions.h"
 #include "passes/graph/hoist_small.h"
-#include "passes/graph/pack_weights.h"
-#include "passes/graph/pair_halves.h"
-#include "passes/graph/reorder_filters.h"
+#include "passes/graph/narrow_factors.h"
+#include "passes/graph/prepare_weights.h"
 #include "passes/graph/simplify.h"
 #include "passes/graph/split_reductions.h"
 #include "passes/graph/split_serial.h"
-#include "passes/graph/transpose_filters.h"
 #include "passes/graph/winograd.h"
 #include "passes/memory/plan_memory.h"
 #include "platform/dump.h"
@@ -57,16 +55,14 @@ Plan make_plan(const Graph& graph, const Target& target, std::string_view name, 
     laps.restart();
   };
   stage("record", graph);
+  stage("narrow_factors", narrow_factors(current));
   stage("simplify", simplify(current));
   stage("split_reductions", split_reductions(current, target));
   stage("split_serial", split_serial(current, target));
   stage("choose_layouts", choose_layouts(current));
   stage("winograd", winograd(current, target));
-  stage("pair_halves", pair_halves(current, target));
+  stage("prepare_weights", prepare_weights(current, target));
   stage("split_matmuls", split_matmuls(current, target));
-  stage("pack_weights", pack_weights(current, target));
-  stage("reorder_filters", reorder_filters(current, target));
-  stage("transpose_filters", transpose_filters(current, target));
   stage("hoist_small", hoist_small(current));
   if (preconditions > 0) stage("hoist_preconditions", hoist_preconditions(current, preconditions));
   const std::vector<bool> is_root =

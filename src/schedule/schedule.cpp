@@ -13,35 +13,38 @@
 namespace tenun {
 namespace {
 
-bool is_matmul(const Nest& nest) { return !nest.axes_with(Role::Column).empty() && !has_nested_reduction(nest); }
+enum class Algorithm : uint8_t { Stream, NarrowMatmul, Matmul, Scan, NestedReduction };
 
-Schedule cpu_schedule(const Nest& nest, const Target& target) {
-  if (!is_matmul(nest)) return cpu::choose_stream_schedule(nest, target);
-  if (cpu::is_narrow_matmul(nest, target)) return cpu::choose_narrow_schedule(nest, target);
-  return cpu::choose_matmul_schedule(nest, target);
+Algorithm algorithm_for(const Nest& nest, const Target& target) {
+  if (has_nested_reduction(nest)) return target.is_gpu() ? Algorithm::NestedReduction : Algorithm::Stream;
+  if (target.is_gpu() && nest.is_scan()) return Algorithm::Scan;
+  if (nest.axes_with(Role::Column).empty()) return Algorithm::Stream;
+  if (nest.axes_with(Role::Row).empty()) {
+    // One row reads each element of the matrix once, so it does not pay for a copy.
+    return !target.is_gpu() && cpu::MatmulForm(nest, target).is_packed ? Algorithm::Matmul : Algorithm::Stream;
+  }
+  return !target.is_gpu() && cpu::is_narrow_matmul(nest, target) ? Algorithm::NarrowMatmul : Algorithm::Matmul;
+}
+
+/// A stream's axes are all alike to it.
+Nest without_columns(Nest nest) {
+  for (const int axis : nest.axes_with(Role::Column)) nest.axes[axis].role = Role::Parallel;
+  return nest;
 }
 
 /// The schedule for a middling size, without what counts on that size.
-Schedule resizable_cpu_schedule(const Nest& nest, const Target& target) {
-  constexpr int64_t kMiddling = 128;
-  Nest middling = nest;
-  for (Axis& axis : middling.axes)
-    axis.extent = axis.varies() ? Size(kMiddling / (axis.role == Role::Row ? 2 : 1)) : axis.extent;
-  Schedule schedule = cpu_schedule(middling, target);
-  for (int axis = 0; axis < nest.rank(); ++axis) {
-    const Role role = nest.axes[axis].role;
-    if (!nest.axes[axis].varies()) continue;
-    if (!is_matmul(nest)) {
-      schedule.unroll[axis] = 1;
-      if (role != Role::Parallel) schedule.tile[axis] = nest.axes[axis].extent;
-      continue;
-    }
-    // A block of a matmul has no gaps: only its outermost axis of more than one position may end early.
-    for (int outer = 0; outer < axis; ++outer) {
-      if (nest.axes[outer].role == role) schedule.tile[outer] = 1;
-    }
+Schedule cpu_stream_schedule(const Nest& nest, const Target& target) {
+  Nest middling = without_columns(nest);
+  for (Axis& axis : middling.axes) {
+    if (axis.varies()) axis.extent = kMiddlingExtent;
   }
-  if (!is_matmul(nest) && nest.reductions.empty()) schedule.unroll.assign(nest.rank(), 1);
+  Schedule schedule = cpu::choose_stream_schedule(middling, target);
+  for (int axis = 0; axis < nest.rank(); ++axis) {
+    if (!nest.axes[axis].varies()) continue;
+    schedule.unroll[axis] = 1;
+    if (middling.axes[axis].role != Role::Parallel) schedule.tile[axis] = nest.axes[axis].extent;
+  }
+  if (nest.is_resizable && nest.reductions.empty()) schedule.unroll.assign(nest.rank(), 1);
   return schedule;
 }
 
@@ -59,21 +62,32 @@ Shape tile_sizes(const Schedule& schedule, const std::vector<int>& axes) {
 }
 
 std::vector<Schedule> candidate_schedules(const Nest& nest, const Target& target) {
-  if (!target.is_gpu()) return {nest.is_resizable ? resizable_cpu_schedule(nest, target) : cpu_schedule(nest, target)};
-  if (has_nested_reduction(nest)) return gpu::nested_reduction_schedules(nest, target);
-  if (nest.is_scan()) return gpu::scan_schedules(nest, target);
-  std::vector<Schedule> schedules =
-      is_matmul(nest) ? gpu::matmul_schedules(nest, target) : gpu::stream_schedules(nest, target);
+  switch (algorithm_for(nest, target)) {
+    case Algorithm::NestedReduction: return gpu::nested_reduction_schedules(nest, target);
+    case Algorithm::Scan: return gpu::scan_schedules(nest, target);
+    case Algorithm::NarrowMatmul: return {cpu::choose_narrow_schedule(nest, target)};
+    case Algorithm::Stream:
+      if (!target.is_gpu()) return {cpu_stream_schedule(nest, target)};
+      return gpu::stream_schedules(without_columns(nest), target);
+    case Algorithm::Matmul: break;
+  }
+  if (!target.is_gpu()) return {cpu::choose_matmul_schedule({nest, target}, target)};
+  std::vector<Schedule> schedules = gpu::matmul_schedules(nest, target);
   if (schedules.empty()) throw DeviceError("no schedule of a matmul fits a device with {}", target);
   return schedules;
 }
 
 kernel::Kernel apply_schedule(const Nest& nest, const Schedule& schedule, const Target& target) {
-  if (target.is_gpu() && has_nested_reduction(nest)) return gpu::write_nested_reduction(nest, schedule, target);
-  if (target.is_gpu() && nest.is_scan()) return gpu::write_scan(nest, schedule, target);
-  if (target.is_gpu()) return (is_matmul(nest) ? gpu::write_matmul : gpu::write_stream)(nest, schedule, target);
-  const bool in_blocks = is_matmul(nest) && !cpu::is_narrow_matmul(nest, target);
-  return (in_blocks ? cpu::write_matmul : cpu::write_stream)(nest, schedule, target);
+  switch (algorithm_for(nest, target)) {
+    case Algorithm::NestedReduction: return gpu::write_nested_reduction(nest, schedule, target);
+    case Algorithm::Scan: return gpu::write_scan(nest, schedule, target);
+    case Algorithm::NarrowMatmul: return cpu::write_stream(nest, schedule, target);
+    case Algorithm::Stream:
+      return (target.is_gpu() ? gpu::write_stream : cpu::write_stream)(without_columns(nest), schedule, target);
+    case Algorithm::Matmul: break;
+  }
+  if (target.is_gpu()) return gpu::write_matmul(nest, schedule, target);
+  return cpu::write_matmul({nest, target}, schedule, target);
 }
 
 }  // namespace tenun

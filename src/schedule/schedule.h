@@ -8,6 +8,9 @@
 
 namespace tenun {
 
+/// What a schedule takes an extent that varies for, so that one kernel serves all its values.
+inline constexpr int64_t kMiddlingExtent = 128;
+
 /// How a nest is computed. Changing it alters at most rounding.
 struct Schedule {
   /// For each axis, the positions that one task covers; for a Reduced axis, that one block of a matmul does. A GPU

@@ -149,16 +149,12 @@ constexpr auto kGraphs = std::to_array<SelfTestGraph>({
     {"float16 matmul", kFull, Sample::Whole, 0, R"(
       %a = input f16[72,80]
       %b = input f16[80,64]
-      %wide_a = cast f32[72,80] %a
-      %wide_b = cast f32[80,64] %b
-      %y = contract f32[72,64] %wide_a %wide_b sum over [80] (i0,i2) (i2,i1)
+      %y = contract f32[72,64] %a %b sum over [80] (i0,i2) (i2,i1)
       return %y)"},
     {"bfloat16 matmul", kFull, Sample::Whole, 0, R"(
       %a = input bf16[72,80]
       %b = input bf16[64,80]
-      %wide_a = cast f32[72,80] %a
-      %wide_b = cast f32[64,80] %b
-      %y = contract f32[72,64] %wide_a %wide_b sum over [80] (i0,i2) (i1,i2)
+      %y = contract f32[72,64] %a %b sum over [80] (i0,i2) (i1,i2)
       return %y)"},
     {"convolution", kQuick, Sample::Whole, 0, R"(
       %x = input f32[2,8,9,9]

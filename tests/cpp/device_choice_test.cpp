@@ -24,13 +24,12 @@ using testing::HasSubstr;
 using testing::IsEmpty;
 using testing::ThrowsMessage;
 
-constexpr Target kGpu = {.has_fma = true,
-                         .threads = 2048,
-                         .group_threads = 128,
-                         .shared_bytes = 32 << 10,
-                         .subgroup_threads = 32,
-                         .has_f16_tiles = true,
-                         .has_bf16_tiles = true};
+const Target kGpu = {.has_fma = true,
+                     .threads = 2048,
+                     .group_threads = 128,
+                     .shared_bytes = 32 << 10,
+                     .subgroup_threads = 32,
+                     .matmul_instructions = {half_mma(DType::F16), half_mma(DType::BF16)}};
 
 /// What a bad compiler does to an instruction.
 using Mistake = std::function<void(const kernel::Kernel&, Instruction&)>;
@@ -115,7 +114,8 @@ TEST(SelfTest, FindsACompilerThatAssumesThereIsNoNaN) {
 
 TEST(SelfTest, FindsMatrixUnitsThatTransposeAnOperand) {
   const auto transposes = [](const kernel::Kernel& /*kernel*/, Instruction& instruction) {
-    if (instruction.type.tile == kernel::Tile::Left) instruction.type.tile = kernel::Tile::LeftTransposed;
+    if (instruction.type.fragment == kernel::Fragment::Left)
+      instruction.type.fragment = kernel::Fragment::LeftTransposed;
   };
   EXPECT_THAT(failing(transposes), ElementsAre("float16 matmul", "bfloat16 matmul"));
 }

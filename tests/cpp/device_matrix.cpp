@@ -22,21 +22,29 @@
 namespace tenun::test {
 namespace {
 
-constexpr Target kAbleGpu = {.has_fma = true,
-                             .threads = 8192,
-                             .level2_bytes = 0,
-                             .group_threads = 256,
-                             .shared_bytes = 48 << 10,
-                             .subgroup_threads = 32,
-                             .has_f16_tiles = true,
-                             .has_bf16_tiles = true};
+const Target kAbleGpu = {.has_fma = true,
+                         .threads = 8192,
+                         .level2_bytes = 0,
+                         .group_threads = 256,
+                         .shared_bytes = 48 << 10,
+                         .subgroup_threads = 32,
+                         .matmul_instructions = {half_mma(DType::F16), half_mma(DType::BF16)}};
 
 const std::map<std::string, std::function<void(Target&)>> kChanges = {
     {"neon", [](Target& target) { std::tie(target.vector_bytes, target.vector_registers) = std::pair(16, 32); }},
     {"avx2", [](Target& target) { std::tie(target.vector_bytes, target.vector_registers) = std::pair(32, 16); }},
     {"avx512", [](Target& target) { std::tie(target.vector_bytes, target.vector_registers) = std::pair(64, 32); }},
-    {"pairs", [](Target& target) { target.has_pair_dot = true; }},
-    {"no-pairs", [](Target& target) { target.has_pair_dot = false; }},
+    {"dots",
+     [](Target& target) {
+       const int lanes = target.lanes(DType::F32);
+       target.matmul_instructions = {bfloat16_dot(lanes), {DType::U8, DType::I8, DType::I32, 1, lanes, 4}};
+     }},
+    {"oblong-fragments",
+     [](Target& target) {
+       target.matmul_instructions = {{DType::F16, DType::F16, DType::F32, 32, 16, 16},
+                                     {DType::BF16, DType::BF16, DType::F32, 16, 32, 32}};
+     }},
+    {"no-matmul-instructions", [](Target& target) { target.matmul_instructions.clear(); }},
     {"cores64", [](Target& target) { target.threads = 64; }},
     {"small-cache", [](Target& target) { std::tie(target.threads, target.level2_bytes) = std::pair(1, 1024); }},
     {"tiny-cache", [](Target& target) { std::tie(target.threads, target.level2_bytes) = std::pair(1, 32); }},
@@ -44,7 +52,6 @@ const std::map<std::string, std::function<void(Target&)>> kChanges = {
     {"subgroup16", [](Target& target) { target.subgroup_threads = 16; }},
     {"subgroup64", [](Target& target) { target.subgroup_threads = 64; }},
     {"no-subgroups", [](Target& target) { target.subgroup_threads = 1; }},
-    {"no-tiles", [](Target& target) { target.has_f16_tiles = target.has_bf16_tiles = false; }},
     {"no-fma", [](Target& target) { target.has_fma = false; }},
     {"no-f64", [](Target& target) { target.has_f64 = false; }},
     {"no-i64", [](Target& target) { target.has_64_bit_integers = false; }},
@@ -148,12 +155,13 @@ std::vector<Variant> all_variants() {
       variants.push_back({plain.name + change, 4});
     }
   }
-  for (const char* name : {"cpu/neon/no-pairs", "cpu/avx2/no-fma", "cpu/avx512/pairs/cores64", "cpu/tiny-cache"})
+  for (const char* name :
+       {"cpu/neon/no-matmul-instructions", "cpu/avx2/no-fma", "cpu/avx512/dots/cores64", "cpu/tiny-cache"})
     variants.push_back({name, 80});
   variants.push_back({"interpreter", 100});
   for (const char* change :
-       {"subgroup8/candidate1", "subgroup16/candidate2", "subgroup64/candidate3", "no-subgroups/large",
-        "no-tiles/candidate4", "no-f64/candidate5", "no-i64", "no-narrow", "no-fma/cramped"}) {
+       {"subgroup8/candidate1", "subgroup16/oblong-fragments/candidate2", "subgroup64/candidate3", "no-subgroups/large",
+        "no-matmul-instructions/candidate4", "no-f64/candidate5", "no-i64", "no-narrow", "no-fma/cramped"}) {
     variants.push_back({text("interpreter/{}", change), 25});
   }
   return variants;

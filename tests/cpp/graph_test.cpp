@@ -104,6 +104,9 @@ TEST(Verify, RejectsNodesThatDoNotFitTheirOperands) {
   rejects("add f32[3,2] %x %x", "add(f32[2,3], f32[2,3]) -> f32[3,2]: the shapes differ");
   rejects("add f32[2,3] %x", "the number of operands is wrong");
   rejects("add f32[2,3] %x %h", "the types f32 and f16 differ");
+  rejects("contract f16[2] %h %h sum over [3] (i0,i1) (i0,i1)", "not defined for the type");
+  rejects("contract f64[2] %h %h sum over [3] (i0,i1) (i0,i1)", "neither the result's type");
+  rejects("contract f32[2] %h max over [3] (i0,i1)", "neither the result's type");
   rejects("add f16[2,3] %h %h", "is not defined for f16");
   rejects("lt f32[2,3] %x %x", "the result has the wrong type");
   rejects("bitcast i64[2,3] %x", "cannot reinterpret f32 as i64");

@@ -3,6 +3,7 @@
 
 #include "graph/parse.h"
 #include "passes/graph/choose_layouts.h"
+#include "passes/graph/narrow_factors.h"
 #include "passes/graph/simplify.h"
 #include "passes/graph/split_reductions.h"
 #include "passes/memory/dependencies.h"
@@ -10,6 +11,7 @@
 #include "platform/text.h"
 #include "schedule/nest/accesses.h"
 #include "schedule/nest/nested_reduction.h"
+#include "schedule/schedule.h"
 
 namespace tenun::test {
 namespace {
@@ -90,21 +92,55 @@ TEST(Plan, RunsALayerAsOneKernelAfterItsWeightsAndCoefficients) {
   EXPECT_EQ(std::ranges::count(plan.allocations, Kind::Prepared, &Plan::Allocation::kind), 1);
 }
 
-TEST(Plan, MultipliesBfloat16sInPairsWithoutStoringThem) {
-  Target target = kCpu;
-  target.has_pair_dot = true;
-  const Plan plan = plan_of(R"(
-    %x = input bf16[40,64]
-    %w = input bf16[64,48]
-    %wide_x = cast f32[40,64] %x
-    %wide_w = cast f32[64,48] %w
-    %y = contract f32[40,48] %wide_x %wide_w sum over [64] (i0,i2) (i2,i1)
+TEST(NarrowFactors, TakesWideningOutOfAProductButKeepsRounding) {
+  const Graph graph = parse_graph(R"(
+    %x = input f32[4,6]
+    %w = input bf16[5,6]
+    %rounded = cast f16[4,6] %x
+    %wide_x = cast f32[4,6] %rounded
+    %wide_w = cast f32[5,6] %w
+    %turned = view f32[6,5] %wide_w strides [1,6] offset 0
+    %y = contract f32[4,5] %wide_x %turned sum over [6] (i0,i2) (i2,i1)
+    return %y)");
+  EXPECT_EQ(to_text(narrow_factors(graph)), to_text(parse_graph(R"(
+    %x = input f32[4,6]
+    %w = input bf16[5,6]
+    %rounded = cast f16[4,6] %x
+    %turned = view bf16[6,5] %w strides [1,6] offset 0
+    %y = contract f32[4,5] %rounded %turned sum over [6] (i0,i2) (i2,i1)
+    return %y)")));
+}
+
+Plan linear_layer(DType dtype, int rows, const Target& target, std::string_view flag = "") {
+  return plan_of(text(R"(
+    %x = input {0}[{1},4096]
+    %w = input {0}[192,4096] {2}
+    %y = contract f32[{1},192] %x %w sum over [4096] (i0,i2) (i1,i2)
     return %y)",
-                            target);
-  ASSERT_THAT(plan.steps, SizeIs(2));
-  EXPECT_TRUE(plan.is_preparing(plan.steps.front()));
-  const Nest& product = plan.steps.back().nest;
-  EXPECT_EQ(product.points(product.axes_with(Role::Reduced)), 32);
+                      dtype, rows, flag),
+                 target);
+}
+
+TEST(PrepareWeights, PacksAlikeForOneRowAndForManyInTheWeightsOwnType) {
+  Target with_dots = kCpu;
+  with_dots.matmul_instructions = {bfloat16_dot(kCpu.lanes(DType::F32))};
+  for (const auto& [dtype, target] : {std::pair(DType::F32, kCpu), {DType::F16, kCpu}, {DType::BF16, with_dots}}) {
+    const Plan one = linear_layer(dtype, 1, target);
+    ASSERT_THAT(one.steps, SizeIs(2));
+    ASSERT_TRUE(one.is_preparing(one.steps[0]));
+    EXPECT_EQ(one.steps[0].nest.arrays.back().dtype, dtype);
+    for (const int rows : {5, 3000})
+      EXPECT_EQ(to_text(linear_layer(dtype, rows, target).steps[0].nest), to_text(one.steps[0].nest));
+    const Nest& nest = one.steps[1].nest;
+    const kernel::Kernel kernel = apply_schedule(nest, candidate_schedules(nest, target)[0], target);
+    const bool has_dots = std::ranges::count(kernel.body, kernel::Opcode::Dot, &kernel::Instruction::opcode) > 0;
+    EXPECT_EQ(has_dots, dtype == DType::BF16);
+  }
+}
+
+TEST(PrepareWeights, LeavesAMatrixThatOneRowReadsOnlyOnce) {
+  const Plan plan = linear_layer(DType::F32, 1, kCpu, "donated");
+  for (const Plan::Step& step : plan.steps) EXPECT_THAT(step.nest.reductions, SizeIs(1));
 }
 
 TEST(Plan, OverwritesAnInputOnlyIfItIsDonatedAndReadInStep) {
@@ -125,7 +161,7 @@ TEST(Plan, OverwritesAnInputOnlyIfItIsDonatedAndReadInStep) {
 TEST(Plan, CopiesAScrambledVectorOnceRatherThanForEachRow) {
   const Plan plan = plan_of(R"(
     %x = input f32[24,7,7] layout [1,2,0]
-    %w = input f32[64,1176]
+    %w = input f32[64,1176] donated
     %flat = view f32[1176] %x strides [1] offset 0
     %y = contract f32[64] %flat %w sum over [1176] (i1) (i0,i1)
     return %y)");
@@ -152,8 +188,11 @@ TEST(Plan, SplitsTemporariesOverBuffersThatTheDeviceCanHold) {
   EXPECT_THAT(plan.arena_bytes, Each(Le(8192)));
 }
 
-constexpr Target kGpu = {
-    .threads = 1 << 16, .group_threads = 256, .shared_bytes = 32 << 10, .subgroup_threads = 32, .has_bf16_tiles = true};
+const Target kGpu = {.threads = 1 << 16,
+                     .group_threads = 256,
+                     .shared_bytes = 32 << 10,
+                     .subgroup_threads = 32,
+                     .matmul_instructions = {half_mma(DType::BF16)}};
 
 TEST(Dependencies, JoinOnlyStepsThatShareMemory) {
   const Plan plan = plan_of(R"(

@@ -257,6 +257,17 @@ class Generator {
     const DType dtype = type_of(first).dtype;
     std::vector<NodeId> operands = {first};
     if (form.operands.size() == 2) operands.push_back(value({dtype, form.operands[1]}));
+    if (form.operands.size() == 2 && (dtype == DType::F32 || dtype == DType::I32) && dice_.percent(40)) {
+      const auto narrow_type = [&] {
+        return is_float(dtype) ? dice_.among({DType::BF16, DType::BF16, DType::F16})
+                               : dice_.among({DType::I8, DType::U8});
+      };
+      const DType usual = narrow_type();
+      for (NodeId& operand : operands) {
+        const ValueType type{dice_.percent(75) ? usual : narrow_type(), type_of(operand).shape};
+        if (dice_.percent(90)) operand = dice_.percent(50) ? input(type) : cast(operand, type.dtype);
+      }
+    }
     return add({Op::Contract, {dtype, form.result}, operands, form.contraction});
   }
 

@@ -27,9 +27,7 @@ TEST_P(Schedules, MultiplyHalfMatricesInEveryLayout) {
     expect_agreement(backend(), text(R"(
       %a = input {0}[{1},{3}] layout {4}
       %b = input {0}[{3},{2}] layout {5}
-      %wide_a = cast f32[{1},{3}] %a
-      %wide_b = cast f32[{3},{2}] %b
-      %c = contract f32[{1},{2}] %wide_a %wide_b sum over [{3}] (i0,i2) (i2,i1)
+      %c = contract f32[{1},{2}] %a %b sum over [{3}] (i0,i2) (i2,i1)
       %narrow = cast {0}[{1},{2}] %c
       return %narrow)",
                                      half, rows, columns, depth, left, right));
@@ -37,6 +35,43 @@ TEST_P(Schedules, MultiplyHalfMatricesInEveryLayout) {
   expect_product(DType::BF16, 64, 48, 64, "[0,1]", "[0,1]");
   expect_product(DType::F16, 40, 72, 24, "[1,0]", "[1,0]");
   expect_product(DType::BF16, 37, 21, 45, "[0,1]", "[1,0]");
+}
+
+TEST_P(Schedules, MultiplyFactorsOfTheirOwnTypes) {
+  struct Case {
+    std::string_view left, right, sums;
+    int rows, columns, depth;
+  };
+  // Depths are whole groups of a dot instruction, or not. %b comes from several inputs, and so is not packed.
+  for (const auto& [left, right, sums, rows, columns, depth] :
+       {Case{"u8", "i8", "i32", 9, 40, 36}, Case{"u8", "i8", "i32", 7, 20, 19}, Case{"i8", "i8", "i32", 1, 70, 20},
+        Case{"f32", "bf16", "f32", 20, 70, 18}, Case{"f16", "bf16", "f32", 3, 24, 17},
+        Case{"bf16", "bf16", "f32", 1, 150, 70}, Case{"bf16", "bf16", "f32", 14, 35, 33}}) {
+    expect_agreement(backend(), text(R"(
+      %a = input {0}[{3},{5}]
+      %w = input {1}[{4},{5}]
+      %v = input {1}[{4},{5}] layout [1,0]
+      %picks = input bool[{4},{5}]
+      %b = select {1}[{4},{5}] %picks %w %v
+      %of_w = contract {2}[{3},{4}] %a %w sum over [{5}] (i0,i2) (i1,i2)
+      %of_v = contract {2}[{3},{4}] %a %v sum over [{5}] (i0,i2) (i1,i2)
+      %of_b = contract {2}[{3},{4}] %a %b sum over [{5}] (i0,i2) (i1,i2)
+      %outer = contract {2}[{3},{4}] %a %w sum over [] (i0,1) (i1,2)
+      return %of_w %of_v %of_b %outer)",
+                                     left, right, sums, rows, columns, depth));
+  }
+}
+
+TEST_P(Schedules, MultiplyOneRowByWeightsWithAnEpilogue) {
+  expect_agreement(backend(), R"(
+    %x = input f32[1,2100]
+    %w = input f32[75,2100]
+    %fleeting = input f32[75,2100] donated
+    %bias = input f32[1,75]
+    %y = contract f32[1,75] %x %w sum over [2100] (i0,i2) (i1,i2)
+    %z = contract f32[1,75] %fleeting %x sum over [2100] (i1,i2) (i0,i2)
+    %sum = add f32[1,75] %y %bias
+    return %sum %z)");
 }
 
 TEST_P(Schedules, CompareWidenedIntegersWithConstants) {
@@ -70,11 +105,8 @@ TEST_P(Schedules, ConvolveBfloat16InPairsOfChannelsAndOfImages) {
     %x = input bf16[4,6,5,5] layout [0,2,3,1]
     %w = input bf16[20,6,3,3]
     %dy = input bf16[4,20,5,5]
-    %wide_x = cast f32[4,6,5,5] %x
-    %wide_w = cast f32[20,6,3,3] %w
-    %wide_dy = cast f32[4,20,5,5] %dy
-    %y = contract f32[4,20,5,5] %wide_x %wide_w sum over [6,3,3] (i0,i4,i2+i5-1,i3+i6-1) (i1,i4,i5,i6)
-    %dw = contract f32[20,6,3,3] %wide_x %wide_dy sum over [4,5,5] (i4,i1,i2+i5-1,i3+i6-1) (i4,i0,i5,i6)
+    %y = contract f32[4,20,5,5] %x %w sum over [6,3,3] (i0,i4,i2+i5-1,i3+i6-1) (i1,i4,i5,i6)
+    %dw = contract f32[20,6,3,3] %x %dy sum over [4,5,5] (i4,i1,i2+i5-1,i3+i6-1) (i4,i0,i5,i6)
     return %y %dw)");
 }
 

@@ -104,6 +104,29 @@ TEST(SymbolicPlans, ASizeThatRecursGetsExactKernels) {
   }
 }
 
+TEST(SymbolicPlans, MultiplyInPairsAtOddAndEvenSizesAndPackNoCache) {
+  const auto source = [](int64_t n) {
+    return text(R"(
+      %x = input bf16[{0},24]
+      %dy = input bf16[{0},40]
+      %w = input bf16[40,24]
+      %keys = input bf16[{0},24]
+      %turned = input bf16[6,{0}]
+      %wide = cast f32[6,{0}] %turned
+      %sizes = abs f32[6,{0}] %wide
+      %shares = cast bf16[6,{0}] %sizes
+      %y = contract f32[{0},40] %x %w sum over [24] (i0,i2) (i1,i2)
+      %dw = contract f32[40,24] %dy %x sum over [{0}] (i2,i0) (i2,i1)
+      %scores = contract f32[40,{0}] %w %keys sum over [24] (i0,i2) (i1,i2)
+      %mixed = contract f32[6,24] %shares %keys sum over [{0}] (i0,i2) (i2,i1)
+      return %y %dw %scores %mixed)",
+                n);
+  };
+  const auto counts = compilations(*open_variant("cpu/dots"), source, {41, 42, 43, 44, 47, 65, 33});
+  EXPECT_EQ(Shape(counts.begin() + 3, counts.end()), Shape(4, 0));
+  compilations(*open_variant("cpu/dots"), source, {9, 10, 11, 3, 30, 17, 601});
+}
+
 class ChangingSizesOn : public DeviceTest {};
 INSTANTIATE_TEST_SUITE_P(Devices, ChangingSizesOn, testing::ValuesIn(plain_variants()), variant_name);
 

@@ -50,8 +50,7 @@ TEST_F(CudaDriver, ListsTheGpuWithoutOpeningIt) {
   EXPECT_EQ(found[0].memory_bytes, control().memory_bytes);
   EXPECT_EQ(found[0].target.threads, 4096);
   EXPECT_EQ(found[0].target.shared_bytes, 48 << 10);
-  EXPECT_TRUE(found[0].target.has_f16_tiles);
-  EXPECT_FALSE(found[0].target.has_bf16_tiles);
+  EXPECT_EQ(found[0].target.matmul_instructions, std::vector{half_mma(DType::F16)});
   EXPECT_EQ(calls("cuDevicePrimaryCtxRetain"), 0);
 }
 

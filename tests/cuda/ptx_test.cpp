@@ -4,8 +4,8 @@
 namespace tenun::cuda {
 namespace {
 
+using kernel::Fragment;
 using kernel::Space;
-using kernel::Tile;
 using kernel::Value;
 using testing::HasSubstr;
 using testing::Not;
@@ -20,7 +20,7 @@ class Ptx : public OnTheDouble, public testing::WithParamInterface<DType> {
   const int out = b.add_array({Space::Output});
   const Value thread = b.thread();
 
-  void multiply_tiles(DType dtype) {
+  void multiply_fragments(DType dtype) {
     constexpr int kStride = 24;
     constexpr int kFactor = 16 * kStride;
     const int factors = b.add_array({Space::Shared, dtype, 2 * kFactor});
@@ -31,12 +31,13 @@ class Ptx : public OnTheDouble, public testing::WithParamInterface<DType> {
     });
     b.barrier();
     for (int form = 0; form < 4; ++form) {
-      const Value left = b.load_tile(factors, b.index(0), kStride, form / 2 == 0 ? Tile::Left : Tile::LeftTransposed);
-      const Value right =
-          b.load_tile(factors, b.index(kFactor), kStride, form % 2 == 0 ? Tile::Right : Tile::RightTransposed);
-      const Value sums = b.variable(b.zero_tile());
-      b.loop(b.index(3), [&](Value /*step*/) { b.write(sums, b.tile_fma(left, right, b.read(sums))); });
-      b.store_tile(results, b.index(256 * form), 16, b.read(sums));
+      const Value left = b.load_fragment(factors, b.index(0), kStride, half_mma(dtype),
+                                         form / 2 == 0 ? Fragment::Left : Fragment::LeftTransposed);
+      const Value right = b.load_fragment(factors, b.index(kFactor), kStride, half_mma(dtype),
+                                          form % 2 == 0 ? Fragment::Right : Fragment::RightTransposed);
+      const Value sums = b.variable(b.zero_fragment(half_mma(dtype)));
+      b.loop(b.index(3), [&](Value /*step*/) { b.write(sums, b.fragment_fma(left, right, b.read(sums))); });
+      b.store_fragment(results, b.index(256 * form), 16, b.read(sums));
     }
     b.barrier();
     b.loop(b.index(8), [&](Value step) {
@@ -89,8 +90,8 @@ TEST_P(Ptx, AnOffsetMayHaveNegativeTerms) {
   EXPECT_THAT(run(b.finish(1, kThreads), counting(2 * kThreads), kThreads), testing::Each(kThreads + 2));
 }
 
-TEST_P(Ptx, MultipliesTilesOfFloat16) { multiply_tiles(DType::F16); }
-TEST_P(Ptx, MultipliesTilesOfBfloat16) { multiply_tiles(DType::BF16); }
+TEST_P(Ptx, MultipliesFragmentsOfFloat16) { multiply_fragments(DType::F16); }
+TEST_P(Ptx, MultipliesFragmentsOfBfloat16) { multiply_fragments(DType::BF16); }
 
 TEST_P(Ptx, MovesWholeVectorsAndRoundsAsIeeeDoes) {
   const Value at = thread * b.index(8);

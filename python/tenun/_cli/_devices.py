@@ -34,8 +34,8 @@ def _details(device: Device) -> str:
         f"Driver: {device.driver_version}",
         f"Types: {' '.join(device.types)}",
     ]
-    if device.tile_types:
-        lines.append(f"Matrix units: {' '.join(device.tile_types)}")
+    if device.matrix_types:
+        lines.append(f"Matrix units: {' '.join(device.matrix_types)}")
     return "\n".join(lines)
 
 

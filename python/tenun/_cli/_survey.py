@@ -32,7 +32,7 @@ class Device:
     memory_bytes: int
     is_hardware_gpu: bool
     types: tuple[str, ...]
-    tile_types: tuple[str, ...]
+    matrix_types: tuple[str, ...]
 
     @property
     def name(self) -> str:
@@ -93,7 +93,7 @@ def list_devices(driver: str, announce: Announce) -> list[Device]:
             memory_bytes=info.memory_bytes,
             is_hardware_gpu=info.is_hardware_gpu,
             types=tuple(info.types),
-            tile_types=tuple(info.tile_types),
+            matrix_types=tuple(info.matrix_types),
         )
         for index, info in enumerate(listed)
     ]

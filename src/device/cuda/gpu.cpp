@@ -56,8 +56,8 @@ Target target_of(const Gpu& gpu) {
   target.group_threads = std::min(gpu.block_threads, 256);
   target.shared_bytes = gpu.shared_bytes;
   target.subgroup_threads = 32;
-  target.has_f16_tiles = gpu.capability >= 70;
-  target.has_bf16_tiles = gpu.capability >= 80;
+  if (gpu.capability >= 70) target.matmul_instructions.push_back(half_mma(DType::F16));
+  if (gpu.capability >= 80) target.matmul_instructions.push_back(half_mma(DType::BF16));
   target.max_arguments = kParameterBytes / sizeof(Address);
   return target;
 }

@@ -39,7 +39,7 @@ int64_t probe_iterations(Device& device) {
 }
 
 kernel::Kernel with_alarm(kernel::Kernel kernel) {
-  const auto is_access = [](Opcode opcode) { return opcode >= Opcode::Load && opcode <= Opcode::StoreTile; };
+  const auto is_access = [](Opcode opcode) { return opcode >= Opcode::Load && opcode <= Opcode::StoreFragment; };
   const auto alarm = static_cast<int64_t>(argument_count(kernel));
   const kernel::Kernel check = count_missed_iterations(kernel.index_type);
   kernel.arrays.insert(kernel.arrays.begin() + alarm, check.arrays[0]);

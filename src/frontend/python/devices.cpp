@@ -35,11 +35,18 @@ std::vector<DeviceInfo> list_devices(std::string_view name) {
   throw UsageError("there is no driver '{}'", name);
 }
 
-template <bool (Target::*kHas)(DType) const>
 std::vector<std::string_view> types_of(const DeviceInfo& info) {
   std::vector<std::string_view> names;
   for (const DType dtype : kDTypes) {
-    if ((info.target.*kHas)(dtype)) names.push_back(to_text(dtype));
+    if (info.target.holds(dtype)) names.push_back(to_text(dtype));
+  }
+  return names;
+}
+
+std::vector<std::string_view> matrix_types_of(const DeviceInfo& info) {
+  std::vector<std::string_view> names;
+  for (const MatmulInstruction& each : info.target.matmul_instructions) {
+    if (each.m > 1) names.push_back(to_text(each.left));
   }
   return names;
 }
@@ -52,8 +59,8 @@ void bind_devices(nb::module_& core) {
       .def_ro("driver", &DeviceInfo::driver)
       .def_ro("memory_bytes", &DeviceInfo::memory_bytes)
       .def_ro("is_hardware_gpu", &DeviceInfo::is_hardware_gpu)
-      .def_prop_ro("types", types_of<&Target::holds>)
-      .def_prop_ro("tile_types", types_of<&Target::has_tiles>);
+      .def_prop_ro("types", types_of)
+      .def_prop_ro("matrix_types", matrix_types_of);
   core.def("driver_names", driver_names);
   core.def("list_devices", list_devices);
 

@@ -39,22 +39,15 @@ bool only_moves(const Graph& graph, const Node& node) {
   return node.op == Op::View || node.op == Op::Pad || widens(graph, node);
 }
 
-bool is_window(const Affine& affine) {
-  return std::ranges::count_if(affine.coefficients, [](Size each) { return each != 0; }) > 1;
-}
-
 bool rereads(const Graph& graph, const Node& node, size_t operand) {
   const int64_t available = graph[node.operands[operand]].elements().estimate();
-  // Pairs are made where a matmul copies its factors, as halves are widened there, unless a window would repeat that.
-  if (node.op == Op::Contract && graph[node.operands[operand]].dtype() != node.dtype())
-    return std::ranges::any_of(node.get<Contraction>().maps[operand], is_window);
   if (node.op == Op::Contract) return element_count(index_extents(node)).estimate() >= 2 * available;
   return (node.op == Op::View || (node.op == Op::Gather && operand == 0)) &&
          node.elements().estimate() >= 2 * available;
 }
 
-bool copies_once(const Node& node, size_t operand) {
-  return matmul_shape(node) && std::ranges::none_of(node.get<Contraction>().maps[operand], is_window);
+bool copies_once(const Graph& graph, const Node& node, size_t operand) {
+  return is_blocked_matmul(graph, node) && std::ranges::none_of(node.get<Contraction>().maps[operand], is_window);
 }
 
 std::vector<Demand> demands_of(const Graph& graph) {
@@ -71,9 +64,9 @@ std::vector<Demand> demands_of(const Graph& graph) {
           std::ranges::find(node.operands, operand) == node.operands.begin() + static_cast<int64_t>(position);
       if (first_mention) demand.readers += passes_on ? own.readers : 1;
       demand.repeated = demand.repeated || rereads(graph, node, position) || (passes_on && own.repeated);
-      demand.reread = demand.reread || (rereads(graph, node, position) && !copies_once(node, position)) ||
+      demand.reread = demand.reread || (rereads(graph, node, position) && !copies_once(graph, node, position)) ||
                       (passes_on && own.reread);
-      demand.streamed = demand.streamed || (node.op == Op::Contract && !matmul_shape(node) &&
+      demand.streamed = demand.streamed || (node.op == Op::Contract && !is_blocked_matmul(graph, node) &&
                                             element_count(index_extents(node)).estimate() >=
                                                 kManyReads * graph[operand].elements().estimate());
     }

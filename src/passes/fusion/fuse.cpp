@@ -74,8 +74,8 @@ class Fuser {
     if (!is_identical(graph_[domain_of(graph_, id)].elements(), graph_[domain_of(graph_, first)].elements()))
       return false;
     if (reduces(node) &&
-        (!reduces(leader) || has_nested_reduction(alone) || sizes_[group].has_nested_reduction || matmul_shape(node) ||
-         matmul_shape(leader) ||
+        (!reduces(leader) || has_nested_reduction(alone) || sizes_[group].has_nested_reduction ||
+         is_blocked_matmul(graph_, node) || is_blocked_matmul(graph_, leader) ||
          !std::ranges::equal(node.get<Contraction>().reduced, leader.get<Contraction>().reduced, is_identical))) {
       return false;
     }

@@ -61,23 +61,23 @@ int64_t slab_run(const Graph& graph, const Node& node, int64_t length, const Tar
 }
 
 int64_t longest_run(const Graph& graph, const Node& node, const Target& target) {
-  const std::optional<MatmulShape> matmul = matmul_shape(node);
+  const std::optional<MatmulShape> matmul = is_blocked_matmul(graph, node) ? matmul_shape(node) : std::nullopt;
   const int64_t length = element_count(node.get<Contraction>().reduced).estimate();
   const int64_t permitted = target.max_iterations / 4;
   if (target.is_gpu()) return std::min((matmul ? gpu_matmul_run : gpu_reduction_run)(node, length, target), permitted);
   if (!matmul) return std::min({kLongestRun, slab_run(graph, node, length, target), permitted});
   // Threads that shared a small result would each copy the same long operands.
   const bool small_result = node.type.bytes().estimate() <= target.threads * target.level2_bytes / 4;
-  const int64_t share = small_result && !has_batch(node, *matmul, target.threads)
+  const int64_t share = small_result && !matmul->has_one_row() && !has_batch(node, *matmul, target.threads)
                             ? std::max(ceil_div(length, target.threads), kLongestRun)
                             : length;
   return std::min(share, kLongestMatmul);
 }
 
 /// The longest run whose rounding is acceptable, and that the device lets a thread take.
-int64_t permitted_run(const Node& node, const Target& target) {
+int64_t permitted_run(const Graph& graph, const Node& node, const Target& target) {
   const int64_t of_matmul = target.is_gpu() ? kLongestGpuMatmul : kLongestMatmul;
-  return std::min(matmul_shape(node) ? of_matmul : kLongestRun, target.max_iterations / 4);
+  return std::min(is_blocked_matmul(graph, node) ? of_matmul : kLongestRun, target.max_iterations / 4);
 }
 
 /// A part has one value of each of the first `outer` reduced indices, and `run` values of `index`.
@@ -121,9 +121,10 @@ class Splitter {
     const Shape& reduced = node.get<Contraction>().reduced;
     const Size length = element_count(reduced);
     int64_t room = longest_run(graph_, node, target_);
-    if (length.is_symbolic() && length.estimate() <= room) room = std::max(room, permitted_run(node, target_));
+    if (length.is_symbolic() && length.estimate() <= room) room = std::max(room, permitted_run(graph_, node, target_));
     if (length <= room) return add_part(node);
-    Cut cut = target_.is_gpu() && matmul_shape(node) ? cut_longest(reduced, room) : cut_outermost(reduced, room);
+    Cut cut =
+        target_.is_gpu() && is_blocked_matmul(graph_, node) ? cut_longest(reduced, room) : cut_outermost(reduced, room);
     const Size extent = reduced[cut.index];
     if (extent.is_symbolic()) {
       // The last run reaches out of bounds, so that one graph serves whatever is left over.

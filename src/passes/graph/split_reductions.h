@@ -12,7 +12,7 @@ namespace tenun {
 [[nodiscard]] Graph split_reductions(const Graph& graph, const Target& target);
 
 /// The same for the matmuls, which `split_reductions` leaves whole: how many parts fill the device is
-/// known only once `winograd` has changed their shapes.
+/// known only once `winograd` has changed their shapes and `prepare_weights` their operands.
 /// Needs:      layouts chosen.
 /// Guarantees: the new nodes have layouts too, and the parts of a masked matmul are masked.
 [[nodiscard]] Graph split_matmuls(const Graph& graph, const Target& target);

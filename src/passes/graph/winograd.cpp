@@ -1,5 +1,7 @@
 #include "passes/graph/winograd.h"
 
+#include <map>
+
 #include "passes/graph/rewrite.h"
 #include "passes/graph/winograd/gradient_guard.h"
 #include "passes/graph/winograd/transform.h"
@@ -50,9 +52,16 @@ Graph winograd(const Graph& graph, const Target& target) {
   if (setting != "0" && setting != "1") throw UsageError("TENUN_WINOGRAD is '{}', but can only be 0 or 1", setting);
   if (setting == "0" || target.is_gpu()) return graph;
   f43::Shared shared;
+  std::map<NodeId, NodeId> widened;  // The transforms and their guards take float32.
   return rewrite(graph, [&](Graph& result, Node node) {
-    const std::optional<f43::Convolution> convolution = f43::worth_transforming(result, node, target);
+    std::optional<f43::Convolution> convolution = f43::worth_transforming(result, node, target);
     if (!convolution) return result.add(std::move(node));
+    for (NodeId& operand : convolution->node.operands) {
+      if (result[operand].dtype() == node.dtype()) continue;
+      const auto [known, added] = widened.try_emplace(operand, result.size());
+      if (added) result.add({Op::Cast, {node.dtype(), result[operand].shape()}, {operand}, {}, result[operand].layout});
+      operand = known->second;
+    }
     if (convolution->windows[0].sums_taps) return f43::convolve(result, *convolution, shared).id;
     return f43::find_filter_gradient(result, *convolution, shared, target).id;
   });

@@ -27,34 +27,36 @@ std::vector<Span> joined(std::vector<Span> outer, const std::vector<Span>& inner
 
 class MatmulWriter {
  public:
-  MatmulWriter(const Nest& nest, const Schedule& schedule, const Target& target)
-      : nest_(nest),
+  MatmulWriter(const MatmulForm& form, const Schedule& schedule, const Target& target)
+      : form_(form),
+        nest_(form.nest),
         schedule_(schedule),
-        writer_(nest, target),
+        writer_(nest_, target),
         builder_(writer_.builder()),
-        factors_(nest.reductions[0].factors),
-        dtype_(nest.terms[factors_[0]].dtype),
-        sums_dtype_(nest.terms[result_of(nest, nest.reductions[0])].dtype),
+        factors_(nest_.reductions[0].factors),
+        group_(form.group),
         column_(schedule.vector_axis),
-        row_axes_(nest.axes_with(Role::Row)),
-        depth_axes_(nest.axes_with(Role::Reduced)),
+        row_axes_(nest_.axes_with(Role::Row)),
+        depth_axes_(form.step_axes),
         width_(schedule.unroll[column_] * schedule.lanes),
         height_(element_count(tile_sizes(schedule, row_axes_))),
         depth_(element_count(tile_sizes(schedule, depth_axes_))),
-        packed_(is_packed(nest, width_)),
-        direct_(is_direct(nest)),
+        packed_(form.is_packed),
+        direct_(form.is_direct),
         rows_adjacent_(!direct_ && copies_along_rows()),
         strip_(rows_adjacent_ ? strip_rows() : 1),
         strip_stride_(padded(strip_ * depth_)),
         tile_rows_(schedule.unroll[row_axes_.back()]),
-        has_one_block_(!nest.is_resizable && depth_ >= nest.points(depth_axes_)),
+        has_one_block_(depth_ >= nest_.points(depth_axes_)),
         skips_rows_(writer_.can_skip({column_})),
-        left_(direct_ ? nest.terms[factors_[0]].source
-                      : scratch(dtype_, strip_stride_ * ceil_div(height_, strip_) + schedule.lanes)),
-        right_(packed_ ? nest.terms[factors_[1]].source : scratch(dtype_, schedule.tile[column_] * depth_)),
-        sums_(scratch(sums_dtype_, has_one_block_
-                                       ? Size(tile_rows_ * width_)
-                                       : round_up(height_, tile_rows_) * round_up(schedule.tile[column_], width_))) {}
+        left_(direct_
+                  ? nest_.terms[factors_[0]].source
+                  : scratch(form.step_type(0), (strip_stride_ * ceil_div(height_, strip_) + schedule.lanes) * group_)),
+        right_(packed_ ? nest_.terms[factors_[1]].source
+                       : scratch(form.step_type(1), schedule.tile[column_] * depth_ * group_)),
+        sums_(scratch(form.accumulator,
+                      has_one_block_ ? Size(tile_rows_ * width_)
+                                     : round_up(height_, tile_rows_) * round_up(schedule.tile[column_], width_))) {}
 
   kernel::Kernel write() {
     std::vector<int> axes = nest_.axes_with(Role::Parallel);
@@ -99,6 +101,7 @@ class MatmulWriter {
     const Shape depths = tile_sizes(schedule_, depth_axes_);
     const Value one = builder_.index(1);
     const Value blocks = writer_.tile_count(depth_axes_, depths);
+    if (!packed_ && nest_.axes[column_].factor() % width_ != 0) clear_last_panel();
     builder_.loop(blocks, [&](Value number) {
       const std::vector<Span> block = writer_.tile(depth_axes_, depths, number);
       const Value is_last = equal(number + one, blocks);
@@ -117,7 +120,7 @@ class MatmulWriter {
 
   /// A row's length in whole cache lines, and an odd number of them, so that rows spread over the cache's sets.
   int64_t padded(int64_t elements) const { return (ceil_div(elements, line()) | 1) * line(); }
-  int64_t line() const { return kLineBytes / size_of(dtype_); }
+  int64_t line() const { return kLineBytes / size_of(form_.accumulator); }
 
   /// The lanes with which an axis can be copied: a block must not end inside a vector.
   int lanes_along(int axis) const {
@@ -126,6 +129,7 @@ class MatmulWriter {
   }
 
   bool copies_along_rows() const {
+    if (group_ > 1 && form_.lies_in_groups(0)) return false;
     const auto cost = [&](int axis) { return vector_cost(nest_, {factors_[0]}, axis, lanes_along(axis)); };
     return cost(row_axes_.back()) < cost(depth_axes_.back());
   }
@@ -148,6 +152,37 @@ class MatmulWriter {
     return count;
   }
 
+  /// A factor's groups at a site whose lanes run along an axis, one group after the other.
+  Value evaluate_groups(size_t factor, const Site& site, int axis) {
+    const auto evaluate = [&](Site at) {
+      return builder_.splat(builder_.cast(writer_.evaluate(factors_[factor], at), form_.step_type(factor)), at.lanes);
+    };
+    if (group_ == 1) return evaluate(site);
+    Site at = site;
+    if (axis != depth_axes_.back() || !form_.lies_in_groups(factor)) {
+      std::vector<Value> values;
+      for (int64_t place = 0; place < group_; ++place) {
+        at.position[form_.group_axis()] = place;
+        values.push_back(evaluate(at));
+      }
+      return builder_.interleave(values);
+    }
+    const Index first = writer_.in_lane(site.position[axis], 0);
+    at.lanes *= static_cast<int>(group_);
+    if (site.mask) at.mask = builder_.interleave(std::vector(group_, site.mask));
+    const Index lane = writer_.use_lanes(at.lanes);
+    at.position[axis] = first + lane / group_;
+    at.position[form_.group_axis()] = lane % group_;
+    const Value groups = evaluate(at);
+    writer_.use_lanes(site.lanes);
+    return groups;
+  }
+
+  /// Stores whole vectors, whatever the site's mask. The place counts groups.
+  void store_groups(int array, const Index& place, Value groups) {
+    builder_.store(array, writer_.value_of(writer_.in_lane(place, 0) * group_), groups);
+  }
+
   void copy_left(const std::vector<Span>& block) {
     std::vector<Span> spans = rows_adjacent_ ? joined(block, rows_) : joined(rows_, block);
     Span& inner = spans.back();
@@ -156,14 +191,26 @@ class MatmulWriter {
       const int64_t stride = unroll * inner.lanes;
       if (inner.size % stride == 0 && nest_.axes[inner.axis].factor() % stride == 0) inner.unroll = unroll;
     }
-    if (vector_cost(nest_, {factors_[0]}, inner.axis, inner.lanes) > 1) inner.unroll = 1;
+    if (vector_cost(nest_, {factors_[0]}, inner.axis, inner.lanes) > 1 && !form_.lies_in_groups(0)) inner.unroll = 1;
     writer_.sweep(spans, {base_}, [&](std::vector<Site>& sites) {
-      for (Site& site : sites) {
-        const Index place = left_place(place_in(rows_, site), place_in(block, site));
-        const Value value = writer_.evaluate(factors_[0], site);
-        site.mask = {};  // Places are written in rising order, so the spare lanes land where nothing is yet.
-        writer_.store(left_, place, value, site);
-      }
+      // Places are written in rising order, so the spare lanes land where nothing is yet.
+      for (const Site& site : sites)
+        store_groups(left_, left_place(place_in(rows_, site), place_in(block, site)),
+                     evaluate_groups(0, site, inner.axis));
+    });
+  }
+
+  /// A tile multiplies whole panels, of which the last may have vectors without any column.
+  void clear_last_panel() {
+    const int lanes = schedule_.lanes;
+    const Value zeros = builder_.constant({form_.step_type(1), 0}, lanes * static_cast<int>(group_));
+    const Value last = panel_count() - builder_.index(1);
+    builder_.when(writer_.length(columns_) - last * builder_.index(width_) <= builder_.index(width_ - lanes), [&] {
+      const int64_t vectors = depth_ * width_ / lanes;
+      const Index first = writer_.bind(last, max_panels()) * vectors;
+      builder_.loop(builder_.index(vectors), [&](Value vector) {
+        store_groups(right_, (first + writer_.bind(vector, vectors)) * lanes, zeros);
+      });
     });
   }
 
@@ -171,23 +218,22 @@ class MatmulWriter {
     Span columns = columns_;
     if (nest_.axes[column_].factor() % width_ == 0) columns.unroll = schedule_.unroll[column_];
     const auto cost = [&](int axis) { return vector_cost(nest_, {factors_[1]}, axis, schedule_.lanes); };
-    const bool transposing = cost(depth_axes_.back()) < cost(column_) - 0.5;
-    if (transposing) columns.unroll = 1;
-    writer_.sweep(
-        transposing ? joined({columns}, block) : joined(block, {columns}), {base_}, [&](std::vector<Site>& sites) {
-          for (Site& site : sites) {
-            const Value value = writer_.evaluate(factors_[1], site);
-            const Index column = site.position[column_] - columns_.origin;
-            site.mask = {};  // A panel has room for whole vectors.
-            writer_.store(right_, (column / width_ * depth_ + place_in(block, site)) * width_ + column % width_, value,
-                          site);
-          }
-        });
+    const bool transposing =
+        form_.has_panels || (group_ > 1 && form_.lies_in_groups(1)) || cost(depth_axes_.back()) < cost(column_) - 0.5;
+    if (transposing && !form_.has_panels) columns.unroll = 1;
+    const std::vector<Span> spans = transposing ? joined({columns}, block) : joined(block, {columns});
+    writer_.sweep(spans, {base_}, [&](std::vector<Site>& sites) {
+      for (const Site& site : sites) {
+        const Index column = site.position[column_] - columns_.origin;
+        const Index place = (column / width_ * depth_ + place_in(block, site)) * width_ + column % width_;
+        store_groups(right_, place, evaluate_groups(1, site, column_));
+      }
+    });
   }
 
   /// Where a panel of the second factor begins, in a block that these spans place.
   Index panel_place(const std::vector<Span>& spans, const Index& panel) const {
-    if (!packed_) return panel * (depth_ * width_);
+    if (!packed_) return panel * (depth_ * width_ * group_);
     Position position = base_.position;
     for (const Span& span : spans) position[span.axis] = span.origin;
     position[column_] = position[column_] + panel * width_;
@@ -276,7 +322,7 @@ class MatmulWriter {
 
   /// Where a row of the first factor begins, in a block.
   Index row_place(const Block& block, const Tile& tile, int64_t row) const {
-    if (!direct_) return left_place(tile.number * tile_rows_ + row, 0);
+    if (!direct_) return left_place(tile.number * tile_rows_ + row, 0) * group_;
     Position position = base_.position;
     for (const Span& span : joined(row_of(tile, row), block.spans)) position[span.axis] = span.origin;
     return substitute(nest_.terms[factors_[0]].index, position);
@@ -293,7 +339,7 @@ class MatmulWriter {
       const Value first = builder_.select(has_more, writer_.value_of(panel_place(block.spans, tile.panel + 1)),
                                           writer_.value_of(panel_place(block.next, 0)));
       Lookahead panel(writer_, nest_);
-      panel.add_run(right_, writer_.bind(first, nest_.arrays[right_].elements), depth_ * width_);
+      panel.add_run(right_, writer_.bind(first, nest_.arrays[right_].elements), depth_ * width_ * group_);
       panel.fetch(tile.number * tile_rows_ + turn, max_tiles() * tile_rows_);
     }
     if (nest_.is_resizable) return;
@@ -309,41 +355,67 @@ class MatmulWriter {
     });
   }
 
+  /// Memory is fastest when it is read at an even pace, in one stream. So the tiles of a block take turns to ask for
+  /// the panels' next lines, a few in each iteration. They begin far enough on for the first tile never to catch up.
+  void stream_ahead(Value panel_start, Value iteration, int64_t steps) {
+    constexpr int64_t kLinesAhead = 128;
+    const int64_t line = kLineBytes / size_of(nest_.arrays[right_].dtype);
+    // Rows that vary may be a quarter of those that a task has room for.
+    const bool varies = std::ranges::any_of(row_axes_, [&](int axis) { return nest_.axes[axis].varies(); });
+    const int64_t tiles = varies ? ceil_div(height_, 4 * tile_rows_) : max_tiles();
+    const int64_t lines = ceil_div(steps * width_ * group_, line * tiles);
+    const int64_t lead = depth_ * width_ * group_ * (tiles - 1) / tiles + kLinesAhead * line;
+    const Value first = panel_start + builder_.index(lead) + iteration * builder_.index(lines * line);
+    for (int64_t each = 0; each < lines; ++each) builder_.prefetch(right_, first + builder_.index(each * line));
+  }
+
   void multiply_tile(const Block& block, const Tile& tile, int64_t rows) {
     const int lanes = schedule_.lanes;
+    const auto group = static_cast<int>(group_);
     const int64_t vectors = schedule_.unroll[column_];
     std::vector<Value> totals;
     for (int64_t each = 0; each < rows * vectors; ++each)
-      totals.push_back(builder_.variable(builder_.constant({sums_dtype_, 0}, lanes)));
+      totals.push_back(builder_.variable(builder_.constant({form_.accumulator, 0}, lanes)));
     const int64_t unroll = steps_at_once(block.spans);
     const Value right_start = writer_.value_of(panel_place(block.spans, tile.panel));
     std::vector<Value> left_starts;
     for (int64_t row = 0; row < rows; ++row) left_starts.push_back(writer_.value_of(row_place(block, tile, row)));
     const auto take_steps = [&](Value counter) {
-      const Value passed = counter * builder_.index(unroll * width_);
+      const Value passed = counter * builder_.index(unroll * width_ * group_);
       for (int64_t turn = 0; turn < unroll; ++turn) {
         const Index step = writer_.bind(counter, depth_) * unroll + turn;
         std::vector<Value> right;
         for (int64_t vector = 0; vector < vectors; ++vector) {
-          right.push_back(
-              builder_.load(right_, right_start + passed + builder_.index(turn * width_ + vector * lanes), lanes));
+          const Value place = right_start + passed + builder_.index((turn * width_ + vector * lanes) * group_);
+          right.push_back(builder_.load(right_, place, lanes * group));
         }
         for (int64_t row = 0; row < rows; ++row) {
-          const Value left = builder_.load(left_, left_starts[row] + writer_.value_of(left_place(0, step)), 1);
+          const Value left =
+              builder_.load(left_, left_starts[row] + writer_.value_of(left_place(0, step) * group_), group);
           for (int64_t vector = 0; vector < vectors; ++vector) {
             const Value total = totals[row * vectors + vector];
-            builder_.write(total, builder_.fma(left, right[vector], builder_.read(total)));
+            const Value before = builder_.read(total);
+            builder_.write(total, group > 1 ? builder_.dot(left, right[vector], before)
+                                            : builder_.fma(left, right[vector], before));
           }
         }
       }
     };
     const Value iterations = builder_.raw(Op::Div, points(block.spans), builder_.index(unroll));
-    const Value share = builder_.index(ceil_div(depth_ / unroll, tile_rows_));
-    builder_.loop(builder_.index(tile_rows_), [&](Value turn) {
-      look_ahead(block, tile, writer_.bind(turn, tile_rows_));
-      builder_.loop(builder_.compute(Op::Min, {share, iterations - turn * share}),
-                    [&](Value counter) { take_steps(turn * share + counter); });
-    });
+    if (form_.is_streaming) {
+      const Value before = writer_.value_of(tile.number) * iterations;
+      builder_.loop(iterations, [&](Value counter) {
+        stream_ahead(right_start, before + counter, unroll);
+        take_steps(counter);
+      });
+    } else {
+      const Value share = builder_.index(ceil_div(depth_ / unroll, tile_rows_));
+      builder_.loop(builder_.index(tile_rows_), [&](Value turn) {
+        look_ahead(block, tile, writer_.bind(turn, tile_rows_));
+        builder_.loop(builder_.compute(Op::Min, {share, iterations - turn * share}),
+                      [&](Value counter) { take_steps(turn * share + counter); });
+      });
+    }
     const auto each_total = [&](const std::function<void(Value, Value)>& body) {
       for (int64_t each = 0; each < rows * vectors; ++each)
         body(totals[each], writer_.value_of(sums_place(tile, 0) + each * lanes));
@@ -370,19 +442,19 @@ class MatmulWriter {
     });
   }
 
+  const MatmulForm& form_;
   const Nest& nest_;
   const Schedule& schedule_;
   LoopWriter writer_;
   kernel::Builder& builder_;
   const std::vector<TermId>& factors_;
-  DType dtype_;
-  DType sums_dtype_;
+  int64_t group_;
   int column_;
   std::vector<int> row_axes_;
   std::vector<int> depth_axes_;
   int64_t width_;   ///< Columns in a panel.
   int64_t height_;  ///< Rows in a task.
-  int64_t depth_;   ///< Reduced points in a block.
+  int64_t depth_;   ///< Steps in a block.
   bool packed_;
   bool direct_;
   bool rows_adjacent_;  ///< Whether the first factor is copied in vectors of rows, rather than of steps.
@@ -402,38 +474,8 @@ class MatmulWriter {
 
 }  // namespace
 
-bool is_packed(const Nest& nest, int64_t width) {
-  const Term& factor = nest.terms[nest.reductions[0].factors[1]];
-  if (factor.kind != Term::Kind::Load || !factor.bounds.empty()) return false;
-  const int column = nest.axes_with(Role::Column)[0];
-  const int lane = nest.rank();
-  Position position = variables(extents_of(nest, row_major(nest.rank())));
-  position[column] =
-      Index::variable(column, ceil_div(nest.axes[column].extent, width)) * width + Index::variable(lane, width);
-  const Index index = substitute(factor.index, position);
-  const auto plain = [&](const Index::Summand& term) { return !term.atom.dividend && term.atom.variable <= lane; };
-  if (!std::ranges::all_of(index.summands(), plain) || index.coefficient(lane) != 1) return false;
-  int64_t stride = width;
-  const std::vector<int> reduced = nest.axes_with(Role::Reduced);
-  for (auto axis = reduced.rbegin(); axis != reduced.rend(); stride *= nest.axes[*axis++].extent) {
-    if (index.coefficient(*axis) != stride) return false;
-  }
-  return index.range().second < nest.arrays[factor.source].elements;
-}
-
-bool is_direct(const Nest& nest) {
-  constexpr int64_t kCrowdedBytes = 8192;
-  const Term& factor = nest.terms[nest.reductions[0].factors[0]];
-  const std::vector<int> reduced = nest.axes_with(Role::Reduced);
-  if (factor.kind != Term::Kind::Load || !factor.bounds.empty() || reduced.size() != 1 || !is_plain(factor.index))
-    return false;
-  // Rows that are a large power of two apart would compete for a few of the cache's sets.
-  const int64_t row_bytes = factor.index.coefficient(nest.axes_with(Role::Row).back()) * size_of(factor.dtype);
-  return factor.index.coefficient(reduced[0]) == 1 && row_bytes % kCrowdedBytes != 0;
-}
-
-kernel::Kernel write_matmul(const Nest& nest, const Schedule& schedule, const Target& target) {
-  return MatmulWriter(nest, schedule, target).write();
+kernel::Kernel write_matmul(const MatmulForm& form, const Schedule& schedule, const Target& target) {
+  return MatmulWriter(form, schedule, target).write();
 }
 
 }  // namespace tenun::cpu

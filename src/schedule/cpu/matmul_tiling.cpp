@@ -36,45 +36,67 @@ double tile_cycles(int64_t rows, int vectors) {
 
 }  // namespace
 
-Schedule choose_matmul_schedule(const Nest& nest, const Target& target) {
+Schedule choose_matmul_schedule(const MatmulForm& form, const Target& target) {
+  const Nest& nest = form.nest;
   const std::vector<int> rows = nest.axes_with(Role::Row);
-  const std::vector<int> reduced = nest.axes_with(Role::Reduced);
+  const std::vector<int>& reduced = form.step_axes;
   const int column = nest.axes_with(Role::Column)[0];
-  const DType dtype = nest.terms[nest.reductions[0].factors[0]].dtype;
-  const RegisterTile registers = register_tile(target, dtype, nest.axes[column].extent);
-  const bool packed = is_packed(nest, registers.columns());
-  const bool direct = is_direct(nest);
+  const int64_t columns = nest.axes[column].typical_extent();
+  const DType dtype = form.accumulator;
+  const RegisterTile& registers = form.registers;
+  const bool packed = form.is_packed;
+  const bool direct = form.is_direct;
 
   Schedule best{Shape(nest.rank(), 1), Shape(nest.rank(), 1), column, registers.lanes};
   best.unroll[column] = registers.vectors;
   best.unroll[reduced.back()] = std::max(8 / registers.vectors, 2);
   // Either factor may be copied in vectors along its last axis, so that axis is cut into whole vectors.
   const auto fit = [&](const std::vector<int>& axes, int64_t points) {
-    const Shape extents = extents_of(nest, axes);
+    Shape extents = typical_extents(nest, axes);
+    for (size_t place = 0; place < axes.size(); ++place) {
+      // An extent may be twice its estimate.
+      if (nest.axes[axes[place]].varies()) extents[place] *= 2;
+    }
     Shape grains(axes.size(), 1);
     if (extents.back() > points) grains.back() = registers.lanes;
-    return fit_tile(extents, grains, points);
+    Shape sizes = fit_tile(extents, grains, points);
+    // A block has no gaps: only its outermost axis of more than one position may end early.
+    for (size_t place = 0; place < axes.size(); ++place) {
+      if (nest.axes[axes[place]].varies()) std::fill_n(sizes.begin(), place, 1);
+    }
+    return sizes;
   };
   const auto adopt = [&](const std::vector<int>& axes, const Shape& sizes) {
     for (size_t place = 0; place < axes.size(); ++place) best.tile[axes[place]] = sizes[place];
   };
   const Shape depths = fit(reduced, std::min(kMaxDepth, kMaxPanelBytes / (registers.columns() * size_of(dtype))));
   adopt(reduced, depths);
+  if (form.is_streaming) {
+    // A task takes all rows and one panel, so that a thread reads the panels from end to end.
+    const Shape sizes = fit(rows, kRowLimits.back());
+    const int64_t height = element_count(sizes);
+    adopt(rows, sizes);
+    best.unroll[rows.back()] = ceil_div(height, ceil_div(height, registers.rows));
+    best.tile[column] = registers.columns();
+    return best;
+  }
 
-  const int64_t panels = ceil_div(nest.axes[column].extent, registers.columns());
-  const Volume whole{static_cast<double>(nest.points(nest.axes_with(Role::Parallel))),
-                     static_cast<double>(nest.points(rows)), static_cast<double>(panels * registers.columns()),
-                     static_cast<double>(nest.points(reduced))};
+  const int64_t panels = ceil_div(columns, registers.columns());
+  const auto points = [&](const std::vector<int>& axes) {
+    return static_cast<double>(element_count(typical_extents(nest, axes)));
+  };
+  const Volume whole{points(nest.axes_with(Role::Parallel)), points(rows),
+                     static_cast<double>(panels * registers.columns()), points(reduced)};
   const auto depth = static_cast<double>(element_count(depths));
   const double lanes = registers.lanes;
   double least = HUGE_VAL;
   for (const int64_t limit : kRowLimits) {
     const Shape sizes = fit(rows, limit);
     const int64_t height = element_count(sizes);
-    const auto row_blocks = static_cast<double>(tile_count(extents_of(nest, rows), sizes));
+    const auto row_blocks = static_cast<double>(tile_count(typical_extents(nest, rows), sizes));
     for (int64_t most = 1; most * registers.columns() <= kMaxColumns; most *= 2) {
       const int64_t width = ceil_div(panels, ceil_div(panels, most)) * registers.columns();
-      const auto column_blocks = static_cast<double>(ceil_div(nest.axes[column].extent, width));
+      const auto column_blocks = static_cast<double>(ceil_div(columns, width));
       const double bytes =
           (static_cast<double>(height * width) + depth * static_cast<double>(height + (packed ? 0 : width))) *
           static_cast<double>(size_of(dtype));

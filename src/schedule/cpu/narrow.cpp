@@ -5,7 +5,7 @@
 
 #include "schedule/cpu/stream.h"
 #include "schedule/nest/accesses.h"
-#include "schedule/nest/loops.h"
+#include "schedule/nest/reduction.h"
 
 namespace tenun::cpu {
 namespace {
@@ -33,7 +33,7 @@ int64_t rows_at_once(int64_t extent) {
 bool is_narrow_matmul(const Nest& nest, const Target& target) {
   const int column = nest.axes_with(Role::Column)[0];
   const Reduction& sum = nest.reductions[0];
-  const DType dtype = nest.terms[sum.factors[1]].dtype;
+  const DType dtype = accumulator_type(nest, sum);
   const int lanes = target.lanes(dtype);
   return !nest.is_resizable && is_float(dtype) && column > nest.axes_with(Role::Row).back() + 1 &&
          nest.axes[column].extent <= std::min<int64_t>(kMaxColumns, lanes) &&

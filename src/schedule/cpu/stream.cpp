@@ -41,7 +41,34 @@ int64_t largest_divisor(int64_t number, int64_t limit) {
   return std::max<int64_t>(limit, 1);
 }
 
+/// The extent of the last axis if the nest stores narrow elements in such small groups, as it does the factors of a dot
+/// instruction. A vector then runs along the axis before, and takes whole groups. Otherwise 1.
+int64_t stored_group(const Nest& nest) {
+  const int last = nest.rank() - 1;
+  if (last < 1 || !nest.reductions.empty() || nest.is_resizable || !nest.axes_with(Role::Serial).empty()) return 1;
+  const int64_t group = nest.axes[last].extent;
+  const auto fills_words = [&](const Store& store) {
+    return store.condition == kNoTerm && group * size_of(nest.arrays[store.array].dtype) == 4 &&
+           is_plain(store.index) && store.index.coefficient(last) == 1 && store.index.coefficient(last - 1) == group;
+  };
+  return std::ranges::all_of(nest.stores, fills_words) ? group : 1;
+}
+
+/// An axis along which some load is consecutive though the stores run across it, or -1.
+int across_axis(const Nest& nest, int vector_axis) {
+  const int across = transposed_axis(nest, vector_axis);
+  const int64_t group = stored_group(nest);
+  if (group == 1 || across != nest.rank() - 1) return across;
+  for (const Term* load : loads_of(nest, stored_terms(nest))) {
+    for (int axis = 0; axis < vector_axis; ++axis) {
+      if (load->index.coefficient(across) == 1 && load->index.coefficient(axis) == group) return axis;
+    }
+  }
+  return -1;
+}
+
 int choose_vector_axis(const Nest& nest, int lanes) {
+  if (stored_group(nest) > 1) return nest.rank() - 2;
   const auto reduced = static_cast<double>(nest.points(nest.axes_with(Role::Reduced)));
   int best = -1;
   double least = 0;
@@ -153,7 +180,7 @@ void choose_tiles(const Nest& nest, const Target& target, Schedule& schedule) {
   const std::vector<const Term*> loads = loads_of(nest, stored_terms(nest));
   Shape extents = extents_of(nest, parallel);
   Shape grains;
-  const int across = transposed_axis(nest, schedule.vector_axis);
+  const int across = across_axis(nest, schedule.vector_axis);
   for (size_t place = 0; place < parallel.size(); ++place) {
     const int axis = parallel[place];
     // Tasks that cut the vector axis should not share cache lines.
@@ -180,7 +207,8 @@ class StreamWriter {
         schedule_(schedule),
         writer_(nest, target),
         builder_(writer_.builder()),
-        lookahead_(writer_, nest, schedule, target) {}
+        lookahead_(writer_, nest, schedule, target),
+        group_(stored_group(nest)) {}
 
   kernel::Kernel write() {
     const std::vector<int> kept = nest_.is_scan() ? nest_.axes_with(Role::Parallel) : kept_axes(nest_);
@@ -188,8 +216,8 @@ class StreamWriter {
       if (nest_.is_scan()) return scan(sites[0]);
       lookahead_.fetch(sites, stored_terms(nest_), true);
       if (!nest_.reductions.empty()) reduce(sites, Role::Reduced);
-      if (sites.size() > 1 && nest_.reductions.empty() && transposed_axis(nest_, schedule_.vector_axis) >= 0)
-        transpose(sites);
+      if (std::ssize(sites) > group_ && across_axis(nest_, schedule_.vector_axis) >= 0) transpose(sites);
+      if (group_ > 1) return store_groups(sites);
       for (Site& site : sites) writer_.finish_point(site);
     };
     return builder_.finish(writer_.each_tile(kept, tile_sizes(schedule_, kept), [&](Value number) {
@@ -215,27 +243,53 @@ class StreamWriter {
     return result;
   }
 
-  /// The sites are a square. A load that runs across its vectors is read in rows, which are turned in registers.
+  /// The sites are a square for each place in a group. A load that runs across their vectors is read in rows, which are
+  /// turned in registers.
   void transpose(std::vector<Site>& sites) {
-    const int across = transposed_axis(nest_, schedule_.vector_axis);
+    const int across = across_axis(nest_, schedule_.vector_axis);
+    const int within = group_ > 1 ? nest_.rank() - 1 : across;
+    const int lanes = schedule_.lanes;
     for (const TermId id : nest_.needed_by(stored_terms(nest_))) {
       const Term& term = nest_.terms[id];
-      const auto cuts_rows = [&](const BoundsCheck& check) { return check.index.depends_on(across); };
-      if (term.kind != Term::Kind::Load || std::ranges::any_of(term.bounds, cuts_rows) ||
-          nest_.needed_by({id}).size() > 1 || term.index.coefficient(across) != 1 || term.index.divides(across) ||
-          !term.index.depends_on(schedule_.vector_axis)) {
+      const auto cuts_rows = [&](const BoundsCheck& check) {
+        return check.index.depends_on(across) || check.index.depends_on(within);
+      };
+      const bool lies_in_rows = term.index.coefficient(across) == group_ && term.index.coefficient(within) == 1 &&
+                                !term.index.divides(across) && !term.index.divides(within);
+      if (term.kind != Term::Kind::Load || !lies_in_rows || std::ranges::any_of(term.bounds, cuts_rows) ||
+          nest_.needed_by({id}).size() > 1 || !term.index.depends_on(schedule_.vector_axis)) {
         continue;
       }
-      const int lanes = schedule_.lanes;
       const Value mask = both(writer_.holds(term.bounds, sites[0]), sites[0].mask);
-      std::vector<Value> rows;
-      for (int lane = 0; lane < lanes; ++lane) {
-        const Index first = writer_.in_lane(substitute(term.index, sites[0].position), lane);
-        rows.push_back(builder_.load(term.source, writer_.value_of(first), lanes,
-                                     mask.type.lanes > 1 ? builder_.extract(mask, lane) : mask));
+      for (size_t square = 0; square < sites.size(); square += lanes) {
+        std::vector<Value> rows;
+        for (int lane = 0; lane < lanes; ++lane) {
+          const Index first = writer_.in_lane(substitute(term.index, sites[square].position), lane);
+          rows.push_back(builder_.load(term.source, writer_.value_of(first), lanes,
+                                       mask.type.lanes > 1 ? builder_.extract(mask, lane) : mask));
+        }
+        for (int round = 1; round < lanes; round *= 2) rows = interleave(rows);
+        for (int row = 0; row < lanes; ++row) sites[square + row].values[id] = rows[row];
       }
-      for (int round = 1; round < lanes; round *= 2) rows = interleave(rows);
-      for (int row = 0; row < lanes; ++row) sites[row].values[id] = rows[row];
+    }
+  }
+
+  /// Neighbouring sites are the places of a group.
+  void store_groups(std::vector<Site>& sites) {
+    for (auto first = sites.begin(); first != sites.end(); first += group_) {
+      std::vector<Value> vectors;
+      for (const Store& store : nest_.stores) {
+        std::vector<Value> values;
+        for (Site& site : std::span(first, group_))
+          values.push_back(builder_.splat(writer_.evaluate(store.value, site), site.lanes));
+        vectors.push_back(builder_.interleave(values));
+      }
+      const Value mask = first->mask ? builder_.interleave(std::vector(group_, first->mask)) : Value();
+      for (size_t which = 0; which < vectors.size(); ++which) {
+        const Store& store = nest_.stores[which];
+        const Index place = writer_.in_lane(substitute(store.index, first->position), 0);
+        builder_.store(store.array, writer_.value_of(place), vectors[which], mask);
+      }
     }
   }
 
@@ -328,6 +382,7 @@ class StreamWriter {
   LoopWriter writer_;
   kernel::Builder& builder_;
   StreamLookahead lookahead_;
+  int64_t group_;
 };
 
 }  // namespace
@@ -341,12 +396,16 @@ Schedule choose_stream_schedule(const Nest& nest, const Target& target) {
   schedule.vector_axis = choose_vector_axis(nest, lanes_of(nest, target));
   if (schedule.vector_axis >= 0) schedule.lanes = lanes_of(nest, target);
   if (!nest.reductions.empty() && !nest.is_scan()) choose_unrolling(nest, target, schedule);
-  const int across = transposed_axis(nest, schedule.vector_axis);
+  const int across = across_axis(nest, schedule.vector_axis);
   if (across >= 0 && nest.axes[across].extent >= schedule.lanes &&
       work_of(nest, stored_terms(nest)) <= kMaxSquareWork) {
     schedule.unroll[across] = schedule.lanes;
   }
-  if (across < 0 && nest.reductions.empty()) unroll_short_reuse(nest, schedule);
+  if (stored_group(nest) > 1) {
+    schedule.unroll.back() = stored_group(nest);
+  } else if (across < 0 && nest.reductions.empty()) {
+    unroll_short_reuse(nest, schedule);
+  }
   choose_tiles(nest, target, schedule);
   return schedule;
 }

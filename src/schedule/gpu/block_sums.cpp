@@ -4,8 +4,7 @@
 
 namespace tenun::gpu {
 
-using kernel::kTileSide;
-using kernel::Tile;
+using kernel::Fragment;
 using kernel::Value;
 
 BlockSums::BlockSums(LoopWriter& writer, const Tiling& tiling, const std::vector<DType>& dtypes)
@@ -13,7 +12,7 @@ BlockSums::BlockSums(LoopWriter& writer, const Tiling& tiling, const std::vector
   const Index thread = writer.bind(builder_.thread(), tiling.threads());
   const int64_t rows = tiling.height / tiling.own_height;
   const int64_t columns = tiling.width / tiling.own_width;
-  if (!tiling.uses_tiles() && rows >= 4 && columns >= 8) {
+  if (!tiling.uses_fragments() && rows >= 4 && columns >= 8) {
     // Shared memory serves threads together that read the same vector, if they are among the same four. So four
     // neighbours make a square, and 32 a patch of 4 by 8.
     const Position parts = digits(writer, thread, {rows / 4, columns / 8, 2, 8, 2});
@@ -26,9 +25,11 @@ BlockSums::BlockSums(LoopWriter& writer, const Tiling& tiling, const std::vector
     member_ = parts[2];
   }
   for (const DType dtype : dtypes) lanes_ = std::min(lanes_, builder_.target().lanes(dtype));
-  const int64_t count = tiling.own_height * tiling.own_width / (tiling.uses_tiles() ? kTileSide * kTileSide : lanes_);
+  const int64_t count =
+      tiling.own_height * tiling.own_width / (tiling.uses_fragments() ? tiling.unit.m * tiling.unit.n : lanes_);
   for (const DType dtype : dtypes) {
-    const Value zero = tiling.uses_tiles() ? builder_.zero_tile() : builder_.constant({dtype, 0}, lanes_);
+    const Value zero =
+        tiling.uses_fragments() ? builder_.zero_fragment(tiling.unit) : builder_.constant({dtype, 0}, lanes_);
     std::generate_n(std::back_inserter(sums_.emplace_back()), count, [&] { return builder_.variable(zero); });
   }
 }
@@ -53,8 +54,9 @@ void BlockSums::multiply_all(size_t matmul, Panel& left, Panel& right, int64_t u
 
 void BlockSums::multiply(size_t matmul, const SharedBlocks& left, const SharedBlocks& right, const Index& block,
                          int64_t unroll) {
-  if (tiling_.uses_tiles()) {
-    for (int64_t step = 0; step < tiling_.depth; step += kTileSide) multiply_tiles(matmul, left, right, block, step);
+  if (tiling_.uses_fragments()) {
+    for (int64_t step = 0; step < tiling_.depth; step += tiling_.unit.k)
+      multiply_fragments(matmul, left, right, block, step);
     return;
   }
   const int64_t iterations = tiling_.depth / unroll;
@@ -93,29 +95,30 @@ void BlockSums::multiply_step(size_t matmul, const SharedBlocks& left, const Sha
   }
 }
 
-void BlockSums::multiply_tiles(size_t matmul, const SharedBlocks& left, const SharedBlocks& right, const Index& block,
-                               int64_t step) {
-  const auto load = [&](const SharedBlocks& factor, const Index& place, Tile tile) {
-    return builder_.load_tile(factor.array, writer_.value_of(factor.offset(block, place, step)), factor.stride, tile);
+void BlockSums::multiply_fragments(size_t matmul, const SharedBlocks& left, const SharedBlocks& right,
+                                   const Index& block, int64_t step) {
+  const auto load = [&](const SharedBlocks& factor, const Index& place, Fragment fragment) {
+    return builder_.load_fragment(factor.array, writer_.value_of(factor.offset(block, place, step)), factor.stride,
+                                  tiling_.unit, fragment);
   };
   std::vector<Value> columns;
-  for (int64_t column = 0; column < tiling_.own_width; column += kTileSide) {
+  for (int64_t column = 0; column < tiling_.own_width; column += tiling_.unit.n) {
     columns.push_back(load(right, owner_column_ * tiling_.own_width + column,
-                           right.depth_inner ? Tile::RightTransposed : Tile::Right));
+                           right.depth_inner ? Fragment::RightTransposed : Fragment::Right));
   }
   auto sum = sums_[matmul].begin();
-  for (int64_t row = 0; row < tiling_.own_height; row += kTileSide) {
+  for (int64_t row = 0; row < tiling_.own_height; row += tiling_.unit.m) {
     const Value rows =
-        load(left, owner_row_ * tiling_.own_height + row, left.depth_inner ? Tile::Left : Tile::LeftTransposed);
+        load(left, owner_row_ * tiling_.own_height + row, left.depth_inner ? Fragment::Left : Fragment::LeftTransposed);
     for (const Value column : columns) {
-      builder_.write(*sum, builder_.tile_fma(rows, column, builder_.read(*sum)));
+      builder_.write(*sum, builder_.fragment_fma(rows, column, builder_.read(*sum)));
       ++sum;
     }
   }
 }
 
 void BlockSums::visit(bool long_visit, const Visit& each) {
-  if (tiling_.uses_tiles()) return visit_tiles(each);
+  if (tiling_.uses_fragments()) return visit_fragments(each);
   const auto visit_row = [&](const Index& row, int64_t held_at) {
     for (int64_t vector = 0; vector < vectors(); ++vector) {
       std::vector<Value> values;
@@ -138,38 +141,40 @@ void BlockSums::visit(bool long_visit, const Visit& each) {
   });
 }
 
-/// Only the hardware knows which thread holds which sum of a tile, so each tile passes through shared memory.
-void BlockSums::visit_tiles(const Visit& each) {
-  constexpr int64_t kElements = kTileSide * kTileSide;
-  const int64_t all_elements = tiling_.threads() / tiling_.team * kElements;
-  const int array = builder_.add_array({kernel::Space::Shared, DType::F32, std::ssize(sums_) * all_elements});
+/// Only the hardware knows which thread holds which sum of a fragment, so each fragment passes through shared memory.
+void BlockSums::visit_fragments(const Visit& each) {
+  const MatmulInstruction& unit = tiling_.unit;
+  const int64_t elements = int64_t{unit.m} * unit.n;
+  const int64_t all_elements = tiling_.threads() / tiling_.team * elements;
+  const int array = builder_.add_array({kernel::Space::Shared, unit.accumulator, std::ssize(sums_) * all_elements});
   const auto start = [&](size_t matmul) {
-    return (owner_row_ * (tiling_.width / tiling_.own_width) + owner_column_) * kElements +
+    return (owner_row_ * (tiling_.width / tiling_.own_width) + owner_column_) * elements +
            static_cast<int64_t>(matmul) * all_elements;
   };
-  const int64_t tiles = std::ssize(sums_[0]);
-  builder_.loop(builder_.index(tiles), [&](Value counter) {
-    for (int64_t tile = 0; tile < tiles; ++tile) {
-      builder_.when(equal(counter, builder_.index(tile)), [&] {
+  const int64_t fragments = std::ssize(sums_[0]);
+  builder_.loop(builder_.index(fragments), [&](Value counter) {
+    for (int64_t fragment = 0; fragment < fragments; ++fragment) {
+      builder_.when(equal(counter, builder_.index(fragment)), [&] {
         for (size_t matmul = 0; matmul < sums_.size(); ++matmul) {
-          builder_.store_tile(array, writer_.value_of(start(matmul)), kTileSide, builder_.read(sums_[matmul][tile]));
+          builder_.store_fragment(array, writer_.value_of(start(matmul)), unit.n,
+                                  builder_.read(sums_[matmul][fragment]));
         }
       });
     }
     builder_.barrier();
-    const Position tile =
-        digits(writer_, writer_.bind(counter, tiles), {tiling_.own_height / kTileSide, tiling_.own_width / kTileSide});
-    const int64_t turns = kElements / lanes_ / tiling_.team;
+    const Position fragment =
+        digits(writer_, writer_.bind(counter, fragments), {tiling_.own_height / unit.m, tiling_.own_width / unit.n});
+    const int64_t turns = elements / lanes_ / tiling_.team;
     builder_.loop(builder_.index(turns), [&](Value turn) {
       const Index vector = writer_.bind(turn, turns) * tiling_.team + member_;
-      const Position place = digits(writer_, vector, {kTileSide, kTileSide / lanes_});
+      const Position place = digits(writer_, vector, {unit.m, unit.n / lanes_});
       std::vector<Value> values;
       values.reserve(sums_.size());
       for (size_t matmul = 0; matmul < sums_.size(); ++matmul) {
         values.push_back(builder_.load(array, writer_.value_of(start(matmul) + vector * lanes_), lanes_));
       }
-      each(owner_row_ * tiling_.own_height + tile[0] * kTileSide + place[0],
-           owner_column_ * tiling_.own_width + tile[1] * kTileSide + place[1] * lanes_, values);
+      each(owner_row_ * tiling_.own_height + fragment[0] * unit.m + place[0],
+           owner_column_ * tiling_.own_width + fragment[1] * unit.n + place[1] * lanes_, values);
     });
     builder_.barrier();
   });

@@ -29,9 +29,9 @@ class BlockSums {
   Index own_column(int64_t vector) const;
   void multiply_step(size_t matmul, const SharedBlocks& left, const SharedBlocks& right, const Index& block,
                      const Index& step);
-  void multiply_tiles(size_t matmul, const SharedBlocks& left, const SharedBlocks& right, const Index& block,
-                      int64_t step);
-  void visit_tiles(const Visit& each);
+  void multiply_fragments(size_t matmul, const SharedBlocks& left, const SharedBlocks& right, const Index& block,
+                          int64_t step);
+  void visit_fragments(const Visit& each);
 
   LoopWriter& writer_;
   kernel::Builder& builder_;
@@ -40,7 +40,7 @@ class BlockSums {
   Index owner_row_;
   Index owner_column_;
   Index member_;                                  ///< This thread's number in its owner.
-  std::vector<std::vector<kernel::Value>> sums_;  ///< By matmul, vectors or tiles in row-major order.
+  std::vector<std::vector<kernel::Value>> sums_;  ///< By matmul, vectors or fragments in row-major order.
 };
 
 }  // namespace tenun::gpu

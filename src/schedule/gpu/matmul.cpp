@@ -4,11 +4,10 @@
 #include <map>
 
 #include "schedule/gpu/task_block.h"
+#include "schedule/nest/reduction.h"
 
 namespace tenun::gpu {
 namespace {
-
-using kernel::kTileSide;
 
 constexpr size_t kCandidates = 6;
 /// A thread's multiply-adds of one block are written out in full.
@@ -19,7 +18,7 @@ constexpr std::array<int64_t, 5> kSides = {8, 16, 32, 64, 128};
 constexpr double kSharedElement = 1.5;
 constexpr double kFetchedElement = 6;
 constexpr double kBlock = 60;
-constexpr double kTileProduct = 8;
+constexpr double kFragmentProduct = 8;
 /// The share of the threads that a device can hold that is enough to keep it busy.
 constexpr double kBusyShare = 0.125;
 
@@ -31,12 +30,12 @@ class Tiler {
         rows_(nest.points(nest.axes_with(Role::Row))),
         columns_(nest.points(nest.axes_with(Role::Column))),
         depth_(nest.points(nest.axes_with(Role::Reduced))),
-        dtype_(nest.terms[nest.reductions[0].factors[0]].dtype) {}
+        dtype_(accumulator_type(nest, nest.reductions[0])),
+        unit_(matrix_unit_for(nest, nest.reductions[0], target)) {}
 
   std::vector<Schedule> schedules() const {
     std::vector<Schedule> result;
-    if (const int64_t team = team_for(nest_, nest_.reductions[0], target_); team > 1)
-      result = best({16, 32, 64}, {16, 32}, team);
+    if (unit_) result = best({8, 16, 32, 64}, {unit_->k, 2 * unit_->k}, target_.subgroup_threads);
     return result.empty() ? best({1, 2, 4, 8}, {4, 8, 16, 32}, 1) : result;
   }
 
@@ -50,7 +49,8 @@ class Tiler {
         for (const int64_t own_height : own_sides) {
           for (const int64_t own_width : own_sides) {
             for (const int64_t depth : depths) {
-              const Tiling tiling{height, width, depth, own_height, own_width, team};
+              const Tiling tiling{
+                  height, width, depth, own_height, own_width, team, unit_.value_or(MatmulInstruction())};
               if (fits(tiling) && (!chosen || cost(tiling) < cost(*chosen))) chosen = tiling;
             }
           }
@@ -67,16 +67,18 @@ class Tiler {
 
   bool fits(const Tiling& tiling) const {
     if (tiling.own_height > tiling.height || tiling.own_width > tiling.width) return false;
+    if (tiling.uses_fragments() && (tiling.own_height < tiling.unit.m || tiling.own_width < tiling.unit.n))
+      return false;
     const int64_t panels = 2 * (block_bytes(tiling, tiling.height, dtype_) + block_bytes(tiling, tiling.width, dtype_));
     const int64_t matmuls = tiling.own_height * tiling.own_width * tiling.depth;
-    return (tiling.uses_tiles() || matmuls <= kMaxUnrolled) && tiling.threads() <= target_.group_threads &&
+    return (tiling.uses_fragments() || matmuls <= kMaxUnrolled) && tiling.threads() <= target_.group_threads &&
            panels + passage_bytes(tiling) <= target_.shared_bytes && fits_registers(tiling, dtype_);
   }
 
   double cost(const Tiling& tiling) const {
     const auto real = [](int64_t number) { return static_cast<double>(number); };
-    const auto [height, width, depth, own_height, own_width, team] = tiling;
-    const double multiply = team > 1 ? kTileProduct * real(own_height * own_width) / (kTileSide * kTileSide * kTileSide)
+    const auto [height, width, depth, own_height, own_width, team, unit] = tiling;
+    const double multiply = team > 1 ? kFragmentProduct * real(own_height * own_width) / (unit.m * unit.n * unit.k)
                                      : real(own_height * own_width);
     const double step = multiply + kSharedElement * real(own_height + own_width) / real(team) +
                         kFetchedElement * real(height + width) / real(tiling.threads());
@@ -108,6 +110,7 @@ class Tiler {
   int64_t columns_;
   int64_t depth_;
   DType dtype_;
+  std::optional<MatmulInstruction> unit_;
 };
 
 }  // namespace
@@ -120,14 +123,19 @@ kernel::Kernel write_matmul(const Nest& nest, const Schedule& schedule, const Ta
   const FlatAxes reduced(nest, nest.axes_with(Role::Reduced));
   const int row = nest.axes_with(Role::Row).back();
   const int column = schedule.vector_axis;
-  const Tiling tiling{schedule.tile[row],   schedule.tile[column],   schedule.tile[reduced.axes.back()],
-                      schedule.unroll[row], schedule.unroll[column], schedule.team};
   const Reduction& matmul = nest.reductions[0];
+  const Tiling tiling{schedule.tile[row],
+                      schedule.tile[column],
+                      schedule.tile[reduced.axes.back()],
+                      schedule.unroll[row],
+                      schedule.unroll[column],
+                      schedule.team,
+                      matrix_unit_for(nest, matmul, target).value_or(MatmulInstruction())};
   LoopWriter writer(nest, target);
   const TaskBlock block(writer, nest, tiling.height, tiling.width);
-  Panel left(writer, nest, matmul.factors[0], block.rows, reduced, block.base, tiling);
-  Panel right(writer, nest, matmul.factors[1], block.columns, reduced, block.base, tiling);
-  BlockSums sums(writer, tiling, {nest.terms[matmul.factors[0]].dtype});
+  Panel left(writer, nest, matmul, 0, block.rows, reduced, block.base, tiling);
+  Panel right(writer, nest, matmul, 1, block.columns, reduced, block.base, tiling);
+  BlockSums sums(writer, tiling, {accumulator_type(nest, matmul)});
   sums.multiply_all(0, left, right, schedule.unroll[reduced.axes.back()]);
   block.finish(writer, nest, matmul, sums);
   return writer.builder().finish(block.tasks, tiling.threads());

@@ -23,16 +23,14 @@ std::vector<const Reduction*> inner_reductions(const Nest& nest) {
   return inner;
 }
 
-DType dtype_of(const Nest& nest, const Reduction& reduction) { return nest.terms[reduction.factors[0]].dtype; }
-
 /// Shares a block among exactly this many threads, in parts that are as square as can be, and in matrix units if the
 /// parts are large enough for them.
-Tiling share_out(int64_t height, int64_t width, int64_t depth, int64_t threads, int64_t team) {
-  constexpr int64_t kTile = kernel::kTileSide;
-  if (team > threads || height * width / (threads / team) < kTile * kTile || std::min({height, width, depth}) < kTile)
-    team = 1;
-  const int64_t least = team > 1 ? kTile : 1;
-  Tiling tiling{height, width, depth, least, least, team};
+Tiling share_out(int64_t height, int64_t width, int64_t depth, int64_t threads, int64_t team,
+                 const std::optional<MatmulInstruction>& unit) {
+  Tiling tiling{height, width, depth};
+  const bool fills_unit = unit && height >= unit->m && width >= unit->n && depth >= unit->k;
+  if (fills_unit && team > 1 && height / unit->m * (width / unit->n) * team >= threads && team <= threads)
+    tiling = {height, width, depth, unit->m, unit->n, team, *unit};
   while (tiling.threads() > threads) {
     const bool widen =
         tiling.own_width < width && (tiling.own_width <= tiling.own_height || tiling.own_height == height);
@@ -48,11 +46,14 @@ struct NestedTiling {
       const std::vector<int> axes = nest.axes_with(role);
       return axes.empty() ? Size(1) : schedule.tile[axes.back()];
     };
-    int64_t team = schedule.team;
-    for (const Reduction* each : inner_reductions(nest)) team = std::min(team, team_for(nest, *each, target));
-    inner = share_out(size(Role::Row), size(Role::Reduced), size(Role::Inner), schedule.threads, team);
-    team = std::min(schedule.team, team_for(nest, outer_reduction(nest), target));
-    outer = share_out(size(Role::Row), size(Role::Column), size(Role::Reduced), schedule.threads, team);
+    const std::vector<const Reduction*> matmuls = inner_reductions(nest);
+    std::optional<MatmulInstruction> unit = matrix_unit_for(nest, *matmuls[0], target);
+    for (const Reduction* each : matmuls) {
+      if (matrix_unit_for(nest, *each, target) != unit) unit.reset();
+    }
+    inner = share_out(size(Role::Row), size(Role::Reduced), size(Role::Inner), schedule.threads, schedule.team, unit);
+    unit = matrix_unit_for(nest, outer_reduction(nest), target);
+    outer = share_out(size(Role::Row), size(Role::Column), size(Role::Reduced), schedule.threads, schedule.team, unit);
   }
 
   Tiling inner;
@@ -61,14 +62,14 @@ struct NestedTiling {
 
 bool fits(const Nest& nest, const Schedule& schedule, const Target& target) {
   const auto [inner, outer] = NestedTiling(nest, schedule, target);
-  const DType dtype = dtype_of(nest, outer_reduction(nest));
+  const DType dtype = accumulator_type(nest, outer_reduction(nest));
   int64_t bytes = block_bytes(outer, outer.height, dtype);
   if (outer.width > 1) {
     if (outer.threads() != schedule.threads || !fits_registers(outer, dtype)) return false;
     bytes += block_bytes(outer, outer.width, dtype) + passage_bytes(outer);
   }
   for (const Reduction* each : inner_reductions(nest)) {
-    const DType own = dtype_of(nest, *each);
+    const DType own = accumulator_type(nest, *each);
     if (!fits_registers(inner, own)) return false;
     bytes += 2 * (block_bytes(inner, inner.height, own) + block_bytes(inner, inner.width, own)) + passage_bytes(inner);
   }
@@ -86,8 +87,8 @@ class NestedReductionWriter {
         outer_(outer_reduction(nest)),
         reduced_(nest, nest.axes_with(Role::Reduced)),
         block_(writer_, nest, tiling_.outer.height, tiling_.outer.width),
-        factor_(builder_, tiling_.outer.uses_tiles() ? *half_type_of(nest, outer_.factors[0]) : dtype_of(nest, outer_),
-                tiling_.outer.height, tiling_.outer.depth, tiling_.outer.uses_tiles(), 1) {}
+        factor_(builder_, shared_type(nest, outer_, 0, tiling_.outer), tiling_.outer.height, tiling_.outer.depth,
+                tiling_.outer.uses_fragments(), 1) {}
 
   kernel::Kernel write() {
     outer_.factors.size() == 2 ? write_matmul() : write_reduction();
@@ -105,13 +106,12 @@ class NestedReductionWriter {
     const std::vector<const Reduction*> matmuls = inner_reductions(nest_);
     std::vector<DType> dtypes;
     dtypes.reserve(matmuls.size());
-    for (const Reduction* each : matmuls) dtypes.push_back(dtype_of(nest_, *each));
+    for (const Reduction* each : matmuls) dtypes.push_back(accumulator_type(nest_, *each));
     BlockSums sums(writer_, tiling_.inner, dtypes);
     const FlatAxes inner(nest_, nest_.axes_with(Role::Inner));
     for (size_t which = 0; which < matmuls.size(); ++which) {
-      const std::vector<TermId>& factors = matmuls[which]->factors;
-      Panel left(writer_, nest_, factors[0], block_.rows, inner, block_.base, tiling_.inner);
-      Panel right(writer_, nest_, factors[1], {reduced_, block, tiling_.inner.width}, inner, block_.base,
+      Panel left(writer_, nest_, *matmuls[which], 0, block_.rows, inner, block_.base, tiling_.inner);
+      Panel right(writer_, nest_, *matmuls[which], 1, {reduced_, block, tiling_.inner.width}, inner, block_.base,
                   tiling_.inner);
       sums.multiply_all(which, left, right, kUnroll);
     }
@@ -128,7 +128,7 @@ class NestedReductionWriter {
                       }
                       const Value value =
                           builder_.select(reduced_.contains(writer_, number, lanes),
-                                          evaluate_factor(writer_, nest_, outer_.factors[0], site, tiling_.outer),
+                                          builder_.cast(writer_.evaluate(outer_.factors[0], site), factor_.dtype),
                                           builder_.constant(identity(outer_.aggregate, factor_.dtype), lanes));
                       store_factor(row, step + lane, value);
                     });
@@ -143,8 +143,8 @@ class NestedReductionWriter {
   }
 
   void write_matmul() {
-    Panel right(writer_, nest_, outer_.factors[1], block_.columns, reduced_, block_.base, tiling_.outer, 1);
-    BlockSums sums(writer_, tiling_.outer, {dtype_of(nest_, outer_)});
+    Panel right(writer_, nest_, outer_, 1, block_.columns, reduced_, block_.base, tiling_.outer, 1);
+    BlockSums sums(writer_, tiling_.outer, {accumulator_type(nest_, outer_)});
     each_block([&](const Index& block) {
       compute_factor(block);
       right.fetch(block);
@@ -229,7 +229,7 @@ std::vector<Schedule> nested_reduction_schedules(const Nest& nest, const Target&
   }
   std::ranges::stable_sort(schedules, std::greater(), [&](const Schedule& schedule) {
     const auto [inner, outer] = NestedTiling(nest, schedule, target);
-    return static_cast<int>(inner.uses_tiles()) + static_cast<int>(outer.uses_tiles());
+    return static_cast<int>(inner.uses_fragments()) + static_cast<int>(outer.uses_fragments());
   });
   schedules.resize(std::min(schedules.size(), kCandidates));
   return schedules;

@@ -30,40 +30,23 @@ Index SharedBlocks::offset(const Index& block, const Index& along_side, const In
          (depth_inner ? along_side * stride + along_depth : along_depth * stride + along_side);
 }
 
-Value evaluate_factor(LoopWriter& writer, const Nest& nest, TermId factor, Site& site, const Tiling& tiling) {
-  if (!tiling.uses_tiles()) return writer.evaluate(factor, site);
-  const Term& term = nest.terms[factor];
-  if (!is_padded_with_zeros(nest, term)) return writer.evaluate(term.operands[0], site);
-  const Value inside = evaluate_factor(writer, nest, term.operands[1], site, tiling);
-  // A load with the same bounds already gives zeros, and is not waited for here.
-  const Term& condition = nest.terms[term.operands[0]];
-  const Term& cast = nest.terms[term.operands[1]];
-  const Term& source = nest.terms[cast.operands[0]];
-  if (condition.kind == Term::Kind::InBounds && cast.op == Op::Cast && source.kind == Term::Kind::Load &&
-      source.bounds == condition.bounds) {
-    return inside;
-  }
-  kernel::Builder& builder = writer.builder();
-  return builder.select(writer.evaluate(term.operands[0], site), inside, builder.constant({inside.dtype(), 0}));
-}
-
-Panel::Panel(LoopWriter& writer, const Nest& nest, TermId factor, Side side, FlatAxes reduced, Site base,
-             const Tiling& tiling, int64_t room)
+Panel::Panel(LoopWriter& writer, const Nest& nest, const Reduction& matmul, size_t factor, Side side, FlatAxes reduced,
+             Site base, const Tiling& tiling, int64_t room)
     : writer_(writer),
       builder_(writer.builder()),
-      nest_(nest),
-      factor_(factor),
+      factor_(matmul.factors[factor]),
       side_(std::move(side)),
       reduced_(std::move(reduced)),
       base_(std::move(base)),
       tiling_(tiling),
-      along_depth_(lies_along_depth(nest, factor, side_.axes.axes.back(), reduced_.axes.back())),
-      shared_(builder_, tiling.uses_tiles() ? *half_type_of(nest, factor) : nest.terms[factor].dtype, side_.width,
-              tiling.depth, along_depth_ && tiling.uses_tiles(), std::min(room, block_count())) {
+      along_depth_(lies_along_depth(nest, factor_, side_.axes.axes.back(), reduced_.axes.back())),
+      shared_(builder_, shared_type(nest, matmul, factor, tiling), side_.width, tiling.depth,
+              along_depth_ && tiling.uses_fragments(), std::min(room, block_count())) {
   const Target& target = builder_.target();
   const int64_t line = along_depth_ ? tiling.depth : side_.width;
-  const int64_t most = tiling.uses_tiles() ? target.vector_bytes / size_of(shared_.dtype) : target.lanes(shared_.dtype);
-  lanes_ = aligned_lanes(nest, {factor}, (along_depth_ ? reduced_ : side_.axes).axes.back(),
+  const int64_t most =
+      tiling.uses_fragments() ? target.vector_bytes / size_of(shared_.dtype) : target.lanes(shared_.dtype);
+  lanes_ = aligned_lanes(nest, {factor_}, (along_depth_ ? reduced_ : side_.axes).axes.back(),
                          static_cast<int>(std::min(most, line)));
 
   const int64_t threads = tiling.threads();
@@ -85,7 +68,7 @@ void Panel::fetch(const Index& block) {
     Site site = base_;
     side_.axes.place(writer_, side_.first * (side_.width / side_lanes()) + item.side, side_lanes(), site);
     reduced_.place(writer_, depth_number(block, item), depth_lanes(), site);
-    builder_.write(item.fetched, evaluate_factor(writer_, nest_, factor_, site, tiling_));
+    builder_.write(item.fetched, builder_.cast(writer_.evaluate(factor_, site), shared_.dtype));
   }
 }
 

@@ -5,8 +5,8 @@
 
 namespace tenun::gpu {
 
-/// Blocks of one factor in shared memory, each of some rows or columns by some reduced points. Matrix units take half
-/// values in either order. Otherwise the elements of one reduced point are consecutive.
+/// Blocks of one factor in shared memory, each of some rows or columns by some reduced points. Matrix units take
+/// them in either order. Otherwise the elements of one reduced point are consecutive.
 struct SharedBlocks {
   SharedBlocks(kernel::Builder& builder, DType element, int64_t side, int64_t depth, bool is_depth_inner, int64_t room);
 
@@ -21,9 +21,6 @@ struct SharedBlocks {
   int array;
 };
 
-/// A factor's value as shared memory holds it under this tiling.
-kernel::Value evaluate_factor(LoopWriter& writer, const Nest& nest, TermId factor, Site& site, const Tiling& tiling);
-
 /// Copies a task's share of one factor to shared memory, block by block.
 class Panel {
  public:
@@ -35,8 +32,8 @@ class Panel {
   };
 
   /// `base` holds the task's other positions. With room for two blocks, one can be filled while the other is read.
-  Panel(LoopWriter& writer, const Nest& nest, TermId factor, Side side, FlatAxes reduced, Site base,
-        const Tiling& tiling, int64_t room = 2);
+  Panel(LoopWriter& writer, const Nest& nest, const Reduction& matmul, size_t factor, Side side, FlatAxes reduced,
+        Site base, const Tiling& tiling, int64_t room = 2);
 
   /// Starts to read this thread's share of a block into registers. Padding, windows and casts are dealt with here.
   void fetch(const Index& block);
@@ -63,7 +60,6 @@ class Panel {
 
   LoopWriter& writer_;
   kernel::Builder& builder_;
-  const Nest& nest_;
   TermId factor_;
   Side side_;
   FlatAxes reduced_;

@@ -15,20 +15,18 @@ struct Tiling {
   /// Of the sums of one owner, which is a thread, or a subgroup with its matrix units.
   int64_t own_height = 1;
   int64_t own_width = 1;
-  int64_t team = 1;  ///< The threads of an owner.
+  int64_t team = 1;             ///< The threads of an owner.
+  MatmulInstruction unit = {};  ///< If that is a subgroup.
 
-  bool uses_tiles() const { return team > 1; }
+  bool uses_fragments() const { return team > 1; }
   int64_t threads() const { return height / own_height * (width / own_width) * team; }
 };
 
-/// Whether the term is `condition ? x : 0`.
-bool is_padded_with_zeros(const Nest& nest, const Term& term);
+/// The matrix unit that takes this matmul's factors, if there is one.
+std::optional<MatmulInstruction> matrix_unit_for(const Nest& nest, const Reduction& matmul, const Target& target);
 
-/// The half type whose values a factor merely widens, if it does.
-std::optional<DType> half_type_of(const Nest& nest, TermId factor);
-
-/// The threads that can hold the sums of this matmul together: a subgroup if matrix units take its factors, else 1.
-int64_t team_for(const Nest& nest, const Reduction& matmul, const Target& target);
+/// The type in which shared memory holds a factor: its own for a matrix unit, and otherwise that of the sums.
+DType shared_type(const Nest& nest, const Reduction& matmul, size_t factor, const Tiling& tiling);
 
 /// The elements that follow each line of a block in shared memory, to spread the lines over its banks.
 int64_t line_padding(int64_t element_bytes);

@@ -31,6 +31,12 @@ Shape extents_of(const Nest& nest, const std::vector<int>& axes) {
   return extents;
 }
 
+Shape typical_extents(const Nest& nest, const std::vector<int>& axes) {
+  Shape extents;
+  for (const int axis : axes) extents.push_back(nest.axes[axis].typical_extent());
+  return extents;
+}
+
 std::vector<TermId> stored_terms(const Nest& nest) {
   std::vector<TermId> terms;
   terms.reserve(nest.stores.size());

@@ -10,6 +10,8 @@ namespace tenun {
 
 std::vector<int> kept_axes(const Nest& nest);
 Shape extents_of(const Nest& nest, const std::vector<int>& axes);
+/// With estimates for those that vary.
+Shape typical_extents(const Nest& nest, const std::vector<int>& axes);
 std::vector<TermId> stored_terms(const Nest& nest);
 /// The conditions of the stores, or nothing if some store has none.
 std::vector<TermId> store_conditions(const Nest& nest);

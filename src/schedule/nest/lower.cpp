@@ -213,7 +213,12 @@ class Lowering {
       factors.push_back(read_or(node.operands[operand], position, bounds,
                                 identity(aggregate, graph_[node.operands[operand]].dtype())));
     }
-    if (reduced.empty()) return factors.size() == 1 ? factors[0] : apply(Op::Mul, node.dtype(), factors);
+    if (reduced.empty()) {
+      for (TermId& factor : factors) {
+        if (nest_.terms[factor].dtype != node.dtype()) factor = apply(Op::Cast, node.dtype(), {factor});
+      }
+      return factors.size() == 1 ? factors[0] : apply(Op::Mul, node.dtype(), factors);
+    }
     if (const auto matmul = matmul_shape(node); matmul && matmul->column_operand == 0)
       std::swap(factors[0], factors[1]);
     return result_of(node, {aggregate, std::move(factors), is_inner});

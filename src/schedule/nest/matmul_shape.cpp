@@ -10,6 +10,10 @@ bool depends_on(const std::vector<Affine>& map, int index) {
   return std::ranges::any_of(map, [&](const Affine& affine) { return affine.coefficients[index] != 0; });
 }
 
+bool is_window(const Affine& affine) {
+  return std::ranges::count_if(affine.coefficients, [](Size each) { return each != 0; }) > 1;
+}
+
 int only_reader(const std::vector<Affine>& map, int index) {
   const auto reads = [&](const Affine& affine) { return affine.coefficients[index] != 0; };
   return std::ranges::count_if(map, reads) == 1 ? static_cast<int>(std::ranges::find_if(map, reads) - map.begin()) : -1;
@@ -25,18 +29,24 @@ std::optional<MatmulShape> matmul_shape(const Node& node) {
     if (node.shape()[dim] > 1 && first != depends_on(maps[1], dim)) own[first ? 0 : 1].push_back(dim);
     has_groups |= node.shape()[dim] > 1 && first && depends_on(maps[1], dim);
   }
-  if (own[0].empty() || own[1].empty() || element_count(reduced) < 2) return std::nullopt;
+  const int64_t depth = element_count(reduced).estimate();
+  if (element_count(reduced) <= 1) return std::nullopt;
   // A small table that mixes a few elements is cheaper to apply in passing than to make blocks for.
   constexpr int64_t kSmall = 8;
   const auto is_small = [&](const std::vector<int>& dims) {
-    return dims.size() == 1 && node.shape()[dims[0]] <= kSmall;
+    return dims.empty() || (dims.size() == 1 && node.shape()[dims[0]].estimate() <= kSmall);
   };
-  if (element_count(reduced) <= kSmall && std::ranges::any_of(own, is_small)) return std::nullopt;
+  if (depth <= kSmall && std::ranges::any_of(own, is_small)) return std::nullopt;
+  if (own[0].empty() || own[1].empty()) {
+    const int matrix = own[0].empty() ? 1 : 0;
+    if (has_groups || own[matrix].size() != 1 || std::ranges::any_of(maps[matrix], is_window)) return std::nullopt;
+    return MatmulShape{matrix, own[matrix][0], {}};
+  }
   // Columns should fill vectors, and be all that is their operand's own, as output channels are for a filter.
   const auto merit = [&](int side, int dim) {
     const bool alone = own[side].size() == 1;
     const bool is_innermost = !node.layout.empty() && node.layout.back() == dim;
-    const int64_t width = std::min<int64_t>(node.shape()[dim], 16) * (alone ? 2 : 1);
+    const int64_t width = std::min<int64_t>(node.shape()[dim].estimate(), 16) * (alone ? 2 : 1);
     // However few a group's channels are, they continue those of the group before.
     const bool continues = has_groups && alone && own[1 - side].size() > 1;
     return std::tuple(continues ? std::max<int64_t>(width, 16) : width, alone, is_innermost, dim);
@@ -48,6 +58,27 @@ std::optional<MatmulShape> matmul_shape(const Node& node) {
     }
   }
   return best;
+}
+
+bool is_blocked_matmul(const Graph& graph, const Node& node) {
+  const std::optional<MatmulShape> matmul = matmul_shape(node);
+  if (!matmul || !matmul->has_one_row()) return matmul.has_value();
+  NodeId weights = node.operands[matmul->column_operand];
+  while (graph[weights].op == Op::View) weights = graph[weights].operands[0];
+  return graph[weights].op == Op::Pack;
+}
+
+int64_t dot_length(const Target& target, DType left, DType right, DType accumulator, int64_t depth) {
+  // A shorter sum does not pay for interleaving its factors.
+  constexpr int64_t kMinDepth = 16;
+  const std::optional<MatmulInstruction> dot = target.matmul_instruction(left, right, accumulator);
+  return dot && !target.is_gpu() && depth >= kMinDepth ? dot->k : 1;
+}
+
+int64_t dot_length(const Target& target, const Graph& graph, const Node& node, const MatmulShape& matmul) {
+  const DType left = graph[node.operands[1 - matmul.column_operand]].dtype();
+  const DType right = graph[node.operands[matmul.column_operand]].dtype();
+  return dot_length(target, left, right, node.dtype(), element_count(node.get<Contraction>().reduced).estimate());
 }
 
 RegisterTile register_tile(const Target& target, DType dtype, int64_t columns) {

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "graph/node.h"
+#include "graph/graph.h"
 #include "kernel/target.h"
 
 namespace tenun {
@@ -12,12 +12,21 @@ struct MatmulShape {
   int column_operand = 1;  ///< The operand that is read in vectors. The other one's elements are broadcast.
   int column = 0;          ///< The result's dimension along which they run.
   std::vector<int> rows;   ///< The result's dimensions that only the other operand depends on.
+
+  bool has_one_row() const { return rows.empty(); }
 };
 
-/// Nothing, unless the node is a contraction that reuses the elements of both its operands.
+/// Nothing, unless the node is a contraction that reuses the elements of both its operands, or multiplies one matrix by
+/// one vector.
 std::optional<MatmulShape> matmul_shape(const Node& node);
 
+/// Whether the node is a matmul that is summed in blocks. One row does not pay for copying them, so it is summed as any
+/// reduction is, unless its weights have been prepared.
+bool is_blocked_matmul(const Graph& graph, const Node& node);
+
 bool depends_on(const std::vector<Affine>& map, int index);
+/// Whether it depends on several indices.
+bool is_window(const Affine& affine);
 /// The one dimension that depends on an index, or -1.
 int only_reader(const std::vector<Affine>& map, int index);
 
@@ -29,6 +38,11 @@ struct RegisterTile {
 
   int64_t columns() const { return int64_t{vectors} * lanes; }
 };
+
+/// How many products of these types a CPU adds to each sum with one instruction, in a matmul of this depth.
+int64_t dot_length(const Target& target, DType left, DType right, DType accumulator, int64_t depth);
+/// The same for a node.
+int64_t dot_length(const Target& target, const Graph& graph, const Node& node, const MatmulShape& matmul);
 
 /// The tile for a matmul with this many columns. Its width is that of the panels of a packed operand.
 RegisterTile register_tile(const Target& target, DType dtype, int64_t columns);

@@ -75,8 +75,8 @@ struct Term {
   auto operator<=>(const Term&) const = default;
 };
 
-/// Aggregates the product of one or two terms over the Reduced axes. In a nest with a Serial axis it is a scan: it runs
-/// over that axis, and its result at each point covers the points so far.
+/// Aggregates the product of one or two terms, which may be narrower than its result, over the Reduced axes. In a nest
+/// with a Serial axis it is a scan: it runs over that axis, and its result at each point covers the points so far.
 struct Reduction {
   Aggregate aggregate = Aggregate::Sum;
   std::vector<TermId> factors;

@@ -13,8 +13,12 @@ TermId result_of(const Nest& nest, const Reduction& reduction) {
   return static_cast<TermId>(std::ranges::find_if(nest.terms, is_result) - nest.terms.begin());
 }
 
+DType accumulator_type(const Nest& nest, const Reduction& reduction) {
+  return nest.terms[result_of(nest, reduction)].dtype;
+}
+
 Value start_total(LoopWriter& writer, const Nest& nest, const Reduction& reduction, int lanes) {
-  const Scalar start = identity(reduction.aggregate, nest.terms[result_of(nest, reduction)].dtype);
+  const Scalar start = identity(reduction.aggregate, accumulator_type(nest, reduction));
   return writer.builder().variable(writer.builder().constant(start, lanes));
 }
 

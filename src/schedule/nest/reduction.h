@@ -7,6 +7,8 @@ namespace tenun {
 /// The term that stands for the result of one of the nest's reductions.
 TermId result_of(const Nest& nest, const Reduction& reduction);
 
+DType accumulator_type(const Nest& nest, const Reduction& reduction);
+
 /// A new variable that holds the reduction's identity in each lane.
 kernel::Value start_total(LoopWriter& writer, const Nest& nest, const Reduction& reduction, int lanes);
 

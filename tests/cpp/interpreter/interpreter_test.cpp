@@ -13,8 +13,8 @@
 namespace tenun::test {
 namespace {
 
+using kernel::Fragment;
 using kernel::Space;
-using kernel::Tile;
 using kernel::Value;
 using testing::AllOf;
 using testing::HasSubstr;
@@ -57,7 +57,8 @@ class Interpreted : public testing::Test {
     b.barrier();
   }
 
-  Target target{.group_threads = 32, .shared_bytes = 4096, .subgroup_threads = 8, .has_f16_tiles = true};
+  Target target{
+      .group_threads = 32, .shared_bytes = 4096, .subgroup_threads = 8, .matmul_instructions = {half_mma(DType::F16)}};
   size_t input_offset = 0;
   kernel::Builder b{target, DType::I32};
   const int in = b.add_array({Space::Input});
@@ -95,11 +96,11 @@ TEST_F(Interpreted, ThreadsTakeTheirOwnWaysThroughLoopsAndBranches) {
 TEST_F(Interpreted, SubgroupsMultiplyTiles) {
   fill_halves();
   const Value subgroup = thread >> 3;
-  const Value left = b.load_tile(halves, subgroup * b.index(16), 32, Tile::Left);
-  const Value right = b.load_tile(halves, zero, 16, Tile::RightTransposed);
-  const Value sums = b.variable(b.zero_tile());
-  b.loop(b.index(2), [&](Value /*step*/) { b.write(sums, b.tile_fma(left, right, b.read(sums))); });
-  b.store_tile(shared, subgroup * b.index(256), 16, b.read(sums));
+  const Value left = b.load_fragment(halves, subgroup * b.index(16), 32, half_mma(DType::F16), Fragment::Left);
+  const Value right = b.load_fragment(halves, zero, 16, half_mma(DType::F16), Fragment::RightTransposed);
+  const Value sums = b.variable(b.zero_fragment(half_mma(DType::F16)));
+  b.loop(b.index(2), [&](Value /*step*/) { b.write(sums, b.fragment_fma(left, right, b.read(sums))); });
+  b.store_fragment(shared, subgroup * b.index(256), 16, b.read(sums));
   b.barrier();
   b.loop(b.index(8), [&](Value step) {
     const Value at = (step * b.index(kThreads) + thread) * b.index(4);
@@ -156,7 +157,7 @@ TEST_F(Interpreted, FindsAMissingBarrierBeforeAStore) {
 }
 
 TEST_F(Interpreted, FindsAMissingBarrierAfterATile) {
-  b.when(thread < b.index(8), [&] { b.store_tile(shared, zero, 16, b.zero_tile()); });
+  b.when(thread < b.index(8), [&] { b.store_fragment(shared, zero, 16, b.zero_fragment(half_mma(DType::F16))); });
   b.store(out, thread, b.load(shared, thread, 1));
   EXPECT_THAT(fault(), HasSubstr("with a store by subgroup 0"));
 }
@@ -206,22 +207,22 @@ TEST_F(Interpreted, FindsAnExchangeBetweenSubgroups) {
 }
 
 TEST_F(Interpreted, FindsATileThatPartOfASubgroupMisses) {
-  b.when(thread < b.index(4), [&] { b.store_tile(shared, zero, 16, b.zero_tile()); });
+  b.when(thread < b.index(4), [&] { b.store_fragment(shared, zero, 16, b.zero_fragment(half_mma(DType::F16))); });
   EXPECT_THAT(fault(), HasSubstr("all threads of a subgroup"));
 }
 
 TEST_F(Interpreted, FindsATileAtUnequalOffsets) {
-  b.store_tile(shared, thread * b.index(8), 16, b.zero_tile());
+  b.store_fragment(shared, thread * b.index(8), 16, b.zero_fragment(half_mma(DType::F16)));
   EXPECT_THAT(fault(), HasSubstr("unequal offsets"));
 }
 
 TEST_F(Interpreted, FindsATileAtAMisalignedOffset) {
-  b.store_tile(shared, b.index(4), 16, b.zero_tile());
+  b.store_fragment(shared, b.index(4), 16, b.zero_fragment(half_mma(DType::F16)));
   EXPECT_THAT(fault(), HasSubstr("misaligned, at element 4"));
 }
 
 TEST_F(Interpreted, FindsATileWithAMisalignedStride) {
-  b.store_tile(shared, zero, 18, b.zero_tile());
+  b.store_fragment(shared, zero, 18, b.zero_fragment(half_mma(DType::F16)));
   EXPECT_THAT(fault(), HasSubstr("misaligned stride"));
 }
 
@@ -272,10 +273,10 @@ TEST_F(Interpreted, CountsTheIterationsOfAllOfAThreadsLoops) {
 
 TEST_F(Interpreted, HoldsAKernelToTheTargetsLimits) {
   fill_halves();
-  b.store_tile(shared, (thread >> 3) * b.index(256), 16, b.zero_tile());
+  b.store_fragment(shared, (thread >> 3) * b.index(256), 16, b.zero_fragment(half_mma(DType::F16)));
   EXPECT_EQ(fault(), "no fault");
-  target.has_f16_tiles = false;
-  EXPECT_THAT(fault(), HasSubstr("tiles that the target lacks"));
+  target.matmul_instructions.clear();
+  EXPECT_THAT(fault(), HasSubstr("a matrix unit that the target lacks"));
   target.has_narrow_types = false;
   EXPECT_THAT(fault(), HasSubstr("needs f16"));
   target.shared_bytes = 3000;

@@ -12,11 +12,10 @@
 namespace tenun::test {
 namespace {
 
+using kernel::Fragment;
 using kernel::Instruction;
-using kernel::kTileSide;
 using kernel::Opcode;
 using kernel::Space;
-using kernel::Tile;
 using kernel::ValueId;
 
 /// Threads in a row.
@@ -118,15 +117,15 @@ class Machine {
 
   void execute(ValueId id, Run run) {
     const Instruction& instruction = kernel_.body[id];
-    const bool on_tiles = instruction.type.tile != Tile::None;
-    if (on_tiles || instruction.opcode == Opcode::Exchange) {
+    const bool on_fragments = instruction.type.fragment != Fragment::None;
+    if (on_fragments || instruction.opcode == Opcode::Exchange) {
       const int64_t width = target_.subgroup_threads;
       if (run.first % width != 0 || run.end % width != 0) {
         throw Fault("is not reached by all threads of a subgroup together, but by {} to {}", run.first, run.end - 1);
       }
-      if (on_tiles) run = {run.first / width, run.end / width};
+      if (on_fragments) run = {run.first / width, run.end / width};
     }
-    const int64_t lanes = on_tiles ? kTileElements : instruction.type.lanes;
+    const int64_t lanes = on_fragments ? instruction.type.rows() * instruction.type.columns() : instruction.type.lanes;
     const int64_t begin = run.first * lanes;
     const int64_t count = (run.end - run.first) * lanes;
     const auto part = [&](ValueId value) { return value == kernel::kNone ? nullptr : registers_[value] + begin; };
@@ -142,14 +141,14 @@ class Machine {
       case Opcode::Compute:
         return compute(instruction.op, kernel_.body[a].type.dtype, instruction.type.dtype, operation());
       case Opcode::Fma: return multiply_add(instruction.type.dtype, target_.has_fma, operation());
-      case Opcode::TileFma: return multiply_tiles(operation());
+      case Opcode::FragmentFma: return multiply_fragments(id, run);
       case Opcode::Variable:
       case Opcode::Read: std::copy_n(part(a), count, part(id)); return;
       case Opcode::Write: std::copy_n(part(b), count, part(a)); return;
       case Opcode::Load: return access(instruction, run, registers_[id]);
       case Opcode::Store: return access(instruction, run, registers_[c]);
-      case Opcode::LoadTile: return access_tiles(instruction, run, registers_[id]);
-      case Opcode::StoreTile: return access_tiles(instruction, run, registers_[c]);
+      case Opcode::LoadFragment: return access_fragments(instruction, run, registers_[id]);
+      case Opcode::StoreFragment: return access_fragments(instruction, run, registers_[c]);
       case Opcode::Prefetch: return;
       default: return rearrange(instruction, run, registers_[id]);
     }
@@ -212,26 +211,27 @@ class Machine {
     }
   }
 
-  /// Tiles of every type are held as F32.
-  void access_tiles(const Instruction& instruction, Run subgroups, uint64_t* values) {
+  /// Fragments of every type are held as F32.
+  void access_fragments(const Instruction& instruction, Run subgroups, uint64_t* values) {
     WatchedArray& array = arrays_[instruction.immediate];
     const DType dtype = instruction.type.dtype;
     const int64_t width = target_.subgroup_threads;
     const int64_t stride = as_index(kernel_.body[instruction.operands[1]].immediate);
-    const bool transposed =
-        instruction.type.tile == Tile::LeftTransposed || instruction.type.tile == Tile::RightTransposed;
+    const bool transposed = instruction.type.is_transposed();
+    const int64_t columns = instruction.type.columns();
+    const int64_t elements = instruction.type.rows() * columns;
     for (int64_t subgroup = subgroups.first; subgroup < subgroups.end; ++subgroup) {
       const uint64_t* offsets = registers_[instruction.operands[0]] + subgroup * width;
       if (std::count(offsets, offsets + width, *offsets) != width) throw Fault("has unequal offsets in a subgroup");
       const int64_t offset = as_index(*offsets);
       if (offset * size_of(dtype) % 32 != 0) throw Fault("is misaligned, at element {}", offset);
       const Visitor visitor{Visitor::subgroup(subgroup), phase_, first_phase_};
-      for (int64_t element = 0; element < kTileElements; ++element) {
-        const int64_t row = element / kTileSide;
-        const int64_t column = element % kTileSide;
+      for (int64_t element = 0; element < elements; ++element) {
+        const int64_t row = element / columns;
+        const int64_t column = element % columns;
         const int64_t at = offset + (transposed ? column * stride + row : row * stride + column);
-        uint64_t& value = values[subgroup * kTileElements + element];
-        if (instruction.opcode == Opcode::LoadTile) {
+        uint64_t& value = values[subgroup * elements + element];
+        if (instruction.opcode == Opcode::LoadFragment) {
           const uint64_t bits = array.load(at, visitor);
           value = bits == 0 ? 0 : cast({dtype, bits}, DType::F32).bits;
         } else {
@@ -241,18 +241,22 @@ class Machine {
     }
   }
 
-  static void multiply_tiles(const Operation& operation) {
-    const auto [left, right, sums] = operation.operands;
-    for (int64_t row = 0; row < operation.count; row += kTileSide) {
-      const uint64_t* tile = right + row / kTileElements * kTileElements;
-      std::array<float, kTileSide> total;
-      std::transform(sums + row, sums + row + kTileSide, total.begin(), as_float);
-      for (int64_t inner = 0; inner < kTileSide; ++inner) {
-        for (int64_t column = 0; column < kTileSide; ++column) {
-          total[column] += as_float(left[row + inner]) * as_float(tile[inner * kTileSide + column]);
-        }
+  void multiply_fragments(ValueId id, Run subgroups) {
+    const Instruction& instruction = kernel_.body[id];
+    const int64_t m = instruction.type.unit.m;
+    const int64_t n = instruction.type.unit.n;
+    const int64_t k = instruction.type.unit.k;
+    std::vector<float> total(n);
+    for (int64_t row = subgroups.first * m; row < subgroups.end * m; ++row) {
+      const uint64_t* left = registers_[instruction.operands[0]] + row * k;
+      const uint64_t* right = registers_[instruction.operands[1]] + row / m * k * n;
+      const uint64_t* sums = registers_[instruction.operands[2]] + row * n;
+      std::transform(sums, sums + n, total.begin(), as_float);
+      for (int64_t inner = 0; inner < k; ++inner) {
+        for (int64_t column = 0; column < n; ++column)
+          total[column] += as_float(left[inner]) * as_float(right[inner * n + column]);
       }
-      std::ranges::transform(total, operation.result + row, [](float sum) { return std::bit_cast<uint32_t>(sum); });
+      std::ranges::transform(total, registers_[id] + row * n, [](float sum) { return std::bit_cast<uint32_t>(sum); });
     }
   }
 

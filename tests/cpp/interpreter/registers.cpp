@@ -53,8 +53,8 @@ Registers::Registers(const kernel::Kernel& kernel, int64_t subgroup_threads)
     : ends_(block_ends(kernel)), places_(kernel.body.size()) {
   const auto size = [&](ValueId id) {
     const kernel::Type type = kernel.body[id].type;
-    if (type.tile == kernel::Tile::None) return kernel.threads * type.lanes;
-    return ceil_div(kernel.threads, subgroup_threads) * kTileElements;
+    if (type.fragment == kernel::Fragment::None) return kernel.threads * type.lanes;
+    return ceil_div(kernel.threads, subgroup_threads) * type.rows() * type.columns();
   };
   const std::vector<std::vector<ValueId>> dead = deaths(kernel, ends_);
   std::map<int64_t, std::vector<int64_t>> free_by_size;

@@ -6,11 +6,9 @@
 
 namespace tenun::test {
 
-inline constexpr int64_t kTileElements = kernel::kTileSide * kernel::kTileSide;
-
-/// The values of one task, with each element as Scalar::bits. A value lies thread by thread, or for a tile, subgroup by
-/// subgroup and row by row. Values that are never alive together share their place, so that a long kernel stays in the
-/// processor's cache.
+/// The values of one task, with each element as Scalar::bits. A value lies thread by thread, or for a fragment,
+/// subgroup by subgroup and row by row. Values that are never alive together share their place, so that a long kernel
+/// stays in the processor's cache.
 class Registers {
  public:
   Registers(const kernel::Kernel& kernel, int64_t subgroup_threads);

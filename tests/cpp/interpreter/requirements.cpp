@@ -12,16 +12,15 @@ using kernel::Opcode;
 std::string_view flaw(const kernel::Kernel& kernel, const kernel::Instruction& instruction, const Target& target) {
   const auto& [opcode, type, operands, immediate, op] = instruction;
   const auto type_of = [&](int position) { return kernel.body[instruction.operands[position]].type; };
-  if (type.tile != kernel::Tile::None) {
-    const bool offered =
-        type.tile == kernel::Tile::Sums ? target.has_f16_tiles || target.has_bf16_tiles : target.has_tiles(type.dtype);
-    if (!offered || target.subgroup_threads == 1) return "needs tiles that the target lacks";
+  if (type.fragment != kernel::Fragment::None) {
+    const bool offered = target.matmul_instruction(type.unit.left, type.unit.right, type.unit.accumulator) == type.unit;
+    if (!offered) return "needs a matrix unit that the target lacks";
   }
   switch (opcode) {
     case Opcode::Exchange:
       return immediate < 0 || immediate >= target.subgroup_threads ? "reaches outside its subgroup" : "";
-    case Opcode::LoadTile:
-    case Opcode::StoreTile:
+    case Opcode::LoadFragment:
+    case Opcode::StoreFragment:
       return kernel.body[operands[1]].immediate * size_of(type.dtype) % 16 != 0 ? "has a misaligned stride" : "";
     case Opcode::Load:
     case Opcode::Store: {

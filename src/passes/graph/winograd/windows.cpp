@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <optional>
 
-#include "passes/graph/pair_halves.h"
 #include "passes/graph/rewrite.h"
 #include "passes/graph/winograd/gradient_guard.h"
 #include "passes/graph/winograd/tables.h"
@@ -102,8 +101,9 @@ bool is_lasting(const Graph& graph, NodeId id) {
 
 std::optional<Convolution> worth_transforming(const Graph& graph, const Node& node, const Target& target) {
   const std::optional<MatmulShape> product = matmul_shape(node);
-  // Pairs of bfloat16 are about as fast, and need no guard.
-  if (!product || node.dtype() != DType::F32 || suits_pairs(graph, node, target)) return std::nullopt;
+  // A dot instruction is about as fast, and needs no guard.
+  if (!product || product->has_one_row() || node.dtype() != DType::F32 || dot_length(target, graph, node, *product) > 1)
+    return std::nullopt;
   // The guards' hash table and samples are sized for one shape.
   if (is_symbolic(index_extents(node))) return std::nullopt;
   const std::optional<int> first_dim = first_image_dim(node.get<Contraction>().maps[1 - product->column_operand]);
