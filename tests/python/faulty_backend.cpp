@@ -23,7 +23,7 @@ NodeId plus(Graph& graph, NodeId id, double number) {
 void swap_gates(const Graph& graph, Node& view) {
   const Shape& whole = graph[view.operands[0]].shape();
   if (view.rank() != 2 || whole != Shape{view.shape()[0], 4 * view.shape()[1]}) return;
-  int64_t& offset = std::get<Placement>(view.attributes).offset;
+  Size& offset = std::get<Placement>(view.attributes).offset;
   if (offset <= view.shape()[1]) offset = view.shape()[1] - offset;
 }
 
@@ -33,7 +33,7 @@ void reverse_terms(Node& node) {
   if (reduced.empty()) return;
   for (std::vector<Affine>& map : maps) {
     for (auto& [coefficients, offset] : map) {
-      int64_t& coefficient = coefficients[node.rank()];
+      Size& coefficient = coefficients[node.rank()];
       offset += coefficient * (reduced[0] - 1);
       coefficient = -coefficient;
     }

@@ -99,7 +99,8 @@ class PythonClient final : public xla::Client {
   Handle upload(const ValueType& type, std::span<const std::byte> bytes) override {
     Handle array;
     in_python([&] {
-      array = hold(call("upload", lend(bytes.data(), bytes.size(), PyBUF_READ), to_text(type.dtype), type.shape));
+      array = hold(
+          call("upload", lend(bytes.data(), bytes.size(), PyBUF_READ), to_text(type.dtype), to_integers(type.shape)));
     });
     return array;
   }
