@@ -32,6 +32,12 @@ void Job::keep_inputs() {
   }
 }
 
+void Job::take_definitions() {
+  for (Node& node : graph.nodes) {
+    if (node.op == Op::Composite) node = {Op::Pack, node.type, {node.operands[0]}};
+  }
+}
+
 std::vector<Stored> Runner::run(Executable& plan, const Job& job) {
   std::vector<Stored> inputs = job.inputs;
   const std::vector<bool> live = live_nodes(job.graph);

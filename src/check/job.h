@@ -16,6 +16,8 @@ struct Job {
   void give(NodeId id, Stored value);
   /// Lets no input be overwritten.
   void keep_inputs();
+  /// Has each composite computed by its definition, whose steps the oracle can follow one by one.
+  void take_definitions();
 };
 
 /// Runs jobs on a device, and leaves their inputs as they were.

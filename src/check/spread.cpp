@@ -1,5 +1,6 @@
 #include "check/spread.h"
 
+#include <algorithm>
 #include <cstring>
 #include <random>
 
@@ -20,6 +21,23 @@ bool depends_on_order(const Node& node) {
   return aggregate == Aggregate::Sum || aggregate == Aggregate::Product;
 }
 
+/// For each node, whether it lies between a composite's arguments and its result.
+std::vector<bool> inside_definitions(const Graph& graph) {
+  std::vector<bool> is_inside(graph.size());
+  for (const Node& composite : graph.nodes) {
+    if (composite.op != Op::Composite) continue;
+    const auto arguments = std::span(composite.operands).subspan(1);
+    for (std::vector<NodeId> waiting = {composite.operands[0]}; !waiting.empty();) {
+      const NodeId id = waiting.back();
+      waiting.pop_back();
+      if (is_inside[id] || std::ranges::count(arguments, id) > 0) continue;
+      is_inside[id] = true;
+      waiting.insert(waiting.end(), graph[id].operands.begin(), graph[id].operands.end());
+    }
+  }
+  return is_inside;
+}
+
 /// Multiplies each element by 1 + size * r, where r in -1 .. 1 is a hash of its position and of a parameter. The size
 /// is the parameter in `first_slot`, in roundings, and each use takes a further slot.
 class Disturber {
@@ -29,7 +47,9 @@ class Disturber {
 
   int end_slot() const { return slot_; }
 
-  NodeId disturb(NodeId id) {
+  NodeId disturb(NodeId id) { return disturb(id, roundoff(graph_[id].dtype())); }
+
+  NodeId disturb(NodeId id, double rounding) {
     const ValueType type = graph_[id].type;
     if (graph_[id].elements() > INT32_MAX) return id;
     const ValueType bits{DType::I32, type.shape};
@@ -40,7 +60,7 @@ class Disturber {
     hash = graph_.add({Op::Xor, bits, {hash, graph_.add({Op::Shr, bits, {hash, whole(15)}})}});
     hash = graph_.add({Op::Mul, bits, {hash, whole(0x297a2d39)}});
     const ValueType scalar{type.dtype, {}};
-    const NodeId unit = constant(Scalar::from_double(type.dtype, roundoff(type.dtype) * 0x1p-31));
+    const NodeId unit = constant(Scalar::from_double(type.dtype, rounding * 0x1p-31));
     const NodeId size = graph_.add({Op::Mul, scalar, {graph_.add({Op::Cast, scalar, {size_}}), unit}});
     const NodeId change = graph_.add({Op::Mul, type, {graph_.add({Op::Cast, type, {hash}}), size}});
     const NodeId factor = graph_.add({Op::Add, type, {change, constant(Scalar::from_double(type.dtype, 1))}});
@@ -59,9 +79,13 @@ Job disturbed(const Job& job) {
   const Graph graph = remove_dead_nodes(job.graph);
   Job result{{}, job.inputs, job.parameters};
   Disturber disturber(result.graph, static_cast<int>(job.parameters.size()));
+  const std::vector<bool> is_inside = inside_definitions(graph);
   std::vector<NodeId> renamed;
   for (Node node : graph.nodes) {
     for (NodeId& operand : node.operands) operand = renamed[operand];
+    // A composite's own algorithm may round other values to a half type than its definition does, or none.
+    if (is_inside[renamed.size()] && node.op == Op::Cast && is_half(node.dtype()))
+      node.operands[0] = disturber.disturb(node.operands[0], roundoff(node.dtype()) / kDisturbances[0]);
     const bool rounds = depends_on_order(node);
     NodeId* terms = rounds ? &node.operands[node.op == Op::Scatter ? 2 : 0] : nullptr;
     if (rounds) *terms = disturber.disturb(*terms);
@@ -71,6 +95,7 @@ Job disturbed(const Job& job) {
   for (const NodeId output : graph.outputs) result.graph.outputs.push_back(renamed[output]);
   result.parameters.resize(disturber.end_slot());
   result.keep_inputs();
+  result.take_definitions();
   return result;
 }
 

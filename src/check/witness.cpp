@@ -23,6 +23,7 @@ Witness::Witness(Runner& runner, const Job& job, bool remembers)
       last_reader_(graph_.size(), -1),
       known_(graph_.size()) {
   rest_.keep_inputs();
+  rest_.take_definitions();
   choose_probes();
   find_last_readers();
 }

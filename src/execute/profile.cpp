@@ -7,6 +7,7 @@
 
 #include "platform/text.h"
 #include "schedule/nest/accesses.h"
+#include "schedule/nest/attention.h"
 
 namespace tenun {
 namespace {
@@ -26,7 +27,8 @@ bool is_reduced(Role role) { return role == Role::Reduced || role == Role::Inner
 
 std::string_view kind_of(const Nest& nest) {
   const auto has = [&](Role role) { return !nest.axes_with(role).empty(); };
-  if (has(Role::Inner)) return "chain";
+  if (has(Role::Key)) return "attention";
+  if (nest.has_nested_reduction()) return "nested reduction";
   if (has(Role::Column)) return "matmul";
   if (has(Role::Serial)) return nest.is_scan() ? "scan" : "scatter";
   return nest.reductions.empty() ? "elementwise" : "reduction";
@@ -52,11 +54,18 @@ double count_operations(const Nest& nest) {
   const auto points_without = [&](auto... roles) {
     return points(nest, [&](int axis) { return ((nest.axes[axis].role != roles) && ...); });
   };
+  if (is_attention(nest)) {
+    const AttentionNest parts(nest);
+    int64_t features = 0;
+    for (const AttentionNest::Product& product : parts.products) features += nest.axes[product.axis].extent;
+    for (const AttentionNest::Sum& sum : parts.sums) features += nest.axes[sum.axis].extent;
+    return 2 * static_cast<double>(features) * points_without(Role::Depth, Role::Width);
+  }
   const auto computed = std::ranges::count(nest.terms, Term::Kind::Compute, &Term::kind);
   double total = static_cast<double>(computed) * points_without(Role::Reduced, Role::Inner);
   for (const Reduction& reduction : nest.reductions) {
-    total +=
-        static_cast<double>(reduction.factors.size()) * points_without(reduction.is_inner ? Role::Column : Role::Inner);
+    total += static_cast<double>(reduction.factors.size()) *
+             points_without(reduction.over == Role::Inner ? Role::Column : Role::Inner);
   }
   return total;
 }

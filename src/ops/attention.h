@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "ops/random.h"
 #include "record/tensor.h"
 
 namespace tenun::ops {
@@ -20,6 +21,9 @@ struct Attention {
   std::optional<double> scale = std::nullopt;
   /// Dimension -3 counts heads, and each head of the key and the value serves several neighbouring heads of the query.
   bool grouped = false;
+  /// The probability with which a weight is dropped. If it is not 0, `draws` has a counter for each of the scores.
+  double dropout = 0;
+  RandomStream draws = {};
 };
 
 /// What the backward pass needs, not rounded to a half type. It computes the weights again, as they are far larger.
@@ -36,6 +40,11 @@ struct AttentionGradients {
   Tensor value;
   Tensor mask;  ///< Absent unless the mask is a float.
 };
+
+/// Checks the arguments, and gives [..., queries, keys].
+Shape score_shape(const Attention& arguments);
+/// What dropout multiplies the weights by.
+Tensor dropout_factors(const Attention& arguments);
 
 /// `softmax(scale * query @ key^T + mask) @ value`. A query that sees no key gives zeros.
 Attended attention(const Attention& arguments);

@@ -5,9 +5,9 @@
 #include "graph/verify.h"
 #include "passes/fusion/choose_roots.h"
 #include "passes/fusion/fuse.h"
-#include "passes/fusion/inline_matmuls.h"
 #include "passes/fusion/inline_transforms.h"
 #include "passes/graph/choose_layouts.h"
+#include "passes/graph/fuse_attention.h"
 #include "passes/graph/hoist_preconditions.h"
 #include "passes/graph/hoist_small.h"
 #include "passes/graph/narrow_factors.h"
@@ -56,6 +56,7 @@ Plan make_plan(const Graph& graph, const Target& target, std::string_view name, 
   };
   stage("record", graph);
   stage("narrow_factors", narrow_factors(current));
+  stage("fuse_attention", fuse_attention(current, target));
   stage("simplify", simplify(current));
   stage("split_reductions", split_reductions(current, target));
   stage("split_serial", split_serial(current, target));
@@ -65,9 +66,8 @@ Plan make_plan(const Graph& graph, const Target& target, std::string_view name, 
   stage("split_matmuls", split_matmuls(current, target));
   stage("hoist_small", hoist_small(current));
   if (preconditions > 0) stage("hoist_preconditions", hoist_preconditions(current, preconditions));
-  const std::vector<bool> is_root =
-      inline_transforms(current, inline_matmuls(current, choose_roots(current, target), target), target);
-  laps.note("choose_roots, inline_matmuls and inline_transforms");
+  const std::vector<bool> is_root = inline_transforms(current, choose_roots(current, target), target);
+  laps.note("choose_roots and inline_transforms");
   const std::vector<Group> groups = fuse(current, is_root, target);
   laps.note("fuse");
   if (dumping()) {

@@ -1,22 +1,23 @@
 #include "schedule/schedule.h"
 
 #include "platform/error.h"
+#include "schedule/cpu/attention.h"
 #include "schedule/cpu/matmul.h"
 #include "schedule/cpu/narrow.h"
 #include "schedule/cpu/stream.h"
+#include "schedule/gpu/attention.h"
 #include "schedule/gpu/matmul.h"
-#include "schedule/gpu/nested_reduction.h"
 #include "schedule/gpu/scan.h"
 #include "schedule/gpu/stream.h"
-#include "schedule/nest/nested_reduction.h"
+#include "schedule/nest/attention.h"
 
 namespace tenun {
 namespace {
 
-enum class Algorithm : uint8_t { Stream, NarrowMatmul, Matmul, Scan, NestedReduction };
+enum class Algorithm : uint8_t { Stream, NarrowMatmul, Matmul, Scan, Attention };
 
 Algorithm algorithm_for(const Nest& nest, const Target& target) {
-  if (has_nested_reduction(nest)) return target.is_gpu() ? Algorithm::NestedReduction : Algorithm::Stream;
+  if (is_attention(nest)) return Algorithm::Attention;
   if (target.is_gpu() && nest.is_scan()) return Algorithm::Scan;
   if (nest.axes_with(Role::Column).empty()) return Algorithm::Stream;
   if (nest.axes_with(Role::Row).empty()) {
@@ -63,7 +64,9 @@ Shape tile_sizes(const Schedule& schedule, const std::vector<int>& axes) {
 
 std::vector<Schedule> candidate_schedules(const Nest& nest, const Target& target) {
   switch (algorithm_for(nest, target)) {
-    case Algorithm::NestedReduction: return gpu::nested_reduction_schedules(nest, target);
+    case Algorithm::Attention:
+      if (!target.is_gpu()) return {cpu::choose_attention_schedule(nest, target)};
+      return gpu::attention_schedules(nest, target);
     case Algorithm::Scan: return gpu::scan_schedules(nest, target);
     case Algorithm::NarrowMatmul: return {cpu::choose_narrow_schedule(nest, target)};
     case Algorithm::Stream:
@@ -79,7 +82,8 @@ std::vector<Schedule> candidate_schedules(const Nest& nest, const Target& target
 
 kernel::Kernel apply_schedule(const Nest& nest, const Schedule& schedule, const Target& target) {
   switch (algorithm_for(nest, target)) {
-    case Algorithm::NestedReduction: return gpu::write_nested_reduction(nest, schedule, target);
+    case Algorithm::Attention:
+      return (target.is_gpu() ? gpu::write_attention : cpu::write_attention)(nest, schedule, target);
     case Algorithm::Scan: return gpu::write_scan(nest, schedule, target);
     case Algorithm::NarrowMatmul: return cpu::write_stream(nest, schedule, target);
     case Algorithm::Stream:

@@ -57,6 +57,7 @@ const std::map<std::string, std::function<void(Target&)>> kChanges = {
     {"no-i64", [](Target& target) { target.has_64_bit_integers = false; }},
     {"no-narrow", [](Target& target) { target.has_narrow_types = false; }},
     {"large", [](Target& target) { target.threads = 270'000; }},
+    {"short-loops", [](Target& target) { target.max_iterations = 16; }},
     {"cramped",
      [](Target& target) {
        target.group_threads = 64;

@@ -10,7 +10,6 @@
 #include "passes/plan.h"
 #include "platform/text.h"
 #include "schedule/nest/accesses.h"
-#include "schedule/nest/nested_reduction.h"
 #include "schedule/schedule.h"
 
 namespace tenun::test {
@@ -260,7 +259,7 @@ TEST(Winograd, MasksBothTheDirectProductAndAQuarterOfIt) {
   EXPECT_THAT(masked, testing::ElementsAre(kDirectMultiplications, kDirectMultiplications / 4));
   EXPECT_EQ(others, 0);
   // Each transform of the data is one pass along both axes.
-  EXPECT_EQ(std::ranges::count_if(plan.steps, has_nested_reduction, &Plan::Step::nest), 2);
+  EXPECT_EQ(std::ranges::count_if(plan.steps, &Nest::has_nested_reduction, &Plan::Step::nest), 2);
 }
 
 TEST(Winograd, LeavesAGpuTheDirectProduct) {

@@ -205,32 +205,6 @@ TEST_P(Schedules, ReduceRowsAndColumnsInTeams) {
     return %rows %peaks %columns %dips)");
 }
 
-/// The shape of attention and of its gradient, with arithmetic in place of the softmax that keeps every result exact.
-std::string chain_source(DType dtype, int queries, int keys) {
-  return text(R"(
-    %given_q = input {0}[2,{1},16]
-    %given_k = input {0}[2,{2},16]
-    %given_v = input {0}[2,{2},16]
-    %q = cast f32[2,{1},16] %given_q
-    %k = cast f32[2,{2},16] %given_k
-    %v = cast f32[2,{2},16] %given_v
-    %bias = input f32[{1},{2}]
-    %spread = view f32[2,{1},{2}] %bias strides [0,{2},1] offset 0
-    %products = contract f32[2,{1},{2}] %q %k sum over [16] (i0,i1,i3) (i0,i2,i3)
-    %others = contract f32[2,{1},{2}] %q %v sum over [16] (i0,i1,i3) (i0,i2,i3)
-    %scores = add f32[2,{1},{2}] %products %spread
-    %peak = contract f32[2,{1}] %scores max over [{2}] (i0,i1,i2)
-    %peaks = view f32[2,{1},{2}] %peak strides [{1},1,0] offset 0
-    %below = lt bool[2,{1},{2}] %scores %peaks
-    %narrow = cast {0}[2,{1},{2}] %scores
-    %weights = cast f32[2,{1},{2}] %narrow
-    %out = contract f32[2,{1},16] %weights %v sum over [{2}] (i0,i1,i3) (i0,i3,i2)
-    %mixed = select f32[2,{1},{2}] %below %others %scores
-    %back = contract f32[2,{2},16] %mixed %q sum over [{1}] (i0,i3,i1) (i0,i3,i2)
-    return %peak %out %back)",
-              dtype, queries, keys);
-}
-
 TEST_P(Schedules, MultiplyAVectorByAMatrixOfPrimeSize) {
   for (const std::string_view layout : {"[0,1]", "[1,0]"}) {
     expect_agreement(backend(), text(R"(
@@ -240,11 +214,6 @@ TEST_P(Schedules, MultiplyAVectorByAMatrixOfPrimeSize) {
       return %product)",
                                      layout));
   }
-}
-
-TEST_P(Schedules, ChainProducts) {
-  expect_agreement(backend(), chain_source(DType::F32, 132, 128));
-  expect_agreement(backend(), chain_source(DType::BF16, 129, 135));
 }
 
 TEST(HostKernels, TakeOverWhatTheDeviceLacksAndAreCounted) {
@@ -264,18 +233,6 @@ TEST(HostKernels, TakeOverWhatTheDeviceLacksAndAreCounted) {
     %s = contract f64[9000] %r max over [90] (i0,i1)
     return %s)";
   EXPECT_TRUE(moved("interpreter/cramped", nested));
-  std::string chain = chain_source(DType::F32, 128, 128);
-  chain.replace(chain.find("return"), std::string::npos, "%wide = cast f64[2,128,16] %out\nreturn %wide");
-  EXPECT_TRUE(moved("interpreter/no-f64", chain));
-}
-
-TEST(Chains, KeepTheScoresOutOfAGpusMemory) {
-  const Plan plan = make_plan(parse_graph(chain_source(DType::BF16, 4096, 2048)),
-                              {.group_threads = 256, .shared_bytes = 32 << 10}, "");
-  size_t bytes = 0;
-  for (const Plan::Allocation& each : plan.allocations)
-    bytes += each.kind == Plan::Allocation::Kind::Input ? 0 : each.bytes.present();
-  EXPECT_LT(bytes, 4096 * 2048 / 4);
 }
 
 TEST_P(Schedules, ScanShortAndLongAxes) {

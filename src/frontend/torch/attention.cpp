@@ -2,10 +2,12 @@
 
 #include "ops/attention.h"
 
+#include <ATen/ops/_scaled_dot_product_attention_math_native.h>
 #include <ATen/ops/scaled_dot_product_attention_native.h>
 #include <torch/library.h>
 
 #include "frontend/torch/call.h"
+#include "frontend/torch/generator.h"
 #include "frontend/torch/scope.h"
 #include "frontend/torch/whole_layers.h"
 #include "ops/primitives.h"
@@ -13,44 +15,65 @@
 namespace tenun::bridge {
 namespace {
 
+/// The arguments that are no tensors, in the form in which autograd saves them: whether the mask is causal, the scale,
+/// whether heads are grouped, and dropout's probability, seed and first counter.
+using Options = std::tuple<bool, std::optional<double>, bool, double, int64_t, int64_t>;
+
+/// The tensors begin with the query, the key, the value and the mask.
+ops::Attention arguments_of(const Tensors& x, const Options& options) {
+  const auto [causal, scale, grouped, dropout, seed, counter] = options;
+  const ops::RandomStream draws{static_cast<uint64_t>(seed), static_cast<uint64_t>(counter)};
+  return {read(x[0]), read(x[1]), read(x[2]), read(x[3]), causal, scale, grouped, dropout, draws};
+}
+
+/// The same function in PyTorch's operators, which autograd can differentiate again. It drops the same weights.
+at::Tensor in_pieces(const Tensors& x, const ops::Attention& arguments) {
+  if (arguments.dropout == 0) {
+    return at::native::scaled_dot_product_attention(x[0], x[1], x[2], if_defined(x[3]), 0, arguments.causal,
+                                                    arguments.scale, arguments.grouped);
+  }
+  OptionalTensor bias = if_defined(x[3]);
+  if (bias && bias->scalar_type() == at::kBool) bias = bias->to(x[0].scalar_type()).log();
+  const at::Tensor weights = std::get<1>(at::native::_scaled_dot_product_attention_math(
+      x[0], x[1], x[2], bias, 0, arguments.causal, std::nullopt, arguments.scale, arguments.grouped));
+  const at::Tensor factors = wrap(ops::dropout_factors(arguments));
+  const at::Tensor value = arguments.grouped ? x[2].repeat_interleave(x[0].size(-3) / x[2].size(-3), -3) : x[2];
+  return weights.mul(factors).to(value.scalar_type()).matmul(value);
+}
+
 struct AttentionFunction : torch::autograd::Function<AttentionFunction> {
   static at::Tensor forward(AutogradContext* context, const at::Tensor& query, const at::Tensor& key,
-                            const at::Tensor& value, const OptionalTensor& mask, bool causal,
+                            const at::Tensor& value, const OptionalTensor& mask, double dropout, bool causal,
                             std::optional<double> scale, bool grouped) {
     const OperatorScope scope("scaled_dot_product_attention");
     const at::Tensor given_mask = mask.value_or(at::Tensor());
-    const auto [output, shift, row_scale] =
-        ops::attention({read(query), read(key), read(value), read(given_mask), causal, scale, grouped});
+    ops::Attention arguments = arguments_of({query, key, value, given_mask}, {causal, scale, grouped, dropout, 0, 0});
+    if (dropout != 0) arguments.draws = reserve_random({}, element_count(ops::score_shape(arguments)));
+    const auto [output, shift, row_scale] = ops::attention(arguments);
     context->save_for_backward({query, key, value, given_mask, wrap(output), wrap(shift), wrap(row_scale)});
-    context->saved_data["options"] = std::tuple(causal, scale, grouped);
-    // PyTorch's fused kernel, which takes four dimensions, lays its result out like the query.
-    const bool like_query = query.dim() == 4 && has_shape(query, output.shape()) && query.stride(-1) == 1;
+    context->saved_data["options"] =
+        Options(causal, scale, grouped, dropout, arguments.draws.seed, arguments.draws.counter);
+    // PyTorch's fused kernel, which takes four dimensions and no dropout, lays its result out like the query.
+    const bool is_fused = query.dim() == 4 && dropout == 0 && query.stride(-1) == 1;
     const Tensor rounded = prim::cast(output, to_dtype(query.scalar_type()));
-    return like_query ? wrap(rounded, at::infer_dense_strides(query.sizes(), query.strides())) : wrap(rounded);
+    if (!is_fused || !has_shape(query, output.shape())) return wrap(rounded);
+    return wrap(rounded, at::infer_dense_strides(query.sizes(), query.strides()));
   }
 
   static Tensors backward(AutogradContext* context, const Tensors& gradients) {
     const Tensors saved = context->get_saved_variables();
-    const auto options = context->saved_data["options"].to<std::tuple<bool, std::optional<double>, bool>>();
-    const bool causal = std::get<0>(options);
-    const std::optional<double> scale = std::get<1>(options);
-    const bool grouped = std::get<2>(options);
+    const auto options = context->saved_data["options"].to<Options>();
     Tensors result;
     if (needs_pieces(gradients)) {
-      const auto pieces = [&](const Tensors& x) -> Tensors {
-        return {
-            at::native::scaled_dot_product_attention(x[0], x[1], x[2], if_defined(x[3]), 0, causal, scale, grouped)};
-      };
+      const auto pieces = [&](const Tensors& x) -> Tensors { return {in_pieces(x, arguments_of(saved, options))}; };
       result = differentiate(pieces, {saved.begin(), saved.begin() + 4}, gradients);
     } else {
       const OperatorScope scope("scaled_dot_product_attention_backward");
-      const ops::Attention arguments{read(saved[0]), read(saved[1]), read(saved[2]), read(saved[3]),
-                                     causal,         scale,          grouped};
-      const auto [query, key, value, mask] =
-          ops::attention_backward(read(gradients[0]), arguments, {read(saved[4]), read(saved[5]), read(saved[6])});
+      const auto [query, key, value, mask] = ops::attention_backward(read(gradients[0]), arguments_of(saved, options),
+                                                                     {read(saved[4]), read(saved[5]), read(saved[6])});
       result = wrap_all({query, key, value, mask});
     }
-    result.resize(7);  // One for each argument.
+    result.resize(8);  // One for each argument.
     return result;
   }
 };
@@ -60,11 +83,13 @@ at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::T
                      bool grouped) {
   const OptionalTensor given_mask = if_defined(mask.value_or(at::Tensor()));
   // Only PyTorch's fused kernel takes a mask beside `causal`, and the pieces refuse it.
-  const bool takes_mask = !given_mask || (is_ordinary(*given_mask) && (!causal || query.dim() == 4));
-  if (dropout != 0 || !are_ordinary_floats({query, key, value}) || !takes_mask) {
+  const bool takes_both = query.dim() == 4 && dropout == 0;
+  const bool takes_mask = !given_mask || (is_ordinary(*given_mask) && (!causal || takes_both));
+  const bool is_probability = dropout >= 0 && dropout <= 1;
+  if (!is_probability || !are_ordinary_floats({query, key, value}) || !takes_mask) {
     return at::native::scaled_dot_product_attention(query, key, value, mask, dropout, causal, scale, grouped);
   }
-  return AttentionFunction::apply(query, key, value, given_mask, causal, scale, grouped);
+  return AttentionFunction::apply(query, key, value, given_mask, dropout, causal, scale, grouped);
 }
 
 void register_layer(torch::Library& library) { library.impl("scaled_dot_product_attention", TORCH_FN(attention)); }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "graph/attention.h"
 #include "passes/graph/node_kinds.h"
 #include "schedule/nest/lower.h"
 #include "schedule/nest/matmul_shape.h"
@@ -39,7 +40,13 @@ bool only_moves(const Graph& graph, const Node& node) {
   return node.op == Op::View || node.op == Op::Pad || widens(graph, node);
 }
 
+/// Whether the operand is as large as attention's scores. It is computed again for each result, rather than stored.
+bool modifies_scores(const Node& node, size_t operand) {
+  return node.op == Op::Composite && (operand == attention::kBias || operand == attention::kDropout);
+}
+
 bool rereads(const Graph& graph, const Node& node, size_t operand) {
+  if (node.op == Op::Composite) return !modifies_scores(node, operand);
   const int64_t available = graph[node.operands[operand]].elements().estimate();
   if (node.op == Op::Contract) return element_count(index_extents(node)).estimate() >= 2 * available;
   return (node.op == Op::View || (node.op == Op::Gather && operand == 0)) &&
@@ -62,7 +69,7 @@ std::vector<Demand> demands_of(const Graph& graph) {
       Demand& demand = demands[operand];
       const bool first_mention =
           std::ranges::find(node.operands, operand) == node.operands.begin() + static_cast<int64_t>(position);
-      if (first_mention) demand.readers += passes_on ? own.readers : 1;
+      if (first_mention && !modifies_scores(node, position)) demand.readers += passes_on ? own.readers : 1;
       demand.repeated = demand.repeated || rereads(graph, node, position) || (passes_on && own.repeated);
       demand.reread = demand.reread || (rereads(graph, node, position) && !copies_once(graph, node, position)) ||
                       (passes_on && own.reread);

@@ -4,9 +4,9 @@
 #include <map>
 #include <optional>
 
+#include "graph/attention.h"
 #include "passes/graph/node_kinds.h"
 #include "schedule/nest/matmul_shape.h"
-#include "schedule/nest/nested_reduction.h"
 
 namespace tenun {
 namespace {
@@ -68,13 +68,14 @@ class Fuser {
     const Node& node = graph_[id];
     const NodeId first = groups_[group].members[0];
     const Node& leader = graph_[first];
+    if (node.op == Op::Composite || leader.op == Op::Composite) return false;
     if (node.op == Op::Scan || node.op == Op::Scatter || leader.op == Op::Scatter) return false;
     if (sizes_[group].terms + alone.terms.size() > kMaxTerms) return false;
     if (sizes_[group].arrays + std::ssize(alone.arrays) > target_.max_arguments) return false;
     if (!is_identical(graph_[domain_of(graph_, id)].elements(), graph_[domain_of(graph_, first)].elements()))
       return false;
     if (reduces(node) &&
-        (!reduces(leader) || has_nested_reduction(alone) || sizes_[group].has_nested_reduction ||
+        (!reduces(leader) || alone.has_nested_reduction() || sizes_[group].has_nested_reduction ||
          is_blocked_matmul(graph_, node) || is_blocked_matmul(graph_, leader) ||
          !std::ranges::equal(node.get<Contraction>().reduced, leader.get<Contraction>().reduced, is_identical))) {
       return false;
@@ -85,7 +86,35 @@ class Fuser {
     });
   }
 
+  /// One kernel for all of attention's gradients multiplies five matrices, where two kernels multiply seven. But it has
+  /// only a task for each head.
+  bool is_one_backward_kernel_faster(const Node& node) const {
+    const Shape& keys = graph_[node.operands[attention::kKey]].shape();
+    const int64_t heads = element_count({keys.begin(), keys.end() - 2}).estimate();
+    return 5 * round_up(heads, target_.threads) <= 7 * heads;
+  }
+
+  /// Whether two nodes are results of one composite that one kernel should compute.
+  bool share_a_kernel(const Node& node, const Node& other) const {
+    if (other.op != Op::Composite || !attention::are_siblings(node, other)) return false;
+    if (!attention::is_gradient(node)) return true;
+    const auto is_of_query = [](const Node& each) { return each.get<Composite>().result == attention::kQueryGradient; };
+    return !target_.is_gpu() && (is_of_query(node) == is_of_query(other) || is_one_backward_kernel_faster(node));
+  }
+
+  void place_composite(NodeId id) {
+    const auto is_shared = [&](const Group& group) { return share_a_kernel(graph_[id], graph_[group.members[0]]); };
+    group_of_[id] = static_cast<int>(std::ranges::find_if(groups_, is_shared) - groups_.begin());
+    if (group_of_[id] == std::ssize(groups_)) {
+      groups_.emplace_back();
+      sizes_.emplace_back();
+    }
+    groups_[group_of_[id]].members.push_back(id);
+    for (const NodeId array : lower(graph_, is_root_, {{id}, {id}}).arrays) needed_[array] = true;
+  }
+
   void place(NodeId id) {
+    if (graph_[id].op == Op::Composite) return place_composite(id);
     const Lowered alone = lower(graph_, is_root_, {{id}, {id}});
     const std::vector<Read> reads = reads_of(id, alone);
 
@@ -109,7 +138,7 @@ class Fuser {
     const int group = joined == candidates.end() ? static_cast<int>(groups_.size()) : *joined;
     if (joined == candidates.end()) {
       groups_.emplace_back();
-      sizes_.push_back({.has_nested_reduction = has_nested_reduction(alone.nest)});
+      sizes_.push_back({.has_nested_reduction = alone.nest.has_nested_reduction()});
     }
     groups_[group].members.push_back(id);
     sizes_[group].terms += alone.nest.terms.size();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/attention.h"
 #include "passes/graph/rewrite.h"
 #include "schedule/nest/lower.h"
 #include "schedule/nest/matmul_shape.h"
@@ -115,6 +116,7 @@ class Chooser {
       case Op::Update:
       case Op::Scatter: return written_footprint(graph, node);
       case Op::Contract: return contraction_footprint(graph, node);
+      case Op::Composite: return attention_footprint(node);
       default: break;
     }
     Footprint best{Steps(node.rank())};
@@ -145,6 +147,15 @@ class Chooser {
       if (piece[dim] != 0 && along != dense.end()) steps[along - dense.begin()] = piece[dim];
     }
     return {steps};
+  }
+
+  /// A result lies like the query, or like the argument whose gradient it is, but always with its features innermost.
+  Footprint attention_footprint(Node& node) const {
+    const int argument = attention::kQuery + (attention::is_gradient(node) ? node.get<Composite>().result : 0);
+    node.layout = order_by(footprints_[node.operands[argument]].steps);
+    std::erase(node.layout, node.rank() - 1);
+    node.layout.push_back(node.rank() - 1);
+    return {};
   }
 
   /// For each index of a contraction, how far an operand moves.

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 
+#include "graph/attention.h"
 #include "graph/evaluate.h"
 #include "graph/index.h"
 #include "passes/graph/rewrite.h"
@@ -93,7 +94,7 @@ Outcome simplify_node(const Graph& graph, Node& node) {
   const auto is_empty = [&](size_t operand) { return graph[node.operands[operand]].elements() == 0; };
   if (node.elements() == 0 || (node.op == Op::Gather && is_empty(0))) node = filled(node, {node.dtype(), 0});
   if ((node.op == Op::Update || node.op == Op::Scatter) && is_empty(1)) return node.operands[0];
-  if (node.op == Op::Pack || node.op == Op::Composite ||
+  if (node.op == Op::Pack || (node.op == Op::Composite && !attention::is_fused(node)) ||
       (node.op == Op::Scan && node.shape()[node.get<Indexing>().axis] == 1))
     return node.operands[0];
   if (node.op == Op::View) return simplify_view(graph, node);

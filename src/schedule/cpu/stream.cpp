@@ -319,7 +319,7 @@ class StreamWriter {
   void reduce(std::vector<Site>& sites, Role role) {
     std::vector<const Reduction*> reductions;
     for (const Reduction& reduction : nest_.reductions) {
-      if (reduction.is_inner == (role == Role::Inner)) reductions.push_back(&reduction);
+      if ((reduction.over == Role::Inner) == (role == Role::Inner)) reductions.push_back(&reduction);
     }
     const bool across_lanes = nest_.axes[schedule_.vector_axis].role == role;
     const size_t chains = across_lanes ? Size(schedule_.unroll[schedule_.vector_axis]) : Size(1);
@@ -362,7 +362,7 @@ class StreamWriter {
   void reduce_inner(std::vector<Site>& points) {
     std::vector<TermId> factors;
     for (const Reduction& reduction : nest_.reductions) {
-      if (reduction.is_inner) std::ranges::copy(reduction.factors, std::back_inserter(factors));
+      if (reduction.over == Role::Inner) std::ranges::copy(reduction.factors, std::back_inserter(factors));
     }
     std::vector<Site> distinct;
     std::vector<size_t> places;

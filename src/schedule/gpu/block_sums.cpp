@@ -117,6 +117,16 @@ void BlockSums::multiply_fragments(size_t matmul, const SharedBlocks& left, cons
   }
 }
 
+void BlockSums::scale_rows(const std::function<Value(const Index&)>& factor) {
+  for (int64_t row = 0; row < tiling_.own_height; ++row) {
+    const Value scale = factor(own_row(row));
+    for (const std::vector<Value>& sums : sums_) {
+      for (const Value sum : std::span(sums).subspan(row * vectors(), vectors()))
+        builder_.write(sum, builder_.read(sum) * scale);
+    }
+  }
+}
+
 void BlockSums::visit(bool long_visit, const Visit& each) {
   if (tiling_.uses_fragments()) return visit_fragments(each);
   const auto visit_row = [&](const Index& row, int64_t held_at) {

@@ -19,6 +19,9 @@ class BlockSums {
   /// enough. The panels are still being read when this ends.
   void multiply_all(size_t matmul, Panel& left, Panel& right, int64_t unroll);
 
+  /// Multiplies the sums of each row of the block by what `factor` gives for it. Not in matrix units.
+  void scale_rows(const std::function<kernel::Value(const Index&)>& factor);
+
   /// Gives each vector of sums to one thread, which uses the sums up. A `long_visit` is written once, in a loop.
   void visit(bool long_visit, const Visit& each);
 

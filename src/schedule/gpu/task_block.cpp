@@ -12,10 +12,12 @@ constexpr int64_t kMaxUnrolledWork = 12;
 }  // namespace
 
 TaskBlock::TaskBlock(LoopWriter& writer, const Nest& nest, int64_t height, int64_t width)
-    : rows{{nest, nest.axes_with(Role::Row)}, 0, height},
-      columns{{nest, nest.axes_with(Role::Column)}, 0, width},
-      base(writer.origin()) {
-  const FlatAxes batch(nest, nest.axes_with(Role::Parallel));
+    : TaskBlock(writer, nest, {nest.axes_with(Role::Parallel), nest.axes_with(Role::Row), nest.axes_with(Role::Column)},
+                height, width) {}
+
+TaskBlock::TaskBlock(LoopWriter& writer, const Nest& nest, const Axes& axes, int64_t height, int64_t width)
+    : rows{{nest, axes.rows}, 0, height}, columns{{nest, axes.columns}, 0, width}, base(writer.origin()) {
+  const FlatAxes batch(nest, axes.batch);
   const Shape grid = {batch.points, ceil_div(rows.axes.points, height), ceil_div(columns.axes.points, width)};
   tasks = element_count(grid);
   const Position task = digits(writer, writer.bind(writer.builder().task(), tasks), grid);
@@ -26,23 +28,26 @@ TaskBlock::TaskBlock(LoopWriter& writer, const Nest& nest, int64_t height, int64
 
 void TaskBlock::finish(LoopWriter& writer, const Nest& nest, const Reduction& reduction, BlockSums& sums) const {
   const bool is_long = work_of(nest, stored_terms(nest)) > kMaxUnrolledWork;
-  sums.visit(
-      is_long, [&](const Index& row_in_block, const Index& column_in_block, const std::vector<kernel::Value>& values) {
-        const Index row = rows.first * rows.width + row_in_block;
-        for_each_part(columns.axes, columns.first * columns.width + column_in_block, values[0].type.lanes,
-                      [&](int lanes, const Index& column, int lane) {
-                        writer.builder().when(
-                            rows.axes.contains(writer, row, 1) & columns.axes.contains(writer, column, lanes), [&] {
-                              Site site = base;
-                              writer.use_lanes(1);
-                              rows.axes.place(writer, row, 1, site);
-                              columns.axes.place(writer, column, lanes, site);
-                              site.values[result_of(nest, reduction)] =
-                                  lanes == 1 ? writer.builder().extract(values[0], lane) : values[0];
-                              writer.finish_point(site);
-                            });
-                      });
+  visit(writer, sums, is_long, [&](Site& site, const Index& /*row*/, kernel::Value value) {
+    site.values[result_of(nest, reduction)] = value;
+    writer.finish_point(site);
+  });
+}
+
+void TaskBlock::visit(LoopWriter& writer, BlockSums& sums, bool long_visit, const Visit& each) const {
+  sums.visit(long_visit, [&](const Index& own_row, const Index& own_column, const std::vector<kernel::Value>& values) {
+    const Index row = rows.first * rows.width + own_row;
+    const auto visit_part = [&](int lanes, const Index& column, int lane) {
+      writer.builder().when(rows.axes.contains(writer, row, 1) & columns.axes.contains(writer, column, lanes), [&] {
+        Site site = base;
+        writer.use_lanes(1);
+        rows.axes.place(writer, row, 1, site);
+        columns.axes.place(writer, column, lanes, site);
+        each(site, own_row, lanes == 1 ? writer.builder().extract(values[0], lane) : values[0]);
       });
+    };
+    for_each_part(columns.axes, columns.first * columns.width + own_column, values[0].type.lanes, visit_part);
+  });
 }
 
 void for_each_part(const FlatAxes& axes, const Index& point, int lanes,

@@ -153,8 +153,12 @@ bool fits_32_bits(const Nest& nest) {
   const auto narrow_term = [&](const Term& term) {
     return is_narrow(term.index) && std::ranges::all_of(term.bounds, narrow_guard);
   };
-  return std::max(nest.points(kept_axes(nest)), nest.points(nest.axes_with(Role::Reduced))) <= kLargestNarrowIndex &&
-         std::ranges::all_of(nest.terms, narrow_term) && std::ranges::all_of(nest.stores, is_narrow, &Store::index);
+  // Attention walks each axis on its own, and has fewer tasks than results.
+  const Size longest = nest.axes_with(Role::Key).empty()
+                           ? std::max(nest.points(kept_axes(nest)), nest.points(nest.axes_with(Role::Reduced)))
+                           : std::ranges::max(nest.axes, {}, &Axis::extent).extent;
+  return longest <= kLargestNarrowIndex && std::ranges::all_of(nest.terms, narrow_term) &&
+         std::ranges::all_of(nest.stores, is_narrow, &Store::index);
 }
 
 }  // namespace tenun

@@ -276,12 +276,18 @@ Value LoopWriter::evaluate(TermId id, Site& site) {
   return site.values[id] = value;
 }
 
+Value LoopWriter::condition_of(const Store& store, Site& site) {
+  return store.condition == kNoTerm ? Value() : evaluate(store.condition, site);
+}
+
+void LoopWriter::store(const Store& store, Value value, Site& site) {
+  const Value check = condition_of(store, site);
+  this->store(store.array, at(store.index, site), value, site, check);
+}
+
 void LoopWriter::finish_point(Site& site) {
   for (const Store& each : nest_.stores) evaluate(each.value, site);
-  for (const auto& [array, index, value, condition] : nest_.stores) {
-    const Value check = condition == kNoTerm ? Value() : evaluate(condition, site);
-    store(array, at(index, site), site.values[value], site, check);
-  }
+  for (const Store& each : nest_.stores) store(each, site.values[each.value], site);
 }
 
 bool LoopWriter::can_skip(const std::vector<int>& axes) const {

@@ -59,12 +59,18 @@ class LoopWriter {
   /// vector that is not whole comes in a call of its own.
   void sweep(std::span<const Span> spans, std::vector<Site> base, const Body& body);
 
+  /// An index of the nest, in terms of loop variables.
+  Index at(const Index& index, Site& site);
   kernel::Value evaluate(TermId id, Site& site);
   /// Absent where they are sure to.
   kernel::Value holds(const std::vector<BoundsCheck>& bounds, Site& site);
   /// The index is in terms of loop variables. Where it is the same in all lanes, a load may give a scalar.
   kernel::Value load(int array, const Index& index, const Site& site, kernel::Value check = {});
   void store(int array, const Index& index, kernel::Value value, const Site& site, kernel::Value check = {});
+  /// Absent if the store has none.
+  kernel::Value condition_of(const Store& store, Site& site);
+  /// One of the nest's stores, with this value.
+  void store(const Store& store, kernel::Value value, Site& site);
   /// All of the nest's stores.
   void finish_point(Site& site);
 
@@ -87,7 +93,6 @@ class LoopWriter {
   std::optional<Strided> as_strided(const Index& index);
   bool moves_as_vector(int array, const Index& index, const Site& site, kernel::Value mask) const;
   kernel::Value load_alternate(int array, kernel::Value first, int lanes, kernel::Value mask);
-  Index at(const Index& index, Site& site);
 
   const Nest& nest_;
   kernel::Builder builder_;

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "schedule/nest/lower_attention.h"
 #include "schedule/nest/matmul_shape.h"
-#include "schedule/nest/nested_reduction.h"
 
 namespace tenun {
 namespace {
@@ -25,6 +25,14 @@ class Lowering {
   Lowering(const Graph& graph, const std::vector<bool>& is_root) : graph_(graph), is_root_(is_root) {}
 
   Lowered run(const Group& group) && {
+    if (graph_[group.members[0]].op == Op::Composite) {
+      const auto load = [&](NodeId id, const Position& position) { return read(id, position, {}); };
+      const auto store = [&](NodeId id, const Position& position, TermId value) {
+        nest_.stores.push_back({output(id), address(graph_[id], position), value});
+      };
+      lower_attention(graph_, group.members, {load, store}, nest_);
+      return std::move(result_);
+    }
     add_axes(group.members[0]);
     for (const NodeId id : group.members) {
       const Node& domain = graph_[domain_of(graph_, id)];
@@ -41,7 +49,6 @@ class Lowering {
         nest_.stores.push_back({output(id), result_.element, members_[id], condition});
       }
     }
-    if (has_nested_reduction(nest_)) arrange_nested_reduction(nest_);
     return std::move(result_);
   }
 
@@ -221,7 +228,7 @@ class Lowering {
     }
     if (const auto matmul = matmul_shape(node); matmul && matmul->column_operand == 0)
       std::swap(factors[0], factors[1]);
-    return result_of(node, {aggregate, std::move(factors), is_inner});
+    return result_of(node, {aggregate, std::move(factors), is_inner ? Role::Inner : Role::Reduced});
   }
 
   TermId result_of(const Node& node, Reduction reduction) {

@@ -12,7 +12,8 @@ namespace tenun {
 /// the roots that read it.
 struct Group {
   /// Roots, in order, whose domains have the same number of elements. Each reads the earlier ones only at its own place
-  /// in memory order. Contractions have equal reduced extents and read no member.
+  /// in memory order. Contractions have equal reduced extents and read no member. The results of a composite
+  /// have a group to themselves instead, and all are stored.
   std::vector<NodeId> members;
   /// The members that go to memory.
   std::vector<NodeId> stored;

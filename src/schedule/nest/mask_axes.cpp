@@ -18,8 +18,7 @@ class Masker {
       nest_.terms[id].bounds.insert(nest_.terms[id].bounds.end(), bounds.begin(), bounds.end());
     }
     for (Reduction& reduction : nest_.reductions) {
-      const TermId inside = all_inside(
-          [&](int axis) { return nest_.axes[axis].role == (reduction.is_inner ? Role::Inner : Role::Reduced); });
+      const TermId inside = all_inside([&](int axis) { return nest_.axes[axis].role == reduction.over; });
       if (inside == kNoTerm) continue;
       for (TermId& factor : reduction.factors) {
         const DType dtype = nest_.terms[factor].dtype;
@@ -27,10 +26,9 @@ class Masker {
         factor = nest_.add({Term::Kind::Compute, dtype, Op::Select, {inside, factor, neutral}});
       }
     }
-    const TermId inside = all_inside(
-        [&](int axis) { return nest_.axes[axis].role != Role::Reduced && nest_.axes[axis].role != Role::Inner; });
     for (Store& store : nest_.stores) {
-      if (inside == kNoTerm) break;
+      const TermId inside = all_inside([&](int axis) { return runs_along(store, axis); });
+      if (inside == kNoTerm) continue;
       store.condition = store.condition == kNoTerm
                             ? inside
                             : nest_.add({Term::Kind::Compute, DType::Bool, Op::And, {inside, store.condition}});
@@ -42,6 +40,16 @@ class Masker {
   bool depends_on(TermId id, int axis) const {
     return std::ranges::any_of(nest_.needed_by({id}),
                                [&](TermId each) { return nest_.terms[each].index.depends_on(axis); });
+  }
+
+  bool runs_along(const Store& store, int axis) const {
+    const Role role = nest_.axes[axis].role;
+    if (role != Role::Query && role != Role::Key) return role != Role::Reduced && role != Role::Inner;
+    const auto is_sum_over_axis = [&](TermId id) {
+      const Term& term = nest_.terms[id];
+      return term.kind == Term::Kind::Reduced && nest_.reductions[term.source].over == role;
+    };
+    return std::ranges::none_of(nest_.needed_by({store.value}), is_sum_over_axis);
   }
 
   std::vector<BoundsCheck> bounds_of(const std::function<bool(int)>& concerns) const {

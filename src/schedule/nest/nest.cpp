@@ -41,7 +41,8 @@ std::optional<std::pair<int, Size>> helpful_split(const Nest& nest, const Index&
       const std::optional<Size> inner = exact_quotient(quotient.bound, magnitude(coefficient));
       if (!inner) continue;
       const Axis& axis = nest.axes[atom.variable];
-      const bool may_split = axis.role != Role::Column && axis.role != Role::Serial;
+      const bool may_split = axis.role == Role::Parallel || axis.role == Role::Row || axis.role == Role::Reduced ||
+                             axis.role == Role::Inner;
       if (may_split && exact_quotient(axis.extent, *inner) && 1 < *inner && *inner < axis.extent)
         return {{atom.variable, *inner}};
     }
@@ -141,7 +142,8 @@ void simplify_axes(Nest& nest) {
 }
 
 std::string to_text(const Nest& nest) {
-  constexpr std::array<std::string_view, 6> kRoles = {"parallel", "row", "column", "reduced", "inner", "serial"};
+  constexpr std::array<std::string_view, 10> kRoles = {"parallel", "row",   "column", "reduced", "inner",
+                                                       "serial",   "query", "key",    "depth",   "width"};
   std::string lines;
   for (int axis = 0; axis < nest.rank(); ++axis) {
     const auto [extent, role, size, estimate] = nest.axes[axis];
@@ -151,9 +153,10 @@ std::string to_text(const Nest& nest) {
   for (size_t id = 0; id < nest.arrays.size(); ++id) lines += text("@{} = {}\n", id, nest.arrays[id]);
   for (size_t id = 0; id < nest.terms.size(); ++id) lines += text("%{} = {}\n", id, print(nest.terms[id]));
   for (size_t id = 0; id < nest.reductions.size(); ++id) {
-    const auto& [aggregate, factors, is_inner] = nest.reductions[id];
-    lines += text("#{} = {}{} {}\n", id, is_inner ? "inner " : "", aggregate, factors);
+    const auto& [aggregate, factors, over] = nest.reductions[id];
+    lines += text("#{} = {} {} over {}\n", id, aggregate, factors, kRoles[static_cast<size_t>(over)]);
   }
+  if (nest.support != kNoTerm) lines += text("support %{}\n", nest.support);
   for (const auto& [array, index, value, condition] : nest.stores) {
     lines += text("store @{}[{}] %{}{}\n", array, index, value, condition == kNoTerm ? "" : text(" if %{}", condition));
   }

@@ -17,6 +17,11 @@ enum class Role : uint8_t {
   Reduced,   ///< The reductions run over it.
   Inner,     ///< The inner reductions run over it.
   Serial,    ///< Its iterations run in order: they may store to one place, or be those of a scan. There is at most one.
+  // Attention has these beside Parallel axes. Each of its reductions runs over one kind of them: see attention.h.
+  Query,
+  Key,
+  Depth,  ///< The features of a query and a key.
+  Width,  ///< Those of a value.
 };
 
 /// The position of a term in its nest.
@@ -75,13 +80,13 @@ struct Term {
   auto operator<=>(const Term&) const = default;
 };
 
-/// Aggregates the product of one or two terms, which may be narrower than its result, over the Reduced axes. In a nest
-/// with a Serial axis it is a scan: it runs over that axis, and its result at each point covers the points so far.
+/// Aggregates the product of one or two terms, which may be narrower than its result, over the axes of one role. In a
+/// nest with a Serial axis it is a scan: it runs over that axis, and its result at each point covers the points so far.
 struct Reduction {
   Aggregate aggregate = Aggregate::Sum;
   std::vector<TermId> factors;
-  /// Whether it runs over the Inner axes instead, at each point of the Reduced ones. Such a nest is a nested reduction.
-  bool is_inner = false;
+  /// One over the Inner axes runs at each point of the Reduced ones. Such a nest is a nested reduction.
+  Role over = Role::Reduced;
 };
 
 struct Store {
@@ -102,6 +107,9 @@ struct Nest {
   std::vector<Store> stores;
   /// Whether its last array holds some of its sizes. The ranges of its indices are then far wider than its arrays.
   bool is_resizable = false;
+  /// In attention, a Bool without which a query and a key add nothing to any reduction. Where it is false, it is also
+  /// false for earlier queries and for later keys.
+  TermId support = kNoTerm;
 
   int rank() const { return static_cast<int>(axes.size()); }
   TermId add(Term term) {
@@ -113,6 +121,7 @@ struct Nest {
   /// The terms that these depend on, themselves included, without looking into reductions.
   std::vector<TermId> needed_by(const std::vector<TermId>& roots) const;
   std::vector<TermId> all_factors() const;
+  bool has_nested_reduction() const { return !axes_with(Role::Inner).empty(); }
   bool is_scan() const { return !reductions.empty() && !axes_with(Role::Serial).empty(); }
 };
 
