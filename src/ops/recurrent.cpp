@@ -49,7 +49,14 @@ Tensor as_rows(const Tensor& sequence) {
 
 Tensor biased(const Tensor& x, const Tensor& bias) { return bias ? x + widen(bias) : x; }
 
-/// Where samples differ in length, it tells a step which of them have not ended.
+/// From the state after each step, the one before it.
+Tensor states_before(const Tensor& after, const Tensor& initial, bool reverse) {
+  const Tensor first = unsqueeze(initial, 0);
+  const Tensor others = slice(after, 0, reverse ? 1 : 0, after.dim(0) - 1);
+  return concatenate(reverse ? Tensors{others, first} : Tensors{first, others}, 0);
+}
+
+/// Where samples differ in length, it tells which have not ended: from a loop's sequences, or a trip's `slices`.
 class Lengths {
  public:
   /// Adds a last one to the loop's sequences, if need be.
@@ -92,27 +99,33 @@ RecurrentResult recur(const RecurrentLayer& layer, const Tensor& input, const Re
     const Tensor weight = slice(transpose(widen(weights.hidden), 0, 1), 1, first * width, count * width);
     return biased(matmul(kName, hidden, weight), resets_bias ? weights.hidden_bias : Tensor());
   };
-  // The history is the state before each step, and then what the step has kept.
+  // The history is the state after each step, and then what the step has kept.
   const auto take_step = [&](const Tensors& before, const Tensors& slices) {
     const auto [next, kept] = recurrent_step(layer.cell, slices[0], recall, state_of(before));
-    LoopValues trip{lengths.choose(slices, listed(next), before), {lengths.or_zero(slices, next.hidden)}};
-    if (!layer.keeps_history) return trip;
-    trip.stacked.insert(trip.stacked.end(), before.begin(), before.end());
-    trip.stacked.insert(trip.stacked.end(), kept.begin(), kept.end());
-    return trip;
+    Tensors after = lengths.choose(slices, listed(next), before);
+    if (!layer.cell.is_trained) return LoopValues{after, {after[0]}};
+    Tensors stacked = after;
+    stacked.insert(stacked.end(), kept.begin(), kept.end());
+    return LoopValues{std::move(after), std::move(stacked)};
   };
   const auto [last, stacks] =
       loop(steps, cast_all(listed(initial), fresh.dtype()), sequences, layer.reverse, take_step);
-  return {cast(stacks[0], input.dtype()), state_of(cast_all(last, input.dtype())), {stacks.begin() + 1, stacks.end()}};
+  return {cast(lengths.or_zero(sequences, stacks[0]), input.dtype()), state_of(cast_all(last, input.dtype())),
+          layer.cell.is_trained ? stacks : Tensors()};
 }
 
-RecurrentGradients recur_backward(const RecurrentLayer& layer, const Tensor& input, const Tensors& history,
-                                  const Tensor& output_gradient, const RecurrentState& last_gradient) {
+RecurrentGradients recur_backward(const RecurrentLayer& layer, const Tensor& input, const RecurrentState& initial,
+                                  const Tensors& history, const Tensor& output_gradient,
+                                  const RecurrentState& last_gradient) {
   check(layer, input, last_gradient);
   const RecurrentWeights& weights = layer.weights;
   const DType dtype = input.dtype();
   expect_type(kName, "gradient", output_gradient, {dtype, history[0].shape()});
   Tensors sequences = history;
+  for (size_t place = 0; const Tensor& first : listed(initial)) {
+    sequences[place] = states_before(history[place], widen(first), layer.reverse);
+    ++place;
+  }
   sequences.push_back(widen(output_gradient));
   const Lengths lengths(layer.lengths, sequences);
   const bool projections_differ = layer.cell.kind == Kind::Gru;
@@ -130,7 +143,7 @@ RecurrentGradients recur_backward(const RecurrentLayer& layer, const Tensor& inp
     return LoopValues{lengths.choose(slices, listed(by_before), after), stacked};
   };
   const Tensors last = cast_all(listed(last_gradient), arithmetic_type(dtype));
-  const auto [initial, stacks] = loop(input.dim(0), last, sequences, !layer.reverse, undo_step);
+  const auto [by_initial, stacks] = loop(input.dim(0), last, sequences, !layer.reverse, undo_step);
 
   const Tensor by_recalled = as_rows(stacks.front());
   const Tensor by_fresh = as_rows(stacks.back());
@@ -141,8 +154,8 @@ RecurrentGradients recur_backward(const RecurrentLayer& layer, const Tensor& inp
     return bias ? cast(sum(by_projection, {0}, false), dtype) : Tensor();
   };
   return {cast(reshape(matmul(kName, by_fresh, widen(weights.input)), input.shape()), dtype),
-          state_of(cast_all(initial, dtype)),
-          {by_weight(by_fresh, input), by_weight(by_recalled, history[0]), by_bias(by_fresh, weights.input_bias),
+          state_of(cast_all(by_initial, dtype)),
+          {by_weight(by_fresh, input), by_weight(by_recalled, sequences[0]), by_bias(by_fresh, weights.input_bias),
            by_bias(by_recalled, weights.hidden_bias)}};
 }
 

@@ -19,13 +19,12 @@ struct RecurrentLayer {
   bool reverse = false;
   /// One for each sample, or absent. Past its length, a sample keeps its state and gives zeros.
   Tensor lengths = {};
-  bool keeps_history = false;
 };
 
 struct RecurrentResult {
   Tensor output;  ///< [steps, batch, width]
   RecurrentState last;
-  std::vector<Tensor> history;  ///< For the backward pass, if the layer keeps it.
+  std::vector<Tensor> history;  ///< For the backward pass, if the cell is trained.
 };
 
 struct RecurrentGradients {
@@ -37,8 +36,9 @@ struct RecurrentGradients {
 /// The input is [steps, batch, features]. Only the products with the hidden state are made in the loop over the steps;
 /// all others are made once for the whole sequence.
 RecurrentResult recur(const RecurrentLayer& layer, const Tensor& input, const RecurrentState& initial);
-/// For a cell that has no variations, and its gates in the default order.
-RecurrentGradients recur_backward(const RecurrentLayer& layer, const Tensor& input, const std::vector<Tensor>& history,
-                                  const Tensor& output_gradient, const RecurrentState& last_gradient);
+/// For at least one step of a trained cell that has no variations, and its gates in the default order.
+RecurrentGradients recur_backward(const RecurrentLayer& layer, const Tensor& input, const RecurrentState& initial,
+                                  const std::vector<Tensor>& history, const Tensor& output_gradient,
+                                  const RecurrentState& last_gradient);
 
 }  // namespace tenun::ops

@@ -31,6 +31,17 @@ void check(std::string_view name, Kind kind, const Projections& projections, con
 
 Tensor biased(const Tensor& x, const Tensor& bias) { return bias ? widen(x) + widen(bias) : widen(x); }
 
+/// `state` is an LSTM's cell, or a GRU's hidden state.
+RecurrentStep take_step(std::string_view name, Kind kind, const Projections& projections, const Tensor& state) {
+  check(name, kind, projections, state);
+  const Recall recall = [&](const Tensor& /*hidden*/, int /*first*/, int /*count*/) {
+    return biased(projections.hidden, projections.hidden_bias);
+  };
+  const RecurrentState before = kind == Kind::Lstm ? RecurrentState{{}, widen(state)} : RecurrentState{widen(state)};
+  return recurrent_step({.kind = kind, .is_trained = true}, biased(projections.input, projections.input_bias), recall,
+                        before);
+}
+
 CellGradients rounded(const StepGradients& gradients, const Tensor& by_state, DType dtype) {
   const auto by_bias = [&](const Tensor& by_projection) { return cast(sum(by_projection, {0}, false), dtype); };
   return {{cast(gradients.fresh, dtype), cast(gradients.recalled, dtype), by_bias(gradients.fresh),
@@ -41,30 +52,20 @@ CellGradients rounded(const StepGradients& gradients, const Tensor& by_state, DT
 }  // namespace
 
 CellResult lstm_cell(const Projections& projections, const Tensor& cell) {
-  check("lstm_cell", Kind::Lstm, projections, cell);
-  const Tensor sums =
-      biased(projections.input, projections.input_bias) + biased(projections.hidden, projections.hidden_bias);
-  const RecurrentState next = lstm_step({Kind::Lstm}, sums, widen(cell)).next;
-  return {cast(next.hidden, cell.dtype()), cast(next.cell, cell.dtype()), sums};
+  const auto [next, kept] = take_step("lstm_cell", Kind::Lstm, projections, cell);
+  return {cast(next.hidden, cell.dtype()), cast(next.cell, cell.dtype()), kept[0]};
 }
 
 CellGradients lstm_cell_backward(const RecurrentState& gradient, const Tensor& cell_before, const Tensor& workspace) {
   const auto or_zeros = [&](const Tensor& x) { return x ? widen(x) : zeros(workspace.dtype(), cell_before.shape()); };
-  const RecurrentState before{{}, widen(cell_before)};
-  const std::vector<Tensor> kept = lstm_step({Kind::Lstm}, workspace, before.cell).kept;
-  const StepGradients gradients =
-      recurrent_step_backward(Kind::Lstm, {or_zeros(gradient.hidden), or_zeros(gradient.cell)}, before, kept);
+  const StepGradients gradients = recurrent_step_backward(
+      Kind::Lstm, {or_zeros(gradient.hidden), or_zeros(gradient.cell)}, {{}, widen(cell_before)}, {workspace});
   return rounded(gradients, gradients.before.cell, cell_before.dtype());
 }
 
 CellResult gru_cell(const Projections& projections, const Tensor& hidden) {
-  check("gru_cell", Kind::Gru, projections, hidden);
-  const Recall recall = [&](const Tensor& /*hidden*/, int /*first*/, int /*count*/) {
-    return biased(projections.hidden, projections.hidden_bias);
-  };
-  const RecurrentState before{widen(hidden)};
-  auto [next, kept] = recurrent_step({Kind::Gru}, biased(projections.input, projections.input_bias), recall, before);
-  kept.push_back(before.hidden);
+  auto [next, kept] = take_step("gru_cell", Kind::Gru, projections, hidden);
+  kept.push_back(widen(hidden));
   return {cast(next.hidden, hidden.dtype()), {}, concatenate(kept, 1)};
 }
 

@@ -10,8 +10,7 @@ namespace {
 
 using Kind = RecurrentCell::Kind;
 
-// The gates in their default order, which is also that of what a step keeps. A GRU then keeps what it has recalled for
-// its candidate.
+// The gates in their default order, in which a GRU keeps them too, before what it has recalled for its candidate.
 constexpr int kInput = 0;
 constexpr int kForget = 1;
 constexpr int kReset = 0;
@@ -39,15 +38,17 @@ class Stepper {
   }
 
   RecurrentStep lstm(const Tensor& sums, const Tensor& before) const {
-    const auto peeping_gate = [&](int which, int peephole, const Tensor& cell) {
+    const Tensor kept = cell_.is_trained ? all_gates(sums) : Tensor();
+    const auto lstm_gate = [&](int which, int peephole, const Tensor& cell) {
+      if (kept) return part(kept, which);
       return gate(cell_.peepholes ? part(sums, which) + at_place(cell_.peepholes, peephole) * cell : part(sums, which));
     };
-    const Tensor input = peeping_gate(kInput, 0, before);
-    const Tensor forget = cell_.couples_gates ? 1.0 - input : peeping_gate(kForget, 2, before);
-    const Tensor candidate = propose(part(sums, kCandidate));
+    const Tensor input = lstm_gate(kInput, 0, before);
+    const Tensor forget = cell_.couples_gates ? 1.0 - input : lstm_gate(kForget, 2, before);
+    const Tensor candidate = kept ? part(kept, kCandidate) : propose(part(sums, kCandidate));
     const Tensor cell = forget * before + input * candidate;
-    const Tensor output = peeping_gate(kOutput, 1, cell);
-    return {{output * activate(2, tanh, cell), cell}, {input, forget, candidate, output}};
+    const Tensor output = lstm_gate(kOutput, 1, cell);
+    return {{output * activate(2, tanh, cell), cell}, {kept}};
   }
 
  private:
@@ -60,6 +61,14 @@ class Stepper {
   }
   Tensor gate(const Tensor& x) const { return activate(0, sigmoid, clipped(x)); }
   Tensor propose(const Tensor& x) const { return activate(1, tanh, clipped(x)); }
+
+  /// An LSTM's gates at once, which can follow their product in its kernel and be stored from there.
+  Tensor all_gates(const Tensor& sums) const {
+    const Tensor place = positions(DType::I32, {sums.dim(0), cell_.gates(), width_}, 1);
+    const Tensor is_candidate = reshape(equal(place, constant(place, cell_.places[kCandidate])), sums.shape());
+    const Tensor proposed = propose(sums);
+    return where(is_candidate, proposed, gate(sums));
+  }
 
   const RecurrentCell& cell_;
   Size width_;
@@ -89,14 +98,18 @@ StepGradients gru_backward(const Tensor& gradient, const Tensor& before, const s
       side_by_side({by_reset, by_update, by_candidate}), side_by_side({by_reset, by_update, by_recalled}), {by_before}};
 }
 
-StepGradients lstm_backward(const RecurrentState& gradient, const Tensor& before, const std::vector<Tensor>& kept) {
-  const Tensor squashed = tanh(kept[kForget] * before + kept[kInput] * kept[kCandidate]);
-  const Tensor by_cell = gradient.cell + gradient.hidden * kept[kOutput] * tanh_slope(squashed);
-  const Tensor by_before = by_cell * kept[kForget];
-  const Tensor by_sums = side_by_side({by_cell * kept[kCandidate] * sigmoid_slope(kept[kInput]),
-                                       by_cell * before * sigmoid_slope(kept[kForget]),
-                                       by_cell * kept[kInput] * tanh_slope(kept[kCandidate]),
-                                       gradient.hidden * squashed * sigmoid_slope(kept[kOutput])});
+StepGradients lstm_backward(const RecurrentState& gradient, const Tensor& before, const Tensor& gates) {
+  const auto part = [&](int which) { return slice(gates, 1, which * before.dim(1), before.dim(1)); };
+  const Tensor input = part(kInput);
+  const Tensor forget = part(kForget);
+  const Tensor candidate = part(kCandidate);
+  const Tensor output = part(kOutput);
+  const Tensor squashed = tanh(forget * before + input * candidate);
+  const Tensor by_cell = gradient.cell + gradient.hidden * output * tanh_slope(squashed);
+  const Tensor by_before = by_cell * forget;
+  const Tensor by_sums =
+      side_by_side({by_cell * candidate * sigmoid_slope(input), by_cell * before * sigmoid_slope(forget),
+                    by_cell * input * tanh_slope(candidate), gradient.hidden * squashed * sigmoid_slope(output)});
   return {by_sums, by_sums, {{}, by_before}};
 }
 
@@ -104,7 +117,7 @@ StepGradients lstm_backward(const RecurrentState& gradient, const Tensor& before
 
 RecurrentStep recurrent_step(const RecurrentCell& cell, const Tensor& fresh, const Recall& recall,
                              const RecurrentState& before) {
-  const Stepper stepper(cell, before.hidden.dim(1));
+  const Stepper stepper(cell, fresh.dim(1) / cell.gates());
   if (cell.kind == Kind::Gru) return stepper.gru(fresh, recall, before.hidden);
   const Tensor sums = fresh + recall(before.hidden, 0, cell.gates());
   return cell.kind == Kind::Lstm ? stepper.lstm(sums, before.cell) : stepper.plain(sums);
@@ -112,16 +125,12 @@ RecurrentStep recurrent_step(const RecurrentCell& cell, const Tensor& fresh, con
 
 StepGradients recurrent_step_backward(Kind kind, const RecurrentState& gradient, const RecurrentState& before,
                                       const std::vector<Tensor>& kept) {
-  if (kind == Kind::Lstm) return lstm_backward(gradient, before.cell, kept);
+  if (kind == Kind::Lstm) return lstm_backward(gradient, before.cell, kept[0]);
   if (kind == Kind::Gru) return gru_backward(gradient.hidden, before.hidden, kept);
   const Tensor& hidden = kept[0];
   const Tensor by_sums = kind == Kind::Relu ? threshold_gradient(gradient.hidden, hidden, constant(hidden, 0))
                                             : gradient.hidden * tanh_slope(hidden);
   return {by_sums, by_sums, {}};
-}
-
-RecurrentStep lstm_step(const RecurrentCell& cell, const Tensor& sums, const Tensor& cell_before) {
-  return Stepper(cell, cell_before.dim(1)).lstm(sums, cell_before);
 }
 
 }  // namespace tenun::ops

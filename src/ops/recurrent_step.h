@@ -19,6 +19,8 @@ struct RecurrentCell {
   Kind kind = Kind::Tanh;
   /// Where each of those gates lies. A GRU's candidate is its last.
   std::array<int, 4> places = {0, 1, 2, 3};
+  /// Whether a step keeps what its gradient needs.
+  bool is_trained = false;
 
   // The variations below have no gradients.
 
@@ -44,7 +46,7 @@ struct RecurrentState {
 
 struct RecurrentStep {
   RecurrentState next;
-  std::vector<Tensor> kept;  ///< What the gradient needs beside the state before. Each is [batch, width].
+  std::vector<Tensor> kept;  ///< What the gradient needs beside the state before, if the cell is trained.
 };
 
 /// What a hidden state adds to `count` gates from `first` on: [batch, count * width].
@@ -53,9 +55,6 @@ using Recall = std::function<Tensor(const Tensor& hidden, int first, int count)>
 /// `fresh` is what the input adds to all gates.
 RecurrentStep recurrent_step(const RecurrentCell& cell, const Tensor& fresh, const Recall& recall,
                              const RecurrentState& before);
-
-/// An LSTM's step, from the sums of both.
-RecurrentStep lstm_step(const RecurrentCell& cell, const Tensor& sums, const Tensor& cell_before);
 
 struct StepGradients {
   Tensor fresh;

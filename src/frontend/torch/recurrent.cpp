@@ -43,7 +43,7 @@ struct LayerFunction : torch::autograd::Function<LayerFunction> {
   static Tensors compute(const Tensors& x, Kind kind, bool reverse, bool keeps_history) {
     const OperatorScope scope(kind == Kind::Lstm ? "lstm" : kind == Kind::Gru ? "gru" : "rnn");
     ops::RecurrentLayer layer = layer_of(x, kind, reverse);
-    layer.keeps_history = keeps_history;
+    layer.cell.is_trained = keeps_history;
     const auto [output, last, history] = ops::recur(layer, read(x[Input]), {read(x[Hidden]), read(x[Cell])});
     Tensors results = last.cell ? wrap_all({output, last.hidden, last.cell}) : wrap_all({output, last.hidden});
     for (const Tensor& part : history) results.push_back(wrap(part));
@@ -95,7 +95,8 @@ struct LayerFunction : torch::autograd::Function<LayerFunction> {
     for (const at::Tensor& part : std::span(saved).subspan(Count)) history.push_back(read(part));
     const ops::RecurrentState last{read(gradients[1]), kind == Kind::Lstm ? read(gradients[2]) : Tensor()};
     const auto [input, state, weights] =
-        ops::recur_backward(layer_of(saved, kind, reverse), read(saved[Input]), history, read(gradients[0]), last);
+        ops::recur_backward(layer_of(saved, kind, reverse), read(saved[Input]),
+                            {read(saved[Hidden]), read(saved[Cell])}, history, read(gradients[0]), last);
     return wrap_all(
         {input, state.hidden, state.cell, weights.input, weights.hidden, weights.input_bias, weights.hidden_bias});
   }
