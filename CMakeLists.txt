@@ -46,6 +46,7 @@ target_include_directories(tenun SYSTEM PUBLIC $<BUILD_INTERFACE:${FMT_INCLUDE_D
 target_link_libraries(tenun PRIVATE Threads::Threads)
 include(cmake/llvm.cmake)
 include(cmake/vulkan.cmake)
+include(cmake/exports.cmake)
 
 if(TENUN_PYTHON)
   file(GLOB tile_sources CONFIGURE_DEPENDS src/frontend/tile/*.cpp)

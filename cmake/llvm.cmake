@@ -1,4 +1,5 @@
-# Links LLVM into the core statically and hides it: drivers and other libraries bring their own copies into a process.
+# Links LLVM into the core statically. exports.cmake hides it: drivers and other libraries bring their own copies into a
+# process.
 
 ask_llvm(llvm_archives --link-static --libfiles orcjit native nvptx scalaropts)
 separate_arguments(llvm_archives NATIVE_COMMAND "${llvm_archives}")
@@ -6,11 +7,9 @@ separate_arguments(llvm_archives NATIVE_COMMAND "${llvm_archives}")
 target_include_directories(tenun SYSTEM PRIVATE ${LLVM_INCLUDE_DIR})
 target_link_libraries(tenun PRIVATE ${llvm_archives} ${ZSTD_ARCHIVE} ${Z_ARCHIVE} ${CMAKE_DL_LIBS})
 if(APPLE)
-  target_link_options(tenun PRIVATE "LINKER:-dead_strip" "LINKER:-exported_symbol,*5tenun*")
+  target_link_options(tenun PRIVATE "LINKER:-dead_strip")
 else()
-  file(CONFIGURE OUTPUT exports.map CONTENT "{ global: _ZN5tenun*; _ZNK5tenun*; _ZT?N5tenun*; local: *; };\n")
-  target_link_options(tenun PRIVATE "LINKER:--gc-sections" "LINKER:--as-needed"
-                      "LINKER:--version-script=${CMAKE_BINARY_DIR}/exports.map")
+  target_link_options(tenun PRIVATE "LINKER:--gc-sections" "LINKER:--as-needed")
 endif()
 
 # Machine code on disk is keyed by the emitter's sources, so that a change to them cannot meet a stale entry.
