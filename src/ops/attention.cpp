@@ -98,6 +98,7 @@ class Recording {
     const auto number = [&](double x) { return Scalar::from_double(dtype, x); };
     hidden_ = prim::constant(Scalar::lowest(dtype));
     zero_ = prim::constant(number(0));
+    one_ = prim::constant(number(1));
     scale_ = arguments.scale ? prim::parameter(number(*arguments.scale))
                              : prim::constant(number(1 / std::sqrt(std::max<int64_t>(query.dim(-1), 1))));
     if (const Tensor& mask = arguments.mask) {
@@ -163,9 +164,8 @@ class Recording {
 
   Tensor composite(Composite::Function function, int result, const Tensor& definition,
                    std::initializer_list<const Tensor*> more) const {
-    const Tensor dropout = dropout_ ? dropout_ : constant(zero_, 1);
-    std::vector<const Tensor*> operands = {&definition, &query_, &key_, &value_, &scale_, bias_ ? &bias_ : &zero_,
-                                           &dropout};
+    std::vector<const Tensor*> operands = {
+        &definition, &query_, &key_, &value_, &scale_, bias_ ? &bias_ : &zero_, dropout_ ? &dropout_ : &one_};
     operands.insert(operands.end(), more);
     const Composite attributes{function, result, {causal_ ? 1 : 0}};
     return Recorder::instance().record({Op::Composite, definition.type(), {}, attributes}, operands);
@@ -181,6 +181,7 @@ class Recording {
   Tensor dropout_;  ///< Likewise.
   Tensor hidden_;
   Tensor zero_;
+  Tensor one_;
 };
 
 /// The gradient of `x`, given that of its repeated and broadcast heads.

@@ -25,9 +25,11 @@ def definition(query, key, value, attn_mask=None, is_causal=False, scale=None, k
     return (scores.masked_fill(sees_nothing, 0).softmax(-1) * ~sees_nothing * kept) @ value
 
 
-def results(function, tensors, move, wanted=(0, 1, 2), **options):
+def results(function, tensors, move, wanted=(0, 1, 2), apart=True, **options):
     tensors = [move(x.detach()).requires_grad_(place in wanted) for place, x in enumerate(tensors)]
     output = function(*tensors, **options)
+    if apart:
+        output.cpu()  # Or both passes are in one graph, where small ones may share their scores.
     weights = move((randn(*output.shape) * 4).round() / 4).to(output.dtype)
     gradients = torch.autograd.grad(output, [tensors[place] for place in wanted], weights) if wanted else ()
     return [x.detach().cpu().double() for x in (output, *gradients)]
@@ -56,6 +58,11 @@ def operands(queries, keys, depth=20, width=12, heads=2, group=1, dtype=torch.fl
 @pytest.mark.parametrize("sizes", [(1, 1), (1, 150, 64, 64), (3, 70, 7, 130), (67, 300), (290, 131, 80, 33)])
 def test_odd_sizes(sizes, causal):
     assert_is_attention(*operands(*sizes), is_causal=causal)
+
+
+@pytest.mark.parametrize("depth", [16, 64])
+def test_both_passes_in_one_graph(depth):
+    assert_is_attention(*operands(70, 70, depth), is_causal=True, apart=False)
 
 
 @pytest.mark.parametrize("queries", [1, 2, 70])
@@ -87,6 +94,11 @@ def test_some_gradients(wanted):
 @pytest.mark.parametrize("queries", [1, 70])
 def test_each_floating_type(dtype, queries):
     assert_is_attention(*operands(queries, 100, 32, 24, dtype=dtype), is_causal=queries > 1)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_a_sequence_long_enough_for_a_gpu_to_fuse_it(dtype):
+    assert_is_attention(*operands(2100, 2050, 16, 8, heads=1, dtype=dtype), randn(1, 2050) > -2, is_causal=True)
 
 
 def test_scores_that_keep_growing():

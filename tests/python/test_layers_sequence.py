@@ -45,10 +45,6 @@ def test_attention_in_each_floating_type(dtype):
     assert_agrees(attention, *operands(dtype=dtype))
 
 
-def test_attention_over_a_sequence_long_enough_for_a_gpu_to_fuse_it():
-    assert_agrees(partial(attention, is_causal=True), *operands((1, 1, 2100, 16), (1, 1, 2100, 16), 16))
-
-
 def test_attention_masks_with_a_row_that_sees_nothing():
     allowed = randn(2, 1, 3, 5) > -0.3
     allowed[0, 0, 1] = False

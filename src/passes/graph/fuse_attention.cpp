@@ -20,10 +20,37 @@ constexpr int64_t kMinGrowth = 8;
 /// So few keys fit one block, which is never skipped.
 constexpr int64_t kMaxUnskippedKeys = 64;
 
+/// From this depth on, a score costs more to compute again than to read from the cache.
+constexpr int64_t kMinCostlyDepth = 64;
+
 /// With fewer, most of a GPU's block would be empty.
 constexpr int64_t kMinGpuQueries = 16;
 /// Enough for a kernel's own arrays, beside the third of them that a mask's expression may take.
 constexpr int64_t kMinArguments = 32;
+
+int64_t score_bytes(const Graph& graph, const Node& node) {
+  const Shape& queries = graph[node.operands[kQuery]].shape();
+  const Size keys = graph[node.operands[kKey]].shape().end()[-2];
+  return element_count({queries.begin(), queries.end() - 1}).estimate() * keys.estimate() * size_of(node.dtype());
+}
+
+/// For each node, whether it belongs to a forward and a backward pass that are better left to their definitions.
+/// Those share their scores, which saves a matmul, for as long as these are few enough to be read back from a cache.
+std::vector<bool> find_shared_scores(const Graph& graph, const Target& target) {
+  std::vector<bool> is_shared(graph.size());
+  for (NodeId id = 0; id < graph.size() && !target.is_gpu(); ++id) {
+    const Node& node = graph[id];
+    if (!is_attention(node) || !is_gradient(node) || !is_attention(graph[node.operands[kShift]])) continue;
+    const bool is_cached = score_bytes(graph, node) <= target.threads * target.level2_bytes;
+    if (!is_cached || graph[node.operands[kQuery]].shape().back().estimate() < kMinCostlyDepth) continue;
+    is_shared[id] = true;
+    const Node& shift = graph[node.operands[kShift]];
+    for (NodeId other = 0; other < id; ++other) {
+      if (is_attention(graph[other]) && are_siblings(graph[other], shift)) is_shared[other] = true;
+    }
+  }
+  return is_shared;
+}
 
 /// A GPU computes each score up to four times, which pays only where the scores are far larger than the operands, and
 /// than its cache.
@@ -32,9 +59,8 @@ bool suits_gpu(const Graph& graph, const Node& node, const Target& target) {
   const int64_t queries = query.shape().end()[-2].estimate();
   const int64_t keys = graph[node.operands[kKey]].shape().end()[-2].estimate();
   const int64_t depth = query.shape().back();
-  const int64_t bytes = query.elements().estimate() / depth * keys * size_of(node.dtype());
-  const bool is_large =
-      queries >= kMinGpuQueries && std::max(queries, keys) >= 2 * depth && bytes > target.level2_bytes;
+  const bool is_long = queries >= kMinGpuQueries && std::max(queries, keys) >= 2 * depth;
+  const bool is_large = is_long && score_bytes(graph, node) > target.level2_bytes;
   // Masks are mostly Bools, and dropout counts in 64 bits.
   const bool holds_mask = graph[node.operands[kBias]].rank() == 0 || target.holds(DType::Bool);
   const bool holds_dropout = graph[node.operands[kDropout]].rank() == 0 || target.holds(DType::U64);
@@ -79,8 +105,11 @@ NodeId add_may_skip(Graph& graph, const Node& node) {
 
 Graph fuse_attention(const Graph& graph, const Target& target) {
   if (std::ranges::none_of(graph.nodes, is_attention)) return graph;
+  const std::vector<bool> shares_scores = find_shared_scores(graph, target);
+  NodeId next = 0;
   return rewrite(graph, [&](Graph& result, Node node) {
-    if (is_attention(node) && is_worth_fusing(result, node, target)) {
+    const NodeId id = next++;
+    if (is_attention(node) && !shares_scores[id] && is_worth_fusing(result, node, target)) {
       node.operands[kDefinition] = result.add({Op::Blank, node.type});
       const NodeId may_skip = add_may_skip(result, node);
       node.operands.push_back(may_skip);
