@@ -10,12 +10,14 @@ namespace tenun {
 /// Bytes on a device, which last until the buffer is destroyed and the work submitted on them is done.
 class Buffer {
  public:
-  explicit Buffer(size_t bytes) : bytes_(bytes) {}
+  explicit Buffer(size_t bytes) : bytes_(bytes), capacity_(bytes) {}
   virtual ~Buffer() = default;
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
 
   size_t bytes() const { return bytes_; }
+  /// What it was made with. A pool may hand it out for fewer bytes.
+  size_t capacity() const { return capacity_; }
   /// A hint that its bytes will not be read for a long time.
   virtual void set_aside() const {}
   /// Says that its size will not be asked for again, so that no pool keeps it.
@@ -23,7 +25,10 @@ class Buffer {
   bool is_retired() const { return is_retired_; }
 
  private:
+  friend class BufferPool;
+
   size_t bytes_;
+  size_t capacity_;
   bool is_retired_ = false;
 };
 

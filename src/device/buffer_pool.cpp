@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <list>
 #include <map>
 #include <mutex>
@@ -13,6 +14,11 @@ namespace tenun {
 namespace {
 
 std::atomic<size_t> peak_bytes = 0;
+
+size_t size_class(size_t bytes) {
+  const size_t step = std::max<size_t>(std::bit_floor(bytes) / 8, 1);
+  return (bytes + step - 1) / step * step;
+}
 
 }  // namespace
 
@@ -37,7 +43,7 @@ class BufferPool::Shelf {
   void give(Buffer* released) {
     if (is_inherited()) return;
     std::unique_ptr<Buffer> buffer(released);
-    const size_t bytes = buffer->bytes();
+    const size_t bytes = buffer->capacity();
     in_use -= bytes;
     if (bytes < options_.min_kept || buffer->is_retired()) return;
     const std::unique_lock lock(mutex_, std::try_to_lock);
@@ -70,7 +76,7 @@ class BufferPool::Shelf {
 
   std::unique_ptr<Buffer> remove(IdleBySize::iterator entry) {
     std::unique_ptr<Buffer> buffer = std::move(entry->second->buffer);
-    idle_bytes_ -= buffer->bytes();
+    idle_bytes_ -= buffer->capacity();
     by_age_.erase(entry->second);
     by_size_.erase(entry);
     return buffer;
@@ -96,19 +102,22 @@ std::shared_ptr<Buffer> BufferPool::take(size_t bytes) {
     throw OutOfMemoryError("out of memory: cannot allocate {} bytes; one buffer on the device takes at most {}", bytes,
                            options_.largest);
   }
-  std::unique_ptr<Buffer> buffer = shelf_->take(bytes);
+  const bool is_rounded = options_.has_size_classes && bytes >= options_.min_kept && bytes < options_.capacity / 64;
+  const size_t capacity = is_rounded ? size_class(bytes) : bytes;
+  std::unique_ptr<Buffer> buffer = shelf_->take(capacity);
   // Some drivers promise more than they have, and fail only when the memory is first used.
-  const bool fits = shelf_->in_use + bytes <= options_.capacity;
-  if (!buffer && fits) buffer = allocate_(bytes);
+  const bool fits = shelf_->in_use + capacity <= options_.capacity;
+  if (!buffer && fits) buffer = allocate_(capacity);
   if (!buffer && fits) {
     shelf_->clear();
-    buffer = allocate_(bytes);
+    buffer = allocate_(capacity);
   }
   if (!buffer) {
     throw OutOfMemoryError("out of memory: cannot allocate {} bytes; Tenun holds {} of the device's {}", bytes,
                            shelf_->in_use.load(), options_.capacity);
   }
-  if (const size_t held = shelf_->in_use += bytes; held > peak_bytes) peak_bytes = held;
+  buffer->bytes_ = bytes;
+  if (const size_t held = shelf_->in_use += capacity; held > peak_bytes) peak_bytes = held;
   return {buffer.release(), [shelf = shelf_](Buffer* released) { shelf->give(released); }};
 }
 

@@ -7,7 +7,7 @@
 
 namespace tenun {
 
-/// Keeps released buffers by exact size, since a loop asks for the same sizes again and again. Work runs in order, so a
+/// Keeps released buffers by size, since a loop asks for the same sizes again and again. Work runs in order, so a
 /// buffer can be handed out again while earlier work on it is under way.
 class BufferPool {
  public:
@@ -20,6 +20,9 @@ class BufferPool {
     size_t min_kept = 0;  ///< Smaller buffers are cheap to come by.
     /// Otherwise, a forked child abandons the buffers that it inherited rather than call their driver.
     bool survives_fork = false;
+    /// Rounds sizes up by at most an eighth, so that a growing value finds its forerunners. For memory that costs
+    /// nothing until it is touched.
+    bool has_size_classes = false;
   };
 
   BufferPool(Allocate allocate, Options options);

@@ -29,7 +29,7 @@ class OwnBuffer final : public HostBuffer {
  public:
   explicit OwnBuffer(size_t bytes) : HostBuffer(bytes, static_cast<std::byte*>(allocate_memory(bytes))) {}
   ~OwnBuffer() override {
-    if (data() != nullptr) free_memory(data(), bytes());
+    if (data() != nullptr) free_memory(data(), capacity());
   }
 };
 
@@ -56,7 +56,7 @@ std::unique_ptr<Buffer> make_buffer(size_t bytes) {
 
 HostMemory::HostMemory()
     : capacity_(physical_memory()),
-      pool_(make_buffer, {.capacity = capacity_, .largest = capacity_, .min_kept = kMinKept, .survives_fork = true}) {}
+      pool_(make_buffer, {.capacity = capacity_, .largest = capacity_, .min_kept = kMinKept, .survives_fork = true, .has_size_classes = true}) {}
 
 void HostMemory::upload(BufferView to, std::span<const std::byte> from) { parallel_copy(from, address(to)); }
 
