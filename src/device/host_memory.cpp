@@ -56,7 +56,11 @@ std::unique_ptr<Buffer> make_buffer(size_t bytes) {
 
 HostMemory::HostMemory()
     : capacity_(physical_memory()),
-      pool_(make_buffer, {.capacity = capacity_, .largest = capacity_, .min_kept = kMinKept, .survives_fork = true, .has_size_classes = true}) {}
+      pool_(make_buffer, {.capacity = capacity_,
+                          .largest = capacity_,
+                          .min_kept = kMinKept,
+                          .survives_fork = true,
+                          .has_size_classes = true}) {}
 
 void HostMemory::upload(BufferView to, std::span<const std::byte> from) { parallel_copy(from, address(to)); }
 

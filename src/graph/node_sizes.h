@@ -1,6 +1,8 @@
 #pragma once
 
-#include "graph/node.h"
+#include <functional>
+
+#include "graph/graph.h"
 
 namespace tenun {
 
@@ -23,7 +25,14 @@ void for_each_size(auto& node, const auto& visit) {
         visit(affine.offset, false);
       }
     }
+  } else if (auto* loop = std::get_if<Loop>(&node.attributes)) {
+    visit(loop->trips, true);
   }
 }
+
+/// The graph with `replace(size)` for each symbolic size, also in the bodies of its loops.
+Graph replace_symbols(Graph graph, const std::function<Size(Size)>& replace);
+/// Whether the node, or its body, has a symbolic size.
+bool has_symbols(const Node& node);
 
 }  // namespace tenun

@@ -107,18 +107,21 @@ std::string to_text(const SymbolTable& table) {
 }
 
 SymbolValues::SymbolValues(const SymbolTable& table, std::span<const int64_t> values)
-    : table_(table), values_(values), known_(table.expression_count()) {}
+    : table_(table), values_(values.begin(), values.end()), known_(table.expression_count()) {}
 
-bool SymbolValues::satisfy_guards() {
-  const auto is_met = [&](const SymbolTable::Guard& guard) { return holds(guard.kind, (*this)(guard.size)); };
-  return std::ranges::all_of(table_.guards(), is_met) && !have_failed_;
+bool SymbolValues::satisfy_guards(size_t count) {
+  for (; guards_met_ < std::min(count, table_.guards().size()); ++guards_met_) {
+    const auto& [size, kind] = table_.guards()[guards_met_];
+    if (!holds(kind, (*this)(size)) || have_failed_) return false;
+  }
+  return true;
 }
 
 int64_t SymbolValues::evaluate(const SizeExpression& expression) {
   std::optional<int64_t>& known = known_[expression.number];
   if (known) return *known;
   if (expression.kind == Kind::Symbol) {
-    known = values_[expression.symbol];
+    known = values_.at(expression.symbol);
   } else if (expression.kind == Kind::Sum) {
     known = value_of(expression.polynomial, [&](int atom) { return (*this)(table_.at(atom)); });
   } else if (const int64_t divisor = (*this)(expression.divisor); divisor > 0) {

@@ -77,8 +77,11 @@ class SymbolValues {
  public:
   SymbolValues(const SymbolTable& table, std::span<const int64_t> values);
 
-  /// Only if this holds do other sizes have a meaning.
-  bool satisfy_guards();
+  /// Gives the next symbol its value.
+  void add(int64_t value) { values_.push_back(value); }
+  const std::vector<int64_t>& values() const { return values_; }
+  /// Only if this holds do other sizes have a meaning. With `count`, it looks at only so many of the first guards.
+  bool satisfy_guards(size_t count = SIZE_MAX);
   int64_t operator()(Size size) { return size.is_symbolic() ? evaluate(*size.expression()) : size.present(); }
   /// Whether some size so far has overflowed, or had a divisor that was not positive.
   bool have_failed() const { return have_failed_; }
@@ -87,8 +90,9 @@ class SymbolValues {
   int64_t evaluate(const SizeExpression& expression);
 
   const SymbolTable& table_;
-  std::span<const int64_t> values_;
+  std::vector<int64_t> values_;
   std::vector<std::optional<int64_t>> known_;  ///< By expression.
+  size_t guards_met_ = 0;
   bool have_failed_ = false;
 };
 

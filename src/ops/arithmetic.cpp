@@ -1,6 +1,7 @@
 #include "ops/arithmetic.h"
 
 #include "ops/movement.h"
+#include "record/recorder.h"
 
 namespace tenun::ops {
 namespace {
@@ -8,6 +9,15 @@ namespace {
 Tensor operand_for(const Tensor& x, const Shape& shape) { return x.rank() == 0 ? x : expand(x, shape); }
 
 }  // namespace
+
+Tensor size_parameter(Size size) {
+  if (!size.is_symbolic()) return prim::parameter(Scalar::from_integer(DType::I64, size));
+  return reshape(Recorder::instance().upload_sizes({size}), {});
+}
+
+Tensor size_constant(const Tensor& like, Size size) {
+  return size.is_symbolic() ? cast(size_parameter(size), like.dtype()) : constant(like, static_cast<double>(size));
+}
 
 Tensor positions(DType dtype, const Shape& shape, int dim) {
   dim = normalize_dim("positions", dim, static_cast<int>(shape.size()));

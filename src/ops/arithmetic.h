@@ -16,6 +16,10 @@ inline Tensor widen(const Tensor& x) { return cast(x, arithmetic_type(x.dtype())
 inline Tensor constant(const Tensor& like, double x) { return prim::constant(Scalar::from_double(like.dtype(), x)); }
 inline Tensor parameter(const Tensor& like, double x) { return prim::parameter(Scalar::from_double(like.dtype(), x)); }
 
+/// The same for a size, which in a trace may be symbolic.
+Tensor size_constant(const Tensor& like, Size size);
+/// An I64 scalar.
+Tensor size_parameter(Size size);
 inline Tensor zeros(DType dtype, Shape shape) { return prim::constant({dtype, 0}, std::move(shape)); }
 
 /// Each element's position along `dim`.

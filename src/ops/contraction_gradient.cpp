@@ -14,7 +14,7 @@ constexpr int kNone = -1;
 
 /// One dimension of the operand, which is read at `stride * index + dilation * tap + offset`.
 struct Axis {
-  int64_t size = 0;
+  Size size = 0;
   int64_t offset = 0;
   int index = kNone;
   int64_t stride = 1;
@@ -31,7 +31,7 @@ struct Axis {
 /// The positions `start + period * q` of an axis, which the taps `first_tap + tap_step * t` reach.
 struct Phase {
   int64_t start = 0;
-  int64_t positions = 0;
+  Size positions = 0;
   int64_t first_tap = 0;
   int64_t tap_step = 1;
   int64_t taps = 1;
@@ -68,7 +68,7 @@ class Differentiator {
     bool covered = true;
     for (const Axis& axis : axes_) {
       counts.push_back(std::ssize(phases.emplace_back(phases_of(axis))));
-      covered = covered && counts.back() == std::min(axis.period(), axis.size);
+      covered = covered && counts.back() == std::min<Size>(axis.period(), axis.size);
     }
     if (element_count(counts) == 0 || element_count(shape_) == 0) return zeros(dtype(), shape_);
     Sizes choice(axes_.size());
@@ -120,7 +120,7 @@ class Differentiator {
 
   Tensor interleave(const Tensor& whole, const std::vector<Phase>& phase) const {
     Strides strides = row_major_strides(shape_);
-    int64_t offset = 0;
+    Size offset = 0;
     for (size_t dim = 0; dim < axes_.size(); ++dim) {
       offset += phase[dim].start * strides[dim];
       strides[dim] *= axes_[dim].period();

@@ -41,14 +41,14 @@ void check_operands(const Tensor& input, const Tensor& weight, const Convolution
   }
 }
 
-int64_t transposed_size(const Tensor& input, const Window& window, int64_t output_padding, int dim) {
+Size transposed_size(const Tensor& input, const Window& window, int64_t output_padding, int dim) {
   window.check(kName);
   if (output_padding < 0 || output_padding >= std::max(window.stride, window.dilation)) {
     throw UsageError("{}: the output padding {} must be at least 0, and less than the stride {} or the dilation {}",
                      kName, output_padding, window.stride, window.dilation);
   }
-  const int64_t size = element_count({input.dim(dim), window.stride}) - window.stride + window.span() -
-                       2 * window.padding + output_padding;
+  const Size size = element_count({input.dim(dim), window.stride}) - window.stride + window.span() -
+                    2 * window.padding + output_padding;
   if (size < 1) {
     throw UsageError("{}: the padding {} leaves nothing of dimension {} of {}. Use less padding.", kName,
                      window.padding, dim, input);

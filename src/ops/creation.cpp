@@ -7,7 +7,7 @@ namespace tenun::ops {
 namespace {
 
 /// Each element's column less its row.
-Tensor diagonals(int64_t rows, int64_t columns) {
+Tensor diagonals(Size rows, Size columns) {
   const Tensor column = positions(DType::I64, {rows, columns}, 1);
   return column - positions(DType::I64, {rows, columns}, 0);
 }
@@ -21,11 +21,11 @@ Tensor triangle(const Tensor& x, int64_t diagonal, bool lower) {
 
 }  // namespace
 
-Tensor arange(const Tensor& start, const Tensor& step, int64_t count) {
+Tensor arange(const Tensor& start, const Tensor& step, Size count) {
   return start + step * cast(prim::iota(DType::I64, {count}), start.dtype());
 }
 
-Tensor linspace(DType dtype, double start, double end, int64_t count) {
+Tensor linspace(DType dtype, double start, double end, Size count) {
   const Tensor position = cast(prim::iota(DType::I64, {count}), arithmetic_type(dtype));
   const auto last = static_cast<double>(count - 1);
   const Tensor step = parameter(position, count > 1 ? (end - start) / last : 0);
@@ -34,7 +34,7 @@ Tensor linspace(DType dtype, double start, double end, int64_t count) {
   return cast(where(position <= constant(position, last / 2), from_start, from_end), dtype);
 }
 
-Tensor eye(DType dtype, int64_t rows, int64_t columns) {
+Tensor eye(DType dtype, Size rows, Size columns) {
   const Tensor diagonal = diagonals(rows, columns);
   return cast(equal(diagonal, constant(diagonal, 0)), dtype);
 }

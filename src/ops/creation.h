@@ -8,10 +8,10 @@
 namespace tenun::ops {
 
 /// `start + step * position`, computed in the type of those two scalars.
-Tensor arange(const Tensor& start, const Tensor& step, int64_t count);
+Tensor arange(const Tensor& start, const Tensor& step, Size count);
 /// `count` floats at equal distances, with both ends exact.
-Tensor linspace(DType dtype, double start, double end, int64_t count);
-Tensor eye(DType dtype, int64_t rows, int64_t columns);
+Tensor linspace(DType dtype, double start, double end, Size count);
+Tensor eye(DType dtype, Size rows, Size columns);
 
 /// `x` with zeros above, or below, the `diagonal`th diagonal of its last two dimensions.
 Tensor lower_triangle(const Tensor& x, int64_t diagonal);

@@ -27,7 +27,7 @@ Tensor differences(const Tensor& a, const Tensor& b, double order) {
 /// The row-major positions above the diagonal.
 Tensor pairs_among(const Tensor& x) {
   if (x.rank() != 2) throw UsageError("pdist: {} must be a matrix", x);
-  const int64_t rows = x.dim(0);
+  const Size rows = x.dim(0);
   const Tensor row = positions(DType::I64, {rows, 1}, 0);
   return nonzero_positions(row < positions(DType::I64, {rows}, 0), rows * (rows - 1) / 2);
 }

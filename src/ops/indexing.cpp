@@ -11,8 +11,6 @@
 namespace tenun::ops {
 namespace {
 
-Tensor number(int64_t value) { return prim::parameter(Scalar::from_integer(DType::I64, value)); }
-
 /// `shape` with its `count` dimensions from `dim` on replaced by those of `middle`.
 Shape spliced(Shape shape, int dim, int count, const Shape& middle) {
   shape.insert(shape.erase(shape.begin() + dim, shape.begin() + dim + count), middle.begin(), middle.end());
@@ -53,13 +51,13 @@ MergedIndex merge_indices(const Tensor& x, const std::vector<Tensor>& indices) {
   if (indexed.empty()) throw IndexError("index: needs at least one index");
 
   MergedIndex merged;
-  int64_t positions = 1;
+  Size positions = 1;
   for (const int dim : indexed) {
-    const int64_t size = x.dim(dim);
+    const Size size = x.dim(dim);
     Tensor position = cast(check_indices("index", indices[dim], -size, size), DType::I64);
-    position = where(position < constant(position, 0), position + number(size), position);
+    position = where(position < constant(position, 0), position + size_parameter(size), position);
     try {
-      merged.indices = merged.indices ? merged.indices * number(size) + position : position;
+      merged.indices = merged.indices ? merged.indices * size_parameter(size) + position : position;
     } catch (const UsageError&) {
       throw IndexError("index: cannot broadcast the indices {} and {}", merged.indices.shape(), position.shape());
     }
@@ -77,7 +75,7 @@ MergedIndex merge_indices(const Tensor& x, const std::vector<Tensor>& indices) {
 
 }  // namespace
 
-Tensor check_indices(std::string_view name, const Tensor& indices, int64_t least, int64_t limit,
+Tensor check_indices(std::string_view name, const Tensor& indices, Size least, Size limit,
                      std::optional<int64_t> ignored) {
   if (indices.dtype() != DType::I64 && indices.dtype() != DType::I32) {
     throw UsageError("{}: indices must be i64 or i32, not {}", name, indices);
@@ -93,9 +91,9 @@ Tensor check_indices(std::string_view name, const Tensor& indices, int64_t least
     }
   }
   const Tensor wide = cast(indices, DType::I64);
-  Tensor valid = wide >= number(least);
-  valid = valid & (wide < number(limit));
-  if (ignored) valid = valid | equal(wide, number(*ignored));
+  Tensor valid = wide >= size_parameter(least);
+  valid = valid & (wide < size_parameter(limit));
+  if (ignored) valid = valid | equal(wide, size_parameter(*ignored));
   const IndexError failure("this value comes from an earlier {} with an index out of bounds for size {}", name, limit);
   return require_all(indices, valid, std::make_exception_ptr(failure));
 }
@@ -161,7 +159,7 @@ Tensor combine_into(const Tensor& base, const Tensor& values, Combination combin
 Tensor embedding_gradient(const Tensor& gradient, const Tensor& indices, int64_t rows, int64_t frozen) {
   Tensor places = cast(check_indices("embedding", indices, 0, rows), DType::I64);
   // A scatter skips the indices that are out of range.
-  if (frozen >= 0) places = where(equal(places, number(frozen)), constant(places, -1), places);
+  if (frozen >= 0) places = where(equal(places, size_parameter(frozen)), constant(places, -1), places);
   return put_unchecked(zeros(gradient.dtype(), {rows, gradient.dim(-1)}), 0, places, gradient, Aggregate::Sum);
 }
 

@@ -31,7 +31,7 @@ Targets targets_of(const Likelihood& arguments) {
   expect_float(kName, "input", input);
   if (input.rank() == 0) throw UsageError("{}: the input {} must be [batch, classes, ...] or [classes]", kName, input);
   const int axis = input.rank() > 1 ? 1 : 0;
-  const int64_t count = input.dim(axis);
+  const Size count = input.dim(axis);
   Shape shape = input.shape();
   shape.erase(shape.begin() + axis);
   if (axis > 0 || target.shape() != Shape{1}) expect_shape(kName, "target", target, shape);

@@ -16,7 +16,7 @@ std::vector<Affine> batch_maps(const Shape& own, const Shape& batch, int indices
   std::vector<Affine> maps;
   maps.reserve(own.size() + 2);
   int index = static_cast<int>(batch.size() - own.size());
-  for (const int64_t size : own) {
+  for (const Size size : own) {
     maps.push_back(size == batch[index] ? index_map(index, indices) : Affine{Sizes(indices)});
     ++index;
   }
@@ -32,7 +32,7 @@ Tensor wide_product(std::string_view name, const Tensor& a, const Tensor& b) {
   }
   const bool has_rows = a.rank() > 1;
   const bool has_columns = b.rank() > 1;
-  const int64_t depth = b.dim(has_columns ? -2 : -1);
+  const Size depth = b.dim(has_columns ? -2 : -1);
   if (a.dim(-1) != depth) {
     throw UsageError(
         "{}: cannot multiply {} by {}: inner sizes {} and {} differ. Check the number of features, and whether an "

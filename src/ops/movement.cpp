@@ -16,7 +16,7 @@ Shape broadcast_shape(std::string_view name, const Shape& a, const Shape& b) {
   Shape result = a.size() < b.size() ? b : a;
   const Shape& shorter = a.size() < b.size() ? a : b;
   auto size = result.end() - std::ssize(shorter);
-  for (const int64_t other : shorter) {
+  for (const Size other : shorter) {
     if (*size == 1) *size = other;
     if (other != 1 && other != *size) {
       throw UsageError("{}: cannot broadcast {} with {}: sizes {} and {} differ", name, a, b, *size, other);
@@ -75,7 +75,7 @@ Tensor unsqueeze(const Tensor& x, int dim) {
   return reshape(x, std::move(shape));
 }
 
-Tensor slice(const Tensor& x, int dim, int64_t start, int64_t count, int64_t step) {
+Tensor slice(const Tensor& x, int dim, Size start, Size count, Size step) {
   dim = normalize_dim("slice", dim, x.rank());
   const auto [least, greatest] = affine_range({step}, start, {count});
   if (count > 0 && (least < 0 || greatest >= x.dim(dim))) {
@@ -83,13 +83,13 @@ Tensor slice(const Tensor& x, int dim, int64_t start, int64_t count, int64_t ste
   }
   Shape shape = x.shape();
   Strides strides = row_major_strides(shape);
-  const int64_t offset = start * strides[dim];
+  const Size offset = start * strides[dim];
   shape[dim] = count;
   strides[dim] *= step;
   return prim::view(x, std::move(shape), std::move(strides), offset);
 }
 
-Tensor select(const Tensor& x, int dim, int64_t position) {
+Tensor select(const Tensor& x, int dim, Size position) {
   Shape shape = x.shape();
   shape.erase(shape.begin() + normalize_dim("select", dim, x.rank()));
   return reshape(slice(x, dim, position, 1), std::move(shape));
@@ -100,7 +100,7 @@ Tensor concatenate(const std::vector<Tensor>& parts, int dim) {
   if (parts.size() == 1) return parts[0];
   dim = normalize_dim("concatenate", dim, parts[0].rank());
   ValueType type = parts[0].type();
-  int64_t total = 0;
+  Size total = 0;
   for (const Tensor& part : parts) {
     if (part.rank() > dim) type.shape[dim] = part.dim(dim);
     if (part.type() != type) throw UsageError("concatenate: cannot join {} and {} along {}", parts[0], part, dim);
@@ -109,7 +109,7 @@ Tensor concatenate(const std::vector<Tensor>& parts, int dim) {
   type.shape[dim] = total;
   const Strides strides = row_major_strides(type.shape);
   Tensor result = prim::blank(type);
-  int64_t start = 0;
+  Size start = 0;
   for (const Tensor& part : parts) {
     result = prim::update(result, part, strides, start * strides[dim]);
     start += part.dim(dim);
@@ -122,10 +122,10 @@ Tensor flip(const Tensor& x, int dim) {
   return slice(x, dim, size - 1, size, -1);
 }
 
-Tensor roll(const Tensor& x, int dim, int64_t shift) {
+Tensor roll(const Tensor& x, int dim, Size shift) {
   const int64_t size = x.dim(normalize_dim("roll", dim, x.rank()));
   if (size == 0) return x;
-  const int64_t wrapped = shift - floor_div(shift, size) * size;
+  const Size wrapped = shift - floor_div(shift, size) * size;
   return concatenate({slice(x, dim, size - wrapped, wrapped), slice(x, dim, 0, size - wrapped)}, dim);
 }
 

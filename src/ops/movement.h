@@ -25,12 +25,12 @@ Tensor permute(const Tensor& x, const std::vector<int>& order);
 Tensor transpose(const Tensor& x, int first, int second);
 Tensor unsqueeze(const Tensor& x, int dim);
 /// `count` elements along `dim`, from `start` on and `step` apart. A step of -1 flips.
-Tensor slice(const Tensor& x, int dim, int64_t start, int64_t count, int64_t step = 1);
+Tensor slice(const Tensor& x, int dim, Size start, Size count, Size step = 1);
 /// One position along `dim`, which the result lacks.
-Tensor select(const Tensor& x, int dim, int64_t position);
+Tensor select(const Tensor& x, int dim, Size position);
 Tensor concatenate(const std::vector<Tensor>& parts, int dim);
 Tensor flip(const Tensor& x, int dim);
 /// Moves each element `shift` places along `dim`, around the end.
-Tensor roll(const Tensor& x, int dim, int64_t shift);
+Tensor roll(const Tensor& x, int dim, Size shift);
 
 }  // namespace tenun::ops

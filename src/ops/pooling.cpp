@@ -120,7 +120,7 @@ class Windows {
     for (int dim = first_; dim < rank(); ++dim) {
       const auto [size, stride, padding, dilation] = window(dim);
       if (dilation != 1) throw UsageError("avg_pool: the dilation must be 1, not {}", dilation);
-      const int64_t low = divisor.counts_padding ? -padding : 0;
+      const int64_t low = divisor.counts_padding ? -padding : Size(0);
       const int64_t high = input_[dim] - low;
       if (low == -padding && (result_[dim] - 1) * stride - padding + size <= high) {
         uniform *= size;
@@ -282,7 +282,7 @@ MaxPooled adaptive_max_pool(const Tensor& input, const Shape& sizes) {
   const size_t axes = sizes.size();
   Tensor position = zeros(DType::I64, {});
   for (size_t axis = 0; axis < axes; ++axis) {
-    const int64_t length = input.shape()[first + axis];
+    const Size length = input.shape()[first + axis];
     const Tensor taps = adaptive_taps(length, sizes[axis], true);
     Shape spread(2 * axes, 1);
     spread[axis] = taps.dim(0);

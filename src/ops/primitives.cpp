@@ -20,9 +20,9 @@ Tensor parameter(Scalar value) { return Recorder::instance().parameter(value); }
 Tensor iota(DType dtype, Shape shape) { return record(Op::Iota, {dtype, std::move(shape)}, {}); }
 Tensor blank(ValueType type) { return record(Op::Blank, std::move(type), {}); }
 
-Tensor view(const Tensor& source, Shape shape, Strides strides, int64_t offset) {
+Tensor view(const Tensor& source, Shape shape, Strides strides, Size offset) {
   bool identical = offset == 0 && shape == source.shape() && strides.size() == shape.size();
-  int64_t dense = 1;
+  Size dense = 1;
   for (size_t dim = shape.size(); identical && dim-- > 0; dense *= shape[dim]) {
     identical = shape[dim] == 1 || strides[dim] == dense;
   }
@@ -35,7 +35,7 @@ Tensor pad(const Tensor& source, Shape shape, Sizes before, Scalar fill) {
   return record(Op::Pad, {source.dtype(), std::move(shape)}, {&source}, Padding{std::move(before), fill});
 }
 
-Tensor update(const Tensor& base, const Tensor& value, Strides strides, int64_t offset) {
+Tensor update(const Tensor& base, const Tensor& value, Strides strides, Size offset) {
   return Recorder::instance().update(base, value, {std::move(strides), offset});
 }
 

@@ -16,9 +16,9 @@ Tensor parameter(Scalar value);
 Tensor iota(DType dtype, Shape shape);
 Tensor blank(ValueType type);
 
-Tensor view(const Tensor& source, Shape shape, Strides strides, int64_t offset = 0);
+Tensor view(const Tensor& source, Shape shape, Strides strides, Size offset = 0);
 Tensor pad(const Tensor& source, Shape shape, Sizes before, Scalar fill);
-Tensor update(const Tensor& base, const Tensor& value, Strides strides, int64_t offset);
+Tensor update(const Tensor& base, const Tensor& value, Strides strides, Size offset);
 Tensor gather(const Tensor& source, const Tensor& indices, int axis);
 Tensor scatter(const Tensor& base, const Tensor& indices, const Tensor& values, int axis, Aggregate aggregate);
 

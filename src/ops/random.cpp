@@ -14,9 +14,9 @@ namespace {
 Tensor word(uint64_t bits) { return prim::parameter({DType::U64, bits}); }
 Tensor shift_right(const Tensor& bits, int count) { return binary(Op::Shr, bits, constant(bits, count)); }
 
-Tensor random_bits(RandomStream stream, const Shape& shape) {
+Tensor random_bits(const RandomStream& stream, const Shape& shape) {
   const Tensor position = cast(prim::iota(DType::I64, shape), DType::U64);
-  const Tensor counter = position + word(stream.counter);
+  const Tensor counter = position + (stream.offset ? word(stream.counter) + stream.offset : word(stream.counter));
   return binary(Op::Random, word(stream.seed), counter);
 }
 
@@ -27,13 +27,13 @@ Tensor to_unit(const Tensor& bits, DType dtype) {
   return cast(cast(leading, dtype == DType::F64 ? DType::I64 : DType::I32), dtype) * std::ldexp(1.0, -digits);
 }
 
-Tensor random_unit(RandomStream stream, const ValueType& type) {
+Tensor random_unit(const RandomStream& stream, const ValueType& type) {
   return to_unit(random_bits(stream, type.shape), arithmetic_type(type.dtype));
 }
 
 }  // namespace
 
-Tensor random_uniform(RandomStream stream, const ValueType& type, double least, double limit) {
+Tensor random_uniform(const RandomStream& stream, const ValueType& type, double least, double limit) {
   const Tensor unit = random_unit(stream, type);
   const Tensor first = parameter(unit, least);
   const Tensor drawn = cast(first + unit * parameter(unit, limit - least), type.dtype);
@@ -42,21 +42,22 @@ Tensor random_uniform(RandomStream stream, const ValueType& type, double least, 
   return where(is_inside, drawn, cast(first, type.dtype));
 }
 
-Tensor random_normal(RandomStream stream, const ValueType& type, double mean, double deviation) {
+Tensor random_normal(const RandomStream& stream, const ValueType& type, double mean, double deviation) {
   // Box and Muller's transform takes two uniform draws. Two of F32 fit into one counter's bits, and the second of F64
   // comes from the half of the stream that counting never reaches.
   constexpr uint64_t kFarHalf = uint64_t{1} << 63;
   const DType dtype = arithmetic_type(type.dtype);
   const Tensor bits = random_bits(stream, type.shape);
-  const Tensor other_bits =
-      dtype == DType::F64 ? random_bits({stream.seed, stream.counter + kFarHalf}, type.shape) : cast(bits, DType::U32);
+  const Tensor other_bits = dtype == DType::F64
+                                ? random_bits({stream.seed, stream.counter + kFarHalf, stream.offset}, type.shape)
+                                : cast(bits, DType::U32);
   const Tensor radius = sqrt(log(1.0 - to_unit(bits, dtype)) * -2.0);
   const Tensor standard = radius * prim::unary(Op::Cos, to_unit(other_bits, dtype) * (2 * std::numbers::pi));
   const Tensor spread = standard * parameter(standard, deviation);
   return cast(spread + parameter(standard, mean), type.dtype);
 }
 
-Tensor random_exponential(RandomStream stream, const ValueType& type, double rate) {
+Tensor random_exponential(const RandomStream& stream, const ValueType& type, double rate) {
   const Tensor unit = random_unit(stream, type);
   // Samplers divide by these draws, so the lowest step gives its middle in place of zero.
   const Tensor positive = maximum(unit, constant(unit, unit.dtype() == DType::F64 ? 0x1p-54 : 0x1p-25));
@@ -64,18 +65,18 @@ Tensor random_exponential(RandomStream stream, const ValueType& type, double rat
   return cast(standard / parameter(unit, rate), type.dtype);
 }
 
-Tensor random_integers(RandomStream stream, const ValueType& type, int64_t least, uint64_t count) {
+Tensor random_integers(const RandomStream& stream, const ValueType& type, int64_t least, uint64_t count) {
   const Tensor bits = random_bits(stream, type.shape);
   const Tensor above_least = binary(Op::Rem, bits, word(count));
   return cast(cast(above_least + word(least), DType::I64), type.dtype);
 }
 
-Tensor random_bools(RandomStream stream, const Shape& shape, double probability) {
+Tensor random_bools(const RandomStream& stream, const Shape& shape, double probability) {
   const Tensor unit = random_unit(stream, {DType::F32, shape});
   return unit < parameter(unit, probability);
 }
 
-Tensor random_bools(RandomStream stream, const Shape& shape, const Tensor& probability) {
+Tensor random_bools(const RandomStream& stream, const Shape& shape, const Tensor& probability) {
   const Tensor wide = widen(probability);
   const UsageError failure("this value comes from an earlier bernoulli with a probability outside 0 to 1");
   const Tensor is_valid = (wide >= constant(wide, 0)) & (wide <= constant(wide, 1));

@@ -29,10 +29,10 @@ Tensor slices_as_columns(const Tensor& x, int dim) {
 
 /// The positions that sort the columns. Each round ranks the keys within their rows, and joins neighbouring rows.
 Tensor lexicographic_order(Tensor keys) {
-  const int64_t columns = keys.dim(1);
+  const Size columns = keys.dim(1);
   if (keys.dim(0) == 0) return prim::iota(DType::I64, {columns});
   while (keys.dim(0) > 1) {
-    const int64_t pairs = ceil_div(keys.dim(0), 2);
+    const Size pairs = ceil_div(keys.dim(0), 2);
     const Tensor ranks = search_sorted(sort(keys, 1, false).values, keys, false);
     const Tensor even = prim::pad(ranks, {2 * pairs, columns}, {0, 0}, {DType::I64, 0});
     keys = slice(even, 0, 0, pairs, 2) * static_cast<double>(columns) + slice(even, 0, 1, pairs, 2);
@@ -41,15 +41,11 @@ Tensor lexicographic_order(Tensor keys) {
 }
 
 /// The element of an integer or Bool value that has only one.
-int64_t read_integer(const Tensor& x) {
-  int64_t element = 0;
-  Recorder::instance().read(cast(x, DType::I64), std::as_writable_bytes(std::span(&element, 1)));
-  return element;
-}
+Size read_integer(const Tensor& x) { return Recorder::instance().read_sizes(cast(x, DType::I64))[0]; }
 
 }  // namespace
 
-Tensor nonzero_positions(const Tensor& x, std::optional<int64_t> count) {
+Tensor nonzero_positions(const Tensor& x, std::optional<Size> count) {
   const Tensor chosen = flatten(is_nonzero(widen(x)));
   const Tensor seen = prim::scan(cast(chosen, x.elements() <= INT32_MAX ? DType::I32 : DType::I64), 0, Aggregate::Sum);
   const Shape shape{count ? *count : read_integer(last_total(seen))};
@@ -59,14 +55,14 @@ Tensor nonzero_positions(const Tensor& x, std::optional<int64_t> count) {
 }
 
 Tensor unravel(const Tensor& flat, const Shape& shape) {
-  const int64_t count = flat.elements();
+  const Size count = flat.elements();
   if (shape.empty() || element_count(shape) == 0) return zeros(DType::I64, {count, std::ssize(shape)});
   const Strides strides = row_major_strides(shape);
   const Tensor column = reshape(flat, {count, 1});
   std::vector<Tensor> columns;
   for (size_t dim = 0; dim < shape.size(); ++dim) {
-    const Tensor steps = column / static_cast<double>(strides[dim]);
-    columns.push_back(dim == 0 ? steps : binary(Op::Rem, steps, constant(steps, static_cast<double>(shape[dim]))));
+    const Tensor steps = column / size_constant(column, strides[dim]);
+    columns.push_back(dim == 0 ? steps : binary(Op::Rem, steps, size_constant(steps, shape[dim])));
   }
   return concatenate(columns, 1);
 }
@@ -101,7 +97,7 @@ Tensor repeated_positions(const Tensor& counts, std::optional<int64_t> total) {
     const Tensor agrees = equal(last_total(ends), prim::parameter(Scalar::from_integer(DType::I64, *total)));
     ends = require_all(ends, agrees, std::make_exception_ptr(differs));
   }
-  return search_sorted(ends, prim::iota(DType::I64, {total ? *total : read_integer(last_total(ends))}), true);
+  return search_sorted(ends, prim::iota(DType::I64, {total ? Size(*total) : read_integer(last_total(ends))}), true);
 }
 
 Tensor count_occurrences(const Tensor& x, const Tensor& weights, int64_t least) {
@@ -109,7 +105,7 @@ Tensor count_occurrences(const Tensor& x, const Tensor& weights, int64_t least) 
   const UsageError failure("bincount: the input must not be negative");
   const Tensor greatest = require_all(reduce(Aggregate::Max, bins, {0}, false), bins >= constant(bins, 0),
                                       std::make_exception_ptr(failure));
-  const Shape shape{std::max(least, std::min(read_integer(greatest), kMaxElements) + 1)};
+  const Shape shape{std::max<Size>(least, std::min<Size>(read_integer(greatest), kMaxElements) + 1)};
   const Tensor terms = weights ? weights : prim::constant({DType::I64, 1}, x.shape());
   return prim::scatter(zeros(terms.dtype(), shape), bins, terms, 0, Aggregate::Sum);
 }
@@ -126,7 +122,7 @@ Unique unique(const Tensor& x, int64_t dim) {
 
 Unique unique_consecutive(const Tensor& x, int64_t dim) {
   const int axis = normalize_dim("unique_consecutive", dim, x.rank());
-  const int64_t length = x.dim(axis);
+  const Size length = x.dim(axis);
   if (length == 0) {
     const Tensor none = zeros(DType::I64, {0});
     return {x, none, none, none};

@@ -9,7 +9,7 @@ namespace tenun::ops {
 
 /// The I64 row-major positions of the elements that are not zero. Given a `count`, nothing is read: the result has
 /// that many, and ends in -1 where there are fewer.
-Tensor nonzero_positions(const Tensor& x, std::optional<int64_t> count = std::nullopt);
+Tensor nonzero_positions(const Tensor& x, std::optional<Size> count = std::nullopt);
 /// Row-major positions in `shape`, as [positions, rank].
 Tensor unravel(const Tensor& flat, const Shape& shape);
 /// The positions of the elements that are not zero, as I64 [count, rank].

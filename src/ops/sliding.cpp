@@ -20,7 +20,7 @@ Shape result_shape(const Tensor& x, const Sliding& sliding) {
   for (int dim = first; dim < x.rank(); ++dim) {
     const Window& window = sliding.windows[dim - first];
     window.check(kName);
-    const int64_t room = window.padding + x.dim(dim) + sliding.after[dim - first] - window.span();
+    const Size room = window.padding + x.dim(dim) + sliding.after[dim - first] - window.span();
     int64_t last = sliding.ceil ? ceil_div(room, window.stride) : floor_div(room, window.stride);
     if (sliding.ceil && last * window.stride >= x.dim(dim) + window.padding) --last;
     if (last < 0)

@@ -18,14 +18,12 @@ Shape reduced_part(const Tensor& x, const std::vector<int>& dims) {
   return shape;
 }
 
-double reduced_count(const Tensor& x, const std::vector<int>& dims) {
-  return static_cast<double>(element_count(reduced_part(x, dims)));
-}
+Size reduced_count(const Tensor& x, const std::vector<int>& dims) { return element_count(reduced_part(x, dims)); }
 
 }  // namespace
 
 Tensor mean(const Tensor& x, const std::vector<int>& dims, bool keep) {
-  return sum(x, dims, keep) / reduced_count(x, dims);
+  return sum(x, dims, keep) / size_constant(x, reduced_count(x, dims));
 }
 
 Tensor variance(const Tensor& x, const std::vector<int>& dims, bool keep, double correction) {
@@ -33,7 +31,7 @@ Tensor variance(const Tensor& x, const std::vector<int>& dims, bool keep, double
   const Tensor roughly_centred = x - mean(x, dims, true);
   const Tensor centred = roughly_centred - mean(roughly_centred, dims, true);
   const Tensor squares = sum(centred * centred, dims, keep);
-  return squares / parameter(x, std::max(0.0, reduced_count(x, dims) - correction));
+  return squares / parameter(x, std::max(0.0, static_cast<double>(reduced_count(x, dims)) - correction));
 }
 
 Tensor vector_norm(const Tensor& x, const std::vector<int>& dims, bool keep, double order) {

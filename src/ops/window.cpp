@@ -12,16 +12,16 @@ void Window::check(std::string_view name) const {
         "{}: the kernel size {}, stride {} and dilation {} must be positive, and the padding {} at least 0", name, size,
         stride, dilation, padding);
   }
-  if (std::max({size, stride, dilation, padding}) > INT32_MAX) {
+  if (std::max<Size>({size, stride, dilation, padding}) > INT32_MAX) {
     throw UsageError("{}: the kernel size {}, stride {}, dilation {} and padding {} must be below 2^31", name, size,
                      stride, dilation, padding);
   }
 }
 
-int64_t Window::count(std::string_view name, const Shape& input, int dim, bool ceil) const {
+Size Window::count(std::string_view name, const Shape& input, int dim, bool ceil) const {
   check(name);
-  const int64_t room = input[dim] + 2 * padding - span();
-  int64_t last = ceil ? ceil_div(room, stride) : floor_div(room, stride);
+  const Size room = input[dim] + 2 * padding - span();
+  Size last = ceil ? ceil_div(room, stride) : floor_div(room, stride);
   if (ceil && last * stride >= input[dim] + padding) --last;
   if (last < 0) {
     throw UsageError(

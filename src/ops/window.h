@@ -11,7 +11,7 @@ namespace tenun::ops {
 struct Window {
   int64_t size = 1;
   int64_t stride = 1;
-  int64_t padding = 0;
+  Size padding = 0;
   int64_t dilation = 1;
 
   /// The number of elements from the first tap to the last.
@@ -22,7 +22,7 @@ struct Window {
 
   /// The number of windows along dimension `dim` of `input`. With `ceil`, the last may reach past the padding, if it
   /// starts before it. Throws UsageError if there is none.
-  int64_t count(std::string_view name, const Shape& input, int dim, bool ceil = false) const;
+  Size count(std::string_view name, const Shape& input, int dim, bool ceil = false) const;
 
   /// The position read, given which of a contraction's `indices` count the windows and the taps.
   Affine map(int window, int tap, int indices) const;

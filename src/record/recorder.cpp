@@ -224,6 +224,25 @@ void Recorder::read(const Tensor& tensor, std::span<std::byte> bytes) {
   to_row_major(tensor.type(), value.stored.layout, permuted.data(), bytes);
 }
 
+Tensor Recorder::upload_sizes(const Sizes& sizes) {
+  if (Trace* trace = Trace::current()) return trace->upload_sizes(sizes);
+  const std::vector<int64_t> integers = to_integers(sizes);
+  return upload({DType::I64, {sizes.size()}}, std::as_bytes(std::span(integers)));
+}
+
+Sizes Recorder::read_sizes(const Tensor& tensor) {
+  LoopScope::check_readable(tensor);
+  if (Trace* trace = Trace::current()) {
+    if (std::optional<Sizes> sizes = trace->read_symbolic(tensor)) return *std::move(sizes);
+  }
+  std::vector<std::byte> bytes(tensor.type().bytes());
+  if (!bytes.empty()) read(tensor, bytes);
+  Sizes sizes;
+  for (size_t offset = 0; offset < bytes.size(); offset += size_of(tensor.dtype()))
+    sizes.emplace_back(Scalar::load(tensor.dtype(), &bytes[offset]).to_integer());
+  return sizes;
+}
+
 void Recorder::cut() {
   const Lock lock(*this);
   std::exception_ptr finding;

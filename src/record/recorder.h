@@ -53,6 +53,10 @@ class Recorder {
   Tensor upload(ValueType type, std::span<const std::byte> bytes);
   void read(const Tensor& tensor, std::span<std::byte> bytes);
 
+  /// The same for a list of integers. In a trace, symbolic sizes stay symbolic both ways.
+  Tensor upload_sizes(const Sizes& sizes);
+  Sizes read_sizes(const Tensor& tensor);
+
   /// Runs the pending graph, unless a requirement of this thread is false and has not been thrown: then it throws that.
   /// Check mode throws once the graph has run. After any other exception, it is still pending.
   void cut();

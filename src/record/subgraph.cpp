@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "backend/reference/reference.h"
+#include "graph/node_sizes.h"
+#include "platform/error.h"
 #include "platform/file_bytes.h"
 #include "record/recorder.h"
 
@@ -36,7 +38,8 @@ Graph flattening(const ValueType& type, const Layout& layout) {
   return graph;
 }
 
-std::vector<Known> results_of(const Subgraph& subgraph, Memory& memory, std::vector<Stored> outputs) {
+std::vector<Known> results_of(const Subgraph& subgraph, const Graph& graph, Memory& memory,
+                              std::vector<Stored> outputs) {
   const size_t count = outputs.size() - subgraph.failures.size();
   for (size_t check = 0; check < subgraph.failures.size(); ++check) {
     std::byte holds{};
@@ -46,7 +49,7 @@ std::vector<Known> results_of(const Subgraph& subgraph, Memory& memory, std::vec
   std::vector<Known> results;
   results.reserve(count);
   for (size_t output = 0; output < count; ++output) {
-    results.push_back({{subgraph.graph[subgraph.graph.outputs[output]].type}, std::move(outputs[output])});
+    results.push_back({{graph[graph.outputs[output]].type}, std::move(outputs[output])});
   }
   return results;
 }
@@ -68,30 +71,54 @@ const HostArray& Known::on_host() {
   return host = download(device.backend.memory(), host.type, ordered);
 }
 
-std::vector<Known> Subgraph::run_on_device() const {
+void Known::refresh(SymbolValues& symbols) {
+  if (!produce || host.data != nullptr) return;
+  const std::vector<int64_t> elements = produce(symbols);
+  host = HostArray::copy_of(host.type, std::as_bytes(std::span(elements)));
+}
+
+std::vector<Known> Subgraph::run_on_device(SymbolValues& symbols) const {
   const Recorder::Loan device = Recorder::instance().borrow();
   Memory& memory = device.backend.memory();
   std::vector<Stored> stored;
   stored.reserve(inputs.size());
   for (const std::shared_ptr<Known>& input : inputs) {
+    input->refresh(symbols);
     if (!input->stored.buffer) input->stored = lend(memory, input->host);
     stored.push_back(input->stored);
   }
-  if (!key) key = device.plans.key(graph);
-  return results_of(*this, memory, device.plans.get(graph, *key).run(stored, parameters));
+  // The layout of an earlier step's result is its plan's choice, and may change with the plan.
+  std::vector<int64_t> signature = symbols.values();
+  for (size_t slot = 0; slot < inputs.size(); ++slot) {
+    if (inputs[slot]->varies) signature.insert(signature.end(), stored[slot].layout.begin(), stored[slot].layout.end());
+  }
+  auto found = instances.find(signature);
+  if (found == instances.end()) {
+    constexpr size_t kMaxInstanceNodes = size_t{1} << 15;
+    if (instances.size() * graph.size() > kMaxInstanceNodes) instances.clear();
+    Graph exact = replace_symbols(graph, std::ref(symbols));
+    if (symbols.have_failed()) throw UsageError("a size does not fit into 64 bits");
+    for (Node& node : exact.nodes) {
+      if (node.op == Op::Input) node.layout = stored[node.get<Slot>().slot].layout;
+    }
+    const Digest key = device.plans.key(exact);
+    found = instances.emplace(std::move(signature), Instance{std::move(exact), key}).first;
+  }
+  const auto& [exact, key] = found->second;
+  return results_of(*this, exact, memory, device.plans.get(exact, key).run(stored, parameters));
 }
 
 std::vector<Known> Subgraph::run_on_host() const {
   thread_local const std::unique_ptr<Backend> interpreter = make_reference_backend();
   Memory& memory = interpreter->memory();
-  Graph plain = graph;
+  Graph plain = replace_symbols(graph, [](Size size) { return static_cast<int64_t>(size); });
   for (Node& node : plain.nodes) {
     if (node.op == Op::Input) node.layout = row_major(node.rank());
   }
   std::vector<Stored> stored;
   stored.reserve(inputs.size());
   for (const std::shared_ptr<Known>& input : inputs) stored.push_back(lend(memory, input->on_host()));
-  std::vector<Known> results = results_of(*this, memory, interpreter->compile(plain)->run(stored, parameters));
+  std::vector<Known> results = results_of(*this, plain, memory, interpreter->compile(plain)->run(stored, parameters));
   for (Known& result : results) result = {download(memory, result.host.type, result.stored)};
   return results;
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "execute/backend.h"
+#include "graph/symbol_table.h"
 #include "platform/hash.h"
 
 namespace tenun {
@@ -30,9 +31,15 @@ struct Known {
   int argument = -1;
   /// It was computed on the device from an argument.
   bool varies = false;
+  /// Its elements, if they are symbolic sizes.
+  Sizes sizes = {};
+  /// Gives the elements, which are I64 or U64, of a value that is made anew on the host for each call.
+  std::function<std::vector<int64_t>(SymbolValues&)> produce = nullptr;
 
   bool is_on_host() const { return host.data != nullptr || !stored.buffer; }
   const HostArray& on_host();
+  /// Calls `produce`, unless it has its elements.
+  void refresh(SymbolValues& symbols);
 };
 
 /// A graph with all that it reads. It runs apart from the recorder's pending graph.
@@ -42,11 +49,17 @@ struct Subgraph {
   std::vector<uint64_t> parameters;
   /// For each of the graph's last outputs, which are Bool scalars and no results, what to throw if it is false.
   std::vector<std::exception_ptr> failures;
-  /// Of the graph, from its first run on the device. The device's lock guards it.
-  mutable std::optional<Digest> key = std::nullopt;
 
-  std::vector<Known> run_on_device() const;
-  /// Interprets the graph, which for a few elements is quicker than finding a plan.
+  /// The graph at some values of its symbols.
+  struct Instance {
+    Graph graph;
+    Digest key;
+  };
+  /// The latest ones, by those values and the layouts of inputs. The device's lock guards them.
+  mutable std::map<std::vector<int64_t>, Instance> instances = {};
+
+  std::vector<Known> run_on_device(SymbolValues& symbols) const;
+  /// Interprets the graph, which for a few elements is quicker than finding a plan. This specialises its sizes.
   std::vector<Known> run_on_host() const;
 };
 

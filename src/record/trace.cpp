@@ -4,6 +4,7 @@
 #include <atomic>
 #include <utility>
 
+#include "graph/node_sizes.h"
 #include "record/index_range.h"
 #include "record/loop_scope.h"
 #include "record/trace_term.h"
@@ -52,10 +53,11 @@ bool Trace::Term::only_moves() const {
 }
 
 void Trace::Term::measure() {
-  const int64_t elements = element_count(type.shape);
+  const int64_t elements = element_count(type.shape).present();
   const OpInfo& op = info(operation.op);
   substance = known || op.op_class == OpClass::Anchor || op.cost >= kCostly ? elements : 0;
-  work = std::max<Size>(elements, !known && op.op == Op::Contract ? element_count(index_extents(operation)) : Size(1));
+  work = !known && op.op == Op::Contract ? element_count(index_extents(operation)).present() : 1;
+  work = std::max(work, elements);
   if (!known && op.op == Op::Loop) work = kMaxHostWork + 1;
   depth = 0;
   for (const std::shared_ptr<Term>& operand : operands) {
@@ -71,7 +73,10 @@ void Trace::Term::become(std::shared_ptr<Known> value) {
   measure();
 }
 
-Trace::Trace(Folded& folded) : folded_(folded), outer_(std::exchange(current_trace, this)) {}
+Trace::Trace(Folded& folded, SymbolTable* symbols)
+    : folded_(folded),
+      symbols_(symbols != nullptr ? *symbols : no_symbols_),
+      outer_(std::exchange(current_trace, this)) {}
 Trace::~Trace() { current_trace = outer_; }
 Trace* Trace::current() { return current_trace; }
 
@@ -102,15 +107,51 @@ Tensor Trace::constant(HostArray array) {
   return leaf(std::make_shared<Known>(Known{std::move(array)}), digest_of(std::vector<int64_t>{made++}));
 }
 
-Tensor Trace::argument(std::shared_ptr<Known> known) { return leaf(std::move(known), std::nullopt); }
+Tensor Trace::argument(std::shared_ptr<Known> known, Shape shape) {
+  Tensor tensor = leaf(std::move(known), std::nullopt);
+  tensor.value_->type.shape = std::move(shape);
+  return tensor;
+}
+
+SymbolValues Trace::present_values() const {
+  SymbolValues values(symbols_, {});
+  for (const Size symbol : symbols_.symbols()) values.add(symbol.present());
+  return values;
+}
+
+Tensor Trace::produced(Known known) {
+  SymbolValues values = present_values();
+  known.refresh(values);
+  return leaf(std::make_shared<Known>(std::move(known)), std::nullopt);
+}
+
+Tensor Trace::for_each_call(std::function<uint64_t(SymbolValues&)> produce) {
+  const auto as_elements = [produce = std::move(produce)](SymbolValues& values) {
+    return std::vector{static_cast<int64_t>(produce(values))};
+  };
+  return produced({.host = {{DType::U64, {}}}, .produce = as_elements});
+}
+
+Tensor Trace::upload_sizes(const Sizes& sizes) {
+  const ValueType type{DType::I64, {sizes.size()}};
+  if (!is_symbolic(sizes)) {
+    const std::vector<int64_t> integers = to_integers(sizes);
+    return upload(type, std::as_bytes(std::span(integers)));
+  }
+  const auto evaluate = [sizes](SymbolValues& values) {
+    std::vector<int64_t> integers(sizes.size());
+    std::ranges::transform(sizes, integers.begin(), std::ref(values));
+    return integers;
+  };
+  return produced({.host = {type}, .sizes = sizes, .produce = evaluate});
+}
 bool Trace::is_constant(const Tensor& tensor) {
   return LoopScope::holding(std::array{&tensor}) == nullptr && term_of(tensor)->identity.has_value();
 }
 
 Tensor Trace::upload(ValueType type, std::span<const std::byte> bytes) {
   auto known = std::make_shared<Known>(Known{HostArray::copy_of(std::move(type), bytes)});
-  repeatable_ = repeatable_ && !varying_;
-  return leaf(known, varying_ ? std::nullopt : std::optional(digest_of(known->host)));
+  return leaf(known, digest_of(known->host));
 }
 
 Tensor Trace::parameter(Scalar value) {
@@ -140,7 +181,8 @@ Tensor Trace::add(Node node, Terms operands, std::exception_ptr failure) {
     settle(operands, false);
   }
   auto term = std::make_shared<Term>(node.type);
-  if (std::ranges::all_of(operands, [](const auto& operand) { return operand->identity.has_value(); })) {
+  const auto is_constant = [](const std::shared_ptr<Term>& operand) { return operand->identity.has_value(); };
+  if (std::ranges::all_of(operands, is_constant) && !has_symbols(node)) {
     std::vector<int64_t> words;
     append_words(node, words);
     for (const std::shared_ptr<Term>& operand : operands) append(*operand->identity, words);
@@ -162,7 +204,11 @@ void Trace::read(const Tensor& tensor, std::span<std::byte> bytes) {
 }
 
 void Trace::consult(const std::shared_ptr<Known>& known) {
-  repeatable_ = repeatable_ && !known->varies;
+  if (!known->sizes.empty()) {
+    std::ignore = to_integers(known->sizes);
+    return;
+  }
+  repeatable_ = repeatable_ && !known->varies && !known->produce;
   if (known->argument < 0 || std::ranges::count(consulted_, known) > 0) return;
   consulted_.push_back(known);
   // A large argument is data, which will not come again.

@@ -24,9 +24,13 @@ class Trace {
   struct Step {
     Subgraph subgraph;
     std::vector<std::shared_ptr<Known>> results = {};
+    size_t guards = 0;  ///< How many there were when it ran.
+    /// The values whose elements became new symbols once it had run, such as a count of non-zeros.
+    std::vector<std::shared_ptr<Known>> sizes_read = {};
   };
 
-  explicit Trace(Folded& folded);
+  /// With a table of symbols, sizes that are read from the device become symbols too.
+  explicit Trace(Folded& folded, SymbolTable* symbols = nullptr);
   ~Trace();
   Trace(const Trace&) = delete;
   Trace& operator=(const Trace&) = delete;
@@ -38,7 +42,10 @@ class Trace {
 
   /// A value for any number of traces. The elements are not copied.
   static Tensor constant(HostArray array);
-  static Tensor argument(std::shared_ptr<Known> known);
+  /// `shape` is the known value's, but may be symbolic.
+  static Tensor argument(std::shared_ptr<Known> known, Shape shape);
+  /// A U64 scalar that `produce` gives anew for each call, as the counter of random numbers must be.
+  Tensor for_each_call(std::function<uint64_t(SymbolValues&)> produce);
   /// Whether the value is the same in each call that takes this path.
   static bool is_constant(const Tensor& tensor);
 
@@ -49,8 +56,10 @@ class Trace {
   Tensor upload(ValueType type, std::span<const std::byte> bytes);
   void read(const Tensor& tensor, std::span<std::byte> bytes);
 
-  /// While on, parameters are taken to differ from call to call, as the counters of random numbers do.
-  void set_varying(bool varying) { varying_ = varying; }
+  Tensor upload_sizes(const Sizes& sizes);
+  /// The elements of a small value, as expressions where they are computed from symbolic sizes. Nothing without a
+  /// table, or if the elements are no whole numbers or cannot be followed. They can then be read as any others.
+  std::optional<Sizes> read_symbolic(const Tensor& tensor);
 
   /// What is left to run for these results.
   Subgraph finish(std::span<const Tensor> results);
@@ -58,6 +67,7 @@ class Trace {
   /// Whether the `steps` and that subgraph would be the same for any arguments of these types that have the same
   /// elements where they were `consulted`.
   bool is_repeatable() const { return repeatable_; }
+  SymbolValues present_values() const;
   std::vector<Step>& steps() { return steps_; }
   const std::vector<std::shared_ptr<Known>>& consulted() const { return consulted_; }
   /// The folded constants that it has used. They are forgotten once nothing holds them.
@@ -79,15 +89,19 @@ class Trace {
   /// Computes the constants that the rest of the work for `roots` reads.
   void fold(const Terms& roots);
   /// Computes what lies behind `roots`. With `exactly`, it also computes those that are only views.
-  void settle(const Terms& roots, bool exactly);
+  void settle(const Terms& roots, bool exactly, bool may_use_host = true);
   void compute(const Terms& outputs, bool on_host);
+  Tensor produced(Known known);
+  /// Makes symbols of the elements of an earlier step's result, if it is a few integers.
+  void symbolize(const std::shared_ptr<Known>& known);
   /// Notes that the path taken depends on this value's elements.
   void consult(const std::shared_ptr<Known>& known);
 
   Folded& folded_;
+  SymbolTable no_symbols_;
+  SymbolTable& symbols_;
   Trace* outer_;
   int64_t recorded_ = 0;
-  bool varying_ = false;
   bool repeatable_ = true;
   std::vector<Step> steps_;
   int64_t step_nodes_ = 0;

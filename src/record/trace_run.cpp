@@ -12,9 +12,9 @@ namespace {
 constexpr int64_t kMaxReplayedNodes = int64_t{1} << 19;
 
 /// Adds what reads a known value to a subgraph. A single number that is no argument travels as a parameter.
-NodeId add_source(Subgraph& subgraph, const std::shared_ptr<Known>& known) {
-  const ValueType& type = known->host.type;
-  if (known->argument >= 0 || !known->is_on_host() || element_count(type.shape) != 1) {
+NodeId add_source(Subgraph& subgraph, const std::shared_ptr<Known>& known, const ValueType& type) {
+  if (known->argument >= 0 || known->varies || known->produce || !known->is_on_host() ||
+      element_count(type.shape) != 1) {
     const Slot slot{static_cast<int>(subgraph.inputs.size())};
     subgraph.inputs.push_back(known);
     const Layout layout = known->stored.buffer ? known->stored.layout : row_major(type.shape.size());
@@ -49,7 +49,7 @@ Subgraph Trace::subgraph_for(const Terms& outputs) {
   const auto node_of = [&](const std::shared_ptr<Term>& term) {
     if (!term->known) return nodes.at(term.get());
     const auto [entry, added] = nodes.try_emplace(term->known.get());
-    if (added) entry->second = add_source(subgraph, term->known);
+    if (added) entry->second = add_source(subgraph, term->known, term->type);
     return entry->second;
   };
   std::vector<NodeId> conditions;
@@ -120,8 +120,8 @@ void Trace::fold(const Terms& roots) {
   }
 }
 
-void Trace::settle(const Terms& roots, bool exactly) {
-  const bool on_host = std::ranges::all_of(roots, &Term::suits_host);
+void Trace::settle(const Terms& roots, bool exactly, bool may_use_host) {
+  const bool on_host = may_use_host && std::ranges::all_of(roots, &Term::suits_host);
   if (!on_host) fold(roots);
   const Terms pending = pending_behind(roots);
   Terms outputs = shared_among(pending, roots);
@@ -135,7 +135,9 @@ void Trace::settle(const Terms& roots, bool exactly) {
 void Trace::compute(const Terms& outputs, bool on_host) {
   if (outputs.empty()) return;
   Step step{subgraph_for(outputs)};
-  std::vector<Known> results = on_host ? step.subgraph.run_on_host() : step.subgraph.run_on_device();
+  step.guards = symbols_.guards().size();
+  SymbolValues values = present_values();
+  std::vector<Known> results = on_host ? step.subgraph.run_on_host() : step.subgraph.run_on_device(values);
   for (const std::shared_ptr<Known>& input : step.subgraph.inputs) {
     if (on_host) consult(input);
   }

@@ -13,6 +13,9 @@ constexpr int64_t kMaxReplays = 64;
 constexpr int64_t kMaxNodes = int64_t{1} << 20;
 
 using Steps = std::span<const Trace::Step>;
+using Results = std::vector<HostArray>;
+/// A size for each dimension of the arguments, or nothing for one that is a symbol.
+using Pattern = std::vector<std::optional<int64_t>>;
 
 /// Lends a call's arguments to steps, and takes back all that belongs to that call alone.
 class Binding {
@@ -20,7 +23,7 @@ class Binding {
   Binding(Steps steps, std::span<const HostArray> arguments) : steps_(steps) {
     for (const Trace::Step& step : steps) {
       for (const std::shared_ptr<Known>& input : step.subgraph.inputs) {
-        if (input->argument >= 0) input->host.data = arguments[input->argument].data;
+        if (input->argument >= 0) input->host = {arguments[input->argument].type, arguments[input->argument].data};
       }
     }
   }
@@ -28,7 +31,9 @@ class Binding {
     for (const Trace::Step& step : steps_) {
       for (const auto* values : {&step.subgraph.inputs, &step.results}) {
         for (const std::shared_ptr<Known>& value : *values) {
-          if (value->argument >= 0 || value->varies) value->stored = {};
+          if (value->argument < 0 && !value->varies && !value->produce) continue;
+          value->stored = {};
+          value->host = {value->host.type};
         }
       }
     }
@@ -38,24 +43,47 @@ class Binding {
   Steps steps_;
 };
 
-/// Runs the steps from `first` on.
-std::vector<HostArray> run(Steps steps, size_t first, std::span<const HostArray> arguments) {
-  const Binding binding(steps, arguments);
-  for (const auto& [subgraph, results] : steps.subspan(first, steps.size() - 1 - first)) {
-    for (size_t output = 0; Known & result : subgraph.run_on_device())
-      results[output++]->stored = std::move(result.stored);
+void run_step(const Trace::Step& step, SymbolValues& symbols) {
+  for (size_t output = 0; Known & result : step.subgraph.run_on_device(symbols)) {
+    Known& known = *step.results[output++];
+    known.host = std::move(result.host);
+    known.stored = std::move(result.stored);
   }
-  std::vector<HostArray> results;
+  for (const std::shared_ptr<Known>& known : step.sizes_read) {
+    const HostArray& array = known->on_host();
+    for (size_t offset = 0; offset < array.bytes().size(); offset += size_of(array.type.dtype))
+      symbols.add(Scalar::load(array.type.dtype, array.data + offset).to_integer());
+  }
+}
+
+/// Runs the steps from `first` on. Nothing if a guard on a size that they read fails.
+std::optional<Results> run(Steps steps, size_t first, std::span<const HostArray> arguments, SymbolValues& symbols) {
+  const Binding binding(steps, arguments);
+  for (const Trace::Step& step : steps.subspan(first, steps.size() - 1 - first)) {
+    if (!symbols.satisfy_guards(step.guards)) return std::nullopt;
+    run_step(step, symbols);
+  }
+  if (!symbols.satisfy_guards()) return std::nullopt;
+  Results results;
   if (steps.back().subgraph.graph.outputs.empty()) return results;
-  for (Known& result : steps.back().subgraph.run_on_device()) results.push_back(result.on_host());
+  for (Known& result : steps.back().subgraph.run_on_device(symbols)) results.push_back(result.on_host());
   return results;
+}
+
+/// The sizes of all arguments, one after the other.
+std::vector<int64_t> dimensions_of(std::span<const HostArray> arguments) {
+  std::vector<int64_t> dimensions;
+  for (const HostArray& argument : arguments)
+    dimensions.insert(dimensions.end(), argument.type.shape.begin(), argument.type.shape.end());
+  return dimensions;
 }
 
 }  // namespace
 
 class TracedFunction::Cache {
  public:
-  std::vector<HostArray> call(std::vector<int64_t> variant, std::span<const HostArray> arguments, const Body& body);
+  std::vector<HostArray> call(std::vector<int64_t> variant, std::span<const HostArray> arguments, const Body& body,
+                              const std::vector<bool>& is_open);
 
   /// Whether this process was forked amid a call. That call's thread is gone, so it will never let go of the lock, and
   /// may have left the rest half changed.
@@ -63,9 +91,14 @@ class TracedFunction::Cache {
 
  private:
   struct Replay {
+    /// The values of the symbols, if it may serve these arguments.
+    std::optional<SymbolValues> match(std::span<const HostArray> arguments) const;
+
     std::vector<int64_t> key;
+    Pattern pattern;
+    std::unique_ptr<SymbolTable> symbols;
     /// Arguments, by number, with the elements that they must have.
-    std::vector<std::pair<int, HostArray>> guards;
+    std::vector<std::pair<int, HostArray>> consulted;
     /// The last gives the results.
     std::vector<Trace::Step> steps;
     std::set<std::shared_ptr<Known>> constants;
@@ -82,12 +115,18 @@ class TracedFunction::Cache {
     Cache& cache;
   };
 
-  std::vector<HostArray> trace(std::vector<int64_t> key, std::span<const HostArray> arguments, const Body& body);
+  /// Whether this is the call at which the same sizes have come often enough for a trace of their own.
+  bool recurs(std::vector<int64_t> dimensions);
+  Results trace(const std::vector<int64_t>& key, Pattern pattern, std::span<const HostArray> arguments,
+                const Body& body);
+  void remember(Replay replay);
 
   std::atomic<int> calls_ = 0;
   std::atomic<int> forks_ = fork_count();  ///< In the process of the latest call.
   Mutex mutex_;
   std::list<Replay> replays_;  ///< The latest first.
+  std::vector<int64_t> last_dimensions_;
+  int64_t repeats_ = 0;  ///< Of those, in a row.
   Trace::Folded folded_;
   /// Those of the latest trace, which its successor is likely to need even if it cannot be replayed.
   std::set<std::shared_ptr<Known>> constants_;
@@ -100,59 +139,108 @@ TracedFunction::~TracedFunction() {
 }
 
 std::vector<HostArray> TracedFunction::call(std::vector<int64_t> variant, std::span<const HostArray> arguments,
-                                            const Body& body) {
+                                            const Body& body, const std::vector<bool>& is_open) {
   // An orphan is never touched again. The weights and plans outlast it: they change only under the device's lock, which
   // a fork waits for.
   if (Cache* present = cache_; present->is_orphaned()) {
     Cache* empty = new Cache;
     if (!cache_.compare_exchange_strong(present, empty)) delete empty;
   }
-  return cache_.load()->call(std::move(variant), arguments, body);
+  return cache_.load()->call(std::move(variant), arguments, body, is_open);
 }
 
-std::vector<HostArray> TracedFunction::Cache::call(std::vector<int64_t> variant, std::span<const HostArray> arguments,
-                                                   const Body& body) {
-  variant.insert(variant.begin(), std::ssize(variant));
-  for (const HostArray& argument : arguments) append_words({Op::Input, argument.type}, variant);
-  const auto is_met = [&](const std::pair<int, HostArray>& guard) {
-    return std::ranges::equal(guard.second.bytes(), arguments[guard.first].bytes());
-  };
+std::optional<SymbolValues> TracedFunction::Cache::Replay::match(std::span<const HostArray> arguments) const {
+  const std::vector<int64_t> dimensions = dimensions_of(arguments);
+  std::vector<int64_t> values;
+  for (size_t place = 0; place < pattern.size(); ++place) {
+    if (pattern[place].value_or(dimensions[place]) != dimensions[place]) return std::nullopt;
+    if (!pattern[place]) values.push_back(dimensions[place]);
+  }
+  for (const auto& [argument, elements] : consulted) {
+    if (!std::ranges::equal(elements.bytes(), arguments[argument].bytes())) return std::nullopt;
+  }
+  SymbolValues result(*symbols, values);
+  if (!result.satisfy_guards(steps[0].guards)) return std::nullopt;
+  return result;
+}
+
+Results TracedFunction::Cache::call(std::vector<int64_t> variant, std::span<const HostArray> arguments,
+                                    const Body& body, const std::vector<bool>& is_open) {
+  std::vector<int64_t> key = std::move(variant);
+  key.insert(key.begin(), std::ssize(key));
+  for (const HostArray& argument : arguments)
+    key.insert(key.end(), {static_cast<int64_t>(argument.type.dtype), std::ssize(argument.type.shape)});
   const Visit visit(*this);
   const std::scoped_lock lock(mutex_);
-  const auto found = std::ranges::find_if(replays_, [&](const Replay& replay) {
-    return replay.key == variant && std::ranges::all_of(replay.guards, is_met);
-  });
-  if (found == replays_.end()) return trace(std::move(variant), arguments, body);
-  replays_.splice(replays_.begin(), replays_, found);
-  return run(found->steps, 0, arguments);
+  const std::vector<int64_t> dimensions = dimensions_of(arguments);
+  const Pattern exact(dimensions.begin(), dimensions.end());
+  Pattern pattern = exact;
+  for (size_t place = 0; place < is_open.size(); ++place) {
+    if (is_open[place] && dimensions[place] > 1) pattern[place].reset();
+  }
+  const auto is_exact = [&](const Replay& replay) { return replay.key == key && replay.pattern == exact; };
+  // With plain sizes, what is computed from shapes is a constant.
+  if (recurs(dimensions) && std::ranges::none_of(replays_, is_exact)) return trace(key, exact, arguments, body);
+  try {
+    for (auto replay = replays_.begin(); replay != replays_.end(); ++replay) {
+      std::optional<SymbolValues> symbols = replay->key == key ? replay->match(arguments) : std::nullopt;
+      if (!symbols) continue;
+      replays_.splice(replays_.begin(), replays_, replay);
+      if (std::optional<Results> results = run(replay->steps, 0, arguments, *symbols)) return *std::move(results);
+      break;  // Each further try would run steps in vain.
+    }
+    return trace(key, pattern, arguments, body);
+  } catch (const UsageError&) {
+    if (pattern == exact) throw;
+  }
+  // The error has symbols where its reader needs this call's sizes.
+  return trace(key, exact, arguments, body);
 }
 
-std::vector<HostArray> TracedFunction::Cache::trace(std::vector<int64_t> key, std::span<const HostArray> arguments,
-                                                    const Body& body) {
-  std::erase_if(folded_, [](const auto& entry) { return entry.second.expired(); });
-  Trace trace(folded_);
-  std::vector<Tensor> tensors;
-  for (int number = 0; const HostArray& argument : arguments) {
-    tensors.push_back(Trace::argument(std::make_shared<Known>(Known{{argument.type, argument.data}, {}, number++})));
-  }
-  Subgraph subgraph = trace.finish(body(tensors));
-  std::vector<Trace::Step>& steps = trace.steps();
-  steps.push_back({std::move(subgraph)});
-  constants_ = trace.constants();
-  std::vector<HostArray> results = run(steps, steps.size() - 1, arguments);
-  if (!trace.is_repeatable()) return results;
+bool TracedFunction::Cache::recurs(std::vector<int64_t> dimensions) {
+  constexpr int64_t kRepeats = 8;
+  repeats_ = dimensions == last_dimensions_ ? repeats_ + 1 : 0;
+  last_dimensions_ = std::move(dimensions);
+  return repeats_ == kRepeats;
+}
 
-  Replay replay{std::move(key), {}, std::move(steps), constants_};
-  for (const std::shared_ptr<Known>& argument : trace.consulted()) {
-    replay.guards.emplace_back(argument->argument, HostArray::copy_of(argument->host.type, argument->host.bytes()));
+Results TracedFunction::Cache::trace(const std::vector<int64_t>& key, Pattern pattern,
+                                     std::span<const HostArray> arguments, const Body& body) {
+  std::erase_if(folded_, [](const auto& entry) { return entry.second.expired(); });
+  auto symbols = std::make_unique<SymbolTable>();
+  Trace trace(folded_, symbols.get());
+  std::vector<Tensor> tensors;
+  auto fixed = pattern.begin();
+  for (int number = 0; const HostArray& argument : arguments) {
+    Shape shape = argument.type.shape;
+    for (Size& size : shape) {
+      if (!*fixed++) size = symbols->add_symbol(size, size);
+    }
+    const Known known{{argument.type, argument.data}, {}, number++};
+    tensors.push_back(Trace::argument(std::make_shared<Known>(known), std::move(shape)));
   }
+  Subgraph last = trace.finish(body(tensors));
+  std::vector<Trace::Step>& steps = trace.steps();
+  steps.push_back({std::move(last), {}, symbols->guards().size()});
+  constants_ = trace.constants();
+  Replay replay{key, std::move(pattern), std::move(symbols), {}, std::move(steps), constants_};
+  for (const std::shared_ptr<Known>& argument : trace.consulted()) {
+    const HostArray& given = arguments[argument->argument];
+    replay.consulted.emplace_back(argument->argument, HostArray::copy_of(given.type, given.bytes()));
+  }
+  SymbolValues present = trace.present_values();
+  Results results = run(replay.steps, replay.steps.size() - 1, arguments, present).value();
+  if (trace.is_repeatable()) remember(std::move(replay));
+  return results;
+}
+
+void TracedFunction::Cache::remember(Replay replay) {
   replays_.push_front(std::move(replay));
   auto end = replays_.begin();
   for (int64_t kept = 0, nodes = 0; end != replays_.end() && kept < kMaxReplays && nodes < kMaxNodes; ++end, ++kept) {
     for (const Trace::Step& step : end->steps) nodes += step.subgraph.graph.size();
   }
   replays_.erase(end, replays_.end());
-  return results;
 }
 
 }  // namespace tenun

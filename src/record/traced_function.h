@@ -7,9 +7,9 @@
 
 namespace tenun {
 
-/// Runs a program that is written over `ops`, and remembers its traces: a call whose arguments have the types of an
-/// earlier one, and the same elements wherever those were consulted, goes straight to that one's plan. Calls may come
-/// from any thread, and take turns. They work in a child that was forked during another thread's call too.
+/// Runs a program that is written over `ops`, and remembers its traces. A call goes straight to an earlier one's graphs
+/// if it has the same types, sizes that meet that trace's guards, and the same elements wherever those were consulted.
+/// Calls may come from any thread, and take turns. They work in a child that was forked during another thread's call.
 class TracedFunction {
  public:
   using Body = std::function<std::vector<Tensor>(std::span<const Tensor> arguments)>;
@@ -20,7 +20,9 @@ class TracedFunction {
   TracedFunction& operator=(const TracedFunction&) = delete;
 
   /// All calls with one `variant` must have bodies that do the same. The results own their elements.
-  std::vector<HostArray> call(std::vector<int64_t> variant, std::span<const HostArray> arguments, const Body& body);
+  /// `is_open` marks, among the dimensions of all arguments in turn, those that are traced as symbols.
+  std::vector<HostArray> call(std::vector<int64_t> variant, std::span<const HostArray> arguments, const Body& body,
+                              const std::vector<bool>& is_open = {});
 
  private:
   class Cache;

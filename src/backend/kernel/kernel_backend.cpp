@@ -38,15 +38,24 @@ class KernelBackend final : public Backend {
     compiled.name = text("plan{}", plans_made_++);
     Plan& plan = compiled.plan = make_plan(graph, context_.target, compiled.name, preconditions);
     slice_steps(plan, context_.target);
-    std::vector<const Nest*> nests;
-    nests.reserve(plan.steps.size());
-    for (const Plan::Step& step : plan.steps) nests.push_back(&step.nest);
-    const std::vector<KernelHandle> kernels = context_.kernels.get(nests);
+    const std::vector<KernelHandle> kernels = kernels_of(plan);
     for (size_t step = 0; times_steps() && step < kernels.size(); ++step)
       compiled.labels.push_back(label_step(plan, plan.steps[step], kernels[step]->key));
     make_stages(compiled, kernels);
     for (Plan::Step& step : plan.steps) step.nest = {};
     ++stats().plans_built;
+  }
+
+  std::vector<KernelHandle> kernels_of(const Plan& plan) {
+    std::vector<int64_t> table(plan.sizes.size());
+    std::ranges::transform(plan.sizes, table.begin(), &Size::present);
+    std::vector<const Nest*> nests;
+    std::vector<std::span<const int64_t>> sizes;
+    for (const auto& [nest, arguments] : plan.steps) {
+      nests.push_back(&nest);
+      sizes.push_back(std::span(table).subspan(nest.is_resizable ? arguments.back().offset / sizeof(int64_t) : 0));
+    }
+    return context_.kernels.get(nests, sizes);
   }
 
   void make_stages(CompiledPlan& compiled, std::span<const KernelHandle> kernels) {

@@ -50,7 +50,8 @@ KernelCache::KernelCache(Device& device, const KernelOptions& options)
       fingerprint_(text("{}\n{}", device.fingerprint(), device.target())),
       tuner_(device, disk_, text("{}\n{}", fingerprint_, target_), options.tuning_budget) {}
 
-std::vector<KernelHandle> KernelCache::get(std::span<const Nest* const> nests) {
+std::vector<KernelHandle> KernelCache::get(std::span<const Nest* const> nests,
+                                           std::span<const std::span<const int64_t>> sizes) {
   forget_unused();
   struct Wanted {
     Tuner::Choice choice;
@@ -63,6 +64,7 @@ std::vector<KernelHandle> KernelCache::get(std::span<const Nest* const> nests) {
   for (const Nest* nest : nests) {
     const auto [found, added] = wanted.try_emplace(digest(to_text(*nest)), Wanted{{nest}});
     auto& [key, one] = *found;
+    if (added && !sizes.empty()) one.choice.sizes = sizes[by_position.size()];
     by_position.push_back(&one);
     ++one.choice.launches;
     if (!added) continue;

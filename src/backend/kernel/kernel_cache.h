@@ -21,7 +21,9 @@ class KernelCache {
   DiskCache& disk() { return disk_; }
 
   /// An entry for each nest. Those that are missing are compiled in parallel.
-  std::vector<KernelHandle> get(std::span<const Nest* const> nests);
+  /// `sizes` has, for each nest, the table of sizes at which it is tuned.
+  std::vector<KernelHandle> get(std::span<const Nest* const> nests,
+                                std::span<const std::span<const int64_t>> sizes = {});
   /// The programs of each choice's candidates, likewise.
   std::vector<Tuner::Programs> build_candidates(std::span<Tuner::Choice* const> choices);
 

@@ -26,7 +26,7 @@ std::shared_ptr<Buffer> zeros(Device& device, size_t bytes) {
 
 }  // namespace
 
-Trial::Trial(Device& device, const Nest& nest) : device_(device) {
+Trial::Trial(Device& device, const Nest& nest, std::span<const int64_t> sizes) : device_(device) {
   std::vector<int64_t> elements(nest.arrays.size(), 1);
   const auto reach = [&](int array, const Index& index) {
     elements[array] = std::max<int64_t>({elements[array], index.range().second + 1, nest.arrays[array].elements});
@@ -38,6 +38,8 @@ Trial::Trial(Device& device, const Nest& nest) : device_(device) {
   for (size_t array = 0; array < elements.size(); ++array) {
     buffers_.push_back(zeros(device, elements[array] * size_of(nest.arrays[array].dtype)));
   }
+  if (!nest.is_resizable) return;
+  device.memory().upload({buffers_.back().get()}, std::as_bytes(sizes).first(buffers_.back()->bytes()));
 }
 
 Trial::Seconds Trial::time(const Program& program, Seconds rival, Seconds budget) {

@@ -15,7 +15,7 @@ class Trial {
   using Seconds = std::chrono::duration<double>;
 
   /// Throws OutOfMemoryError if the arguments do not fit.
-  Trial(Device& device, const Nest& nest);
+  Trial(Device& device, const Nest& nest, std::span<const int64_t> sizes = {});
 
   /// The time of one launch. It gives up on precision once that is clearly above `rival`, or when `budget` is spent.
   Seconds time(const Program& program, Seconds rival, Seconds budget);

@@ -52,8 +52,7 @@ void Tuner::choose(std::span<Choice* const> choices, const Build& build) {
   std::vector<Choice*> open;
   for (Choice* choice : choices) {
     all_work += work(choice);
-    if (choice->candidates.size() > 1 && !choice->nest->is_resizable && work(choice) >= kMinWork && !recall(*choice))
-      open.push_back(choice);
+    if (choice->candidates.size() > 1 && work(choice) >= kMinWork && !recall(*choice)) open.push_back(choice);
   }
   std::ranges::stable_sort(open, std::greater(), work);
   for (std::span<Choice* const> left = open; !left.empty();) {
@@ -90,7 +89,7 @@ bool Tuner::recall(Choice& choice) {
 
 size_t Tuner::fastest(const Choice& choice, const Programs& programs, Deadline deadline) {
   if (!programs[0] || Clock::now() >= deadline) return 0;
-  Trial trial(device_, *choice.nest);
+  Trial trial(device_, *choice.nest, choice.sizes);
   size_t best = 0;
   Seconds best_time(HUGE_VAL);
   for (size_t candidate = 0; candidate < programs.size() && Clock::now() < deadline; ++candidate) {

@@ -20,6 +20,7 @@ class Tuner {
     int64_t launches = 0;  ///< In one run of the plan.
     std::vector<Schedule> candidates = {};
     size_t chosen = 0;
+    std::span<const int64_t> sizes = {};  ///< Those to time it at, if it loads any at run time.
   };
 
   /// A program for each candidate, or null where the device cannot run it.

@@ -51,7 +51,7 @@ Tensor score_bias(const Call& call, const Shape& scores, DType dtype, bool causa
   }
   const Shape grid{scores[2], scores[3]};
   if (causal) {
-    const Tensor last = positions(DType::I64, grid, 0) + integer_scalar(call.has(4) ? call[4].dim(2) : Size(0));
+    const Tensor last = positions(DType::I64, grid, 0) + size_parameter(call.has(4) ? call[4].dim(2) : Size(0));
     show_only(positions(DType::I64, grid, 1) <= last);
   }
   if (call.has(6)) show_only(prim::iota(DType::I64, {scores[3]}) < reshape(call[6], {scores[0], 1, 1, 1}));

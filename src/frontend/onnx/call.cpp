@@ -12,16 +12,8 @@ namespace {
 
 using Kind = Attribute::Kind;
 
-template <typename T>
-std::vector<T> read_list(const Tensor& x, T (Scalar::*convert)() const) {
+void check_list(const Tensor& x) {
   if (x.elements() > kMaxItems) throw UsageError("{} is too long for a list, which has at most {}", x, kMaxItems);
-  std::vector<std::byte> bytes(x.type().bytes());
-  if (!bytes.empty()) Recorder::instance().read(x, bytes);
-  std::vector<T> list;
-  for (size_t offset = 0; offset < bytes.size(); offset += size_of(x.dtype())) {
-    list.push_back((Scalar::load(x.dtype(), &bytes[offset]).*convert)());
-  }
-  return list;
 }
 
 const Attribute* find(const Scope& scope, const ModelNode& node, std::string_view name, Kind kind, bool required) {
@@ -39,23 +31,25 @@ const Attribute* find(const Scope& scope, const ModelNode& node, std::string_vie
 
 Integers read_integers(const Tensor& x) {
   if (is_float(x.dtype())) throw UsageError("it needs integers where it is given {}", x);
-  return to_sizes(read_list(x, &Scalar::to_integer));
+  check_list(x);
+  return Recorder::instance().read_sizes(x);
 }
 
-std::vector<double> read_numbers(const Tensor& x) { return read_list(x, &Scalar::to_double); }
+std::vector<double> read_numbers(const Tensor& x) {
+  check_list(x);
+  std::vector<std::byte> bytes(x.type().bytes());
+  if (!bytes.empty()) Recorder::instance().read(x, bytes);
+  std::vector<double> numbers;
+  for (size_t offset = 0; offset < bytes.size(); offset += size_of(x.dtype()))
+    numbers.push_back(Scalar::load(x.dtype(), &bytes[offset]).to_double());
+  return numbers;
+}
 
 Scalar read_scalar(const Tensor& x) {
   if (x.elements() != 1) throw UsageError("it needs one element where it is given {}", x);
   std::array<std::byte, 8> bytes{};
   Recorder::instance().read(x, std::span(bytes).first(size_of(x.dtype())));
   return Scalar::load(x.dtype(), bytes.data());
-}
-
-Tensor integer_scalar(int64_t value) { return prim::parameter(Scalar::from_integer(DType::I64, value)); }
-
-Tensor integer_vector(const Integers& values) {
-  const std::vector<int64_t> integers = to_integers(values);
-  return Recorder::instance().upload({DType::I64, {std::ssize(values)}}, std::as_bytes(std::span(integers)));
 }
 
 std::vector<int> normalize_axes(const Integers& axes, int rank) {
@@ -105,7 +99,7 @@ Tensor Call::scalar(size_t input) const {
   return ops::reshape(x, {});
 }
 
-int64_t Call::read_integer(size_t input) const { return read_integers(scalar(input))[0]; }
+Size Call::read_integer(size_t input) const { return read_integers(scalar(input))[0]; }
 
 std::vector<Tensor> Call::all() const {
   std::vector<Tensor> tensors{(*this)[0]};

@@ -23,9 +23,6 @@ std::vector<double> read_numbers(const Tensor& x);
 /// The one element of a tensor.
 Scalar read_scalar(const Tensor& x);
 
-Tensor integer_scalar(int64_t value);
-Tensor integer_vector(const Integers& values);
-
 /// Distinct dimensions within 0 .. rank - 1, from ones that count from the end if they are negative.
 std::vector<int> normalize_axes(const Integers& axes, int rank);
 
@@ -57,7 +54,7 @@ class Call {
   /// An input of one element, without its dimensions.
   Tensor scalar(size_t input) const;
   /// The same, read on the host.
-  int64_t read_integer(size_t input) const;
+  Size read_integer(size_t input) const;
   std::vector<Tensor> all() const;
 
   bool has(std::string_view attribute) const;

@@ -105,7 +105,7 @@ Tensor as_declared(const Tensor& x, const ModelGraph& body, size_t input) {
 /// A `Loop` whose condition stays true, which `carried` begins with. It carries the turn's number in its place.
 std::optional<Values> counted_loop(const Call& call, int64_t turns, Values carried) {
   const ModelGraph& body = call.graph("body");
-  const Value condition = std::exchange(carried[0], integer_scalar(0));
+  const Value condition = std::exchange(carried[0], size_parameter(0));
   const auto turn = [&](Values states, const std::vector<Tensor>& /*slices*/) {
     const Tensor number = std::exchange(states[0], condition).tensor;
     states.insert(states.begin(), as_declared(number, body, 0));
@@ -122,7 +122,7 @@ std::optional<Values> counted_loop(const Call& call, int64_t turns, Values carri
 }
 
 Values loop(Call& call) {
-  const int64_t most = call.has(size_t{0}) ? call.read_integer(0) : INT64_MAX;
+  const int64_t most = call.has(size_t{0}) ? call.read_integer(0) : Size(INT64_MAX);
   const Tensor condition = call.has(1) ? call[1] : prim::parameter({DType::Bool, 1});
   Values carried = std::move(call.values());
   carried.resize(std::max<size_t>(carried.size(), 2));
@@ -133,7 +133,7 @@ Values loop(Call& call) {
   if (auto outputs = is_counted ? counted_loop(call, most, carried) : std::nullopt) return *std::move(outputs);
   Turns turns(call, std::move(carried));
   for (int64_t turn = 0; turn < most && is_true(turns.carried()[0]); ++turn) {
-    turns.take({as_declared(integer_scalar(turn), turns.body(), 0)}, {});
+    turns.take({as_declared(size_parameter(turn), turns.body(), 0)}, {});
   }
   Values outputs(turns.carried().begin() + 1, turns.carried().end());
   for (size_t list = 0; list < turns.lists(); ++list) outputs.emplace_back(turns.joined(list));

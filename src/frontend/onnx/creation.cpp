@@ -14,8 +14,8 @@ namespace {
 using namespace ops;
 
 Values constant_value(Call& call) {
-  if (call.has("value_int")) return {integer_scalar(call.integer("value_int"))};
-  if (call.has("value_ints")) return {integer_vector(call.integers("value_ints"))};
+  if (call.has("value_int")) return {size_parameter(call.integer("value_int"))};
+  if (call.has("value_ints")) return {Recorder::instance().upload_sizes(call.integers("value_ints"))};
   if (call.has("value_float")) return {prim::parameter(Scalar::from_double(DType::F32, call.number("value_float")))};
   if (!call.has("value_floats")) return {call.tensor("value")};
   const std::vector<float> numbers = call.numbers("value_floats");
@@ -35,15 +35,27 @@ Tensor shape_of(Call& call) {
     return std::clamp<int64_t>(dim < 0 ? dim + rank : dim, 0, rank);
   };
   const int64_t start = place(call.integer("start", 0));
-  return integer_vector(
+  return Recorder::instance().upload_sizes(
       {shape.begin() + start, shape.begin() + std::max(start, place(call.integer("end", INT64_MAX)))});
 }
 
-Tensor range(Call& call) {
+/// The length of a range of whole numbers, which may be symbolic sizes.
+std::optional<Size> symbolic_length(const Call& call) {
+  Sizes numbers;
+  for (const size_t input : {0, 1, 2}) {
+    const Tensor number = call.scalar(input);
+    const std::optional<Sizes> whole = Trace::current()->read_symbolic(number);
+    if (!whole || (*whole)[0] < -kMaxElements || (*whole)[0] > kMaxElements) return std::nullopt;
+    numbers.push_back((*whole)[0]);
+  }
+  if (numbers[2] == 0) return std::nullopt;
+  return std::max(ceil_div(numbers[1] - numbers[0], numbers[2]), Size(0));
+}
+
+int64_t plain_length(const Call& call) {
   const Scalar start = read_scalar(call[0]);
   const Scalar limit = read_scalar(call[1]);
   const Scalar step = read_scalar(call[2]);
-  if (limit.dtype != start.dtype || step.dtype != start.dtype) throw UsageError("its inputs differ in type");
   if (step.to_double() == 0) throw UsageError("its step is zero");
   double count = std::ceil((limit.to_double() - start.to_double()) / step.to_double());
   if (int64_t span = 0; !is_float(start.dtype) && std::abs(count) < kMaxElements &&
@@ -51,15 +63,23 @@ Tensor range(Call& call) {
     count = static_cast<double>(ceil_div(span, step.to_integer()));
   }
   if (!(count < kMaxElements)) throw UsageError("it would have {} elements", count);
-  const DType dtype = is_half(start.dtype) ? arithmetic_type(call.dtype("stash_type", DType::F32)) : start.dtype;
+  return static_cast<int64_t>(std::max(count, 0.0));
+}
+
+Tensor range(Call& call) {
+  const DType given = call[0].dtype();
+  if (call[1].dtype() != given || call[2].dtype() != given) throw UsageError("its inputs differ in type");
+  const std::optional<Size> symbolic = symbolic_length(call);
+  const Size length = symbolic ? *symbolic : Size(plain_length(call));
+  const DType dtype = is_half(given) ? arithmetic_type(call.dtype("stash_type", DType::F32)) : given;
   const Tensor first = cast(call.scalar(0), dtype);
-  return cast(arange(first, cast(call.scalar(2), dtype), static_cast<int64_t>(std::max(count, 0.0))), start.dtype);
+  return cast(arange(first, cast(call.scalar(2), dtype), length), given);
 }
 
 Tensor eye_like(Call& call) {
   const Tensor column = positions(DType::I64, call.ranked(0, 2).shape(), 1);
   const Tensor diagonal = column - positions(DType::I64, column.shape(), 0);
-  return cast(equal(diagonal, integer_scalar(call.integer("k", 0))), call.dtype("dtype", call[0].dtype()));
+  return cast(equal(diagonal, size_parameter(call.integer("k", 0))), call.dtype("dtype", call[0].dtype()));
 }
 
 Tensor one_hot(Call& call) {
@@ -69,7 +89,7 @@ Tensor one_hot(Call& call) {
   Shape shape = given.shape();
   shape[dim] = depth;
   const Tensor indices =
-      call.opset() < 11 ? given : where(given < constant(given, 0), given + integer_scalar(depth), given);
+      call.opset() < 11 ? given : where(given < constant(given, 0), given + size_parameter(depth), given);
   const Tensor values = reshape(call[2], {2});
   const Tensor off = select(values, 0, 0);
   return where(equal(indices, positions(DType::I64, shape, dim)), select(values, 0, 1), off);
@@ -79,13 +99,11 @@ Tensor one_hot(Call& call) {
 template <typename Draw>
 Tensor draw(const Call& call, const Shape& shape, const Draw& make) {
   RandomStream& shared = call.scope().run().random;
-  const RandomStream stream{call.has("seed") ? std::bit_cast<uint64_t>(call.number("seed")) : shared.seed,
-                            shared.counter};
-  shared.counter += element_count(shape);
-  Trace::current()->set_varying(true);
-  Tensor drawn = make(stream);
-  Trace::current()->set_varying(false);
-  return drawn;
+  const uint64_t seed = call.has("seed") ? std::bit_cast<uint64_t>(call.number("seed")) : shared.seed;
+  const auto reserve = [&shared, count = element_count(shape)](SymbolValues& value_of) {
+    return std::exchange(shared.counter, shared.counter + value_of(count));
+  };
+  return make({seed, 0, Trace::current()->for_each_call(reserve)});
 }
 
 /// That of an operator with a shape, or of one that imitates its input.
@@ -98,21 +116,22 @@ ValueType drawn_type(const Call& call) {
 
 Tensor normal(Call& call) {
   const ValueType type = drawn_type(call);
-  return draw(call, type.shape, [&](RandomStream stream) {
+  return draw(call, type.shape, [&](const RandomStream& stream) {
     return random_normal(stream, type, call.number("mean", 0), call.number("scale", 1));
   });
 }
 
 Tensor uniform(Call& call) {
   const ValueType type = drawn_type(call);
-  return draw(call, type.shape, [&](RandomStream stream) {
+  return draw(call, type.shape, [&](const RandomStream& stream) {
     return random_uniform(stream, type, call.number("low", 0), call.number("high", 1));
   });
 }
 
 Tensor bernoulli(Call& call) {
   const Shape& shape = call[0].shape();
-  const Tensor drawn = draw(call, shape, [&](RandomStream stream) { return random_bools(stream, shape, call[0]); });
+  const Tensor drawn =
+      draw(call, shape, [&](const RandomStream& stream) { return random_bools(stream, shape, call[0]); });
   return cast(drawn, call.dtype("dtype", call[0].dtype()));
 }
 
@@ -129,7 +148,7 @@ constexpr Operator kOperators[] = {
     {"Constant", 0, "value value_int value_ints value_float value_floats", constant_value, Types::Any},
     {"ConstantOfShape", 1, "value", constant_of_shape, Types::Plain},
     {"Shape", 1, "start end", shape_of, Types::Any},
-    {"Size", 1, "", [](Call& call) { return integer_scalar(call[0].elements()); }, Types::Any},
+    {"Size", 1, "", [](Call& call) { return size_parameter(call[0].elements()); }, Types::Any},
     {"Range", 3, "stash_type", range, Types::Plain},
     {"EyeLike", 1, "dtype k", eye_like, Types::Plain},
     {"OneHot", 3, "axis", one_hot, Types::Plain},

@@ -9,6 +9,7 @@
 #include "ops/layer.h"
 #include "ops/matmul.h"
 #include "ops/pointwise.h"
+#include "record/recorder.h"
 
 namespace tenun::onnx {
 namespace {
@@ -156,7 +157,7 @@ Tensor resize_along(const Call& call, const Tensor& x, const Stretch& axis, Filt
   if (mapping == cropping) {
     Shape column(x.rank(), 1);
     column[axis.dim] = std::ssize(outside);
-    const Tensor own = reshape(is_nonzero(integer_vector(outside)), std::move(column));
+    const Tensor own = reshape(is_nonzero(Recorder::instance().upload_sizes(outside)), std::move(column));
     is_outside = is_outside ? is_outside | own : own;
   }
   return resample(x, axis.dim, resampling);
@@ -195,7 +196,7 @@ Tensor affine_grid(Call& call) {
   if (sizes.size() != 4 && sizes.size() != 5) throw UsageError("its size must have 4 or 5 entries");
   Shape shape(sizes.begin() + 2, sizes.end());
   const int64_t axes = std::ssize(shape);
-  const int64_t points = element_count(shape);
+  const Size points = element_count(shape);
   expect_float(call.name(), "input", transforms);
   expect_shape(call.name(), "input", transforms, {sizes[0], axes, axes + 1});
   std::vector<Tensor> columns;
@@ -226,7 +227,7 @@ Tensor suppress(Call& call) {
   };
   return suppress_overlaps(
       call[0], call[1],
-      {call.flag("center_point_box"), call.has(2) ? call.read_integer(2) : 0, number(3).value_or(0), number(4)});
+      {call.flag("center_point_box"), call.has(2) ? call.read_integer(2) : Size(0), number(3).value_or(0), number(4)});
 }
 
 constexpr Operator kOperators[] = {

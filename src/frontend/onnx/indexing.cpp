@@ -13,11 +13,11 @@ namespace {
 using namespace ops;
 
 /// Checked indices into a dimension of this size, with the negative ones counted from its end.
-Tensor from_start(const Call& call, const Tensor& indices, int64_t size) {
+Tensor from_start(const Call& call, const Tensor& indices, Size size) {
   Tensor checked = check_indices(call.title(), indices, -size, size);
   if (indices.known_range() && indices.known_range()->first >= 0) return checked;
   const Tensor wide = cast(checked, DType::I64);
-  return where(wide < constant(wide, 0), wide + integer_scalar(size), wide);
+  return where(wide < constant(wide, 0), wide + size_parameter(size), wide);
 }
 
 Tensor gather_slices(Call& call) {
@@ -77,7 +77,7 @@ Tensor scatter_into_cache(Call& call) {
     places = places + reshape(call[2], std::move(column));
   }
   if (call.choice<bool>("mode", {{"linear", false}, {"circular", true}})) {
-    places = floor_remainder(places, integer_scalar(cache.dim(dim)));
+    places = floor_remainder(places, size_parameter(cache.dim(dim)));
   }
   return scatter(cache, dim, places, call[1], Aggregate::Assign);
 }
@@ -102,7 +102,7 @@ Tensor compress(Call& call) {
 
 Values top_k(Call& call) {
   const int dim = call.axis(-1);
-  const int64_t count = call.has("k") ? call.integer("k") : call.read_integer(1);
+  const int64_t count = call.has("k") ? Size(call.integer("k")) : call.read_integer(1);
   if (count < 0 || count > call[0].dim(dim))
     throw UsageError("dimension {} of {} has no {} elements", dim, call[0], count);
   // Where the order is left open, they are sorted all the same.

@@ -31,7 +31,7 @@ Tensor reshape_to(Call& call) {
   }
   if (const auto open = std::ranges::find(shape, Size(-1)); open != shape.end()) {
     *open = 1;
-    const int64_t others = element_count(shape);
+    const Size others = element_count(shape);
     if (others == 0 || x.elements() % others != 0) throw UsageError("{} cannot become {}", x, asked);
     *open = x.elements() / others;
   }
@@ -73,10 +73,11 @@ Tensor transposed(Call& call) {
 
 Values split_up(Call& call) {
   const int dim = call.axis(0);
-  const int64_t length = call[0].dim(dim);
+  const Size length = call[0].dim(dim);
   const auto count = static_cast<int64_t>(call.output_count());
+  Size rest = length;
   Integers sizes = call.list("split", 1).value_or(Integers());
-  for (int64_t part = 0, rest = length, even = sizes.empty() ? count : 0; part < even; ++part) {
+  for (int64_t part = 0, even = sizes.empty() ? count : 0; part < even; ++part) {
     rest -= sizes.emplace_back(std::min(rest, ceil_div(length, count)));
   }
   if (std::ssize(sizes) != count || call.integer("num_outputs", count) != count) {
@@ -94,17 +95,17 @@ Tensor sliced(Call& call) {
   const Integers steps = call.has(4) ? read_integers(call[4]) : Integers(dims.size(), 1);
   if (ends.size() != dims.size() || steps.size() != dims.size()) throw UsageError("its lists differ in length");
   for (size_t entry = 0; entry < dims.size(); ++entry) {
-    const int64_t size = x.dim(dims[entry]);
+    const Size size = x.dim(dims[entry]);
     if (steps[entry] == 0) throw UsageError("a step is zero");
     if (size == 0) continue;
-    const int64_t step = std::clamp<Size>(steps[entry], -size, size);
-    const int64_t last = step > 0 ? size : size - 1;
-    const auto place = [&](int64_t given, int64_t least) {
-      return std::clamp(given < 0 ? given + size : given, least, last);
+    const Size step = std::clamp(steps[entry], -size, size);
+    const Size last = step > 0 ? size : size - 1;
+    const auto place = [&](Size given, Size least) {
+      return given < -size ? least : std::clamp(given < 0 ? given + size : given, least, last);
     };
-    const int64_t start = place(starts[entry], 0);
-    const int64_t count = std::max<int64_t>(ceil_div(place(ends[entry], step > 0 ? 0 : -1) - start, step), 0);
-    x = slice(x, dims[entry], count > 0 ? start : 0, count, step);
+    const Size start = place(starts[entry], 0);
+    const Size count = std::max<Size>(ceil_div(place(ends[entry], step > 0 ? 0 : -1) - start, step), 0);
+    x = slice(x, dims[entry], count > 0 ? start : Size(0), count, step);
   }
   return x;
 }
@@ -144,9 +145,9 @@ Tensor padded(Call& call) {
     shape[dim] += first + last;
     if (!border || (first == 0 && last == 0)) continue;
     // What is cropped takes no part in the border.
-    const int64_t cropped = -std::min<int64_t>(first, 0);
-    x = slice(x, dim, cropped, x.dim(dim) - cropped + std::min<int64_t>(last, 0));
-    x = pad_border(x, dim, std::max<int64_t>(first, 0), std::max<int64_t>(last, 0), *border);
+    const Size cropped = -std::min<Size>(first, 0);
+    x = slice(x, dim, cropped, x.dim(dim) - cropped + std::min<Size>(last, 0));
+    x = pad_border(x, dim, std::max<Size>(first, 0), std::max<Size>(last, 0), *border);
   }
   if (border) return x;
   const bool has_fill = call.has(2) && call[2].elements() > 0;
@@ -192,7 +193,8 @@ Tensor space_to_depth(Call& call) {
 }
 
 Tensor triangle(Call& call) {
-  return (call.flag("upper", true) ? upper_triangle : lower_triangle)(call[0], call.has(1) ? call.read_integer(1) : 0);
+  return (call.flag("upper", true) ? upper_triangle : lower_triangle)(call[0],
+                                                                      call.has(1) ? call.read_integer(1) : Size(0));
 }
 
 constexpr Operator kOperators[] = {
@@ -227,8 +229,8 @@ Tensor stack(std::vector<Tensor> parts, int64_t axis) {
 
 std::vector<Tensor> split(const Tensor& x, int dim, const Integers& sizes) {
   std::vector<Tensor> parts;
-  int64_t start = 0;
-  for (const int64_t size : sizes) {
+  Size start = 0;
+  for (const Size size : sizes) {
     if (size < 0 || size > x.dim(dim) - start) break;
     parts.push_back(slice(x, dim, start, size));
     start += size;

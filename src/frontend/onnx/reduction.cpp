@@ -58,7 +58,7 @@ Tensor extreme_position(Call& call) {
   const bool last = call.flag("select_last_index");
   const Tensor place =
       find_extreme(kAggregate, last ? flip(call[0], dim) : call[0], {dim}, call.flag("keepdims", true)).position;
-  return last ? integer_scalar(call[0].dim(dim) - 1) - place : place;
+  return last ? size_parameter(call[0].dim(dim) - 1) - place : place;
 }
 
 template <Aggregate kAggregate>

@@ -54,7 +54,8 @@ Values translate(const ModelNode& node, const Scope& scope, Values inputs) {
 void check_limits(const Tensor& x) {
   if (x.rank() > kMaxRank) throw UsageError("its result has more than {} dimensions", kMaxRank);
   // Fusion might spare it the memory, but not the time.
-  if (const size_t capacity = Recorder::instance().capacity(); std::cmp_greater(x.type().bytes().present(), capacity)) {
+  if (const size_t capacity = Recorder::instance().capacity();
+      x.type().bytes() > std::min<size_t>(capacity, INT64_MAX)) {
     throw OutOfMemoryError("out of memory: the model makes {}, and one buffer takes at most {} bytes", x, capacity);
   }
 }

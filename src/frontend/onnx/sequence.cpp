@@ -23,7 +23,7 @@ Items own_items(Call& call) {
 int64_t place_of(const Call& call, size_t input, size_t count, bool or_end) {
   const auto size = static_cast<int64_t>(count);
   const int64_t last = or_end ? size : size - 1;
-  const int64_t place = call.has(input) ? call.read_integer(input) : last;
+  const int64_t place = call.has(input) ? call.read_integer(input) : Size(last);
   if (place < -size || place > last) throw IndexError("position {} lies outside a sequence of {}", place, size);
   return place < 0 ? place + size : place;
 }
@@ -45,7 +45,7 @@ Values split_to_sequence(Call& call) {
   const int dim = call.axis(0);
   const int64_t length = call[0].dim(dim);
   if (call.has(1) && call[1].rank() > 0) return {Value(split(call[0], dim, read_integers(call[1])))};
-  const int64_t size = call.has(1) ? call.read_integer(1) : 1;
+  const int64_t size = call.has(1) ? call.read_integer(1) : Size(1);
   if (size < 1 || length / size > kMaxItems) throw UsageError("{} cannot be split into parts of {}", call[0], size);
   const bool keeps = call.has(1) || call.flag("keepdims", true);
   Items items;
@@ -77,7 +77,7 @@ constexpr Operator kOperators[] = {
     {"SequenceConstruct", kMany, "", [](Call& call) { return Values{Value(call.all())}; }, Types::Plain},
     {"SequenceAt", 2, "", [](Call& call) { return items_of(call)[place_of(call, 1, items_of(call).size(), false)]; },
      Types::Plain},
-    {"SequenceLength", 1, "", [](Call& call) { return integer_scalar(std::ssize(items_of(call))); }, Types::Plain},
+    {"SequenceLength", 1, "", [](Call& call) { return size_parameter(std::ssize(items_of(call))); }, Types::Plain},
     {"SequenceInsert", 3, "", insert, Types::Plain},
     {"SequenceErase", 2, "", erase, Types::Plain},
     {"SplitToSequence", 2, "axis keepdims", split_to_sequence, Types::Plain},

@@ -91,8 +91,9 @@ class Session::State {
   }
 
   std::vector<Array> run(const std::map<std::string, Array>& feeds, const RunOptions& options) {
-    Sizes fed;
+    std::vector<int64_t> fed;
     std::vector<HostArray> arguments;
+    std::vector<bool> is_open;
     for (const auto& [name, feed] : feeds) {
       const auto found = input_places_.find(name);
       if (found == input_places_.end()) {
@@ -100,19 +101,21 @@ class Session::State {
       }
       fed.push_back(found->second);
       arguments.push_back(checked_feed(model.graph.inputs[found->second], feed));
+      const std::optional<std::vector<Dimension>>& declared = model.graph.inputs[found->second].info.shape;
+      for (size_t dim = 0; dim < feed.shape.size(); ++dim) is_open.push_back(!declared || !(*declared)[dim].size);
     }
     for (const ValueInfo& input : inputs) {
       if (!feeds.contains(input.name)) throw mistake("the input {} was not given", describe(input));
     }
-    const Sizes wanted = find_outputs(options.outputs);
+    const std::vector<int64_t> wanted = find_outputs(options.outputs);
 
-    std::vector<int64_t> variant = to_integers(fed);
+    std::vector<int64_t> variant = fed;
     variant.push_back(-1);
     variant.insert(variant.end(), wanted.begin(), wanted.end());
     const ThreadLimit limit(threads_);
     std::vector<Array> results;
     const auto body = [&](std::span<const Tensor> tensors) { return trace(fed, tensors, wanted, options); };
-    for (const HostArray& result : function_.call(std::move(variant), arguments, body)) {
+    for (const HostArray& result : function_.call(std::move(variant), arguments, body, is_open)) {
       const auto type = static_cast<ElementType>(element_of(result.type.dtype).number);
       results.push_back({type, to_integers(result.type.shape), result.bytes(), result.owner});
     }
@@ -125,8 +128,8 @@ class Session::State {
   std::vector<ValueInfo> outputs;
 
  private:
-  Sizes find_outputs(const std::vector<std::string>& names) const {
-    Sizes places;
+  std::vector<int64_t> find_outputs(const std::vector<std::string>& names) const {
+    std::vector<int64_t> places;
     for (const std::string& name : names) {
       const auto found = output_places_.find(name);
       if (found == output_places_.end()) {
@@ -138,8 +141,8 @@ class Session::State {
     return places;
   }
 
-  std::vector<Tensor> trace(const Sizes& fed, std::span<const Tensor> tensors, const Sizes& wanted,
-                            const RunOptions& options) {
+  std::vector<Tensor> trace(const std::vector<int64_t>& fed, std::span<const Tensor> tensors,
+                            const std::vector<int64_t>& wanted, const RunOptions& options) {
     const ModelGraph& graph = model.graph;
     Values given(graph.inputs.size());
     for (size_t feed = 0; feed < fed.size(); ++feed)

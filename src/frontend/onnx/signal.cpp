@@ -29,13 +29,13 @@ Tensor spectrum(const Tensor& x, bool inverse, bool one_sided) {
 /// The real signal with this half of a spectrum. Each bin but the first and the middle stands for its mirror image too.
 Tensor real_signal(const Tensor& half, int64_t length) {
   const Tensor bin = prim::iota(DType::I64, {length, 1});
-  const Tensor has_mirror = (bin > constant(bin, 0)) & (bin * 2.0 < integer_scalar(length));
+  const Tensor has_mirror = (bin > constant(bin, 0)) & (bin * 2.0 < size_parameter(length));
   const Tensor bins = with_length(with_length(half, length / 2 + 1), length);
   return unsqueeze(fourier(parts_of(where(has_mirror, bins * 2.0, bins)), true).real, -1);
 }
 
 Tensor transform(Call& call) {
-  const int64_t axis = call.has(2) ? call.read_integer(2) : call.integer("axis", call.opset() < 20 ? 1 : -2);
+  const int64_t axis = call.has(2) ? call.read_integer(2) : Size(call.integer("axis", call.opset() < 20 ? 1 : -2));
   const int dim = normalize_dim("axis", axis, call[0].rank());
   if (dim == call[0].rank() - 1) throw UsageError("it cannot transform the last dimension");
   const Tensor x = transpose(call[0], dim, -2);

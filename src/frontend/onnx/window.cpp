@@ -58,9 +58,8 @@ Sliding windows_over(const Call& call, const Tensor& x, const Integers& kernel) 
   const AutoPad mode = auto_pad_of(call);
   if (mode != AutoPad::Upper && mode != AutoPad::Lower) return sliding;
   for (int axis = 0; Window & window : sliding.windows) {
-    const int64_t length = x.dim(axis + 2);
-    const int64_t total =
-        std::max<int64_t>(round_up(length, window.stride) - window.stride + window.span() - length, 0);
+    const Size length = x.dim(axis + 2);
+    const Size total = std::max<Size>(round_up(length, window.stride) - window.stride + window.span() - length, 0);
     window.padding = mode == AutoPad::Upper ? total / 2 : total - total / 2;
     sliding.after[axis++] = total - window.padding;
   }
@@ -109,16 +108,16 @@ Tensor convolve_transposed(Call& call) {
   Integers before(2);
   for (size_t axis = 0; axis < axes; ++axis) {
     const Window& window = sliding.windows[axis];
-    const int64_t stretched = element_count({x.shape()[axis + 2], window.stride});
-    const int64_t whole = stretched - window.stride + window.span();
-    int64_t first = window.padding;
-    int64_t size = whole + extra[axis] - first - sliding.after[axis];
+    const Size stretched = element_count({x.shape()[axis + 2], window.stride});
+    const Size whole = stretched - window.stride + window.span();
+    Size first = window.padding;
+    Size size = whole + extra[axis] - first - sliding.after[axis];
     if (!asked.empty() || mode == AutoPad::Upper || mode == AutoPad::Lower) {
-      size = asked.empty() ? Size(stretched) : asked[axis];
-      const int64_t total = std::max<int64_t>(whole + extra[axis] - size, 0);
+      size = asked.empty() ? stretched : asked[axis];
+      const Size total = std::max<Size>(whole + extra[axis] - size, 0);
       first = mode == AutoPad::Upper ? total / 2 : total - total / 2;
     }
-    options.padding.push_back(std::max<int64_t>(std::min(first, whole - first - size), 0));
+    options.padding.push_back(std::max<Size>(std::min(first, whole - first - size), 0));
     before.push_back(options.padding.back() - first);
     sizes.push_back(size);
   }
@@ -150,7 +149,7 @@ Values greatest_of_windows(Call& call) {
   const Tensor labels = prim::view(prim::iota(DType::I64, {element_count(plane)}), plane, strides_of(plane, order));
   Shape planes{x.dim(0), x.dim(1)};
   planes.resize(x.rank(), 1);
-  const Tensor first = prim::iota(DType::I64, planes) * integer_scalar(element_count(plane));
+  const Tensor first = prim::iota(DType::I64, planes) * size_parameter(element_count(plane));
   return {greatest, first + label_greatest(x, sliding, labels)};
 }
 
@@ -176,7 +175,7 @@ Tensor columns_to_image(Call& call) {
   if (shape.size() != kernel.size() || shape.size() > kMaxRank)
     throw UsageError("its image and its blocks differ in rank");
   const Sliding sliding = stated_windows(call, kernel);
-  const int64_t taps = element_count(kernel);
+  const Size taps = element_count(kernel);
   shape.insert(shape.begin(), {columns.dim(0), columns.dim(1) / taps});
   return add_windows(reshape(columns, {shape[0], shape[1], taps, columns.dim(2)}), shape, sliding);
 }
@@ -196,7 +195,7 @@ Tensor normalize_locally(Call& call) {
   const int64_t size = call.integer("size");
   Sliding sliding{std::vector<Window>(spatial_rank(x) + 1), Integers(x.rank() - 1)};
   // A window that reaches past all channels on both sides gains only zeros.
-  const int64_t taps = std::min<Size>(size, 2 * x.shape()[1] + 1);
+  const Size taps = std::min<Size>(size, 2 * x.shape()[1] + 1);
   sliding.windows[0] = {.size = taps, .padding = (std::max<int64_t>(taps, 1) - 1) / 2};
   sliding.after[0] = taps / 2;
   const Tensor squares = reduce_windows(Aggregate::Sum, x * x, sliding);
@@ -236,7 +235,7 @@ Tensor convolve(const Call& call, const Tensor& x, const Tensor& weight, const T
   Shape shape = x.shape();
   Integers before(2);
   for (int axis = 0; const Window& window : sliding.windows) {
-    const int64_t both = options.padding.emplace_back(std::min<Size>(window.padding, sliding.after[axis]));
+    const Size both = options.padding.emplace_back(std::min<Size>(window.padding, sliding.after[axis]));
     shape[axis + 2] += before.emplace_back(window.padding - both) + sliding.after[axis] - both;
     ++axis;
   }

@@ -74,7 +74,7 @@ ops::RandomStream reserve_random(const c10::IValue& generator, int64_t count) {
 }
 
 at::Generator draw_host_generator(const c10::IValue& generator) {
-  const auto [seed, counter] = reserve_random(generator, 1);
+  const auto [seed, counter, offset] = reserve_random(generator, 1);
   const std::array operands = {Scalar{DType::U64, seed}, Scalar{DType::U64, counter}};
   return at::detail::createCPUGenerator(evaluate(Op::Random, DType::U64, operands).bits);
 }
