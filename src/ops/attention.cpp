@@ -11,6 +11,7 @@
 #include "ops/reduce.h"
 #include "platform/error.h"
 #include "record/recorder.h"
+#include "record/uncut_scope.h"
 
 namespace tenun::ops {
 namespace {
@@ -101,6 +102,7 @@ class Recording {
     one_ = prim::constant(number(1));
     scale_ = arguments.scale ? prim::parameter(number(*arguments.scale))
                              : prim::constant(number(1 / std::sqrt(std::max<int64_t>(query.dim(-1), 1))));
+    uncut_.emplace();
     if (const Tensor& mask = arguments.mask) {
       const Tensor spread = expand(mask, scores_);
       bias_ = mask.dtype() == DType::Bool ? where(spread, zero_, hidden_) : cast(spread, dtype);
@@ -153,7 +155,7 @@ class Recording {
     Tensor result = matmul(kName, widen(query_), flip(for_each_head(key_))) * scale_;
     if (bias_) result = result + bias_;
     if (!causal_) return result;
-    const DType index = std::max(result.dim(-2), result.dim(-1)) <= INT32_MAX ? DType::I32 : DType::I64;
+    const DType index = result.dim(-2) <= INT32_MAX && result.dim(-1) <= INT32_MAX ? DType::I32 : DType::I64;
     return where(positions(index, scores_, -1) <= positions(index, scores_, -2), result, hidden_);
   }
 
@@ -182,6 +184,7 @@ class Recording {
   Tensor hidden_;
   Tensor zero_;
   Tensor one_;
+  std::optional<UncutScope> uncut_;  ///< Opens after the first nodes, at which a full graph is still cut.
 };
 
 /// The gradient of `x`, given that of its repeated and broadcast heads.
@@ -212,7 +215,8 @@ Attended attention(const Attention& arguments) { return Recording(arguments).for
 
 AttentionGradients attention_backward(const Tensor& gradient, const Attention& arguments, const Attended& forward) {
   expect_type(kName, "gradient", gradient, {arguments.query.dtype(), forward.output.shape()});
-  const AttentionGradients spread = Recording(arguments).backward(gradient, forward);
+  const Recording recording(arguments);
+  const AttentionGradients spread = recording.backward(gradient, forward);
   const bool adds_mask = arguments.mask && is_float(arguments.mask.dtype());
   return {gradient_of(arguments.query, spread.query), gradient_of(arguments.key, spread.key),
           gradient_of(arguments.value, spread.value), adds_mask ? gradient_of(arguments.mask, spread.mask) : Tensor()};

@@ -14,6 +14,7 @@
 #include "record/index_range.h"
 #include "record/loop_scope.h"
 #include "record/trace.h"
+#include "record/uncut_scope.h"
 #include "setup/device_choice.h"
 
 namespace tenun {
@@ -364,8 +365,9 @@ Tensor Recorder::append_parameter(Scalar value) {
 
 void Recorder::cut_if_full(const Node& next) {
   const int64_t fullness = std::max(pending_.graph.size() / kSoftNodes, pending_.bytes_uploaded / kSoftUploadBytes);
+  if (fullness == 0 || UncutScope::is_open()) return;
   if (fullness >= kHardFactor) return cut_early(true);
-  if (fullness == 0 || pending_.is_oversized || is_in_step()) return;
+  if (pending_.is_oversized || is_in_step()) return;
   const auto& nodes = pending_.graph.nodes;
   const auto repeats = [&](const Node& node) { return node.op == next.op && node.type == next.type; };
   const auto first_made = std::ranges::find_if(nodes, [](const Node& node) { return node.op != Op::Input; });

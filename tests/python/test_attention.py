@@ -156,20 +156,26 @@ def run_script(body, **variables):
     return run.stdout
 
 
+PEAK = """
+    def megabytes(key):
+        return int(next(line for line in open("/proc/self/status") if line.startswith(key)).split()[1]) // 1024
+    x = torch.randn(3, 1, 2, 8192, 16).to("tenun").requires_grad_()
+    seen = (torch.arange(8192) < 8000).to("tenun")
+    count = torch.zeros((), device="tenun")
+    for _ in range({pending}):
+        count.neg()
+    open("/proc/self/clear_refs", "w").write("5")
+    before = megabytes("VmRSS")
+    (attention(*x, is_causal=True) + attention(*x, seen[None], dropout_p=0.1)).sum().backward()
+    x.grad.sum().item()
+    print(megabytes("VmHWM") - before)
+"""
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_the_scores_of_8k_tokens_are_never_stored():
-    body = """
-        def megabytes(key):
-            return int(next(line for line in open("/proc/self/status") if line.startswith(key)).split()[1]) // 1024
-        x = torch.randn(3, 1, 2, 8192, 16).to("tenun").requires_grad_()
-        seen = (torch.arange(8192) < 8000).to("tenun")
-        open("/proc/self/clear_refs", "w").write("5")
-        before = megabytes("VmRSS")
-        (attention(*x, is_causal=True) + attention(*x, seen[None], dropout_p=0.1)).sum().backward()
-        x.grad.sum().item()
-        print(megabytes("VmHWM") - before)
-    """
-    assert int(run_script(body, TENUN_DEVICE="cpu")) < 128  # One Bool for each score would take as much.
+@pytest.mark.parametrize("pending", [0, 65_536 - 25], ids=["alone", "where the graph is full"])
+def test_the_scores_of_8k_tokens_are_never_stored(pending):
+    assert int(run_script(PEAK.format(pending=pending), TENUN_DEVICE="cpu")) < 128  # As much as a Bool for each.
 
 
 def test_check_mode_raises_no_alarm():
