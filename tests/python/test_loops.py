@@ -69,6 +69,16 @@ def test_a_longer_sequence_plans_only_the_work_around_its_loops(kind):
     assert counted("plans_built", lambda: train(3000)) <= 3
 
 
+@pytest.mark.parametrize("kind", LAYERS)
+def test_autocast_gives_a_layer_one_type(kind):
+    layer, x = Packed(LAYERS[kind](3, 4), [5, 2]), randn(5, 2, 3, dtype=torch.bfloat16)
+    expected = layer(x.float())[0]
+    with torch.autocast("tenun", torch.bfloat16):
+        output = layer.to("tenun")(x.to("tenun"))[0]
+    assert output.dtype == torch.bfloat16
+    torch.testing.assert_close(output.float().cpu(), expected, rtol=2e-2, atol=2e-2)
+
+
 def test_the_hidden_weight_is_packed_once():
     layer = nn.RNN(64, 64).to("tenun").requires_grad_(False)
 
@@ -114,6 +124,20 @@ def test_a_new_count_of_turns_compiles_nothing():
 
     run(5000)
     assert counted("plans_built", lambda: run(2, 8, 77, 6001)) == 0
+
+
+def test_an_onnx_layer_and_a_scan_take_any_length_and_batch():
+    random = np.random.default_rng(0)
+    weights = {"w": random.standard_normal((2, 16, 3), np.float32), "r": random.standard_normal((2, 16, 4), np.float32)}
+    model = parse(
+        """layers (float[steps,batch,3] x) => (float[2,batch,4] last, float[steps,2,batch,4] all) {
+        y, h = LSTM<hidden_size = 4, direction = "bidirectional">(x, w, r)
+        last, all = Scan(h, y) <num_scan_inputs = 1, body = step (float[2,?,4] a, float[2,?,4] b) =>
+            (float[2,?,4] c, float[2,?,4] d) { c = Max(a, b)  d = Mul(c, b) }> }""",
+        **weights,
+    )
+    sizes = [(9, 2), (12, 3), (17, 5), (1, 2), (8, 1), (30, 4), (11, 7), (12, 3)]
+    assert_agrees(model, *({"x": random.standard_normal((*size, 3), np.float32)} for size in sizes), atol=1e-5)
 
 
 @pytest.mark.parametrize(

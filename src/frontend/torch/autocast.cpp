@@ -53,7 +53,10 @@ void register_all(torch::Library& library, std::initializer_list<const char*> na
 
 // NOLINTBEGIN(bugprone-suspicious-missing-comma): an overload's name is joined to its operator's.
 TORCH_LIBRARY_IMPL(aten, AutocastPrivateUse1, library) {
-  register_all<Policy::Lower>(library, {"lstm.input", AT_FORALL_LOWER_PRECISION_FP(TENUN_NAME)});
+  register_all<Policy::Lower>(library, {AT_FORALL_LOWER_PRECISION_FP(TENUN_NAME)});
+  // As cuDNN's layers are.
+  register_all<Policy::Lower>(library, {"lstm.input", "lstm.data", "gru.input", "gru.data", "rnn_tanh.input",
+                                        "rnn_tanh.data", "rnn_relu.input", "rnn_relu.data"});
   register_all<Policy::Single>(
       library, {"norm.Scalar", "norm.ScalarOpt_dim", "binary_cross_entropy", AT_FORALL_FP32(TENUN_NAME)});
   register_all<Policy::SingleResult>(library, {AT_FORALL_FP32_SET_OPT_DTYPE(TENUN_NAME)});
