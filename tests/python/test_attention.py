@@ -161,7 +161,7 @@ PEAK = """
         return int(next(line for line in open("/proc/self/status") if line.startswith(key)).split()[1]) // 1024
     x = torch.randn(3, 1, 2, 8192, 16).to("tenun").requires_grad_()
     seen = (torch.arange(8192) < 8000).to("tenun")
-    count = torch.zeros((), device="tenun")
+    count = torch.arange(7, device="tenun")  # No later node is like the first, so only the hard cap cuts.
     for _ in range({pending}):
         count.neg()
     open("/proc/self/clear_refs", "w").write("5")
@@ -173,7 +173,7 @@ PEAK = """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("pending", [0, 65_536 - 25], ids=["alone", "where the graph is full"])
+@pytest.mark.parametrize("pending", [0, 65_536 - 30], ids=["alone", "where the graph is full"])
 def test_the_scores_of_8k_tokens_are_never_stored(pending):
     assert int(run_script(PEAK.format(pending=pending), TENUN_DEVICE="cpu")) < 128  # As much as a Bool for each.
 
