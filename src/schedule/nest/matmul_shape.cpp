@@ -49,7 +49,9 @@ std::optional<MatmulShape> matmul_shape(const Node& node) {
     const int64_t width = std::min<int64_t>(node.shape()[dim].estimate(), 16) * (alone ? 2 : 1);
     // However few a group's channels are, they continue those of the group before.
     const bool continues = has_groups && alone && own[1 - side].size() > 1;
-    return std::tuple(continues ? std::max<int64_t>(width, 16) : width, alone, is_innermost, dim);
+    // Of a sequence and its filter, only the filter can be packed ahead of time.
+    const bool is_read_once = std::ranges::none_of(maps[side], is_window);
+    return std::tuple(continues ? std::max<int64_t>(width, 16) : width, alone, is_read_once, is_innermost, dim);
   };
   MatmulShape best{0, own[0][0], own[1]};
   for (const int side : {0, 1}) {
