@@ -1,86 +1,115 @@
 #!/usr/bin/env python3
-"""Times work whose sizes keep changing, on Tenun and on PyTorch's CPU in turns, and counts the kernels compiled.
+"""Times work whose sizes never repeat, from an empty kernel cache, beside PyTorch's CPU or ONNX Runtime.
 
-It needs `transformers`, and fetches distilbert/distilgpt2.
+    changing_shapes.py [generation] [sentences] [images]
+
+Nothing is left out of a total. "New over known" is the median, over sizes, of the time of a step at a size that has not
+been seen over that of the same step once more. It needs `transformers` and `onnxruntime`, and fetches the models.
 """
 
 import copy
+import os
+import random
 import statistics
+import sys
+import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
+import numpy as np
+import onnxruntime
 import torch
 import transformers
+from huggingface_hub import hf_hub_download
 from workloads import build
 
 import tenun
+import tenun.onnx
 import tenun.torch
 
-TOKENS = 200
-SENTENCES = 200
-ROUNDS = 3
+TOKENS = int(os.environ.get("TOKENS", "2000"))
 
 
-def compiled() -> int:
-    return tenun.stats()["kernels_compiled"]
+def timed(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    start = time.perf_counter()
+    result = work(*arguments)
+    return result, time.perf_counter() - start
 
 
-def compare(title: str, run: Callable[[str, int], torch.Tensor]) -> None:
-    """`run` takes the device and the round. The first round is not timed."""
-    seconds: dict[str, list[float]] = {"cpu": [], "tenun": []}
-    for turn in range(ROUNDS + 1):
-        results = []
-        for device, times in seconds.items():
-            start = time.perf_counter()
-            results.append(run(device, turn))
-            times.append(time.perf_counter() - start)
-        torch.testing.assert_close(*results, rtol=1e-3, atol=1e-3)
-    theirs, ours = (statistics.median(times[1:]) for times in seconds.values())
-    print(f"{title}: PyTorch {theirs:.2f} s, Tenun {ours:.2f} s, ratio {theirs / ours:.2f}", end="; ")
-    print(f"in the first round {seconds['cpu'][0]:.2f} s and {seconds['tenun'][0]:.2f} s")
-
-
-class CompileCounter(transformers.StoppingCriteria):
-    def __init__(self) -> None:
-        self.counts: list[int] = []
-
-    def __call__(self, tokens: torch.Tensor, *_: object, **__: object) -> torch.Tensor:
-        self.counts.append(compiled())
-        return torch.zeros(len(tokens), dtype=torch.bool, device=tokens.device)
+def counts() -> np.ndarray:
+    return np.array([tenun.stats()["plans_built"], tenun.stats()["kernels_compiled"]])
 
 
 def generation() -> None:
-    model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+    model = transformers.AutoModelForCausalLM.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct", dtype="float32")
     models = {"cpu": model, "tenun": copy.deepcopy(model).to("tenun")}
 
-    def generate(device: str, turn: int) -> torch.Tensor:
-        prompt = torch.tensor([[464, 2068, 7586, 21831, 18045, 625]], device=device)
-        counter = CompileCounter()
-        options = {"min_new_tokens": TOKENS, "max_new_tokens": TOKENS, "do_sample": False, "pad_token_id": 0}
-        tokens: torch.Tensor = models[device].generate(prompt, stopping_criteria=[counter], **options).cpu()
-        if device == "tenun" and turn == 0:
-            print(f"kernels compiled after the tenth token: {counter.counts[-1] - counter.counts[9]}")
+    def generate(device: str, cache: str | None) -> list[int]:
+        prompt = torch.tensor([[504, 3575, 282, 4649, 314]], device=device)
+        options = {"min_new_tokens": TOKENS, "max_new_tokens": TOKENS, "do_sample": False, "disable_compile": True}
+        tokens: list[int] = models[device].generate(prompt, cache_implementation=cache, **options)[0].tolist()
         return tokens
 
-    compare(f"{TOKENS} tokens", generate)
+    expected, theirs = timed(generate, "cpu", None)
+    print(f"{TOKENS} tokens: PyTorch writes {TOKENS / theirs:.1f} a second")
+    for cache in (None, "static"):
+        before = counts()
+        tokens, ours = timed(generate, "tenun", cache)
+        assert tokens[:50] == expected[:50]
+        plans, kernels = counts() - before
+        print(f"  {cache or 'growing'} cache: Tenun {TOKENS / ours:.1f}, with {plans} plans and {kernels} kernels")
 
 
-def encoding() -> None:
-    model, _ = build("infer-encoder")
-    models = {"cpu": model, "tenun": copy.deepcopy(model).to("tenun")}
-    sentences = [torch.randint(30522, (1, length)) for length in torch.randint(4, 129, (SENTENCES,)).tolist()]
+def compare_sessions(title: str, path: str | Path, feeds: list[dict[str, np.ndarray]]) -> None:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = len(os.sched_getaffinity(0))
+    peer = onnxruntime.InferenceSession(path, options)
+    expected, theirs = zip(*(timed(peer.run, None, feed) for feed in feeds), strict=True)
+    del peer
+    session, start = tenun.onnx.InferenceSession(path), counts()
+    new, known, settled = [], [], start
+    for feed, wanted in zip(feeds, expected, strict=True):
+        results, seconds = timed(session.run, None, feed)
+        np.testing.assert_allclose(results[0], wanted[0], rtol=1e-3, atol=1e-3)
+        new.append(seconds)
+        known.append(timed(session.run, None, feed)[1])
+        settled = counts() if len(new) == 5 else settled
+    print(f"{len(feeds)} {title}: ONNX Runtime {sum(theirs):.2f} s, Tenun {sum(new):.2f} s")
+    print(
+        "  the first five: {:.2f} s and {:.2f} s, with {} plans and {} kernels".format(
+            sum(theirs[:5]), sum(new[:5]), *(settled - start)
+        )
+    )
+    print(
+        "  the others: {:.2f} s and {:.2f} s, with {} plans and {} kernels".format(
+            sum(theirs[5:]), sum(new[5:]), *(counts() - settled)
+        )
+    )
+    print(f"  new over known: {statistics.median(np.divide(new, known)):.2f}")
 
-    @torch.no_grad()
-    def encode(device: str, turn: int) -> torch.Tensor:
-        before = compiled()
-        means = torch.stack([models[device](sentence.to(device)).cpu().mean(0) for sentence in sentences])
-        if device == "tenun" and turn < 2:
-            print(f"kernels compiled in round {turn + 1}: {compiled() - before}")
-        return means
 
-    compare(f"{SENTENCES} sentences", encode)
+def sentences() -> None:
+    rows = [np.arange(length)[None] + 2000 for length in random.Random(0).sample(range(8, 200), 100)]
+    feeds = [{"input_ids": row, "attention_mask": np.ones_like(row), "token_type_ids": 0 * row} for row in rows]
+    compare_sessions("sentences", hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), feeds)
+
+
+def images() -> None:
+    rng = np.random.default_rng(0)
+    feeds = [{"x": rng.standard_normal((1, 3, *rng.integers(200, 400, 2)), np.float32)} for _ in range(30)]
+    for name in ("infer-resnet50", "infer-mobilenet"):
+        model, batches = build(name)
+        with tempfile.TemporaryDirectory() as folder:
+            path, axes = Path(folder, "model.onnx"), {"x": {2: "height", 3: "width"}}
+            torch.onnx.export(model, (batches[0][:1],), path, input_names=["x"], dynamic_axes=axes, dynamo=False)
+            compare_sessions(f"images through {name.removeprefix('infer-')}", path, feeds)
 
 
 if __name__ == "__main__":
-    generation()
-    encoding()
+    with tempfile.TemporaryDirectory() as cache_folder:
+        os.environ["TENUN_CACHE_DIR"] = cache_folder
+        for job in (generation, sentences, images):
+            if job.__name__ in sys.argv[1:] or len(sys.argv) == 1:
+                job()
