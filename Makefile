@@ -61,7 +61,9 @@ demo: install
 	@$(SYSTEM) dataset
 	$(BIN)/python examples/train_vgg16.py $(DEMO_DATA) $(ARGS)
 
-test: lint test-cpp test-cuda test-python test-emitted test-validated test-oclgrind test-sanitized tidy
+STAGES := install cpp-tests lint test-cpp test-cuda test-python test-emitted test-validated test-oclgrind test-sanitized tidy
+test:
+	@scripts/run-stages.sh "$(MAKE)" $(STAGES)
 
 bench: install
 	@$(UV_INSTALL) --group bench $(SAME_TORCH)

@@ -12,6 +12,7 @@
 #include "execute/stats.h"
 #include "graph/parse.h"
 #include "interpreter/interpreter.h"
+#include "platform/files.h"
 #include "platform/text.h"
 
 namespace tenun::test {
@@ -125,6 +126,46 @@ TEST(SymbolicPlans, MultiplyInPairsAtOddAndEvenSizesAndPackNoCache) {
   const auto counts = compilations(*open_variant("cpu/dots"), source, {41, 42, 43, 44, 47, 65, 33});
   EXPECT_EQ(Shape(counts.begin() + 3, counts.end()), Shape(4, 0));
   compilations(*open_variant("cpu/dots"), source, {9, 10, 11, 3, 30, 17, 601});
+}
+
+TEST(SymbolicPlans, AGrowingCacheGetsAPlanForEachDoublingAtMost) {
+  const std::unique_ptr<Backend> backend = uncached(open_device("cpu"));
+  const int64_t before = stats().plans_built;
+  for (int64_t length = 8; length <= 2048; ++length) backend->compile(parse_graph(decoding(length)));
+  EXPECT_LE(stats().plans_built - before, 2 + 8);
+}
+
+TEST(SymbolicPlans, SumsAreRightOnBothSidesOfTheLengthAtWhichTheyAreSplit) {
+  compilations(*uncached(open_device("cpu")), decoding, {2040, 2041, 2043, 2047, 2048, 2049, 4095, 4096, 4097, 6145});
+}
+
+TEST(SymbolicPlans, TheDiskRemembersWhichSizesVaryAndWhichRecur) {
+  std::error_code error;
+  const std::filesystem::path folder = make_temporary_folder("tenun-test-", error);
+  const auto open = [&] { return make_kernel_backend(open_device("cpu"), {.cache_folder = folder}); };
+  const auto sum = [](int64_t size) {
+    return parse_graph(text("%x = input i32[{0}]\n%y = contract i32[] %x sum over [{0}] (i0)\nreturn %y", size));
+  };
+  const auto run_often = [&](Backend& backend, int64_t size) {
+    const Stored input = upload(backend, sum(size)[0], Elements(size, Scalar::from_integer(DType::I32, 1)));
+    const std::unique_ptr<Executable> executable = backend.compile(sum(size));
+    for (int run = 0; run < 64; ++run) executable->run({&input, 1}, {});
+  };
+  {
+    const std::unique_ptr<Backend> first = open();
+    for (const int64_t size : {40, 41, 43}) first->compile(sum(size));
+    run_often(*first, 47);
+  }
+  const std::unique_ptr<Backend> later = open();
+  const int64_t kernels = stats().kernels_compiled;
+  const int64_t plans = stats().plans_built;
+  later->compile(sum(50));
+  later->compile(sum(53));
+  EXPECT_EQ(stats().plans_built, plans + 1);
+  later->compile(sum(47));
+  EXPECT_EQ(stats().plans_built, plans + 2);
+  EXPECT_EQ(stats().kernels_compiled, kernels);
+  std::filesystem::remove_all(folder);
 }
 
 class ChangingSizesOn : public DeviceTest {};
