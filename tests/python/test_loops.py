@@ -1,5 +1,9 @@
 """Recurrent layers and ONNX's control flow as loops, whose compilation does not grow with the sequence."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -166,3 +170,24 @@ def test_each_turn_draws_its_own_random_numbers():
         y = Loop(turns, "") <body = turn (int64 i, bool go) => (bool on, float[4] r) {
             on = Identity(go)  r = RandomUniform<shape = [4]>() }> }""").run(None, {"turns": np.array(6)})[0]
     assert np.unique(draws).size == 24
+
+
+OVERFLOWING = """
+import torch, tenun.torch
+layer = torch.nn.RNN(1, 1, nonlinearity="relu", bias=False).requires_grad_(False)
+layer.weight_ih_l0.fill_(1), layer.weight_hh_l0.fill_(1)
+x = torch.tensor([1] * 9 + [torch.inf, -torch.inf, 1]).view(12, 1, 1)
+y = layer.to("tenun")(x.to("tenun"))[0]
+try:
+    y.cpu()
+except RuntimeError as error:
+    print(error)
+print(y.cpu().flatten()[8:].tolist())
+"""
+
+
+def test_check_mode_traces_a_nan_in_a_body_to_the_layer():
+    variables = os.environ | {"TENUN_CHECK": "1,nan"}
+    output = subprocess.check_output([sys.executable, "-c", OVERFLOWING], env=variables, text=True)
+    assert "found the first NaN in rnn" in output
+    assert output.endswith("[9.0, inf, nan, nan]\n")
