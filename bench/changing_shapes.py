@@ -11,6 +11,7 @@ import copy
 import os
 import random
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -29,7 +30,7 @@ import tenun
 import tenun.onnx
 import tenun.torch
 
-TOKENS = int(os.environ.get("TOKENS", "2000"))
+TOKENS = 2000
 
 
 def timed(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
@@ -108,8 +109,9 @@ def images() -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as cache_folder:
-        os.environ["TENUN_CACHE_DIR"] = cache_folder
-        for job in (generation, sentences, images):
-            if job.__name__ in sys.argv[1:] or len(sys.argv) == 1:
-                job()
+    if "TENUN_CACHE_DIR" not in os.environ:  # The import has opened the user's cache by now.
+        with tempfile.TemporaryDirectory() as empty:
+            sys.exit(subprocess.call([sys.executable, *sys.argv], env=os.environ | {"TENUN_CACHE_DIR": empty}))
+    for job in (generation, sentences, images):
+        if job.__name__ in sys.argv[1:] or len(sys.argv) == 1:
+            job()
