@@ -98,8 +98,10 @@ struct SessionOptions {
 struct RunOptions {
   /// The outputs to give, in this order. Empty asks for all.
   std::vector<std::string> outputs = {};
-  /// Called now and then during a long loop of the model. What it throws ends the run.
+  /// Called now and then while the host takes the turns of a long loop. What it throws ends the run.
   std::function<void()> poll = nullptr;
+  /// Asked a few times a second during long work on the device. If it says yes, the run throws. It must not use Tenun.
+  std::function<bool()> is_terminated = nullptr;
 };
 
 /// A loaded model. Copies share it, and any number of threads may run it.

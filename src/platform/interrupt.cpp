@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <utility>
 
 namespace tenun {
 namespace {
@@ -10,6 +11,7 @@ namespace {
 constexpr std::chrono::milliseconds kInterval(250);
 
 std::atomic<bool (*)()> interrupt_test = nullptr;
+thread_local const std::function<bool()>* cancellation_test = nullptr;
 
 }  // namespace
 
@@ -19,12 +21,18 @@ bool is_interrupted() {
   thread_local std::chrono::steady_clock::time_point next_test;
   const auto test = interrupt_test.load();
   const auto now = std::chrono::steady_clock::now();
-  if (test == nullptr || now < next_test) return false;
-  if (test()) return true;
+  if (now < next_test) return false;
+  if (test != nullptr && test()) return true;
+  if (cancellation_test != nullptr && (*cancellation_test)()) return true;
   next_test = now + kInterval;
   return false;
 }
 
 void set_interrupt_test(bool (*test)()) { interrupt_test = test; }
+
+CancellationScope::CancellationScope(const std::function<bool()>& test)
+    : outer_(std::exchange(cancellation_test, test ? &test : nullptr)) {}
+
+CancellationScope::~CancellationScope() { cancellation_test = outer_; }
 
 }  // namespace tenun

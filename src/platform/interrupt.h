@@ -1,6 +1,7 @@
 #pragma once
 
 #include <exception>
+#include <functional>
 
 namespace tenun {
 
@@ -18,5 +19,18 @@ inline void throw_if_interrupted() {
 
 /// A language's binding says how to tell. `test` is called with locks held, and leaves the signal to the language.
 void set_interrupt_test(bool (*test)());
+
+/// While it lives, this thread is also interrupted once `test` says so, unless that is null. It is called with locks
+/// held too.
+class CancellationScope {
+ public:
+  explicit CancellationScope(const std::function<bool()>& test);
+  ~CancellationScope();
+  CancellationScope(const CancellationScope&) = delete;
+  CancellationScope& operator=(const CancellationScope&) = delete;
+
+ private:
+  const std::function<bool()>* outer_;
+};
 
 }  // namespace tenun

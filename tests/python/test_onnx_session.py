@@ -261,8 +261,10 @@ def test_threads_share_sessions():
     assert_same(list(results), [np.tanh(x @ W) * (-1) ** turn for turn, x in enumerate(feeds)], ATOL)
 
 
-def test_another_thread_can_end_a_run():
-    options, endless = tenun.onnx.RunOptions(), session(ENDLESS)
+@pytest.mark.parametrize("limit", ['""', "turns"])
+def test_another_thread_can_end_a_run(limit):
+    text = ENDLESS.replace('Loop(""', f"Loop({limit}")
+    options, endless = tenun.onnx.RunOptions(), session(text, turns=np.array(10**15))
     threading.Timer(0.05, setattr, (options, "terminate", True)).start()
     with pytest.raises(RuntimeError, match="terminated"):
         endless.run(None, {"x": 1.0}, options)

@@ -95,7 +95,7 @@ class InferenceSession:
                 raise ValueError(f"the model has no input {name!r}. Its inputs are {self.get_inputs()}")
             feeds[name] = self._input_named[name].pack(feed)
         _startup.open_device()
-        results = self._session.run(feeds, names, poll)
+        results = self._session.run(feeds, names, poll, run_options)
         ports = [self._output_named[name] for name in names] or self._outputs
         return [port.unpack(result) for port, result in zip(ports, results, strict=True)]
 

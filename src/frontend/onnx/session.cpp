@@ -6,6 +6,7 @@
 #include "frontend/onnx/scope.h"
 #include "platform/error.h"
 #include "platform/file_bytes.h"
+#include "platform/interrupt.h"
 #include "platform/thread_pool.h"
 #include "record/traced_function.h"
 #include "tenun/onnx.h"
@@ -181,7 +182,13 @@ const std::vector<ValueInfo>& Session::outputs() const { return state_->outputs;
 const Metadata& Session::metadata() const { return state_->model.metadata; }
 
 std::vector<Array> Session::run(const std::map<std::string, Array>& feeds, const RunOptions& options) const {
-  return state_->run(feeds, options);
+  const CancellationScope cancellation(options.is_terminated);
+  try {
+    return state_->run(feeds, options);
+  } catch (const Interrupted&) {
+    if (options.is_terminated && options.is_terminated()) throw Error("the run was terminated");
+    throw;
+  }
 }
 
 }  // namespace tenun::onnx

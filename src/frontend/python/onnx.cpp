@@ -34,7 +34,7 @@ Result to_python(onnx::Array array) {
 }
 
 std::vector<Result> run(const Session& session, const std::map<std::string, Feed>& feeds,
-                        std::vector<std::string> outputs, const nb::callable& poll) {
+                        std::vector<std::string> outputs, const nb::callable& poll, const nb::object& options) {
   std::map<std::string, onnx::Array> arrays;
   for (const auto& [name, feed] : feeds) {
     const auto& [type, shape, bytes] = feed;
@@ -45,10 +45,16 @@ std::vector<Result> run(const Session& session, const std::map<std::string, Feed
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
     poll();
   };
+  // Unlike `poll`, it runs no Python code, and so no signal's handler.
+  const auto is_terminated = [&] {
+    if (options.is_none()) return false;
+    const WithGil held;
+    return static_cast<bool>(nb::bool_(options.attr("terminate")));
+  };
   std::vector<onnx::Array> given;
   {
     const WithoutGil released;
-    given = session.run(arrays, {std::move(outputs), call_poll});
+    given = session.run(arrays, {std::move(outputs), call_poll, is_terminated});
   }
   std::vector<Result> results;
   results.reserve(given.size());
@@ -88,7 +94,7 @@ void bind_onnx(nb::module_& core) {
       .def_prop_ro("optional_inputs", &Session::optional_inputs)
       .def_prop_ro("outputs", &Session::outputs)
       .def_prop_ro("metadata", &Session::metadata)
-      .def("run", run);
+      .def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
 }
 
 }  // namespace tenun
