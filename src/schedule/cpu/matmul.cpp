@@ -257,6 +257,9 @@ class MatmulWriter {
     return heights;
   }
 
+  bool rows_vary() const {
+    return std::ranges::any_of(row_axes_, [&](int axis) { return nest_.axes[axis].varies(); });
+  }
   int64_t max_tiles() const { return ceil_div(height_, tile_rows_); }
   int64_t max_panels() const { return ceil_div(columns_.size, width_); }
   Value panel_count() {
@@ -342,9 +345,9 @@ class MatmulWriter {
       panel.add_run(right_, writer_.bind(first, nest_.arrays[right_].elements), depth_ * width_ * group_);
       panel.fetch(tile.number * tile_rows_ + turn, max_tiles() * tile_rows_);
     }
-    if (nest_.is_resizable) return;
     Lookahead factors(writer_, nest_);
-    factors.add_loads(packed_ ? std::vector{factors_[0]} : factors_, block.next);
+    // Where rows vary, a block may have room for far more than there are.
+    if (!rows_vary()) factors.add_loads(packed_ ? std::vector{factors_[0]} : factors_, block.next);
     const Index number = tile.panel * max_tiles() + tile.number;
     factors.fetch(number * tile_rows_ + turn, max_tiles() * max_panels() * tile_rows_);
     builder_.when(block.is_last, [&] {
@@ -361,8 +364,7 @@ class MatmulWriter {
     constexpr int64_t kLinesAhead = 128;
     const int64_t line = kLineBytes / size_of(nest_.arrays[right_].dtype);
     // Rows that vary may be a quarter of those that a task has room for.
-    const bool varies = std::ranges::any_of(row_axes_, [&](int axis) { return nest_.axes[axis].varies(); });
-    const int64_t tiles = varies ? ceil_div(height_, 4 * tile_rows_) : max_tiles();
+    const int64_t tiles = rows_vary() ? ceil_div(height_, 4 * tile_rows_) : max_tiles();
     const int64_t lines = ceil_div(steps * width_ * group_, line * tiles);
     const int64_t lead = depth_ * width_ * group_ * (tiles - 1) / tiles + kLinesAhead * line;
     const Value first = panel_start + builder_.index(lead) + iteration * builder_.index(lines * line);
