@@ -113,10 +113,7 @@ llvm::Value* LlvmSpeller::dot(const Instruction& instruction, llvm::Value* a, ll
   }
   // A processor that lacks the instruction can still run the kernels of one that has it.
   const auto widened = [&](llvm::Value* factor, DType dtype, int first, int step) {
-    llvm::Value* lanes = ir_.CreateShuffleVector(factor, llvm::createStrideMask(first, step, type.lanes));
-    if (!is_half(dtype)) return convert(lanes, dtype, type);
-    llvm::Type* half = dtype == DType::BF16 ? ir_.getBFloatTy() : ir_.getHalfTy();
-    return ir_.CreateFPExt(ir_.CreateBitCast(lanes, lanes->getType()->getWithNewType(half)), sums->getType());
+    return convert(ir_.CreateShuffleVector(factor, llvm::createStrideMask(first, step, type.lanes)), dtype, type);
   };
   for (int step = 0; step < wanted.k; ++step) {
     llvm::Value* x = widened(a, left.dtype, step, 0);
@@ -128,6 +125,8 @@ llvm::Value* LlvmSpeller::dot(const Instruction& instruction, llvm::Value* a, ll
 
 llvm::Value* LlvmSpeller::convert(llvm::Value* value, DType from, kernel::Type to) {
   llvm::Type* type = type_of(to);
+  if (is_half(from))
+    value = ir_.CreateBitCast(value, type->getWithNewType(from == DType::F16 ? ir_.getHalfTy() : ir_.getBFloatTy()));
   if (is_float(from) && is_float(to.dtype)) return ir_.CreateFPCast(value, type);
   if (is_float(from))
     return is_signed_integer(to.dtype) ? ir_.CreateFPToSI(value, type) : ir_.CreateFPToUI(value, type);

@@ -35,7 +35,8 @@ struct Target {
   int64_t vector_bytes = 16;
   int64_t vector_registers = 16;
   bool has_fma = false;
-  int64_t threads = 1;  ///< That run at once, on all cores or compute units together.
+  bool widens_f16 = false;  ///< Whether one instruction converts F16 to F32.
+  int64_t threads = 1;      ///< That run at once, on all cores or compute units together.
   int64_t level2_bytes = int64_t{512} << 10;
   /// About the float32 multiply-adds that take as long as moving one float to or from memory.
   int64_t element_fmas = 20;
@@ -61,8 +62,6 @@ struct Target {
   bool is_gpu() const { return group_threads > 1; }
   /// The best one for these types. A GPU's need subgroups, and a CPU's sums must fill a vector.
   std::optional<MatmulInstruction> matmul_instruction(DType left, DType right, DType accumulator) const;
-  /// About the multiply-adds that take as long as one more launch.
-  int64_t launch_fmas() const { return is_gpu() ? 200 * threads : 0; }
   /// Whether arrays of this type can be read and written.
   bool holds(DType dtype) const {
     if (size_of(dtype) < 4) return has_narrow_types;

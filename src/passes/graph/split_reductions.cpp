@@ -28,7 +28,7 @@ int64_t gpu_matmul_run(const Node& node, int64_t length, const Target& target) {
   const double idle = static_cast<double>(length) * threads;
   const auto traffic = static_cast<double>(2 * target.element_fmas) * static_cast<double>(node.elements().estimate());
   const double parts = std::sqrt(idle / traffic);
-  if (parts < 1.5 || idle / parts + traffic * parts + static_cast<double>(target.launch_fmas()) > idle)
+  if (parts < 1.5 || idle / parts + traffic * parts + static_cast<double>(200 * target.threads) > idle)
     return kLongestGpuMatmul;
   // The run will be the next divisor below this.
   const auto run = static_cast<int64_t>(std::numbers::sqrt2 * static_cast<double>(length) / parts);

@@ -231,9 +231,8 @@ class MatmulWriter {
     });
   }
 
-  /// Where a panel of the second factor begins, in a block that these spans place.
-  Index panel_place(const std::vector<Span>& spans, const Index& panel) const {
-    if (!packed_) return panel * (depth_ * width_ * group_);
+  /// Where a panel of a second factor that `has_panels` begins, in a block that these spans place.
+  Index stored_panel(const std::vector<Span>& spans, const Index& panel) const {
     Position position = base_.position;
     for (const Span& span : spans) position[span.axis] = span.origin;
     position[column_] = position[column_] + panel * width_;
@@ -337,17 +336,21 @@ class MatmulWriter {
 
   /// A tile's loop has a turn for each row. In each it asks for that row's results, and its share of the next factors.
   void look_ahead(const Block& block, const Tile& tile, const Index& turn) {
-    if (packed_) {
-      const Value has_more = writer_.value_of(tile.panel + 1) < panel_count();
-      const Value first = builder_.select(has_more, writer_.value_of(panel_place(block.spans, tile.panel + 1)),
-                                          writer_.value_of(panel_place(block.next, 0)));
+    if (form_.has_panels) {
+      // Panels that are copied are all needed as soon as the next block begins.
+      Value first = writer_.value_of(stored_panel(block.next, packed_ ? Index() : tile.panel));
+      if (packed_) {
+        const Value has_more = writer_.value_of(tile.panel + 1) < panel_count();
+        first = builder_.select(has_more, writer_.value_of(stored_panel(block.spans, tile.panel + 1)), first);
+      }
+      const int array = nest_.terms[factors_[1]].source;
       Lookahead panel(writer_, nest_);
-      panel.add_run(right_, writer_.bind(first, nest_.arrays[right_].elements), depth_ * width_ * group_);
+      panel.add_run(array, writer_.bind(first, nest_.arrays[array].elements), depth_ * width_ * group_);
       panel.fetch(tile.number * tile_rows_ + turn, max_tiles() * tile_rows_);
     }
     Lookahead factors(writer_, nest_);
     // Where rows vary, a block may have room for far more than there are.
-    if (!rows_vary()) factors.add_loads(packed_ ? std::vector{factors_[0]} : factors_, block.next);
+    if (!rows_vary()) factors.add_loads(form_.has_panels ? std::vector{factors_[0]} : factors_, block.next);
     const Index number = tile.panel * max_tiles() + tile.number;
     factors.fetch(number * tile_rows_ + turn, max_tiles() * max_panels() * tile_rows_);
     builder_.when(block.is_last, [&] {
@@ -379,7 +382,8 @@ class MatmulWriter {
     for (int64_t each = 0; each < rows * vectors; ++each)
       totals.push_back(builder_.variable(builder_.constant({form_.accumulator, 0}, lanes)));
     const int64_t unroll = steps_at_once(block.spans);
-    const Value right_start = writer_.value_of(panel_place(block.spans, tile.panel));
+    const Value right_start =
+        writer_.value_of(packed_ ? stored_panel(block.spans, tile.panel) : tile.panel * (depth_ * width_ * group_));
     std::vector<Value> left_starts;
     for (int64_t row = 0; row < rows; ++row) left_starts.push_back(writer_.value_of(row_place(block, tile, row)));
     const auto take_steps = [&](Value counter) {

@@ -117,7 +117,7 @@ MatmulForm::MatmulForm(Nest original, const Target& target)
   step_axes = nest.axes_with(Role::Reduced);
   if (group > 1) step_axes.pop_back();
   has_panels = lies_in_panels(nest, registers.columns(), group);
-  is_packed = has_panels && (right == step_type(1) || typical_points(nest, Role::Row) <= registers.rows);
+  is_packed = has_panels && (right == step_type(1) || has_few_rows);
   is_direct = lies_in_rows(*this);
   is_streaming = is_packed && has_few_rows;
 }

@@ -19,7 +19,7 @@ struct MatmulForm {
   std::vector<int> step_axes;  ///< The Reduced axes, but for that one.
   /// Whether the second factor lies in memory as panels, [panel][step][column][group].
   bool has_panels = false;
-  /// Whether those are read where they lie. Narrow ones are widened in a copy, unless each element is read only once.
+  /// Whether those are read where they lie. Narrow ones are widened in a copy, unless there are few rows.
   bool is_packed = false;
   /// Whether each row of the first factor lies in memory as one run, and needs no copy.
   bool is_direct = false;

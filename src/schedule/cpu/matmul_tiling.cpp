@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "schedule/cpu/matmul.h"
+#include "schedule/cpu/stream.h"
 #include "schedule/nest/accesses.h"
 #include "schedule/nest/loops.h"
 #include "schedule/nest/matmul_shape.h"
@@ -71,17 +72,21 @@ Schedule choose_matmul_schedule(const MatmulForm& form, const Target& target) {
   };
   const Shape depths = fit(reduced, std::min(kMaxDepth, kMaxPanelBytes / (registers.columns() * size_of(dtype))));
   adopt(reduced, depths);
+  const int64_t panels = ceil_div(columns, registers.columns());
   if (form.is_streaming) {
-    // A task takes all rows and one panel, so that a thread reads the panels from end to end.
+    // A thread should read the panels from end to end. So a task takes all rows, and several panels only if each is
+    // one block.
     const Shape sizes = fit(rows, kRowLimits.back());
     const int64_t height = element_count(sizes);
     adopt(rows, sizes);
     best.unroll[rows.back()] = ceil_div(height, ceil_div(height, registers.rows));
-    best.tile[column] = registers.columns();
+    const int64_t steps = nest.points(reduced);
+    const int64_t work = registers.columns() * steps;
+    best.tile[column] = registers.columns() *
+                        (steps <= element_count(depths) ? std::min(points_a_task(panels, work, target), panels) : 1);
     return best;
   }
 
-  const int64_t panels = ceil_div(columns, registers.columns());
   const auto points = [&](const std::vector<int>& axes) {
     return static_cast<double>(element_count(typical_extents(nest, axes)));
   };
