@@ -48,7 +48,7 @@ def profile(name: str, folder: Path) -> list[float]:
         step(len(rows))
         row = [0.0, 0.0, 0.0, 0.0, time.perf_counter() - start]
         for launch in _core.take_profile():
-            place, work = (0, launch.operations) if launch.description.startswith("product") else (2, launch.bytes)
+            place, work = (0, launch.operations) if launch.description.startswith("matmul") else (2, launch.bytes)
             row[place] += launch.seconds
             row[place + 1] += work
         rows.append(row)

@@ -41,9 +41,17 @@ class Laps {
   std::string lines_;
 };
 
+Graph without_donations(Graph graph) {
+  for (Node& node : graph.nodes) {
+    if (node.op == Op::Input) std::get<Slot>(node.attributes).donated = false;
+  }
+  return graph;
+}
+
 }  // namespace
 
-Plan make_plan(const Graph& graph, const Target& target, std::string_view name, int preconditions) {
+Plan make_plan(const Graph& graph, const Target& target, std::string_view name, int preconditions,
+               Optimizations enabled) {
   Laps laps;
   int stages = 0;
   Graph current;
@@ -54,21 +62,22 @@ Plan make_plan(const Graph& graph, const Target& target, std::string_view name, 
     verify(current, pass);
     laps.restart();
   };
-  stage("record", graph);
-  stage("narrow_factors", narrow_factors(current));
-  stage("fuse_attention", fuse_attention(current, target));
+  stage("record", enabled.has(Optimization::Donation) ? graph : without_donations(graph));
+  if (enabled.has(Optimization::NarrowFactors)) stage("narrow_factors", narrow_factors(current));
+  if (enabled.has(Optimization::FuseAttention)) stage("fuse_attention", fuse_attention(current, target));
   stage("simplify", simplify(current));
   stage("split_reductions", split_reductions(current, target));
   stage("split_serial", split_serial(current, target));
   stage("choose_layouts", choose_layouts(current));
-  stage("winograd", winograd(current, target));
-  stage("prepare_weights", prepare_weights(current, target));
+  if (enabled.has(Optimization::Winograd)) stage("winograd", winograd(current, target));
+  if (enabled.has(Optimization::PrepareWeights)) stage("prepare_weights", prepare_weights(current, target));
   stage("split_matmuls", split_matmuls(current, target));
-  stage("hoist_small", hoist_small(current));
+  if (enabled.has(Optimization::HoistSmall)) stage("hoist_small", hoist_small(current, target));
   if (preconditions > 0) stage("hoist_preconditions", hoist_preconditions(current, preconditions));
-  const std::vector<bool> is_root = inline_transforms(current, choose_roots(current, target), target);
+  std::vector<bool> is_root = choose_roots(current, target, enabled);
+  if (enabled.has(Optimization::InlineTransforms)) is_root = inline_transforms(current, std::move(is_root), target);
   laps.note("choose_roots and inline_transforms");
-  const std::vector<Group> groups = fuse(current, is_root, target);
+  const std::vector<Group> groups = fuse(current, is_root, target, enabled);
   laps.note("fuse");
   if (dumping()) {
     std::string lines;

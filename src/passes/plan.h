@@ -6,6 +6,7 @@
 
 #include "graph/graph.h"
 #include "kernel/target.h"
+#include "passes/optimizations.h"
 #include "schedule/nest/nest.h"
 
 namespace tenun {
@@ -78,6 +79,7 @@ struct Plan {
 
 /// Runs all passes in order, and verifies the graph after each. When dumping, the stages go to the folder `name`.
 /// The graph's last `preconditions` outputs are computed before any input is overwritten.
-Plan make_plan(const Graph& graph, const Target& target, std::string_view name, int preconditions = 0);
+Plan make_plan(const Graph& graph, const Target& target, std::string_view name, int preconditions = 0,
+               Optimizations enabled = {});
 
 }  // namespace tenun

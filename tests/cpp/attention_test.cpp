@@ -200,7 +200,8 @@ INSTANTIATE_TEST_SUITE_P(Targets, Attention,
                                          Variant{"interpreter"},
                                          Variant{"interpreter/no-matmul-instructions/candidate1"}, Variant{"cpu/dots"},
                                          Variant{"interpreter/subgroup16/oblong-fragments/candidate2"},
-                                         Variant{"interpreter/candidate3"}),
+                                         Variant{"interpreter/candidate3"}, Variant{"cpu/without-fuse"},
+                                         Variant{"interpreter/without-inline_elementwise"}),
                          variant_name);
 
 TEST(HostKernels, TakeOverAttentionWhoseAxesAreMasked) {

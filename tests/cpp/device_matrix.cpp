@@ -123,6 +123,8 @@ std::unique_ptr<Backend> open_variant(std::string_view variant) {
     constexpr std::string_view kCandidate = "candidate";
     if (change.starts_with(kCandidate)) {
       options.candidate = std::stoull(change.substr(kCandidate.size()));
+    } else if (constexpr std::string_view kWithout = "without-"; change.starts_with(kWithout)) {
+      options.optimizations = Optimizations::without(change.substr(kWithout.size()));
     } else {
       kChanges.at(change)(*options.target);
     }

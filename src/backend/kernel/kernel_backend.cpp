@@ -20,7 +20,9 @@ bool times_steps() { return dumping() || profiling(); }
 class KernelBackend final : public Backend {
  public:
   KernelBackend(std::unique_ptr<Device> device, const KernelOptions& options)
-      : context_(std::move(device), options), plans_(context_, std::bind_front(&KernelBackend::compile_plan, this)) {}
+      : context_(std::move(device), options),
+        optimizations_(options.optimizations),
+        plans_(context_, std::bind_front(&KernelBackend::compile_plan, this)) {}
 
   Memory& memory() override { return context_.device->memory(); }
   void copy(BufferView to, BufferView from, size_t bytes) override { context_.device->copy(to, from, bytes); }
@@ -36,8 +38,8 @@ class KernelBackend final : public Backend {
  private:
   void compile_plan(CompiledPlan& compiled, const Graph& graph, int preconditions) {
     compiled.name = text("plan{}", plans_made_++);
-    Plan& plan = compiled.plan = make_plan(graph, context_.target, compiled.name, preconditions);
-    slice_steps(plan, context_.target);
+    Plan& plan = compiled.plan = make_plan(graph, context_.target, compiled.name, preconditions, optimizations_);
+    if (optimizations_.has(Optimization::SliceSteps)) slice_steps(plan, context_.target);
     const std::vector<KernelHandle> kernels = kernels_of(plan);
     for (size_t step = 0; times_steps() && step < kernels.size(); ++step)
       compiled.labels.push_back(label_step(plan, plan.steps[step], kernels[step]->key));
@@ -90,6 +92,7 @@ class KernelBackend final : public Backend {
   }
 
   DeviceContext context_;
+  Optimizations optimizations_;
   std::optional<DeviceContext> host_;
   std::set<std::string> announced_;
   SymbolicPlans plans_;

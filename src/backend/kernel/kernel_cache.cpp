@@ -40,11 +40,17 @@ void in_parallel(Jobs& jobs, const Work& work) {
   }
 }
 
+Target target_for(const Device& device, const KernelOptions& options) {
+  Target target = options.target.value_or(device.target());
+  if (!options.optimizations.has(Optimization::MatmulInstructions)) target.matmul_instructions.clear();
+  return target;
+}
+
 }  // namespace
 
 KernelCache::KernelCache(Device& device, const KernelOptions& options)
     : device_(device),
-      target_(options.target.value_or(device.target())),
+      target_(target_for(device, options)),
       candidate_(options.candidate),
       disk_(options.cache_folder),
       fingerprint_(text("{}\n{}", device.fingerprint(), device.target())),

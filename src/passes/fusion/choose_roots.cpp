@@ -5,6 +5,7 @@
 
 #include "graph/attention.h"
 #include "passes/graph/node_kinds.h"
+#include "schedule/cost/cost_model.h"
 #include "schedule/nest/lower.h"
 #include "schedule/nest/matmul_shape.h"
 
@@ -13,9 +14,6 @@ namespace {
 
 constexpr int64_t kMaxCost = 400;
 constexpr int kMaxDepth = 48;
-/// What a value with several readers may cost, and how many stored values it may read, and still be repeated.
-constexpr int64_t kRepeatableCost = 14;
-constexpr int64_t kRepeatableReads = 2;
 constexpr int64_t kManyReads = 16;
 
 struct Demand {
@@ -100,26 +98,29 @@ bool worth_storing(const Graph& graph, const Node& node, const Demand& demand, c
     return demand.streamed && node.elements().estimate() <= source.elements().estimate() && scrambles(node, source);
   }
   if (only_moves(graph, node) || node.operands.empty()) return false;
+  const CostModel costs(target);
   // A CPU's matmul can apply a little arithmetic as it copies, unless that could be another one's epilogue.
   const bool rides_along = !target.is_gpu() && !demand.reread && !expression.sole_reader && expression.reads == 1 &&
-                           expression.cost <= kRepeatableCost && 2 * node.type.bytes().estimate() > target.level2_bytes;
+                           expression.cost <= costs.rates.recompute_instructions &&
+                           node.type.bytes().estimate() > costs.caches.resident_bytes;
   if (demand.repeated && node.elements().estimate() > 1 && !rides_along) return true;
-  return demand.readers > 1 &&
-         (expression.sole_reader || expression.cost > kRepeatableCost || expression.reads > kRepeatableReads);
+  return demand.readers > 1 && (expression.sole_reader || expression.cost > costs.rates.recompute_instructions ||
+                                expression.reads > costs.rates.recompute_loads);
 }
 
 }  // namespace
 
-std::vector<bool> choose_roots(const Graph& graph, const Target& target) {
+std::vector<bool> choose_roots(const Graph& graph, const Target& target, Optimizations enabled) {
   // A root has up to three operands, and a result.
   const int64_t max_arrays = (target.max_arguments - 1) / 3;
+  const CostModel costs(target);
   const std::vector<Demand> demands = demands_of(graph);
   std::vector<bool> is_root(graph.size());
   std::vector<Expression> expressions(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     const Demand& demand = demands[id];
-    Expression expression{node.op == Op::Gather ? kRepeatableCost : info(node.op).cost};
+    Expression expression{node.op == Op::Gather ? costs.rates.recompute_instructions : info(node.op).cost};
     for (const NodeId operand : std::set(node.operands.begin(), node.operands.end())) {
       const Expression& inner = expressions[operand];
       const bool as_large = 2 * graph[operand].elements().estimate() > node.elements().estimate();
@@ -130,8 +131,9 @@ std::vector<bool> choose_roots(const Graph& graph, const Target& target) {
       expression.sole_reader = expression.sole_reader || (inner.sole_reader && as_large);
     }
     if (node.op != Op::Input) {
-      is_root[id] = demand.stored || info(node.op).op_class == OpClass::Anchor || expression.arrays > max_arrays ||
-                    worth_storing(graph, node, demand, expression, target);
+      const bool is_kept_apart = is_elementwise(node.op) && !enabled.has(Optimization::InlineElementwise);
+      is_root[id] = is_kept_apart || demand.stored || info(node.op).op_class == OpClass::Anchor ||
+                    expression.arrays > max_arrays || worth_storing(graph, node, demand, expression, target);
     }
     if (is_root[id] || node.op == Op::Input)
       expression = {.reads = 1, .arrays = 1, .sole_reader = node.op == Op::Contract};

@@ -16,8 +16,13 @@ constexpr size_t kMaxTerms = 160;
 
 class Fuser {
  public:
-  Fuser(const Graph& graph, const std::vector<bool>& is_root, const Target& target)
-      : graph_(graph), is_root_(is_root), target_(target), group_of_(graph.size(), -1), needed_(graph.size()) {}
+  Fuser(const Graph& graph, const std::vector<bool>& is_root, const Target& target, Optimizations enabled)
+      : graph_(graph),
+        is_root_(is_root),
+        target_(target),
+        may_join_(enabled.has(Optimization::Fuse)),
+        group_of_(graph.size(), -1),
+        needed_(graph.size()) {}
 
   std::vector<Group> run() && {
     for (NodeId id = 0; id < graph_.size(); ++id) {
@@ -134,7 +139,7 @@ class Fuser {
         candidates.push_back(reader->second);
     }
     const auto joined = std::ranges::find_if(
-        candidates, [&](int group) { return group >= 0 && can_join(id, reads, alone.nest, group); });
+        candidates, [&](int group) { return may_join_ && group >= 0 && can_join(id, reads, alone.nest, group); });
     const int group = joined == candidates.end() ? static_cast<int>(groups_.size()) : *joined;
     if (joined == candidates.end()) {
       groups_.emplace_back();
@@ -153,6 +158,7 @@ class Fuser {
   const Graph& graph_;
   const std::vector<bool>& is_root_;
   const Target& target_;
+  bool may_join_;
   std::vector<Group> groups_;
   std::vector<KernelSize> sizes_;  ///< By group.
   std::vector<int> group_of_;
@@ -162,8 +168,9 @@ class Fuser {
 
 }  // namespace
 
-std::vector<Group> fuse(const Graph& graph, const std::vector<bool>& is_root, const Target& target) {
-  return Fuser(graph, is_root, target).run();
+std::vector<Group> fuse(const Graph& graph, const std::vector<bool>& is_root, const Target& target,
+                        Optimizations enabled) {
+  return Fuser(graph, is_root, target, enabled).run();
 }
 
 }  // namespace tenun

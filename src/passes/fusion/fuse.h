@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "kernel/target.h"
+#include "passes/optimizations.h"
 #include "schedule/nest/lower.h"
 
 namespace tenun {
@@ -13,6 +14,7 @@ namespace tenun {
 /// Needs:      layouts chosen.
 /// Guarantees: each root that is read or is an output, and is not empty, is in one group. A group reads only earlier
 ///             ones, and has no more arrays than a kernel can take.
-std::vector<Group> fuse(const Graph& graph, const std::vector<bool>& is_root, const Target& target);
+std::vector<Group> fuse(const Graph& graph, const std::vector<bool>& is_root, const Target& target,
+                        Optimizations enabled);
 
 }  // namespace tenun

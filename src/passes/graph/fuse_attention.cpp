@@ -4,6 +4,7 @@
 
 #include "graph/attention.h"
 #include "passes/graph/rewrite.h"
+#include "schedule/cost/cost_model.h"
 #include "schedule/gpu/attention.h"
 
 namespace tenun {
@@ -41,7 +42,7 @@ std::vector<bool> find_shared_scores(const Graph& graph, const Target& target) {
   for (NodeId id = 0; id < graph.size() && !target.is_gpu(); ++id) {
     const Node& node = graph[id];
     if (!is_attention(node) || !is_gradient(node) || !is_attention(graph[node.operands[kShift]])) continue;
-    const bool is_cached = score_bytes(graph, node) <= target.threads * target.level2_bytes;
+    const bool is_cached = score_bytes(graph, node) <= CostModel(target).caches.private_bytes;
     if (!is_cached || graph[node.operands[kQuery]].shape().back().estimate() < kMinCostlyDepth) continue;
     is_shared[id] = true;
     const Node& shift = graph[node.operands[kShift]];
@@ -60,7 +61,7 @@ bool suits_gpu(const Graph& graph, const Node& node, const Target& target) {
   const int64_t keys = graph[node.operands[kKey]].shape().end()[-2].estimate();
   const int64_t depth = query.shape().back();
   const bool is_long = queries >= kMinGpuQueries && std::max(queries, keys) >= 2 * depth;
-  const bool is_large = is_long && score_bytes(graph, node) > target.level2_bytes;
+  const bool is_large = is_long && score_bytes(graph, node) > CostModel(target).caches.level2_bytes;
   // Masks are mostly Bools, and dropout counts in 64 bits.
   const bool holds_mask = graph[node.operands[kBias]].rank() == 0 || target.holds(DType::Bool);
   const bool holds_dropout = graph[node.operands[kDropout]].rank() == 0 || target.holds(DType::U64);

@@ -2,19 +2,17 @@
 
 #include <algorithm>
 
+#include "schedule/cost/cost_model.h"
+
 namespace tenun {
-namespace {
 
-constexpr int64_t kSmallBytes = int64_t{32} << 10;
-
-}  // namespace
-
-Graph hoist_small(const Graph& graph) {
+Graph hoist_small(const Graph& graph, const Target& target) {
+  const int64_t small_bytes = CostModel(target).caches.level1_bytes;
   std::vector<NodeId> follows(graph.size(), -1);  // The last node that stays in place and is this one or before it.
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     const bool costs_nothing = node.operands.empty() || node.op == Op::View;
-    const bool stays = !costs_nothing && (node.op == Op::Contract || node.type.bytes().estimate() > kSmallBytes);
+    const bool stays = !costs_nothing && (node.op == Op::Contract || node.type.bytes().estimate() > small_bytes);
     if (stays) follows[id] = id;
     for (const NodeId operand : node.operands) follows[id] = std::max(follows[id], follows[operand]);
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "graph/graph.h"
+#include "kernel/target.h"
 
 namespace tenun {
 
@@ -9,6 +10,6 @@ namespace tenun {
 /// values keep the program's order, which tends to keep few of them alive.
 /// Needs: nothing.
 /// Guarantees: the same nodes, in another order.
-[[nodiscard]] Graph hoist_small(const Graph& graph);
+[[nodiscard]] Graph hoist_small(const Graph& graph, const Target& target);
 
 }  // namespace tenun

@@ -8,6 +8,7 @@
 #include "passes/graph/node_kinds.h"
 #include "passes/graph/rewrite.h"
 #include "passes/graph/simplify.h"
+#include "schedule/cost/cost_model.h"
 #include "schedule/nest/lower.h"
 #include "schedule/nest/matmul_shape.h"
 
@@ -24,11 +25,13 @@ constexpr int64_t kShortestGpuRun = 256;
 /// A GPU with r results to work on, and room for t threads, is busy for about r / (r + t) of the time. More parts
 /// raise that, at the price of a launch and of moving their results.
 int64_t gpu_matmul_run(const Node& node, int64_t length, const Target& target) {
+  const CostModel costs(target);
   const auto threads = static_cast<double>(target.threads);
   const double idle = static_cast<double>(length) * threads;
-  const auto traffic = static_cast<double>(2 * target.element_fmas) * static_cast<double>(node.elements().estimate());
+  const auto traffic =
+      static_cast<double>(2 * costs.rates.element_fmas) * static_cast<double>(node.elements().estimate());
   const double parts = std::sqrt(idle / traffic);
-  if (parts < 1.5 || idle / parts + traffic * parts + static_cast<double>(200 * target.threads) > idle)
+  if (parts < 1.5 || idle / parts + traffic * parts + static_cast<double>(costs.launches.fmas) > idle)
     return kLongestGpuMatmul;
   // The run will be the next divisor below this.
   const auto run = static_cast<int64_t>(std::numbers::sqrt2 * static_cast<double>(length) / parts);
@@ -38,8 +41,9 @@ int64_t gpu_matmul_run(const Node& node, int64_t length, const Target& target) {
 /// A team of threads shares a run, but has no more than 32 members where it reads across the reduced indices.
 int64_t gpu_reduction_run(const Node& node, int64_t length, const Target& target) {
   if (length <= kLongestRun) return length;
-  return std::clamp(length / ceil_div(target.threads / 8, std::max<int64_t>(node.elements().estimate(), 1)),
-                    kShortestGpuRun, kLongestRun);
+  return std::clamp(
+      length / ceil_div(CostModel(target).gpu.busy_threads, std::max<int64_t>(node.elements().estimate(), 1)),
+      kShortestGpuRun, kLongestRun);
 }
 
 /// Whether a matmul is really at least `least` of them.
@@ -54,7 +58,7 @@ bool has_batch(const Node& node, const MatmulShape& matmul, int64_t least) {
 int64_t slab_run(const Graph& graph, const Node& node, int64_t length, const Target& target) {
   constexpr int64_t kMinShrinkage = 16;
   const Node& operand = graph[node.operands[0]];
-  const int64_t slabs = operand.type.bytes().estimate() / ceil_div(target.level2_bytes, 8);
+  const int64_t slabs = operand.type.bytes().estimate() / CostModel(target).caches.slab_bytes;
   if (slabs < 4 || node.get<Contraction>().maps[0][0].coefficients[node.rank()] == 0) return length;
   return ceil_div(length, std::clamp<int64_t>(
                               operand.elements().estimate() / kMinShrinkage / node.elements().estimate(), 1, slabs));
@@ -67,7 +71,7 @@ int64_t longest_run(const Graph& graph, const Node& node, const Target& target) 
   if (target.is_gpu()) return std::min((matmul ? gpu_matmul_run : gpu_reduction_run)(node, length, target), permitted);
   if (!matmul) return std::min({kLongestRun, slab_run(graph, node, length, target), permitted});
   // Threads that shared a small result would each copy the same long operands.
-  const bool small_result = node.type.bytes().estimate() <= target.threads * target.level2_bytes / 4;
+  const bool small_result = node.type.bytes().estimate() <= CostModel(target).caches.private_bytes / 4;
   const int64_t share = small_result && !matmul->has_one_row() && !has_batch(node, *matmul, target.threads)
                             ? std::max(ceil_div(length, target.threads), kLongestRun)
                             : length;

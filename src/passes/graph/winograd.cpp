@@ -6,8 +6,6 @@
 #include "passes/graph/winograd/gradient_guard.h"
 #include "passes/graph/winograd/transform.h"
 #include "passes/graph/winograd/window_guard.h"
-#include "platform/error.h"
-#include "platform/system.h"
 
 namespace tenun {
 namespace f43 {
@@ -48,9 +46,7 @@ Expr find_filter_gradient(Graph& graph, const Convolution& convolution, Shared& 
 }  // namespace f43
 
 Graph winograd(const Graph& graph, const Target& target) {
-  const std::string setting = environment_variable("TENUN_WINOGRAD").value_or("1");
-  if (setting != "0" && setting != "1") throw UsageError("TENUN_WINOGRAD is '{}', but can only be 0 or 1", setting);
-  if (setting == "0" || target.is_gpu()) return graph;
+  if (target.is_gpu()) return graph;
   f43::Shared shared;
   std::map<NodeId, NodeId> widened;  // The transforms and their guards take float32.
   return rewrite(graph, [&](Graph& result, Node node) {

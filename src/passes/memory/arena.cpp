@@ -5,6 +5,8 @@
 #include <map>
 #include <set>
 
+#include "schedule/cost/cost_model.h"
+
 namespace tenun {
 namespace {
 
@@ -72,7 +74,7 @@ class Arena {
 std::vector<size_t> lay_out_arenas(std::span<Plan::Allocation> allocations, std::span<const Plan::Step> steps,
                                    const Target& target) {
   const size_t max_bytes = target.max_buffer_bytes;
-  const size_t max_resting = target.is_gpu() ? target.level2_bytes : 0;
+  const size_t max_resting = target.is_gpu() ? CostModel(target).caches.level2_bytes : 0;
   std::deque<std::pair<const Plan::Allocation*, size_t>> resting;
   size_t resting_bytes = 0;
   std::vector<int> uses_left(allocations.size());

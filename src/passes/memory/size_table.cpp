@@ -1,5 +1,6 @@
 #include "passes/memory/size_table.h"
 
+#include "schedule/cost/cost_model.h"
 #include "schedule/nest/runtime_sizes.h"
 
 namespace tenun {
@@ -14,7 +15,7 @@ constexpr int64_t kNegligible = 16;
 Size work_of(const Plan& plan, const Plan::Step& step, const Target& target) {
   Size work = step.nest.points(row_major(step.nest.rank()));
   for (const Plan::Argument& argument : step.arguments)
-    work += plan.allocations[argument.allocation].bytes * (target.element_fmas / size_of(DType::F32));
+    work += plan.allocations[argument.allocation].bytes * (CostModel(target).rates.element_fmas / size_of(DType::F32));
   return work;
 }
 

@@ -4,6 +4,7 @@
 
 #include "passes/memory/arena.h"
 #include "passes/memory/slices/run.h"
+#include "schedule/cost/cost_model.h"
 #include "schedule/nest/matmul_shape.h"
 
 namespace tenun {
@@ -14,14 +15,6 @@ using slices::Run;
 /// The steps that a run may span, with those that it moves out of its way.
 constexpr size_t kMaxSpan = 8;
 constexpr int64_t kMaxSlices = 256;
-/// A slice of an inner dimension is many runs of memory, each of which should be several cache lines long.
-constexpr int64_t kMaxRunsInCache = 4096;
-
-// Fitted to convolutional networks. The first two are multiples of the bytes that the threads' own caches hold.
-constexpr double kSharedCache = 6;
-constexpr double kLaunch = 1.0 / 12;
-/// What a byte weighs that each slice reads again.
-constexpr double kRepetition = 1.5;
 /// A short last slice needs kernels of its own.
 constexpr double kUnevenWorth = 0.8;
 
@@ -36,10 +29,7 @@ struct Choice {
 class Slicer {
  public:
   Slicer(Plan& plan, const Target& target)
-      : plan_(plan),
-        target_(target),
-        cache_(static_cast<double>(target.threads * target.level2_bytes)),
-        arguments_(plan.allocations.size()) {
+      : plan_(plan), target_(target), costs_(target), arguments_(plan.allocations.size()) {
     for (const Plan::Step& step : plan.steps) {
       for (const Plan::Argument& argument : step.arguments) ++arguments_[argument.allocation];
     }
@@ -74,6 +64,7 @@ class Slicer {
   }
 
  private:
+  double cache_bytes() const { return static_cast<double>(costs_.caches.private_bytes); }
   double bytes_of(int allocation) const { return static_cast<double>(plan_.allocations[allocation].bytes); }
 
   std::vector<int> locals(const Run& run) const {
@@ -105,7 +96,9 @@ class Slicer {
 
   std::vector<Choice> choices_from(size_t first) const {
     const Plan::Step& step = plan_.steps[first];
-    const auto is_large = [&](const Store& store) { return bytes_of(step.arguments[store.array].allocation) > cache_; };
+    const auto is_large = [&](const Store& store) {
+      return bytes_of(step.arguments[store.array].allocation) > cache_bytes();
+    };
     if (plan_.is_preparing(step) || plan_.writes_precondition(step) || std::ranges::none_of(step.nest.stores, is_large))
       return {};
     std::vector<Choice> choices;
@@ -142,17 +135,13 @@ class Slicer {
       const int64_t width = register_tile(target_, dtype, axis.extent).columns();
       return columns % width == 0 && register_tile(target_, dtype, columns).columns() == width;
     };
+    // A slice of an inner dimension is many runs of memory.
     const auto has_long_runs = [&](const auto& entry) {
       const Run::Use& use = entry.second;
-      return use.stride == 0 || bytes_of(entry.first) < cache_ ||
-             use.stride * size * use.element_bytes >= target_.level2_bytes / kMaxRunsInCache;
+      return use.stride == 0 || bytes_of(entry.first) < cache_bytes() ||
+             use.stride * size * use.element_bytes >= costs_.caches.min_run_bytes;
     };
     return std::ranges::all_of(run.members, keeps_panels) && std::ranges::all_of(run.uses, has_long_runs);
-  }
-
-  /// What it costs to read so many bytes again, as a share of reading them from memory. A shared cache is between.
-  double missed(double bytes) const {
-    return bytes / (bytes + cache_) / 3 + bytes / (bytes + kSharedCache * cache_) * 2 / 3;
   }
 
   double gain(const Run& run, int64_t size) const {
@@ -169,14 +158,14 @@ class Slicer {
       // A store to memory first reads what it overwrites.
       traffic += bytes * (use.steps - 1 + (std::ranges::count(local, allocation) > 0 ? 2 : 0));
     }
-    const double launches = static_cast<double>(run.members.size()) * cache_ * kLaunch;
-    return traffic * (missed(passed) - missed(passed * share)) -
-           (1 / share - 1) * (launches + kRepetition * repeated * missed(repeated));
+    const double launches = static_cast<double>(run.members.size()) * costs_.launches.bytes;
+    return traffic * (costs_.reread_share(passed) - costs_.reread_share(passed * share)) -
+           (1 / share - 1) * (launches + costs_.launches.reread_weight * repeated * costs_.reread_share(repeated));
   }
 
   Plan& plan_;
   const Target& target_;
-  double cache_;                ///< The bytes of all threads' own caches.
+  CostModel costs_;
   std::vector<int> arguments_;  ///< By allocation, how many refer to it.
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "schedule/cost/cost_model.h"
 #include "schedule/cpu/attention_decoding.h"
 #include "schedule/cpu/blocks.h"
 #include "schedule/nest/accesses.h"
@@ -17,7 +18,6 @@ using Sum = AttentionNest::Sum;
 constexpr int64_t kBlockRows = 64;
 constexpr int64_t kMaxPanels = 4;
 constexpr int64_t kMaxTileRows = 8;
-constexpr int64_t kTasksPerThread = 8;
 
 /// Beside the sums, a row of vectors and one broadcast element need registers.
 int64_t tile_rows(const Target& target, int64_t vectors) {
@@ -432,7 +432,9 @@ Schedule choose_attention_schedule(const Nest& nest, const Target& target) {
   for (const int axis : parts.batch) all_panels *= nest.axes[axis].typical_extent();
   const bool is_serial = holds_keys && parts.has_sum_over(Role::Key);
   const int64_t most =
-      is_serial ? kMaxPanels : std::clamp<int64_t>(all_panels / (kTasksPerThread * target.threads), 1, kMaxPanels);
+      is_serial
+          ? kMaxPanels
+          : std::clamp<int64_t>(all_panels / (CostModel(target).tasks.per_thread * target.threads), 1, kMaxPanels);
 
   Schedule schedule{Shape(nest.rank(), 1), Shape(nest.rank(), 1), resident, lanes};
   schedule.tile[resident] = ceil_div(panels, ceil_div(panels, most)) * vectors * lanes;

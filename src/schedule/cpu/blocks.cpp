@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "schedule/cpu/lookahead.h"
+#include "schedule/cost/cost_model.h"
 
 namespace tenun::cpu {
 
@@ -21,7 +21,7 @@ Value BlockWriter::evaluate(TermId term, Site& site) {
 
 Block BlockWriter::allocate(int64_t rows, int64_t columns) {
   // With an odd number of cache lines in a row, a column spreads over all of the cache's sets.
-  const int64_t line = kLineBytes / size_of(dtype_);
+  const int64_t line = CostModel(builder_.target()).caches.line_bytes / size_of(dtype_);
   const int64_t stride = (ceil_div(columns, line) | 1) * line;
   return {builder_.add_array({kernel::Space::Shared, dtype_, rows * stride}), stride};
 }

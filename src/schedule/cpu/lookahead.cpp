@@ -9,11 +9,7 @@
 namespace tenun::cpu {
 namespace {
 
-/// An array this small stays in cache once it has been read.
-constexpr int64_t kMinBytes = 32 << 10;
 constexpr int64_t kMaxUnrolled = 4;
-/// Of all the streams of a nest together.
-constexpr int64_t kVectorsAhead = 128;
 
 }  // namespace
 
@@ -34,7 +30,8 @@ void Lookahead::add_run(int array, const Index& first, int64_t count) {
 void Lookahead::add(int array, const Index& index, const std::vector<Span>& spans) {
   const auto [least, greatest] = index.range();
   const int64_t line = line_of(array);
-  if (!is_plain(index) || (greatest - least) / line < kMinBytes / kLineBytes) return;
+  const bool stays_in_cache = (greatest - least) / line < caches_.level1_bytes / caches_.line_bytes;
+  if (!is_plain(index) || stays_in_cache) return;
 
   Position origin(nest_.rank());
   std::multimap<int64_t, int64_t> sizes_by_stride;
@@ -84,7 +81,7 @@ void Lookahead::fetch(const Index& turn, int64_t turns) {
 }
 
 StreamLookahead::StreamLookahead(LoopWriter& writer, const Nest& nest, const Schedule& schedule, const Target& target)
-    : writer_(writer), nest_(nest), schedule_(schedule), min_bytes_(target.level2_bytes / 2) {}
+    : writer_(writer), nest_(nest), schedule_(schedule), caches_(CostModel(target).caches) {}
 
 void StreamLookahead::fetch(const std::vector<Site>& sites, const std::vector<TermId>& terms, bool stores) {
   const std::vector<int> inner = nest_.axes_with(Role::Inner);
@@ -94,7 +91,7 @@ void StreamLookahead::fetch(const std::vector<Site>& sites, const std::vector<Te
   const auto add = [&](int array, const Index& index) {
     const auto [least, greatest] = index.range();
     if (!is_plain(index) || index.coefficient(schedule_.vector_axis) != 1 ||
-        greatest - least < min_bytes_ / size_of(nest_.arrays[array].dtype)) {
+        greatest - least < caches_.resident_bytes / size_of(nest_.arrays[array].dtype)) {
       return;
     }
     for (const Site& site : sites) {
@@ -112,7 +109,7 @@ void StreamLookahead::fetch(const std::vector<Site>& sites, const std::vector<Te
   for (const Store& store : nest_.stores) {
     if (stores) add(store.array, store.index);
   }
-  const int64_t iterations = ceil_div(kVectorsAhead, std::max<int64_t>(std::ssize(accesses), 1));
+  const int64_t iterations = ceil_div(caches_.lines_in_flight, std::max<int64_t>(std::ssize(accesses), 1));
   for (const auto& [array, here, index] : accesses) {
     if (const int64_t ahead = distance(index, iterations); ahead != 0)
       writer_.builder().prefetch(array, writer_.value_of(here + ahead));

@@ -2,18 +2,18 @@
 
 #include <vector>
 
+#include "schedule/cost/cost_model.h"
 #include "schedule/nest/loops.h"
 #include "schedule/schedule.h"
 
 namespace tenun::cpu {
 
-inline constexpr int64_t kLineBytes = 64;
-
 /// Asks for the cache lines that a sweep will soon touch, a few at a time, so that memory works while a matmul
 /// multiplies. It changes no result.
 class Lookahead {
  public:
-  Lookahead(LoopWriter& writer, const Nest& nest) : writer_(writer), nest_(nest) {}
+  Lookahead(LoopWriter& writer, const Nest& nest)
+      : writer_(writer), nest_(nest), caches_(CostModel(writer.builder().target()).caches) {}
 
   /// Adds what these terms load, or what the nest stores, in a sweep over the spans.
   void add_loads(const std::vector<TermId>& terms, const std::vector<Span>& spans);
@@ -36,10 +36,11 @@ class Lookahead {
   };
 
   void add(int array, const Index& index, const std::vector<Span>& spans);
-  int64_t line_of(int array) const { return kLineBytes / size_of(nest_.arrays[array].dtype); }
+  int64_t line_of(int array) const { return caches_.line_bytes / size_of(nest_.arrays[array].dtype); }
 
   LoopWriter& writer_;
   const Nest& nest_;
+  CostModel::Caches caches_;
   std::vector<Lines> all_;
 };
 
@@ -66,7 +67,7 @@ class StreamLookahead {
   LoopWriter& writer_;
   const Nest& nest_;
   const Schedule& schedule_;
-  int64_t min_bytes_;
+  CostModel::Caches caches_;
 };
 
 }  // namespace tenun::cpu

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <set>
 
+#include "schedule/cost/cost_model.h"
 #include "schedule/cpu/lookahead.h"
 #include "schedule/nest/accesses.h"
 #include "schedule/nest/reduction.h"
@@ -31,6 +32,7 @@ class MatmulWriter {
       : form_(form),
         nest_(form.nest),
         schedule_(schedule),
+        caches_(CostModel(target).caches),
         writer_(nest_, target),
         builder_(writer_.builder()),
         factors_(nest_.reductions[0].factors),
@@ -120,7 +122,7 @@ class MatmulWriter {
 
   /// A row's length in whole cache lines, and an odd number of them, so that rows spread over the cache's sets.
   int64_t padded(int64_t elements) const { return (ceil_div(elements, line()) | 1) * line(); }
-  int64_t line() const { return kLineBytes / size_of(form_.accumulator); }
+  int64_t line() const { return caches_.line_bytes / size_of(form_.accumulator); }
 
   /// The lanes with which an axis can be copied: a block must not end inside a vector.
   int lanes_along(int axis) const {
@@ -364,12 +366,11 @@ class MatmulWriter {
   /// Memory is fastest when it is read at an even pace, in one stream. So the tiles of a block take turns to ask for
   /// the panels' next lines, a few in each iteration. They begin far enough on for the first tile never to catch up.
   void stream_ahead(Value panel_start, Value iteration, int64_t steps) {
-    constexpr int64_t kLinesAhead = 128;
-    const int64_t line = kLineBytes / size_of(nest_.arrays[right_].dtype);
+    const int64_t line = caches_.line_bytes / size_of(nest_.arrays[right_].dtype);
     // Rows that vary may be a quarter of those that a task has room for.
     const int64_t tiles = rows_vary() ? ceil_div(height_, 4 * tile_rows_) : max_tiles();
     const int64_t lines = ceil_div(steps * width_ * group_, line * tiles);
-    const int64_t lead = depth_ * width_ * group_ * (tiles - 1) / tiles + kLinesAhead * line;
+    const int64_t lead = depth_ * width_ * group_ * (tiles - 1) / tiles + caches_.lines_in_flight * line;
     const Value first = panel_start + builder_.index(lead) + iteration * builder_.index(lines * line);
     for (int64_t each = 0; each < lines; ++each) builder_.prefetch(right_, first + builder_.index(each * line));
   }
@@ -451,6 +452,7 @@ class MatmulWriter {
   const MatmulForm& form_;
   const Nest& nest_;
   const Schedule& schedule_;
+  CostModel::Caches caches_;
   LoopWriter writer_;
   kernel::Builder& builder_;
   const std::vector<TermId>& factors_;

@@ -2,15 +2,13 @@
 
 #include <algorithm>
 
+#include "schedule/cost/cost_model.h"
 #include "schedule/nest/accesses.h"
 #include "schedule/nest/reduction.h"
 #include "schedule/schedule.h"
 
 namespace tenun::cpu {
 namespace {
-
-/// Up to here, reading packed weights from memory takes longer than multiplying them.
-constexpr int64_t kFewRows = 24;
 
 const Term& factor_of(const Nest& nest, size_t factor) { return nest.terms[nest.reductions[0].factors[factor]]; }
 
@@ -89,13 +87,12 @@ void split_off_groups(Nest& nest, int64_t group) {
   }
 }
 
-bool lies_in_rows(const MatmulForm& form) {
-  constexpr int64_t kCrowdedBytes = 8192;
+bool lies_in_rows(const MatmulForm& form, const CostModel& costs) {
   const Term& factor = factor_of(form.nest, 0);
   if (!is_plain_load(factor) || factor.dtype != form.step_type(0) || form.step_axes.size() != 1) return false;
   // Rows that are a large power of two apart would compete for a few of the cache's sets.
   const int row = form.nest.axes_with(Role::Row).back();
-  const bool is_crowded = factor.index.coefficient(row) * size_of(factor.dtype) % kCrowdedBytes == 0;
+  const bool is_crowded = factor.index.coefficient(row) * size_of(factor.dtype) % costs.caches.aliasing_bytes == 0;
   return is_plain(factor.index) && form.lies_in_groups(0) && (!is_crowded || form.nest.axes[row].extent == 1);
 }
 
@@ -103,7 +100,8 @@ bool lies_in_rows(const MatmulForm& form) {
 
 MatmulForm::MatmulForm(Nest original, const Target& target)
     : nest(std::move(original)), accumulator(accumulator_type(nest, nest.reductions[0])) {
-  const bool has_few_rows = typical_points(nest, Role::Row) <= kFewRows;
+  const CostModel costs(target);
+  const bool has_few_rows = typical_points(nest, Role::Row) <= costs.rates.memory_bound_rows;
   for (Axis& axis : nest.axes) {
     const bool keeps_estimate = has_few_rows && axis.role == Role::Row;
     if (axis.varies() && !keeps_estimate) axis.estimate = kMiddlingExtent;
@@ -118,7 +116,7 @@ MatmulForm::MatmulForm(Nest original, const Target& target)
   if (group > 1) step_axes.pop_back();
   has_panels = lies_in_panels(nest, registers.columns(), group);
   is_packed = has_panels && (right == step_type(1) || has_few_rows);
-  is_direct = lies_in_rows(*this);
+  is_direct = lies_in_rows(*this, costs);
   is_streaming = is_packed && has_few_rows;
 }
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "schedule/cost/cost_model.h"
 #include "schedule/cpu/matmul.h"
 #include "schedule/cpu/stream.h"
 #include "schedule/nest/accesses.h"
@@ -14,30 +15,22 @@ constexpr std::array<int64_t, 14> kRowLimits = {6, 12, 24, 36, 48, 64, 72, 96, 1
 constexpr int64_t kMaxColumns = 1024;
 /// A block's sums start from zero, so this also bounds the rounding error of a long sum.
 constexpr int64_t kMaxDepth = 256;
-/// Of one block, which should stay in the first-level cache.
-constexpr int64_t kMaxPanelBytes = 32 << 10;
-
-// Costs in cycles.
-constexpr double kCopyVector = 4;
-constexpr double kFetchVector = 1.5;
-constexpr double kSumsVector = 0.5;
-constexpr double kTask = 300;
-constexpr double kWakeThreads = 4000;
-/// The share of a task for which a thread waits at the end, since cores differ in speed.
-constexpr double kUnevenness = 0.35;
 
 struct Volume {
   double batch, rows, columns, depth;
 };
 
-/// The cycles for each step of depth that a tile of this many rows takes: two multiply-adds a cycle, four in flight.
-double tile_cycles(int64_t rows, int vectors) {
-  return rows == 0 ? 0 : std::max(static_cast<double>(rows * vectors) / 2, 4.0);
+/// The cycles for each step of depth that a tile of this many rows takes.
+double tile_cycles(const CostModel::Core& core, int64_t rows, int vectors) {
+  if (rows == 0) return 0;
+  return std::max(static_cast<double>(rows * vectors) / core.fmas_per_cycle, static_cast<double>(core.fma_latency));
 }
 
 }  // namespace
 
 Schedule choose_matmul_schedule(const MatmulForm& form, const Target& target) {
+  const CostModel costs(target);
+  const CostModel::Core& core = costs.core;
   const Nest& nest = form.nest;
   const std::vector<int> rows = nest.axes_with(Role::Row);
   const std::vector<int>& reduced = form.step_axes;
@@ -70,7 +63,9 @@ Schedule choose_matmul_schedule(const MatmulForm& form, const Target& target) {
   const auto adopt = [&](const std::vector<int>& axes, const Shape& sizes) {
     for (size_t place = 0; place < axes.size(); ++place) best.tile[axes[place]] = sizes[place];
   };
-  const Shape depths = fit(reduced, std::min(kMaxDepth, kMaxPanelBytes / (registers.columns() * size_of(dtype))));
+  // A panel's block should stay in the first-level cache.
+  const Shape depths =
+      fit(reduced, std::min(kMaxDepth, costs.caches.level1_bytes / (registers.columns() * size_of(dtype))));
   adopt(reduced, depths);
   const int64_t panels = ceil_div(columns, registers.columns());
   if (form.is_streaming) {
@@ -105,23 +100,26 @@ Schedule choose_matmul_schedule(const MatmulForm& form, const Target& target) {
       const double bytes =
           (static_cast<double>(height * width) + depth * static_cast<double>(height + (packed ? 0 : width))) *
           static_cast<double>(size_of(dtype));
-      const double spill = std::max(bytes / static_cast<double>(target.level2_bytes) - 0.5, 0.0);
+      const double spill = std::max(bytes - static_cast<double>(costs.caches.resident_bytes), 0.0) /
+                           static_cast<double>(costs.caches.level2_bytes);
       const double tasks = whole.batch * row_blocks * column_blocks;
       const auto threads = static_cast<double>(target.threads);
       for (int tile_rows = registers.rows; 3 * tile_rows >= 2 * registers.rows; --tile_rows) {
         const int64_t tiles = height / tile_rows;
-        const double multiply = (static_cast<double>(tiles) * (tile_cycles(tile_rows, registers.vectors) + 0.2) +
-                                 tile_cycles(height % tile_rows, registers.vectors)) /
-                                static_cast<double>(height * registers.columns());
+        const double multiply =
+            (static_cast<double>(tiles) * (tile_cycles(core, tile_rows, registers.vectors) + core.loop_cycles) +
+             tile_cycles(core, height % tile_rows, registers.vectors)) /
+            static_cast<double>(height * registers.columns());
         const double cycles =
             whole.batch * whole.depth *
-                (whole.rows * whole.columns * (multiply * (1 + 0.05 * spill) + kSumsVector / lanes / depth) +
-                 whole.rows * column_blocks * (direct ? kFetchVector : kCopyVector) / lanes +
-                 whole.columns * row_blocks * (packed ? kFetchVector : kCopyVector) / lanes) +
-            tasks * kTask;
+                (whole.rows * whole.columns *
+                     (multiply * (1 + core.spill_slowdown * spill) + core.sums_cycles / lanes / depth) +
+                 whole.rows * column_blocks * (direct ? core.fetch_cycles : core.copy_cycles) / lanes +
+                 whole.columns * row_blocks * (packed ? core.fetch_cycles : core.copy_cycles) / lanes) +
+            tasks * costs.tasks.start_cycles;
         // The last round of tasks may leave threads idle, and so does any unevenness between them.
-        const double rounds = std::ceil(tasks / threads) + (tasks > 1 ? kUnevenness : 0);
-        const double time = cycles / tasks * rounds + (tasks > 1 ? kWakeThreads : 0);
+        const double rounds = std::ceil(tasks / threads) + (tasks > 1 ? costs.tasks.unevenness : 0);
+        const double time = cycles / tasks * rounds + (tasks > 1 ? costs.tasks.wake_cycles : 0);
         if (time >= least) continue;
         least = time;
         adopt(rows, sizes);

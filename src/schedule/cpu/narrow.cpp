@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "schedule/cost/cost_model.h"
 #include "schedule/cpu/stream.h"
 #include "schedule/nest/accesses.h"
 #include "schedule/nest/reduction.h"
@@ -20,9 +21,10 @@ constexpr int64_t kMaxTaps = 7;
 /// Two loads and a multiply-add.
 constexpr int64_t kStepWork = 3;
 
-/// The rows to take at once. A multiply-add takes as long for one row as for four, and leftovers go singly.
-int64_t rows_at_once(int64_t extent) {
-  const auto turns = [&](int64_t rows) { return extent / rows * std::max<int64_t>(rows, 4) + extent % rows * 4; };
+/// The rows to take at once. Fewer than hide a multiply-add's latency take no less time, and leftovers go singly.
+int64_t rows_at_once(int64_t extent, const Target& target) {
+  const int64_t latency = CostModel(target).core.fma_latency;
+  const auto turns = [&](int64_t rows) { return extent / rows * std::max(rows, latency) + extent % rows * latency; };
   int64_t best = 1;
   for (int64_t rows = 2; rows <= std::min(extent, kMaxRows); ++rows) best = turns(rows) <= turns(best) ? rows : best;
   return best;
@@ -48,7 +50,7 @@ Schedule choose_narrow_schedule(const Nest& nest, const Target& target) {
   const std::vector<int> reduced = nest.axes_with(Role::Reduced);
   const auto lanes = static_cast<int>(std::bit_ceil(static_cast<uint64_t>(nest.axes[column].extent)));
   Schedule schedule{extents_of(nest, row_major(nest.rank())), Shape(nest.rank(), 1), column, lanes};
-  schedule.unroll[row] = rows_at_once(nest.axes[row].extent);
+  schedule.unroll[row] = rows_at_once(nest.axes[row].extent, target);
   // Neighbouring rows share the loads of a window's row, which lies just outside the channels.
   if (const int taps = reduced.back() - 1; reduced.size() > 1 && nest.axes[taps].extent <= kMaxTaps)
     schedule.unroll[taps] = nest.axes[taps].extent;

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <tuple>
 
+#include "schedule/cost/cost_model.h"
 #include "schedule/cpu/lookahead.h"
 #include "schedule/nest/accesses.h"
 #include "schedule/nest/reduction.h"
@@ -13,9 +14,6 @@ namespace {
 
 using kernel::Value;
 
-/// Below this many scalar operations, a task does not pay for being handed to another thread.
-constexpr int64_t kTaskWork = 60'000;
-constexpr int64_t kTasksPerThread = 8;
 /// A reduction of up to this many points, such as a window, is written out in full.
 constexpr int64_t kWindowPoints = 27;
 constexpr int64_t kShortAxis = 6;
@@ -189,7 +187,7 @@ void choose_tiles(const Nest& nest, const Target& target, Schedule& schedule) {
     if (nest.reductions.empty() && schedule.vector_axis >= 0 && !nest.is_resizable &&
         is_short_reuse(nest, loads, schedule.vector_axis, axis)) {
       grains[place] = extents[place];
-      points = std::min(points, target.level2_bytes / 32);
+      points = std::min(points, CostModel(target).caches.slab_bytes / size_of(DType::F32));
     }
     if (across >= 0 && (axis == across || axis == schedule.vector_axis)) {
       extents[place] = std::min<int64_t>(extents[place], kTransposeSide);
@@ -388,7 +386,8 @@ class StreamWriter {
 }  // namespace
 
 int64_t points_a_task(int64_t points, int64_t work_a_point, const Target& target) {
-  return std::max(ceil_div(kTaskWork, work_a_point), ceil_div(points, target.threads * kTasksPerThread));
+  const CostModel::Tasks tasks = CostModel(target).tasks;
+  return std::max(ceil_div(tasks.min_work, work_a_point), ceil_div(points, target.threads * tasks.per_thread));
 }
 
 Schedule choose_stream_schedule(const Nest& nest, const Target& target) {

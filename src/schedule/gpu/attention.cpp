@@ -77,7 +77,7 @@ bool fits(const BlockSizes& sizes, int64_t columns, const Demands& demands, cons
   if (demands.has_softmax) bytes += round_up((sizes.threads + 2 * sizes.rows) * size_of(dtype), 32);
   if (demands.has_softmax && sum.uses_fragments()) bytes += block_bytes({sum.height, 1, sum.depth}, sum.height, dtype);
   const auto suits = [&](const Tiling& tiling) {
-    return tiling.threads() == sizes.threads && fits_registers(tiling, dtype);
+    return tiling.threads() == sizes.threads && fits_registers(tiling, dtype, target);
   };
   return suits(products) && suits(sum) && sizes.threads <= target.group_threads && bytes <= target.shared_bytes;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "schedule/cost/cost_model.h"
 #include "schedule/gpu/task_block.h"
 #include "schedule/nest/reduction.h"
 
@@ -14,19 +15,12 @@ constexpr size_t kCandidates = 6;
 constexpr int64_t kMaxUnrolled = 1024;
 constexpr std::array<int64_t, 5> kSides = {8, 16, 32, 64, 128};
 
-// Costs in instructions of one thread.
-constexpr double kSharedElement = 1.5;
-constexpr double kFetchedElement = 6;
-constexpr double kBlock = 60;
-constexpr double kFragmentProduct = 8;
-/// The share of the threads that a device can hold that is enough to keep it busy.
-constexpr double kBusyShare = 0.125;
-
 class Tiler {
  public:
   Tiler(const Nest& nest, const Target& target)
       : nest_(nest),
         target_(target),
+        costs_(CostModel(target).gpu),
         rows_(nest.points(nest.axes_with(Role::Row))),
         columns_(nest.points(nest.axes_with(Role::Column))),
         depth_(nest.points(nest.axes_with(Role::Reduced))),
@@ -72,22 +66,23 @@ class Tiler {
     const int64_t panels = 2 * (block_bytes(tiling, tiling.height, dtype_) + block_bytes(tiling, tiling.width, dtype_));
     const int64_t matmuls = tiling.own_height * tiling.own_width * tiling.depth;
     return (tiling.uses_fragments() || matmuls <= kMaxUnrolled) && tiling.threads() <= target_.group_threads &&
-           panels + passage_bytes(tiling) <= target_.shared_bytes && fits_registers(tiling, dtype_);
+           panels + passage_bytes(tiling) <= target_.shared_bytes && fits_registers(tiling, dtype_, target_);
   }
 
   double cost(const Tiling& tiling) const {
     const auto real = [](int64_t number) { return static_cast<double>(number); };
     const auto [height, width, depth, own_height, own_width, team, unit] = tiling;
-    const double multiply = team > 1 ? kFragmentProduct * real(own_height * own_width) / (unit.m * unit.n * unit.k)
-                                     : real(own_height * own_width);
-    const double step = multiply + kSharedElement * real(own_height + own_width) / real(team) +
-                        kFetchedElement * real(height + width) / real(tiling.threads());
-    const double thread = real(ceil_div(depth_, depth)) * (real(depth) * step + kBlock) +
-                          kFetchedElement * real(own_height * own_width) / real(team);
-    // Hardware runs threads in groups of up to 64, whether or not there are that many.
+    const double multiply = team > 1
+                                ? costs_.fragment_product * real(own_height * own_width) / (unit.m * unit.n * unit.k)
+                                : real(own_height * own_width);
+    const double step = multiply + costs_.shared_element * real(own_height + own_width) / real(team) +
+                        costs_.fetched_element * real(height + width) / real(tiling.threads());
+    const double thread = real(ceil_div(depth_, depth)) * (real(depth) * step + costs_.block) +
+                          costs_.fetched_element * real(own_height * own_width) / real(team);
     const double threads = real(nest_.points(nest_.axes_with(Role::Parallel))) * real(ceil_div(rows_, height)) *
-                           real(ceil_div(columns_, width)) * real(std::max<int64_t>(tiling.threads(), 64));
-    return thread * (threads + kBusyShare * real(target_.threads));
+                           real(ceil_div(columns_, width)) *
+                           real(std::max<int64_t>(tiling.threads(), costs_.wave_threads));
+    return thread * (threads + real(costs_.busy_threads));
   }
 
   Schedule schedule_of(const Tiling& tiling) const {
@@ -106,6 +101,7 @@ class Tiler {
 
   const Nest& nest_;
   const Target& target_;
+  CostModel::Gpu costs_;
   int64_t rows_;
   int64_t columns_;
   int64_t depth_;

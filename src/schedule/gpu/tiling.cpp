@@ -2,15 +2,10 @@
 
 #include <algorithm>
 
+#include "schedule/cost/cost_model.h"
 #include "schedule/nest/reduction.h"
 
 namespace tenun::gpu {
-namespace {
-
-constexpr int64_t kMaxSumBytes = 256;
-constexpr int64_t kMaxFetchedBytes = 64;
-
-}  // namespace
 
 std::optional<MatmulInstruction> matrix_unit_for(const Nest& nest, const Reduction& matmul, const Target& target) {
   if (matmul.factors.size() != 2) return std::nullopt;
@@ -35,10 +30,11 @@ int64_t passage_bytes(const Tiling& tiling) {
   return tiling.uses_fragments() ? owners * tiling.unit.m * tiling.unit.n * size_of(tiling.unit.accumulator) : 0;
 }
 
-bool fits_registers(const Tiling& tiling, DType dtype) {
+bool fits_registers(const Tiling& tiling, DType dtype, const Target& target) {
+  const CostModel::Gpu room = CostModel(target).gpu;
   const int64_t bytes = std::max<int64_t>(size_of(dtype), 4);
-  return tiling.own_height * tiling.own_width * bytes <= kMaxSumBytes * tiling.team &&
-         std::max(tiling.height, tiling.width) * tiling.depth * bytes <= kMaxFetchedBytes * tiling.threads();
+  return tiling.own_height * tiling.own_width * bytes <= room.sum_bytes * tiling.team &&
+         std::max(tiling.height, tiling.width) * tiling.depth * bytes <= room.fetched_bytes * tiling.threads();
 }
 
 }  // namespace tenun::gpu

@@ -37,6 +37,6 @@ int64_t block_bytes(const Tiling& tiling, int64_t side, DType dtype);
 int64_t passage_bytes(const Tiling& tiling);
 
 /// Whether the sums, and the parts of both factors that are on their way to shared memory, fit a thread's registers.
-bool fits_registers(const Tiling& tiling, DType dtype);
+bool fits_registers(const Tiling& tiling, DType dtype, const Target& target);
 
 }  // namespace tenun::gpu

@@ -6,6 +6,7 @@
 #include "passes/graph/rewrite.h"
 #include "passes/graph/winograd/gradient_guard.h"
 #include "passes/graph/winograd/tables.h"
+#include "schedule/cost/cost_model.h"
 
 namespace tenun::f43 {
 namespace {
@@ -59,7 +60,7 @@ double gain(const Graph& graph, const Node& node, const MatmulShape& product, co
   const double guard_traffic = data + (sums_taps && is_preparing ? 0 : other);
   const double guard_share = sums_taps ? 0 : sampled_share(node);
   return real(element_count(extents)) * (1 - growth / taps - guard_share) -
-         real(target.element_fmas) * (traffic + guard_traffic);
+         real(CostModel(target).rates.element_fmas) * (traffic + guard_traffic);
 }
 
 /// The guards take norms along whole dimensions, so a filter's terms must be just that. They number pixels in 32 bits.
