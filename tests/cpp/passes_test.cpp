@@ -138,8 +138,14 @@ TEST(PrepareWeights, PacksAlikeForOneRowAndForManyInTheWeightsOwnType) {
 }
 
 TEST(PrepareWeights, LeavesAMatrixThatOneRowReadsOnlyOnce) {
-  const Plan plan = linear_layer(DType::F32, 1, kCpu, "donated");
-  for (const Plan::Step& step : plan.steps) EXPECT_THAT(step.nest.reductions, SizeIs(1));
+  const Plan matrix_first = plan_of(R"(
+    %a = input f32[192,300]
+    %v = input f32[300]
+    %y = contract f32[192] %a %v sum over [300] (i0,i1) (i1)
+    return %y)");
+  for (const Plan& plan : {linear_layer(DType::F32, 1, kCpu, "donated"), matrix_first}) {
+    for (const Plan::Step& step : plan.steps) EXPECT_THAT(step.nest.reductions, SizeIs(1));
+  }
 }
 
 TEST(Plan, OverwritesAnInputOnlyIfItIsDonatedAndReadInStep) {

@@ -87,11 +87,12 @@ class Preparer {
     pack_panels(graph, node, matmul, max_elements);
   }
 
-  /// One row does not pay for packing weights that last for one run, and needs a panel for each of two threads.
+  /// One row does not pay for packing a matrix that lasts for one run, and needs a panel for each of two threads. A
+  /// layer multiplies its row by its weights. A matrix that stands before its vector is more often data.
   bool suits_one_row(const Node& node, const MatmulShape& matmul, const Node& input) const {
     const int64_t columns = node.shape()[matmul.column].estimate();
-    return !target_.is_gpu() && !input.get<Slot>().donated &&
-           columns > register_tile(target_, node.dtype(), columns).columns();
+    const bool is_likely_to_last = matmul.column_operand == 1 && !input.get<Slot>().donated;
+    return !target_.is_gpu() && is_likely_to_last && columns > register_tile(target_, node.dtype(), columns).columns();
   }
 
   /// The panels' dimensions are the batch indices that the operand depends on, the panel, the reduced indices, the
