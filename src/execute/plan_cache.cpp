@@ -1,6 +1,7 @@
 #include "execute/plan_cache.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "execute/loop_executable.h"
 #include "execute/stats.h"
@@ -11,6 +12,22 @@ namespace {
 constexpr size_t kMaxPlans = 1024;
 constexpr int64_t kMaxNodes = int64_t{1} << 20;
 
+/// As `remove_dead_nodes`, but into the memory of an earlier result. Where only sizes are new, it allocates no node.
+void copy_live_nodes(const Graph& graph, Graph& copy) {
+  const std::vector<bool> live = live_nodes(graph);
+  copy.nodes.resize(std::count(live.begin(), live.end(), true));
+  std::vector<NodeId> renamed(graph.size());
+  NodeId count = 0;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (!live[id]) continue;
+    copy.nodes[count] = graph[id];
+    for (NodeId& operand : copy.nodes[count].operands) operand = renamed[operand];
+    renamed[id] = count++;
+  }
+  copy.outputs.clear();
+  for (const NodeId output : graph.outputs) copy.outputs.push_back(renamed[output]);
+}
+
 }  // namespace
 
 Executable& PlanCache::get(const Graph& graph, const Digest& wanted, int preconditions) {
@@ -18,12 +35,15 @@ Executable& PlanCache::get(const Graph& graph, const Digest& wanted, int precond
   if (found == plans_.end()) {
     const CompilingScope scope;
     make_room();
-    const Graph live = remove_dead_nodes(graph);
+    // A loop's executable may call this again, so the memory is taken out while it is in use.
+    Graph live = std::exchange(spare_graph_, {});
+    copy_live_nodes(graph, live);
     std::unique_ptr<Executable> executable = has_loops(live)
                                                  ? make_loop_executable(*this, backend_, live, preconditions)
                                                  : backend_.compile_with_preconditions(live, preconditions);
     found = plans_.emplace(wanted, Plan{std::move(executable), live.size()}).first;
     nodes_ += live.size();
+    spare_graph_ = std::move(live);
   }
   found->second.last_use = ++uses_;
   return *found->second.executable;

@@ -36,6 +36,7 @@ class PlanCache {
   Backend& backend_;
   std::map<Digest, Plan> plans_;
   std::vector<int64_t> words_;
+  Graph spare_graph_;
   int64_t nodes_ = 0;
   uint64_t uses_ = 0;
 };

@@ -70,8 +70,10 @@ std::string_view to_text(Composite::Function function) {
 }
 
 Shape index_extents(const Node& contraction) {
-  Shape extents = contraction.shape();
   const Shape& reduced = contraction.get<Contraction>().reduced;
+  Shape extents;
+  extents.reserve(contraction.shape().size() + reduced.size());
+  extents.assign(contraction.shape().begin(), contraction.shape().end());
   extents.insert(extents.end(), reduced.begin(), reduced.end());
   return extents;
 }

@@ -38,7 +38,11 @@ Strides strides_of(const Shape& shape, const Layout& layout) {
   return strides;
 }
 
-Strides row_major_strides(const Shape& shape) { return strides_of(shape, row_major(shape.size())); }
+Strides row_major_strides(const Shape& shape) {
+  Strides strides(shape.size(), 1);
+  for (size_t dim = shape.size(); dim-- > 1;) strides[dim - 1] = strides[dim] * std::max<Size>(shape[dim], 1);
+  return strides;
+}
 
 bool is_row_major(const Shape& shape, const Layout& layout) {
   int previous = -1;

@@ -47,7 +47,10 @@ class NodeChecker {
   bool has_rank(const auto& list) const { return std::ssize(list) == node_.rank(); }
 
   void require(bool condition, std::string_view problem) const {
-    if (condition) return;
+    if (!condition) refuse(problem);
+  }
+
+  [[noreturn]] void refuse(std::string_view problem) const {
     std::string types;
     for (const ValueType* type : operands_) types += (types.empty() ? "" : ", ") + to_text(*type);
     throw UsageError("{}({}) -> {}: {}", node_.op, types, node_.type, problem);

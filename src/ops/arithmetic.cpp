@@ -1,7 +1,7 @@
 #include "ops/arithmetic.h"
 
 #include "ops/movement.h"
-#include "record/recorder.h"
+#include "record/graph_builder.h"
 
 namespace tenun::ops {
 namespace {
@@ -12,7 +12,7 @@ Tensor operand_for(const Tensor& x, const Shape& shape) { return x.rank() == 0 ?
 
 Tensor size_parameter(Size size) {
   if (!size.is_symbolic()) return prim::parameter(Scalar::from_integer(DType::I64, size));
-  return reshape(Recorder::instance().upload_sizes({size}), {});
+  return reshape(GraphBuilder::upload_sizes({size}), {});
 }
 
 Tensor size_constant(const Tensor& like, Size size) {

@@ -10,7 +10,7 @@
 #include "ops/movement.h"
 #include "ops/reduce.h"
 #include "platform/error.h"
-#include "record/recorder.h"
+#include "record/graph_builder.h"
 #include "record/uncut_scope.h"
 
 namespace tenun::ops {
@@ -170,7 +170,7 @@ class Recording {
         &definition, &query_, &key_, &value_, &scale_, bias_ ? &bias_ : &zero_, dropout_ ? &dropout_ : &one_};
     operands.insert(operands.end(), more);
     const Composite attributes{function, result, {causal_ ? 1 : 0}};
-    return Recorder::instance().record({Op::Composite, definition.type(), {}, attributes}, operands);
+    return GraphBuilder::record({Op::Composite, definition.type(), {}, attributes}, operands);
   }
 
   bool causal_;

@@ -9,14 +9,14 @@
 #include "ops/pointwise.h"
 #include "ops/reduce.h"
 #include "platform/error.h"
-#include "record/recorder.h"
+#include "record/graph_builder.h"
 
 namespace tenun::ops {
 namespace {
 
 std::vector<float> read_floats(const Tensor& x) {
   std::vector<float> elements(x.elements());
-  Recorder::instance().read(cast(x, DType::F32), std::as_writable_bytes(std::span(elements)));
+  GraphBuilder::read(cast(x, DType::F32), std::as_writable_bytes(std::span(elements)));
   return elements;
 }
 
@@ -117,7 +117,7 @@ Tensor suppress_overlaps(const Tensor& boxes, const Tensor& scores, const Suppre
         rows.insert(rows.end(), {sample, kind, box});
     }
   }
-  return Recorder::instance().upload({DType::I64, {std::ssize(rows) / 3, 3}}, std::as_bytes(std::span(rows)));
+  return GraphBuilder::upload({DType::I64, {std::ssize(rows) / 3, 3}}, std::as_bytes(std::span(rows)));
 }
 
 Tensor align_regions(const Tensor& x, const Tensor& boxes, const Tensor& images, const RegionAlignment& options) {

@@ -6,7 +6,6 @@
 #include "ops/movement.h"
 #include "ops/reduce.h"
 #include "platform/error.h"
-#include "record/recorder.h"
 
 namespace tenun::ops {
 namespace {

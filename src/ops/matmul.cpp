@@ -47,6 +47,8 @@ Tensor wide_product(std::string_view name, const Tensor& a, const Tensor& b) {
   const int indices = inner + 1;
 
   Contraction contraction{Aggregate::Sum, {depth}, {}};
+  shape.reserve(inner);
+  contraction.maps.reserve(2);
   contraction.maps.push_back(batch_maps(a_batch, shape, indices));
   contraction.maps.push_back(batch_maps(b_batch, shape, indices));
   if (has_rows) {

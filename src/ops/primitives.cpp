@@ -2,21 +2,22 @@
 
 #include <algorithm>
 
-#include "record/recorder.h"
+#include "record/graph_builder.h"
 
 namespace tenun::prim {
 namespace {
 
-Tensor record(Op op, ValueType type, std::initializer_list<const Tensor*> operands, Attributes attributes = {}) {
-  return Recorder::instance().record({op, std::move(type), {}, std::move(attributes)}, operands);
+template <typename Attribute = std::monostate>
+Tensor record(Op op, ValueType type, std::initializer_list<const Tensor*> operands, Attribute attribute = {}) {
+  return GraphBuilder::record({op, std::move(type), {}, std::move(attribute)}, operands);
 }
 
-Shape larger_shape(const Shape& a, const Shape& b) { return a.empty() ? b : a; }
+const Shape& larger_shape(const Shape& a, const Shape& b) { return a.empty() ? b : a; }
 
 }  // namespace
 
 Tensor constant(Scalar value, Shape shape) { return record(Op::Constant, {value.dtype, std::move(shape)}, {}, value); }
-Tensor parameter(Scalar value) { return Recorder::instance().parameter(value); }
+Tensor parameter(Scalar value) { return GraphBuilder::parameter(value); }
 Tensor iota(DType dtype, Shape shape) { return record(Op::Iota, {dtype, std::move(shape)}, {}); }
 Tensor blank(ValueType type) { return record(Op::Blank, std::move(type), {}); }
 
@@ -27,7 +28,7 @@ Tensor view(const Tensor& source, Shape shape, Strides strides, Size offset) {
     identical = shape[dim] == 1 || strides[dim] == dense;
   }
   if (identical) return source;
-  return Recorder::instance().view(source, std::move(shape), {std::move(strides), offset});
+  return record(Op::View, {source.dtype(), std::move(shape)}, {&source}, Placement{std::move(strides), offset});
 }
 
 Tensor pad(const Tensor& source, Shape shape, Sizes before, Scalar fill) {
@@ -36,7 +37,7 @@ Tensor pad(const Tensor& source, Shape shape, Sizes before, Scalar fill) {
 }
 
 Tensor update(const Tensor& base, const Tensor& value, Strides strides, Size offset) {
-  return Recorder::instance().update(base, value, {std::move(strides), offset});
+  return record(Op::Update, base.type(), {&base, &value}, Placement{std::move(strides), offset});
 }
 
 Tensor gather(const Tensor& source, const Tensor& indices, int axis) {

@@ -3,7 +3,7 @@
 #include "ops/movement.h"
 #include "ops/primitives.h"
 #include "platform/error.h"
-#include "record/recorder.h"
+#include "record/graph_builder.h"
 
 namespace tenun::ops {
 
@@ -29,7 +29,7 @@ Tensor reduce(Aggregate aggregate, const Tensor& x, const std::vector<int>& dims
 
 Tensor require_all(const Tensor& subject, const Tensor& holds, std::exception_ptr failure) {
   const Tensor all = reduce(Aggregate::Min, holds, row_major(holds.rank()), false);
-  return Recorder::instance().require(subject, all, std::move(failure));
+  return GraphBuilder::require(subject, all, std::move(failure));
 }
 
 }  // namespace tenun::ops

@@ -10,7 +10,7 @@
 #include "ops/movement.h"
 #include "ops/reduce.h"
 #include "platform/error.h"
-#include "record/recorder.h"
+#include "record/graph_builder.h"
 
 namespace tenun::ops {
 namespace {
@@ -62,7 +62,7 @@ std::vector<Tap> taps_of(const Resampling& resampling, int64_t length) {
 
 template <typename T>
 Tensor upload(ValueType type, const std::vector<T>& elements) {
-  return Recorder::instance().upload(std::move(type), std::as_bytes(std::span(elements)));
+  return GraphBuilder::upload(std::move(type), std::as_bytes(std::span(elements)));
 }
 
 /// Multiplies dimension `dim` by the matrix, which has `rows` rows. Short rows are filled up with taps that read zero.

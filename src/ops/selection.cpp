@@ -9,7 +9,7 @@
 #include "ops/reduce.h"
 #include "ops/sorting.h"
 #include "platform/error.h"
-#include "record/recorder.h"
+#include "record/graph_builder.h"
 
 namespace tenun::ops {
 namespace {
@@ -41,7 +41,7 @@ Tensor lexicographic_order(Tensor keys) {
 }
 
 /// The element of an integer or Bool value that has only one.
-Size read_integer(const Tensor& x) { return Recorder::instance().read_sizes(cast(x, DType::I64))[0]; }
+Size read_integer(const Tensor& x) { return GraphBuilder::read_sizes(cast(x, DType::I64))[0]; }
 
 }  // namespace
 

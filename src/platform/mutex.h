@@ -1,7 +1,9 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <mutex>
+#include <thread>
 
 namespace tenun {
 
@@ -18,6 +20,18 @@ class Mutex {
   void wait_for_lock();
 
   std::mutex mutex_;
+};
+
+/// A lock for a few instructions that wait for nothing. It costs one atomic operation, where a mutex costs two.
+class SpinLock {
+ public:
+  void lock() {
+    while (is_held_.exchange(true, std::memory_order_acquire)) std::this_thread::yield();
+  }
+  void unlock() { is_held_.store(false, std::memory_order_release); }
+
+ private:
+  std::atomic<bool> is_held_ = false;
 };
 
 /// `stand_aside` must call its argument, without the interpreter's lock if this thread has it.

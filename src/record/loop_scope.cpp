@@ -4,17 +4,11 @@
 #include <utility>
 
 #include "platform/error.h"
-#include "record/recorder.h"
 
 namespace tenun {
-namespace {
-
-thread_local LoopScope* innermost = nullptr;
-
-}  // namespace
 
 LoopScope::LoopScope(Size trips, std::span<const Tensor> initial, std::span<const Tensor> sequences, bool reverse)
-    : outer_(innermost), trips_(trips), reverse_(reverse) {
+    : trips_(trips), reverse_(reverse) {
   for (const Tensor& state : initial) states_.push_back(add_input(carried_, state, state.type()));
   for (const Tensor& sequence : sequences) {
     if (sequence.rank() == 0 || sequence.dim(0) != trips)
@@ -22,33 +16,25 @@ LoopScope::LoopScope(Size trips, std::span<const Tensor> initial, std::span<cons
     const Shape shape(sequence.shape().begin() + 1, sequence.shape().end());
     slices_.push_back(add_input(sliced_, sequence, {sequence.dtype(), shape}));
   }
-  innermost = this;
 }
 
-LoopScope::~LoopScope() { innermost = outer_; }
-
-LoopScope* LoopScope::holding(std::span<const Tensor* const> tensors) {
-  for (LoopScope* scope = innermost; scope != nullptr; scope = scope->outer_) {
-    const auto is_own = [&](const Tensor* tensor) { return scope->own_nodes_.contains(tensor->value_); };
-    if (std::ranges::any_of(tensors, is_own)) return scope;
-  }
-  return nullptr;
+bool LoopScope::accepts(Operands operands) const {
+  return std::ranges::any_of(operands, [&](const Tensor* tensor) { return own_nodes_.contains(tensor->value_); });
 }
 
-void LoopScope::check_readable(const Tensor& tensor) {
-  if (holding(std::array{&tensor}) != nullptr)
-    throw UsageError("{} has a value for each trip of a loop, and cannot be read", tensor);
+void LoopScope::read_data(const Tensor& tensor, std::span<std::byte> /*bytes*/) {
+  throw UsageError("{} has a value for each trip of a loop, and cannot be read", tensor);
 }
 
-Tensor LoopScope::record(Node node, std::span<const Tensor* const> operands) {
+Tensor LoopScope::add_node(Node&& node, Operands operands) {
   for (const Tensor* operand : operands) node.operands.push_back(node_of(*operand));
   return add(std::move(node));
 }
 
-Tensor LoopScope::require(const Tensor& subject, const Tensor& holds, std::exception_ptr failure) {
-  const Tensor yes = Recorder::instance().record({Op::Constant, holds.type(), {}, Scalar{DType::Bool, 1}});
+Tensor LoopScope::add_requirement(const Tensor& subject, const Tensor& holds, std::exception_ptr failure) {
+  const Tensor yes = record({Op::Constant, holds.type(), {}, Scalar{DType::Bool, 1}});
   const Tensor has_held = add_input(carried_, yes, holds.type());
-  const Tensor still_holds = record({Op::And, holds.type()}, std::array{&has_held, &holds});
+  const Tensor still_holds = add_node({Op::And, holds.type()}, std::array{&has_held, &holds});
   requirements_.push_back({node_of(still_holds), std::move(failure)});
   return subject;
 }
@@ -69,16 +55,15 @@ LoopValues LoopScope::finish(const LoopValues& trip) && {
   }
   Loop loop{std::make_shared<const LoopBody>(remove_dead_nodes(body_)), trips_, static_cast<int>(carried_.size()),
             static_cast<int>(sliced_.size()), reverse_};
-  Recorder& recorder = Recorder::instance();
   std::vector<Tensor> outputs;
   for (; loop.result < std::ssize(body_.outputs); ++loop.result)
-    outputs.push_back(recorder.record({Op::Loop, result_type(loop), {}, loop}, operands));
+    outputs.push_back(record({Op::Loop, result_type(loop), {}, loop}, operands));
 
   const auto first_flag = outputs.begin() + std::ssize(states_);
   LoopValues results{{outputs.begin(), first_flag}, {outputs.begin() + loop.carried, outputs.end()}};
   for (auto flag = first_flag; const Requirement& requirement : requirements_) {
     for (std::vector<Tensor>* kind : {&results.carried, &results.stacked}) {
-      for (Tensor& result : *kind) result = recorder.require(result, *flag, requirement.failure);
+      for (Tensor& result : *kind) result = require(result, *flag, requirement.failure);
     }
     ++flag;
   }

@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "record/tensor.h"
+#include "record/graph_builder.h"
 
 namespace tenun {
 
@@ -18,29 +18,16 @@ struct LoopValues {
 /// on the scope's `states` or `slices`. Any other is recorded as usual, and so runs once before the loop.
 ///
 /// The body's tensors cannot be read, and mean nothing once the scope is gone.
-class LoopScope {
+class LoopScope final : public GraphBuilder {
  public:
   /// Each of `sequences` has `trips` positions in its first dimension.
   LoopScope(Size trips, std::span<const Tensor> initial, std::span<const Tensor> sequences, bool reverse);
-  ~LoopScope();
-  LoopScope(const LoopScope&) = delete;
-  LoopScope& operator=(const LoopScope&) = delete;
 
   const std::vector<Tensor>& states() const { return states_; }
   const std::vector<Tensor>& slices() const { return slices_; }
 
   /// Takes what a trip gives, records the loop, and gives its results.
   LoopValues finish(const LoopValues& trip) &&;
-
-  /// The innermost scope whose body has one of these tensors, or null.
-  static LoopScope* holding(std::span<const Tensor* const> tensors);
-  /// Throws UsageError for a tensor of a body.
-  static void check_readable(const Tensor& tensor);
-
-  /// The recorder's methods of the same names, which have checked the arguments. A requirement that is false in any
-  /// trip fails all results of the loop.
-  Tensor record(Node node, std::span<const Tensor* const> operands);
-  Tensor require(const Tensor& subject, const Tensor& holds, std::exception_ptr failure);
 
  private:
   /// An operand of the loop, and the input that stands for it in the body.
@@ -54,12 +41,20 @@ class LoopScope {
     std::exception_ptr failure;
   };
 
+  bool accepts(Operands operands) const override;
+  Tensor add_node(Node&& node, Operands operands) override;
+  /// A requirement that is false in any trip fails all results of the loop.
+  Tensor add_requirement(const Tensor& subject, const Tensor& holds, std::exception_ptr failure) override;
+  /// Data is the same in all trips, and so lies outside the body.
+  Tensor add_data(ValueType type, std::span<const std::byte> bytes) override { return upload(std::move(type), bytes); }
+  /// Throws UsageError.
+  void read_data(const Tensor& tensor, std::span<std::byte> bytes) override;
+
   Tensor add(Node node);
   Tensor add_input(std::vector<Operand>& operands, const Tensor& outer, ValueType type);
   /// A tensor from outside becomes an invariant operand.
   NodeId node_of(const Tensor& tensor);
 
-  LoopScope* outer_;
   Size trips_;
   bool reverse_;
   Graph body_;
@@ -71,6 +66,7 @@ class LoopScope {
   std::vector<Requirement> requirements_;
   std::unordered_map<std::shared_ptr<Tensor::Value>, NodeId> own_nodes_;
   std::unordered_map<const Tensor::Value*, NodeId> invariant_nodes_;
+  Activation activation_{this};
 };
 
 }  // namespace tenun

@@ -7,13 +7,10 @@
 #include "check/checked_backend.h"
 #include "execute/origin.h"
 #include "execute/stats.h"
-#include "graph/verify.h"
 #include "platform/error.h"
 #include "platform/interrupt.h"
 #include "platform/system.h"
 #include "record/index_range.h"
-#include "record/loop_scope.h"
-#include "record/trace.h"
 #include "record/uncut_scope.h"
 #include "setup/device_choice.h"
 
@@ -28,22 +25,6 @@ constexpr int64_t kHardFactor = 4;
 
 /// Copying a value of this size costs about as much as a cut.
 constexpr int64_t kLargeBytes = int64_t{256} << 10;
-
-void check(const Node& node, std::span<const Tensor* const> operands) {
-  thread_local std::vector<const ValueType*> types;
-  types.clear();
-  for (const Tensor* operand : operands) {
-    if (!*operand) throw UsageError("{}: operand {} holds no value", node.op, types.size());
-    types.push_back(&operand->type());
-  }
-  check_node(node, types);
-}
-
-void check_size(const ValueType& type, size_t bytes) {
-  if (type.bytes() != static_cast<int64_t>(bytes)) {
-    throw UsageError("a value of {} takes {} bytes, not {}", type, type.bytes(), bytes);
-  }
-}
 
 void to_row_major(const ValueType& type, const Layout& layout, const std::byte* from, std::span<std::byte> to) {
   const int64_t size = size_of(type.dtype);
@@ -89,19 +70,17 @@ Recorder& Recorder::instance() {
   return *recorder;
 }
 
-Tensor Recorder::record(Node node, std::span<const Tensor* const> operands) {
-  check(node, operands);
-  if (LoopScope* loop = LoopScope::holding(operands)) return loop->record(std::move(node), operands);
-  if (Trace* trace = Trace::current()) return trace->record(std::move(node), operands);
+Tensor Recorder::add_node(Node&& node, Operands operands) {
   const Lock lock(*this);
-  cut_if_full(node);
+  cut_if_full(node.op, node.type);
+  if (node.op == Op::View) return append_view(std::move(node), *operands[0]);
+  if (node.op == Op::Update && operands.size() == 2) return append_update(std::move(node), *operands[0], *operands[1]);
   return append(std::move(node), operands);
 }
 
-Tensor Recorder::parameter(Scalar value) {
-  if (Trace* trace = Trace::current()) return trace->parameter(value);
+Tensor Recorder::add_parameter(Scalar value) {
   const Lock lock(*this);
-  cut_if_full({Op::Parameter, {value.dtype, {}}});
+  cut_if_full(Op::Parameter, {value.dtype, {}});
   Tensor result = append_parameter(value);
   if (is_integer(value.dtype) && value.dtype != DType::U64) {
     result.value_->range.emplace(value.to_integer(), value.to_integer());
@@ -109,13 +88,7 @@ Tensor Recorder::parameter(Scalar value) {
   return result;
 }
 
-Tensor Recorder::view(const Tensor& source, Shape shape, Placement placement) {
-  Node node{Op::View, {source.dtype(), std::move(shape)}, {}, std::move(placement)};
-  check(node, std::array{&source});
-  if (LoopScope::holding(std::array{&source}) != nullptr) return record(std::move(node), {&source});
-  if (Trace* trace = Trace::current()) return trace->record(std::move(node), std::array{&source});
-  const Lock lock(*this);
-  cut_if_full(node);
+Tensor Recorder::append_view(Node&& node, const Tensor& source) {
   const Value& whole = *source.value_;
   const bool is_flat = is_stored_row_major(whole.stored, source.shape());
   if (node.elements() == 0 || !whole.stored.buffer || (!is_flat && whole.stored.layout[0] != 0)) {
@@ -126,9 +99,10 @@ Tensor Recorder::view(const Tensor& source, Shape shape, Placement placement) {
   const auto [least, greatest] = affine_range(strides, offset, node.shape());
   const int64_t unit = is_flat ? Size(1) : source.elements() / source.dim(0);
   const int64_t first = least / unit * unit;
+  const int64_t units = (greatest - first) / unit + 1;
+  if (units * unit == source.elements()) return append(std::move(node), std::array{&source});
   Shape spanned = is_flat ? Shape(1) : source.shape();
-  spanned[0] = (greatest - first) / unit + 1;
-  if (spanned[0] * unit == source.elements()) return append(std::move(node), std::array{&source});
+  spanned[0] = units;
   const Tensor slice(std::make_shared<Value>(Value{{source.dtype(), std::move(spanned)}}));
   slice.value_->stored = {whole.stored.buffer, whole.stored.offset + first * size_of(source.dtype()),
                           is_flat ? row_major(1) : whole.stored.layout, whole.stored.derived};
@@ -137,14 +111,7 @@ Tensor Recorder::view(const Tensor& source, Shape shape, Placement placement) {
   return append(std::move(node), std::array{&slice});
 }
 
-Tensor Recorder::update(const Tensor& base, const Tensor& value, Placement placement) {
-  Node node{Op::Update, base.type(), {}, std::move(placement)};
-  check(node, std::array{&base, &value});
-  if (value.elements() == 0) return base;
-  if (LoopScope::holding(std::array{&base, &value}) != nullptr) return record(std::move(node), {&base, &value});
-  if (Trace* trace = Trace::current()) return trace->record(std::move(node), std::array{&base, &value});
-  const Lock lock(*this);
-  cut_if_full(node);
+Tensor Recorder::append_update(Node&& node, const Tensor& base, const Tensor& value) {
   if (!is_stored_row_major(base.value_->stored, base.shape()))
     return append(std::move(node), std::array{&base, &value});
   auto& [strides, offset] = std::get<Placement>(node.attributes);
@@ -154,19 +121,14 @@ Tensor Recorder::update(const Tensor& base, const Tensor& value, Placement place
   return append(std::move(node), std::array{&base, &value, &shift});
 }
 
-Tensor Recorder::require(const Tensor& subject, const Tensor& holds, std::exception_ptr failure) {
-  if (holds.type() != ValueType{DType::Bool, {}}) throw UsageError("require: {} is no bool scalar", holds);
-  if (LoopScope* loop = LoopScope::holding(std::array{&subject, &holds}))
-    return loop->require(subject, holds, std::move(failure));
-  if (Trace* trace = Trace::current()) return trace->require(subject, holds, std::move(failure));
+Tensor Recorder::add_requirement(const Tensor& subject, const Tensor& holds, std::exception_ptr failure) {
   std::shared_ptr<const Origin> origin = OriginScope::find();
   const Lock lock(*this);
   // Nothing is overwritten before a graph's requirements hold. So an update that this one needs, as a sampled token
   // needs a cache of keys, would have to copy its base.
   const Value& condition = *holds.value_;
   if (condition.is_pending() && pending_.follows_update[condition.node]) cut_early(false);
-  Tensor result =
-      append({Op::View, subject.type(), {}, Placement{row_major_strides(subject.shape())}}, std::array{&subject});
+  Tensor result = append(identity_view(subject), std::array{&subject});
   if (condition.failure) {
     result.value_->failure = condition.failure;
     pending_.has_failures = true;
@@ -180,17 +142,15 @@ Tensor Recorder::require(const Tensor& subject, const Tensor& holds, std::except
   return result;
 }
 
-Tensor Recorder::upload(ValueType type, std::span<const std::byte> bytes) {
-  check_size(type, bytes.size());
-  if (Trace* trace = Trace::current()) return trace->upload(std::move(type), bytes);
+Tensor Recorder::add_data(ValueType type, std::span<const std::byte> bytes) {
   auto value = std::make_shared<Value>(Value{std::move(type)});
   value->range = index_range(value->type, bytes);
   const Lock lock(*this);
-  cut_if_full({Op::Input, value->type});
+  cut_if_full(Op::Input, value->type);
   try {
     value->stored = fresh(backend().memory().allocate(bytes.size()), row_major(value->type.shape.size()));
   } catch (const OutOfMemoryError& error) {
-    pending_.graph.outputs.clear();
+    pending_.graph.outputs().clear();
     throw_out_of_memory(error, false);
   }
   backend().memory().upload(value->stored.view(), bytes);
@@ -199,10 +159,7 @@ Tensor Recorder::upload(ValueType type, std::span<const std::byte> bytes) {
   return Tensor(std::move(value));
 }
 
-void Recorder::read(const Tensor& tensor, std::span<std::byte> bytes) {
-  check_size(tensor.type(), bytes.size());
-  LoopScope::check_readable(tensor);
-  if (Trace* trace = Trace::current()) return trace->read(tensor, bytes);
+void Recorder::read_data(const Tensor& tensor, std::span<std::byte> bytes) {
   const Lock lock(*this);
   const Value& value = *tensor.value_;
   std::exception_ptr finding;
@@ -223,25 +180,6 @@ void Recorder::read(const Tensor& tensor, std::span<std::byte> bytes) {
   std::vector<std::byte> permuted(bytes.size());
   backend().memory().download(permuted, value.stored.view());
   to_row_major(tensor.type(), value.stored.layout, permuted.data(), bytes);
-}
-
-Tensor Recorder::upload_sizes(const Sizes& sizes) {
-  if (Trace* trace = Trace::current()) return trace->upload_sizes(sizes);
-  const std::vector<int64_t> integers = to_integers(sizes);
-  return upload({DType::I64, {sizes.size()}}, std::as_bytes(std::span(integers)));
-}
-
-Sizes Recorder::read_sizes(const Tensor& tensor) {
-  LoopScope::check_readable(tensor);
-  if (Trace* trace = Trace::current()) {
-    if (std::optional<Sizes> sizes = trace->read_symbolic(tensor)) return *std::move(sizes);
-  }
-  std::vector<std::byte> bytes(tensor.type().bytes());
-  if (!bytes.empty()) read(tensor, bytes);
-  Sizes sizes;
-  for (size_t offset = 0; offset < bytes.size(); offset += size_of(tensor.dtype()))
-    sizes.emplace_back(Scalar::load(tensor.dtype(), &bytes[offset]).to_integer());
-  return sizes;
 }
 
 void Recorder::cut() {
@@ -275,13 +213,13 @@ void Recorder::wait() {
 void Recorder::check_capacity(size_t bytes) {
   if (bytes <= capacity()) return;
   const Lock lock(*this);
-  pending_.graph.outputs.clear();
+  pending_.graph.outputs().clear();
   throw_out_of_memory(OutOfMemoryError("tenun is out of memory: tried to allocate {} bytes on a device that holds {}",
                                        bytes, capacity()),
                       false);
 }
 
-void Recorder::settle() {
+void Recorder::drain() {
   const Lock lock(*this);
   if (fork_count() == forks_) backend_->wait();
 }
@@ -308,22 +246,10 @@ Backend& Recorder::backend() {
   return *backend_;
 }
 
-void Recorder::take_spare_memory(Node& node) {
-  if (pending_.graph.size() >= std::ssize(spare_nodes_)) return;
-  Node& spare = spare_nodes_[pending_.graph.size()];
-  node.type.shape = std::move(spare.type.shape);
-  (node.operands = std::move(spare.operands)).clear();
-  if (node.layout.empty()) (node.layout = std::move(spare.layout)).clear();
-}
-
 NodeId Recorder::node_of(const std::shared_ptr<Value>& value) {
   if (value->node < 0) {
-    const Slot slot{static_cast<int>(pending_.inputs.size())};
-    Node node{Op::Input, {}, {}, slot};
-    take_spare_memory(node);
-    node.type = value->type;
-    node.layout = value->stored.layout;
-    value->node = pending_.graph.add(std::move(node));
+    const auto slot = static_cast<int>(pending_.inputs.size());
+    value->node = pending_.graph.add_input(value->type, value->stored.layout, slot);
     pending_.inputs.push_back(value->node);
     pending_.values.push_back(value);
     pending_.follows_update.push_back(false);
@@ -331,22 +257,22 @@ NodeId Recorder::node_of(const std::shared_ptr<Value>& value) {
   return value->node;
 }
 
-Tensor Recorder::append(Node node, std::span<const Tensor* const> operands) {
-  auto value = std::make_shared<Value>(Value{std::move(node.type)});
-  for (const Tensor* operand : operands) node_of(operand->value_);
-  take_spare_memory(node);
-  node.type = value->type;
-  for (const Tensor* operand : operands) node.operands.push_back(operand->value_->node);
+Tensor Recorder::append(Node&& node, Operands operands) {
+  auto value = std::make_shared<Value>();
+  operand_nodes_.clear();
+  for (const Tensor* operand : operands) operand_nodes_.push_back(node_of(operand->value_));
   const bool writes_in_part = node.op == Op::Update || node.op == Op::Scatter;
   bool follows_update =
-      writes_in_part && pending_.graph[node.operands[0]].op == Op::Input && node.type.bytes() >= kLargeBytes;
-  for (const NodeId operand : node.operands) {
+      writes_in_part && pending_.graph[operand_nodes_[0]].op == Op::Input && node.type.bytes() >= kLargeBytes;
+  for (const NodeId operand : operand_nodes_) {
     follows_update = follows_update || pending_.follows_update[operand];
-    value->failure = earlier(value->failure, pending_.values[operand]->failure);
+    const std::shared_ptr<const Failure>& failure = pending_.values[operand]->failure;
+    if (failure) value->failure = earlier(value->failure, failure);
   }
   pending_.has_failures = pending_.has_failures || value->failure;
   value->pass = journal_.thread()->pass;
-  value->node = pending_.graph.add(std::move(node));
+  value->node = pending_.graph.add(node, operand_nodes_);
+  value->type = std::move(node.type);
   pending_.values.push_back(value);
   pending_.follows_update.push_back(follows_update);
   time_.store(time() + 1, std::memory_order_relaxed);
@@ -363,15 +289,15 @@ Tensor Recorder::append_parameter(Scalar value) {
   return append({Op::Parameter, {value.dtype, {}}, {}, slot}, {});
 }
 
-void Recorder::cut_if_full(const Node& next) {
+void Recorder::cut_if_full(Op next_op, const ValueType& next_type) {
   const int64_t fullness = std::max(pending_.graph.size() / kSoftNodes, pending_.bytes_uploaded / kSoftUploadBytes);
   if (fullness == 0 || UncutScope::is_open()) return;
   if (fullness >= kHardFactor) return cut_early(true);
   if (pending_.is_oversized || is_in_step()) return;
-  const auto& nodes = pending_.graph.nodes;
-  const auto repeats = [&](const Node& node) { return node.op == next.op && node.type == next.type; };
+  const std::span<const Node> nodes = pending_.graph.nodes();
+  const auto repeats = [&](const Node& node) { return node.op == next_op && node.type == next_type; };
   const auto first_made = std::ranges::find_if(nodes, [](const Node& node) { return node.op != Op::Input; });
-  const bool starts_over = next.op == Op::Input || first_made == nodes.end() ? repeats(nodes[0]) : repeats(*first_made);
+  const bool starts_over = next_op == Op::Input || first_made == nodes.end() ? repeats(nodes[0]) : repeats(*first_made);
   if (starts_over) cut_early(false);
 }
 

@@ -1,15 +1,15 @@
 #pragma once
 
 #include <atomic>
-#include <initializer_list>
 #include <optional>
 #include <span>
 
 #include "execute/plan_cache.h"
 #include "platform/error.h"
 #include "platform/mutex.h"
+#include "record/graph_builder.h"
 #include "record/journal.h"
-#include "record/tensor.h"
+#include "record/pending_graph.h"
 
 namespace tenun {
 
@@ -22,40 +22,16 @@ struct Origin;
 /// A graph that fails a requirement or does not fit the device overwrites nothing, and stays pending. Whichever method
 /// throws the error first undoes its own thread's writes to variables: those of the training pass at fault and the
 /// later ones, and those of values that have failed.
-class Recorder {
+///
+/// A false requirement's error names the origin of the call that made it. If no read has thrown it, that thread's next
+/// `cut` or `end_step` does, even where nothing uses the value.
+class Recorder final : public GraphBuilder {
  public:
   /// The process's recorder, on the `default_device`. Throws for as long as that cannot be opened.
   static Recorder& instance();
 
-  /// Checks the node, whose `operands` are filled in here, and adds it to the pending graph.
-  Tensor record(Node node, std::span<const Tensor* const> operands);
-  Tensor record(Node node, std::initializer_list<const Tensor*> operands = {}) {
-    return record(std::move(node), std::span(operands));
-  }
-
-  /// A scalar that is not part of the plan's key: changing it compiles nothing.
-  Tensor parameter(Scalar value);
-
-  /// Records a view. Where it is part of a stored value, its offset is not part of the plan's key.
-  Tensor view(const Tensor& source, Shape shape, Placement placement);
-  /// Records an update. Where the base is a stored value, the offset is not part of the plan's key.
-  Tensor update(const Tensor& base, const Tensor& value, Placement placement);
-
-  /// The same value as `subject`. If the Bool scalar `holds` turns out false, reading it or anything computed from it
-  /// throws `failure`, which then names the origin of this call. So does this thread's next `cut` or `end_step` if no
-  /// read has, even where nothing uses the value. The caller must hold no lock.
-  Tensor require(const Tensor& subject, const Tensor& holds, std::exception_ptr failure);
   /// Undoes the current training pass, for a call that is about to throw since it knows a requirement to be false.
   void abandon_pass();
-
-  /// Both take the elements in row-major order. Where the pending graph does not fit the device, a read computes no
-  /// more than its own value.
-  Tensor upload(ValueType type, std::span<const std::byte> bytes);
-  void read(const Tensor& tensor, std::span<std::byte> bytes);
-
-  /// The same for a list of integers. In a trace, symbolic sizes stay symbolic both ways.
-  Tensor upload_sizes(const Sizes& sizes);
-  Sizes read_sizes(const Tensor& tensor);
 
   /// Runs the pending graph, unless a requirement of this thread is false and has not been thrown: then it throws that.
   /// Check mode throws once the graph has run. After any other exception, it is still pending.
@@ -65,7 +41,7 @@ class Recorder {
   /// Runs the pending graph, and waits until the device has done all its work.
   void wait();
   /// Waits for the device but runs nothing more. For the end of the process, which a driver at work may not survive.
-  void settle();
+  void drain();
 
   /// A backward pass has ended, having written `gradients`. So has the training pass, unless it `continues`. The graph
   /// is cut at the second end since the last cut.
@@ -136,7 +112,10 @@ class Recorder {
   };
 
   struct Pending {
-    Graph graph;
+    /// Begins the next graph, in the memory of this one.
+    void restart(int64_t time);
+
+    PendingGraph graph;
     std::vector<std::shared_ptr<Value>> values;  ///< By node.
     std::vector<NodeId> inputs;                  ///< By slot.
     std::vector<uint64_t> parameters;            ///< By slot.
@@ -154,12 +133,23 @@ class Recorder {
 
   /// Finishes an interrupted run first. Throws UsageError in a process that cannot use it.
   Backend& backend();
-  /// A loop records the same nodes again, so the next one gets the lists of its forerunner in the last graph.
-  void take_spare_memory(Node& node);
+
+  Tensor add_node(Node&& node, Operands operands) override;
+  Tensor add_parameter(Scalar value) override;
+  Tensor add_requirement(const Tensor& subject, const Tensor& holds, std::exception_ptr failure) override;
+  Tensor add_data(ValueType type, std::span<const std::byte> bytes) override;
+  /// Where the pending graph does not fit the device, it computes no more than its own value.
+  void read_data(const Tensor& tensor, std::span<std::byte> bytes) override;
+
+  // These need the lock.
   NodeId node_of(const std::shared_ptr<Value>& value);
-  Tensor append(Node node, std::span<const Tensor* const> operands);
+  Tensor append(Node&& node, Operands operands);
   Tensor append_parameter(Scalar value);
-  void cut_if_full(const Node& next);
+  /// Where the view is part of a stored value, its offset is not part of the plan's key.
+  Tensor append_view(Node&& node, const Tensor& source);
+  /// The same where the base is a stored value.
+  Tensor append_update(Node&& node, const Tensor& base, const Tensor& value);
+  void cut_if_full(Op next_op, const ValueType& next_type);
   /// A cut amid an operator. It gives way to Ctrl-C, and unless it `is_needed`, to a lack of memory.
   void cut_early(bool is_needed);
 
@@ -192,8 +182,8 @@ class Recorder {
   PlanCache plans_;
   int forks_;
   Pending pending_;
-  std::vector<Node> spare_nodes_;
-  std::function<void()> unfinished_;  ///< The rest of a run that was interrupted.
+  std::vector<NodeId> operand_nodes_;  ///< Scratch memory for `append`.
+  std::function<void()> unfinished_;   ///< The rest of a run that was interrupted.
   Journal journal_;
   std::vector<Journal::Action> due_actions_;
   int64_t steps_begun_ = 0;

@@ -36,6 +36,21 @@ NodeId live_node(const Graph& graph, NodeId number) {
 
 }  // namespace
 
+void Recorder::Pending::restart(int64_t time) {
+  graph.restart();
+  values.clear();
+  inputs.clear();
+  parameters.clear();
+  requirements.clear();
+  origins.clear();
+  follows_update.clear();
+  start_time = time;
+  bytes_uploaded = 0;
+  has_ended_pass = false;
+  has_failures = false;
+  is_oversized = false;
+}
+
 void Recorder::run_pending() {
   std::exception_ptr finding;
   while (!try_run_pending(finding)) continue;
@@ -43,8 +58,8 @@ void Recorder::run_pending() {
 }
 
 bool Recorder::try_run_pending(std::exception_ptr& finding) {
-  Graph& graph = pending_.graph;
-  graph.outputs.clear();
+  PendingGraph& graph = pending_.graph;
+  graph.outputs().clear();
   // An interrupted run holds buffers, which would not be seen to be donated.
   if (unfinished_) std::ignore = backend();
   journal_.pin(pending_.has_failures);
@@ -55,29 +70,22 @@ bool Recorder::try_run_pending(std::exception_ptr& finding) {
     const bool held = value.use_count() > 1;
     if (graph[id].op == Op::Input) {
       const Stored& stored = value->stored;
-      std::get<Slot>(graph.nodes[id].attributes).donated =
+      const bool is_sole_owner =
           !held && stored.buffer.use_count() == 1 && stored.buffer->bytes() == value->type.bytes();
+      graph.set_donated(id, is_sole_owner);
     } else if (held && !value->failure) {
       wanted.push_back(id);
     }
   }
   if (!try_compute(wanted, true, finding)) return false;
   for (const std::shared_ptr<Value>& value : pending_.values) value->node = -1;
-  Pending next;
-  next.graph.nodes = std::exchange(spare_nodes_, std::move(graph.nodes));
-  next.values = std::move(pending_.values);
-  next.graph.nodes.clear();
-  next.values.clear();
-  next.inputs.reserve(pending_.inputs.size());
-  next.parameters.reserve(pending_.parameters.size());
-  next.start_time = time();
-  pending_ = std::move(next);
+  pending_.restart(time());
   journal_.commit();
   return true;
 }
 
 bool Recorder::try_run_alone(const std::vector<NodeId>& wanted) {
-  for (const NodeId input : pending_.inputs) std::get<Slot>(pending_.graph.nodes[input].attributes).donated = false;
+  for (const NodeId input : pending_.inputs) pending_.graph.set_donated(input, false);
   std::exception_ptr finding;
   if (!try_compute(wanted, false, finding)) return false;
   for (const NodeId id : wanted) {
@@ -93,12 +101,12 @@ bool Recorder::try_run_alone(const std::vector<NodeId>& wanted) {
 /// An update that reads parts of its own base, as `x[i] += 1` does, would have to copy all of the base, since the parts
 /// keep it alive. Copying the parts is cheaper.
 void Recorder::copy_out_slices() {
-  const Graph& graph = pending_.graph;
+  const PendingGraph& graph = pending_.graph;
   const auto is_unheld_input = [&](NodeId id) {
     return graph[id].op == Op::Input && pending_.values[id].use_count() == 1;
   };
   std::map<const Buffer*, std::vector<Value*>> slices;
-  for (const Node& node : graph.nodes) {
+  for (const Node& node : graph.nodes()) {
     if (node.op != Op::Update || !is_unheld_input(node.operands[0])) continue;
     const std::shared_ptr<Buffer>& buffer = pending_.values[node.operands[0]]->stored.buffer;
     if (buffer.use_count() > 1) slices.try_emplace(buffer.get());
@@ -124,8 +132,9 @@ void Recorder::copy_out_slices() {
 }
 
 bool Recorder::try_compute(const std::vector<NodeId>& wanted, bool checks_all, std::exception_ptr& finding) {
-  Graph& graph = pending_.graph;
-  graph.outputs = wanted;
+  if (pending_.graph.size() == 0) return true;
+  const Graph& graph = pending_.graph.graph();
+  pending_.graph.outputs() = wanted;
   std::vector<const Requirement*> checked;
   if (!pending_.requirements.empty()) {
     const std::vector<bool> live = live_nodes(graph);
@@ -133,7 +142,7 @@ bool Recorder::try_compute(const std::vector<NodeId>& wanted, bool checks_all, s
       const bool is_due = live[requirement.subject] || (checks_all && requirement.duty == Requirement::Duty::Throw);
       if (!is_due || pending_.values[requirement.subject]->failure) continue;
       checked.push_back(&requirement);
-      graph.outputs.push_back(requirement.holds);
+      pending_.graph.outputs().push_back(requirement.holds);
     }
   }
   if (graph.outputs.empty()) return true;
@@ -144,7 +153,9 @@ bool Recorder::try_compute(const std::vector<NodeId>& wanted, bool checks_all, s
   for (const NodeId id : pending_.inputs) inputs.push_back(pending_.values[id]->stored);
   Executable::Run run;
   try {
-    run = plans_.get_with_preconditions(graph, static_cast<int>(checked.size())).start(inputs, pending_.parameters);
+    const auto preconditions = static_cast<int>(checked.size());
+    Executable& executable = plans_.get(graph, pending_.graph.key(plans_, preconditions), preconditions);
+    run = executable.start(inputs, pending_.parameters);
   } catch (const PreconditionError& error) {
     for (const int index : *error.unmet) {
       const Requirement& unmet = *checked[index];

@@ -8,7 +8,6 @@
 #include "execute/origin.h"
 #include "platform/error.h"
 #include "record/recorder.h"
-#include "record/trace.h"
 
 namespace tenun {
 namespace {
@@ -72,6 +71,10 @@ void Variable::succeed(const Variable& earlier) {
 }
 
 Recorder::Lock::~Lock() {
+  if (recorder_.due_actions_.empty()) {
+    recorder_.mutex_.unlock();
+    return;
+  }
   const std::vector<Journal::Action> due = std::exchange(recorder_.due_actions_, {});
   recorder_.mutex_.unlock();
   for (const Journal::Action& action : due) action();
@@ -149,7 +152,8 @@ bool Recorder::abandon_step() {
 }
 
 void Recorder::abandon_pass() {
-  if (Trace::current() != nullptr) return;
+  const bool is_tracing = &builder_for({}) != this;
+  if (is_tracing) return;
   const Lock lock(*this);
   Journal::Thread& thread = *journal_.thread();
   // An earlier batch's error is still to come, and will undo this pass with its own.
@@ -210,7 +214,7 @@ bool Recorder::last_pass_fits() {
 
 /// Of all passes, for the outputs that did not fit.
 bool Recorder::last_pass_needs_most() {
-  const Sizes bytes = bytes_needed(pending_.graph);
+  const Sizes bytes = bytes_needed(pending_.graph.graph());
   std::map<int64_t, int64_t> bytes_by_pass;
   for (NodeId id = 0; id < pending_.graph.size(); ++id) bytes_by_pass[pending_.values[id]->pass] += bytes[id];
   const int64_t most = std::ranges::max(std::views::values(bytes_by_pass));
@@ -222,7 +226,7 @@ void Recorder::throw_out_of_memory(const OutOfMemoryError& error, bool ends_pass
   ++errors_thrown_;
   const Journal::Thread& thread = *journal_.thread();
   bool was_training = journal_.undo({.first_pass = thread.pass}, due_actions_) || ends_pass;
-  const bool was_running_graph = !pending_.graph.outputs.empty();
+  const bool was_running_graph = !pending_.graph.outputs().empty();
   if (was_running_graph && (was_training ? !last_pass_fits() : last_pass_needs_most()))
     was_training = journal_.undo({.first_pass = thread.last_pass}, due_actions_) || was_training;
   if (open_step) {
@@ -248,7 +252,7 @@ void Recorder::undo_oversized_writes() {
     try {
       if (wanted.empty() || try_run_alone(wanted)) return;
     } catch (const OutOfMemoryError&) {
-      if (!mark_largest(pending_.graph, oversized)) return;
+      if (!mark_largest(pending_.graph.graph(), oversized)) return;
     }
   }
 }

@@ -38,15 +38,15 @@ Graph flattening(const ValueType& type, const Layout& layout) {
   return graph;
 }
 
-std::vector<Known> results_of(const Subgraph& subgraph, const Graph& graph, Memory& memory,
-                              std::vector<Stored> outputs) {
+std::vector<ConcreteValue> results_of(const Subgraph& subgraph, const Graph& graph, Memory& memory,
+                                      std::vector<Stored> outputs) {
   const size_t count = outputs.size() - subgraph.failures.size();
   for (size_t check = 0; check < subgraph.failures.size(); ++check) {
     std::byte holds{};
     memory.download({&holds, 1}, outputs[count + check].view());
     if (holds == std::byte{0}) std::rethrow_exception(subgraph.failures[check]);
   }
-  std::vector<Known> results;
+  std::vector<ConcreteValue> results;
   results.reserve(count);
   for (size_t output = 0; output < count; ++output) {
     results.push_back({{graph[graph.outputs[output]].type}, std::move(outputs[output])});
@@ -62,7 +62,7 @@ HostArray HostArray::copy_of(ValueType type, std::span<const std::byte> bytes) {
   return std::move(array);
 }
 
-const HostArray& Known::on_host() {
+const HostArray& ConcreteValue::on_host() {
   if (is_on_host()) return host;
   const Recorder::Loan device = Recorder::instance().borrow();
   const Stored ordered = is_row_major(host.type.shape, stored.layout)
@@ -71,23 +71,23 @@ const HostArray& Known::on_host() {
   return host = download(device.backend.memory(), host.type, ordered);
 }
 
-void Known::refresh(SymbolValues& symbols) {
+void ConcreteValue::refresh(SymbolValues& symbols) {
   if (!produce || host.data != nullptr) return;
   const std::vector<int64_t> elements = produce(symbols);
   host = HostArray::copy_of(host.type, std::as_bytes(std::span(elements)));
 }
 
-std::vector<Known> Subgraph::run_on_device(SymbolValues& symbols) const {
+std::vector<ConcreteValue> Subgraph::run_on_device(SymbolValues& symbols) const {
   const Recorder::Loan device = Recorder::instance().borrow();
   Memory& memory = device.backend.memory();
   std::vector<Stored> stored;
   stored.reserve(inputs.size());
-  for (const std::shared_ptr<Known>& input : inputs) {
+  for (const std::shared_ptr<ConcreteValue>& input : inputs) {
     input->refresh(symbols);
     if (!input->stored.buffer) input->stored = lend(memory, input->host);
     stored.push_back(input->stored);
   }
-  // The layout of an earlier step's result is its plan's choice, and may change with the plan.
+  // The layout of an earlier segment's result is its plan's choice, and may change with the plan.
   std::vector<int64_t> signature = symbols.values();
   for (size_t slot = 0; slot < inputs.size(); ++slot) {
     if (inputs[slot]->varies) signature.insert(signature.end(), stored[slot].layout.begin(), stored[slot].layout.end());
@@ -108,7 +108,7 @@ std::vector<Known> Subgraph::run_on_device(SymbolValues& symbols) const {
   return results_of(*this, exact, memory, device.plans.get(exact, key).run(stored, parameters));
 }
 
-std::vector<Known> Subgraph::run_on_host() const {
+std::vector<ConcreteValue> Subgraph::run_on_host() const {
   thread_local const std::unique_ptr<Backend> interpreter = make_reference_backend();
   Memory& memory = interpreter->memory();
   Graph plain = replace_symbols(graph, [](Size size) { return static_cast<int64_t>(size); });
@@ -117,9 +117,10 @@ std::vector<Known> Subgraph::run_on_host() const {
   }
   std::vector<Stored> stored;
   stored.reserve(inputs.size());
-  for (const std::shared_ptr<Known>& input : inputs) stored.push_back(lend(memory, input->on_host()));
-  std::vector<Known> results = results_of(*this, plain, memory, interpreter->compile(plain)->run(stored, parameters));
-  for (Known& result : results) result = {download(memory, result.host.type, result.stored)};
+  for (const std::shared_ptr<ConcreteValue>& input : inputs) stored.push_back(lend(memory, input->on_host()));
+  std::vector<ConcreteValue> results =
+      results_of(*this, plain, memory, interpreter->compile(plain)->run(stored, parameters));
+  for (ConcreteValue& result : results) result = {download(memory, result.host.type, result.stored)};
   return results;
 }
 

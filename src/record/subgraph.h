@@ -24,7 +24,7 @@ struct HostArray {
 };
 
 /// A value that is on the host, on the process's device, or on both. Each is made from the other when it is needed.
-struct Known {
+struct ConcreteValue {
   HostArray host;
   Stored stored = {};
   /// Which argument of a traced function this is, if any. It then holds other elements in each call.
@@ -45,7 +45,7 @@ struct Known {
 /// A graph with all that it reads. It runs apart from the recorder's pending graph.
 struct Subgraph {
   Graph graph;
-  std::vector<std::shared_ptr<Known>> inputs;
+  std::vector<std::shared_ptr<ConcreteValue>> inputs;
   std::vector<uint64_t> parameters;
   /// For each of the graph's last outputs, which are Bool scalars and no results, what to throw if it is false.
   std::vector<std::exception_ptr> failures;
@@ -58,9 +58,9 @@ struct Subgraph {
   /// The latest ones, by those values and the layouts of inputs. The device's lock guards them.
   mutable std::map<std::vector<int64_t>, Instance> instances = {};
 
-  std::vector<Known> run_on_device(SymbolValues& symbols) const;
+  std::vector<ConcreteValue> run_on_device(SymbolValues& symbols) const;
   /// Interprets the graph, which for a few elements is quicker than finding a plan. This specialises its sizes.
-  std::vector<Known> run_on_host() const;
+  std::vector<ConcreteValue> run_on_host() const;
 };
 
 }  // namespace tenun

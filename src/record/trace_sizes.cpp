@@ -5,7 +5,7 @@
 
 #include "graph/evaluate.h"
 #include "graph/node_sizes.h"
-#include "record/trace_term.h"
+#include "record/traced_value.h"
 
 namespace tenun {
 namespace {
@@ -101,12 +101,12 @@ std::optional<Elements> interpret(const Node& node, std::span<const Elements* co
 
 bool is_short(const ValueType& type) { return !is_symbolic(type.shape) && element_count(type.shape) <= kMaxListed; }
 
-Elements elements_of(Known& known) {
-  const DType dtype = known.host.type.dtype;
+Elements elements_of(ConcreteValue& concrete) {
+  const DType dtype = concrete.host.type.dtype;
   Elements elements;
-  for (const Size size : known.sizes) elements.push_back(element_of(dtype, size));
+  for (const Size size : concrete.sizes) elements.push_back(element_of(dtype, size));
   if (!elements.empty()) return elements;
-  const std::span<const std::byte> bytes = known.on_host().bytes();
+  const std::span<const std::byte> bytes = concrete.on_host().bytes();
   for (size_t offset = 0; offset < bytes.size(); offset += size_of(dtype))
     elements.push_back({Scalar::load(dtype, &bytes[offset])});
   return elements;
@@ -124,48 +124,51 @@ std::optional<Sizes> as_whole_numbers(const Elements& elements) {
 
 }  // namespace
 
-void Trace::symbolize(const std::shared_ptr<Known>& known) {
-  const DType dtype = known->host.type.dtype;
-  if (!known->varies || !known->sizes.empty() || !repeatable_ || (dtype != DType::I64 && dtype != DType::I32)) return;
+void Trace::symbolize(const std::shared_ptr<ConcreteValue>& concrete) {
+  const DType dtype = concrete->host.type.dtype;
+  if (!concrete->varies || !concrete->sizes.empty() || !repeatable_ || (dtype != DType::I64 && dtype != DType::I32))
+    return;
   Sizes sizes;
-  for (const Element& element : elements_of(*known)) {
+  for (const Element& element : elements_of(*concrete)) {
     const int64_t value = element.plain.to_integer();
     if (value < -kMaxElements || value > kMaxElements) return;
     sizes.push_back(value);
   }
-  for (const Size value : sizes) known->sizes.push_back(symbols_.add_symbol(value, value));
-  steps_.back().sizes_read.push_back(known);
+  for (const Size value : sizes) concrete->sizes.push_back(symbols_.add_symbol(value, value));
+  segments_.back().sizes_read.push_back(concrete);
 }
 
-std::optional<Sizes> Trace::read_symbolic(const Tensor& tensor) {
-  const std::shared_ptr<Term> root = term_of(tensor);
+std::optional<Sizes> Trace::evaluate_sizes(const Tensor& tensor) {
+  const std::shared_ptr<TracedValue> root = traced_of(tensor);
   if (&symbols_ == &no_symbols_ || !is_short(root->type)) return std::nullopt;
-  std::unordered_map<const Term*, std::optional<Elements>> values;
-  const auto value_of = [&](const std::shared_ptr<Term>& term) -> const std::optional<Elements>& {
-    const auto [entry, is_new] = values.try_emplace(term.get());
-    if (!is_new || !is_short(term->type)) return entry->second;
-    if (term->identity && !term->known) settle({term}, true);
-    if (!term->known) return entry->second;
-    symbolize(term->known);
-    if (term->known->sizes.empty() && term->known->varies) return entry->second;
-    if (term->known->sizes.empty()) consult(term->known);
-    return entry->second = elements_of(*term->known);
+  std::unordered_map<const TracedValue*, std::optional<Elements>> values;
+  const auto elements_for = [&](const std::shared_ptr<TracedValue>& traced) -> const std::optional<Elements>& {
+    const auto [entry, is_new] = values.try_emplace(traced.get());
+    if (!is_new || !is_short(traced->type)) return entry->second;
+    if (traced->identity && !traced->concrete) materialize({traced}, true);
+    if (!traced->concrete) return entry->second;
+    symbolize(traced->concrete);
+    if (traced->concrete->sizes.empty() && traced->concrete->varies) return entry->second;
+    if (traced->concrete->sizes.empty()) specialize_on(traced->concrete);
+    return entry->second = elements_of(*traced->concrete);
   };
-  for (const std::shared_ptr<Term>& term : root->suits_host() ? pending_behind({root}) : Terms()) {
-    if (term->identity || term->known || term->unmet || !is_short(term->type) || has_symbols(term->operation)) continue;
+  for (const std::shared_ptr<TracedValue>& traced : root->suits_host() ? pending_behind({root}) : TracedValues()) {
+    if (traced->identity || traced->concrete || traced->unmet || !is_short(traced->type) ||
+        has_symbols(traced->operation))
+      continue;
     std::vector<const Elements*> operands;
-    for (const std::shared_ptr<Term>& operand : term->operands) {
-      if (const std::optional<Elements>& value = value_of(operand)) operands.push_back(&*value);
+    for (const std::shared_ptr<TracedValue>& operand : traced->operands) {
+      if (const std::optional<Elements>& value = elements_for(operand)) operands.push_back(&*value);
     }
-    if (operands.empty() || operands.size() < term->operands.size()) continue;
-    values[term.get()] = interpret(term->operation, operands, term->operands.back()->type.shape);
+    if (operands.empty() || operands.size() < traced->operands.size()) continue;
+    values[traced.get()] = interpret(traced->operation, operands, traced->operands.back()->type.shape);
   }
-  if (!value_of(root) && !root->known) {
+  if (!elements_for(root) && !root->concrete) {
     // It depends on data. The device can compute it in each call, where the host would specialise the symbols.
     values.clear();
-    settle({root}, true, symbols_.symbols().empty());
+    materialize({root}, true, symbols_.symbols().empty());
   }
-  const std::optional<Elements>& elements = value_of(root);
+  const std::optional<Elements>& elements = elements_for(root);
   return elements ? as_whole_numbers(*elements) : std::nullopt;
 }
 

@@ -12,25 +12,25 @@ namespace {
 constexpr int64_t kMaxReplays = 64;
 constexpr int64_t kMaxNodes = int64_t{1} << 20;
 
-using Steps = std::span<const Trace::Step>;
+using Segments = std::span<const Trace::Segment>;
 using Results = std::vector<HostArray>;
 /// A size for each dimension of the arguments, or nothing for one that is a symbol.
 using Pattern = std::vector<std::optional<int64_t>>;
 
-/// Lends a call's arguments to steps, and takes back all that belongs to that call alone.
+/// Lends a call's arguments to segments, and takes back all that belongs to that call alone.
 class Binding {
  public:
-  Binding(Steps steps, std::span<const HostArray> arguments) : steps_(steps) {
-    for (const Trace::Step& step : steps) {
-      for (const std::shared_ptr<Known>& input : step.subgraph.inputs) {
+  Binding(Segments segments, std::span<const HostArray> arguments) : segments_(segments) {
+    for (const Trace::Segment& segment : segments) {
+      for (const std::shared_ptr<ConcreteValue>& input : segment.subgraph.inputs) {
         if (input->argument >= 0) input->host = {arguments[input->argument].type, arguments[input->argument].data};
       }
     }
   }
   ~Binding() {
-    for (const Trace::Step& step : steps_) {
-      for (const auto* values : {&step.subgraph.inputs, &step.results}) {
-        for (const std::shared_ptr<Known>& value : *values) {
+    for (const Trace::Segment& segment : segments_) {
+      for (const auto* values : {&segment.subgraph.inputs, &segment.results}) {
+        for (const std::shared_ptr<ConcreteValue>& value : *values) {
           if (value->argument < 0 && !value->varies && !value->produce) continue;
           value->stored = {};
           value->host = {value->host.type};
@@ -40,33 +40,34 @@ class Binding {
   }
 
  private:
-  Steps steps_;
+  Segments segments_;
 };
 
-void run_step(const Trace::Step& step, SymbolValues& symbols) {
-  for (size_t output = 0; Known & result : step.subgraph.run_on_device(symbols)) {
-    Known& known = *step.results[output++];
-    known.host = std::move(result.host);
-    known.stored = std::move(result.stored);
+void run_segment(const Trace::Segment& segment, SymbolValues& symbols) {
+  for (size_t output = 0; ConcreteValue & result : segment.subgraph.run_on_device(symbols)) {
+    ConcreteValue& concrete = *segment.results[output++];
+    concrete.host = std::move(result.host);
+    concrete.stored = std::move(result.stored);
   }
-  for (const std::shared_ptr<Known>& known : step.sizes_read) {
-    const HostArray& array = known->on_host();
+  for (const std::shared_ptr<ConcreteValue>& concrete : segment.sizes_read) {
+    const HostArray& array = concrete->on_host();
     for (size_t offset = 0; offset < array.bytes().size(); offset += size_of(array.type.dtype))
       symbols.add(Scalar::load(array.type.dtype, array.data + offset).to_integer());
   }
 }
 
-/// Runs the steps from `first` on. Nothing if a guard on a size that they read fails.
-std::optional<Results> run(Steps steps, size_t first, std::span<const HostArray> arguments, SymbolValues& symbols) {
-  const Binding binding(steps, arguments);
-  for (const Trace::Step& step : steps.subspan(first, steps.size() - 1 - first)) {
-    if (!symbols.satisfy_guards(step.guards)) return std::nullopt;
-    run_step(step, symbols);
+/// Runs the segments from `first` on. Nothing if a guard on a size that they read fails.
+std::optional<Results> run(Segments segments, size_t first, std::span<const HostArray> arguments,
+                           SymbolValues& symbols) {
+  const Binding binding(segments, arguments);
+  for (const Trace::Segment& segment : segments.subspan(first, segments.size() - 1 - first)) {
+    if (!symbols.satisfy_guards(segment.guards)) return std::nullopt;
+    run_segment(segment, symbols);
   }
   if (!symbols.satisfy_guards()) return std::nullopt;
   Results results;
-  if (steps.back().subgraph.graph.outputs.empty()) return results;
-  for (Known& result : steps.back().subgraph.run_on_device(symbols)) results.push_back(result.on_host());
+  if (segments.back().subgraph.graph.outputs.empty()) return results;
+  for (ConcreteValue& result : segments.back().subgraph.run_on_device(symbols)) results.push_back(result.on_host());
   return results;
 }
 
@@ -98,10 +99,10 @@ class TracedFunction::Cache {
     Pattern pattern;
     std::unique_ptr<SymbolTable> symbols;
     /// Arguments, by number, with the elements that they must have.
-    std::vector<std::pair<int, HostArray>> consulted;
+    std::vector<std::pair<int, HostArray>> specialized;
     /// The last gives the results.
-    std::vector<Trace::Step> steps;
-    std::set<std::shared_ptr<Known>> constants;
+    std::vector<Trace::Segment> segments;
+    std::set<std::shared_ptr<ConcreteValue>> constants;
   };
 
   /// Counts a call for as long as it lives.
@@ -129,7 +130,7 @@ class TracedFunction::Cache {
   int64_t repeats_ = 0;  ///< Of those, in a row.
   Trace::Folded folded_;
   /// Those of the latest trace, which its successor is likely to need even if it cannot be replayed.
-  std::set<std::shared_ptr<Known>> constants_;
+  std::set<std::shared_ptr<ConcreteValue>> constants_;
 };
 
 TracedFunction::TracedFunction() : cache_(new Cache) {}
@@ -156,11 +157,11 @@ std::optional<SymbolValues> TracedFunction::Cache::Replay::match(std::span<const
     if (pattern[place].value_or(dimensions[place]) != dimensions[place]) return std::nullopt;
     if (!pattern[place]) values.push_back(dimensions[place]);
   }
-  for (const auto& [argument, elements] : consulted) {
+  for (const auto& [argument, elements] : specialized) {
     if (!std::ranges::equal(elements.bytes(), arguments[argument].bytes())) return std::nullopt;
   }
   SymbolValues result(*symbols, values);
-  if (!result.satisfy_guards(steps[0].guards)) return std::nullopt;
+  if (!result.satisfy_guards(segments[0].guards)) return std::nullopt;
   return result;
 }
 
@@ -186,8 +187,8 @@ Results TracedFunction::Cache::call(std::vector<int64_t> variant, std::span<cons
       std::optional<SymbolValues> symbols = replay->key == key ? replay->match(arguments) : std::nullopt;
       if (!symbols) continue;
       replays_.splice(replays_.begin(), replays_, replay);
-      if (std::optional<Results> results = run(replay->steps, 0, arguments, *symbols)) return *std::move(results);
-      break;  // Each further try would run steps in vain.
+      if (std::optional<Results> results = run(replay->segments, 0, arguments, *symbols)) return *std::move(results);
+      break;  // Each further try would run segments in vain.
     }
     return trace(key, pattern, arguments, body);
   } catch (const UsageError&) {
@@ -216,20 +217,20 @@ Results TracedFunction::Cache::trace(const std::vector<int64_t>& key, Pattern pa
     for (Size& size : shape) {
       if (!*fixed++) size = symbols->add_symbol(size, size);
     }
-    const Known known{{argument.type, argument.data}, {}, number++};
-    tensors.push_back(Trace::argument(std::make_shared<Known>(known), std::move(shape)));
+    const ConcreteValue concrete{{argument.type, argument.data}, {}, number++};
+    tensors.push_back(Trace::argument(std::make_shared<ConcreteValue>(concrete), std::move(shape)));
   }
   Subgraph last = trace.finish(body(tensors));
-  std::vector<Trace::Step>& steps = trace.steps();
-  steps.push_back({std::move(last), {}, symbols->guards().size()});
+  std::vector<Trace::Segment>& segments = trace.segments();
+  segments.push_back({std::move(last), {}, symbols->guards().size()});
   constants_ = trace.constants();
-  Replay replay{key, std::move(pattern), std::move(symbols), {}, std::move(steps), constants_};
-  for (const std::shared_ptr<Known>& argument : trace.consulted()) {
+  Replay replay{key, std::move(pattern), std::move(symbols), {}, std::move(segments), constants_};
+  for (const std::shared_ptr<ConcreteValue>& argument : trace.specialized()) {
     const HostArray& given = arguments[argument->argument];
-    replay.consulted.emplace_back(argument->argument, HostArray::copy_of(given.type, given.bytes()));
+    replay.specialized.emplace_back(argument->argument, HostArray::copy_of(given.type, given.bytes()));
   }
   SymbolValues present = trace.present_values();
-  Results results = run(replay.steps, replay.steps.size() - 1, arguments, present).value();
+  Results results = run(replay.segments, replay.segments.size() - 1, arguments, present).value();
   if (trace.is_repeatable()) remember(std::move(replay));
   return results;
 }
@@ -238,7 +239,7 @@ void TracedFunction::Cache::remember(Replay replay) {
   replays_.push_front(std::move(replay));
   auto end = replays_.begin();
   for (int64_t kept = 0, nodes = 0; end != replays_.end() && kept < kMaxReplays && nodes < kMaxNodes; ++end, ++kept) {
-    for (const Trace::Step& step : end->steps) nodes += step.subgraph.graph.size();
+    for (const Trace::Segment& segment : end->segments) nodes += segment.subgraph.graph.size();
   }
   replays_.erase(end, replays_.end());
 }

@@ -8,8 +8,9 @@
 namespace tenun {
 
 /// Runs a program that is written over `ops`, and remembers its traces. A call goes straight to an earlier one's graphs
-/// if it has the same types, sizes that meet that trace's guards, and the same elements wherever those were consulted.
-/// Calls may come from any thread, and take turns. They work in a child that was forked during another thread's call.
+/// if it has the same types, sizes that meet that trace's guards, and the same elements wherever it specialised on
+/// those. Calls may come from any thread, and take turns. They work in a child that was forked during another thread's
+/// call.
 class TracedFunction {
  public:
   using Body = std::function<std::vector<Tensor>(std::span<const Tensor> arguments)>;

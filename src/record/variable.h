@@ -3,6 +3,7 @@
 #include <memory>
 #include <mutex>
 
+#include "platform/mutex.h"
 #include "record/tensor.h"
 
 namespace tenun {
@@ -37,7 +38,7 @@ class Variable : public std::enable_shared_from_this<Variable> {
     return value;
   }
 
-  mutable std::mutex mutex_;  ///< BoundsChecks the value. No other lock is taken under it.
+  mutable SpinLock mutex_;  ///< Guards the value. No other lock is taken under it.
   Tensor value_;
   // The recorder's lock guards the rest, once there is a value.
   int64_t birth_ = 0;        ///< The recorder's time at the first `set`.

@@ -34,12 +34,12 @@ void open_recorder_on_cpu() {
 
 Tensor filled(int64_t size, int32_t value) {
   const std::vector<int32_t> elements(size, value);
-  return Recorder::instance().upload({DType::I32, {size}}, std::as_bytes(std::span(elements)));
+  return GraphBuilder::upload({DType::I32, {size}}, std::as_bytes(std::span(elements)));
 }
 
 std::vector<int32_t> read(const Tensor& tensor) {
   std::vector<int32_t> elements(tensor.elements());
-  Recorder::instance().read(tensor, std::as_writable_bytes(std::span(elements)));
+  GraphBuilder::read(tensor, std::as_writable_bytes(std::span(elements)));
   return elements;
 }
 

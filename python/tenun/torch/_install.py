@@ -23,7 +23,7 @@ def install() -> None:
     _threads.adopt_earlier_count()
     # Whatever can be refused comes first, so that a failed import leaves PyTorch as it was.
     _core.open_device()
-    atexit.register(_core.settle)
+    atexit.register(_core.drain)
     _bridge.load()
     torch.ops.tenun.register_device()
     torch.utils.rename_privateuse1_backend("tenun")

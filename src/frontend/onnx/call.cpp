@@ -5,7 +5,7 @@
 #include "frontend/onnx/scope.h"
 #include "ops/arithmetic.h"
 #include "ops/movement.h"
-#include "record/recorder.h"
+#include "record/graph_builder.h"
 
 namespace tenun::onnx {
 namespace {
@@ -32,13 +32,13 @@ const Attribute* find(const Scope& scope, const ModelNode& node, std::string_vie
 Integers read_integers(const Tensor& x) {
   if (is_float(x.dtype())) throw UsageError("it needs integers where it is given {}", x);
   check_list(x);
-  return Recorder::instance().read_sizes(x);
+  return GraphBuilder::read_sizes(x);
 }
 
 std::vector<double> read_numbers(const Tensor& x) {
   check_list(x);
   std::vector<std::byte> bytes(x.type().bytes());
-  if (!bytes.empty()) Recorder::instance().read(x, bytes);
+  if (!bytes.empty()) GraphBuilder::read(x, bytes);
   std::vector<double> numbers;
   for (size_t offset = 0; offset < bytes.size(); offset += size_of(x.dtype()))
     numbers.push_back(Scalar::load(x.dtype(), &bytes[offset]).to_double());
@@ -48,7 +48,7 @@ std::vector<double> read_numbers(const Tensor& x) {
 Scalar read_scalar(const Tensor& x) {
   if (x.elements() != 1) throw UsageError("it needs one element where it is given {}", x);
   std::array<std::byte, 8> bytes{};
-  Recorder::instance().read(x, std::span(bytes).first(size_of(x.dtype())));
+  GraphBuilder::read(x, std::span(bytes).first(size_of(x.dtype())));
   return Scalar::load(x.dtype(), bytes.data());
 }
 

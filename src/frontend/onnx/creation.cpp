@@ -5,7 +5,7 @@
 
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/scope.h"
-#include "record/recorder.h"
+#include "record/graph_builder.h"
 #include "record/trace.h"
 
 namespace tenun::onnx {
@@ -15,11 +15,11 @@ using namespace ops;
 
 Values constant_value(Call& call) {
   if (call.has("value_int")) return {size_parameter(call.integer("value_int"))};
-  if (call.has("value_ints")) return {Recorder::instance().upload_sizes(call.integers("value_ints"))};
+  if (call.has("value_ints")) return {GraphBuilder::upload_sizes(call.integers("value_ints"))};
   if (call.has("value_float")) return {prim::parameter(Scalar::from_double(DType::F32, call.number("value_float")))};
   if (!call.has("value_floats")) return {call.tensor("value")};
   const std::vector<float> numbers = call.numbers("value_floats");
-  return {Recorder::instance().upload({DType::F32, {std::ssize(numbers)}}, std::as_bytes(std::span(numbers)))};
+  return {GraphBuilder::upload({DType::F32, {std::ssize(numbers)}}, std::as_bytes(std::span(numbers)))};
 }
 
 Values constant_of_shape(Call& call) {
@@ -35,7 +35,7 @@ Tensor shape_of(Call& call) {
     return std::clamp<int64_t>(dim < 0 ? dim + rank : dim, 0, rank);
   };
   const int64_t start = place(call.integer("start", 0));
-  return Recorder::instance().upload_sizes(
+  return GraphBuilder::upload_sizes(
       {shape.begin() + start, shape.begin() + std::max(start, place(call.integer("end", INT64_MAX)))});
 }
 
@@ -44,7 +44,7 @@ std::optional<Size> symbolic_length(const Call& call) {
   Sizes numbers;
   for (const size_t input : {0, 1, 2}) {
     const Tensor number = call.scalar(input);
-    const std::optional<Sizes> whole = Trace::current()->read_symbolic(number);
+    const std::optional<Sizes> whole = GraphBuilder::read_symbolic(number);
     if (!whole || (*whole)[0] < -kMaxElements || (*whole)[0] > kMaxElements) return std::nullopt;
     numbers.push_back((*whole)[0]);
   }

@@ -4,7 +4,7 @@
 #include "ops/activation.h"
 #include "ops/pointwise.h"
 #include "ops/trigonometry.h"
-#include "record/trace.h"
+#include "record/graph_builder.h"
 
 namespace tenun::onnx {
 namespace {
@@ -54,7 +54,7 @@ Tensor divide(Call& call) {
 Tensor power(Call& call) {
   const Tensor& x = call[0];
   const Tensor exponent = second(call);
-  if (exponent.elements() == 1 && Trace::is_constant(exponent)) {
+  if (exponent.elements() == 1 && GraphBuilder::is_constant(exponent)) {
     if (const Tensor y = simple_power(x, read_scalar(exponent).to_double())) {
       return expand(y, broadcast_shape(call.name(), x.shape(), exponent.shape()));
     }

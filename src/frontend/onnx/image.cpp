@@ -9,7 +9,7 @@
 #include "ops/layer.h"
 #include "ops/matmul.h"
 #include "ops/pointwise.h"
-#include "record/recorder.h"
+#include "record/graph_builder.h"
 
 namespace tenun::onnx {
 namespace {
@@ -157,7 +157,7 @@ Tensor resize_along(const Call& call, const Tensor& x, const Stretch& axis, Filt
   if (mapping == cropping) {
     Shape column(x.rank(), 1);
     column[axis.dim] = std::ssize(outside);
-    const Tensor own = reshape(is_nonzero(Recorder::instance().upload_sizes(outside)), std::move(column));
+    const Tensor own = reshape(is_nonzero(GraphBuilder::upload_sizes(outside)), std::move(column));
     is_outside = is_outside ? is_outside | own : own;
   }
   return resample(x, axis.dim, resampling);

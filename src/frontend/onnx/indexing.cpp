@@ -5,7 +5,7 @@
 #include "ops/pointwise.h"
 #include "ops/selection.h"
 #include "ops/sorting.h"
-#include "record/trace.h"
+#include "record/graph_builder.h"
 
 namespace tenun::onnx {
 namespace {
@@ -23,7 +23,7 @@ Tensor from_start(const Call& call, const Tensor& indices, Size size) {
 Tensor gather_slices(Call& call) {
   const Tensor& x = call[0];
   const int dim = call.axis(0);
-  if (call[1].elements() != 1 || !Trace::is_constant(call[1])) {
+  if (call[1].elements() != 1 || !GraphBuilder::is_constant(call[1])) {
     return take_unchecked(x, dim, from_start(call, call[1], x.dim(dim)));
   }
   const int64_t index = call.read_integer(1);

@@ -72,7 +72,7 @@ NB_MODULE(_core, core) {
   core.def("set_process_thread_limit", tenun::set_process_thread_limit);
   core.def("set_own_thread_limit", tenun::set_own_thread_limit);
   core.def("open_device", [] { tenun::Recorder::instance(); }, nb::call_guard<tenun::WithoutGil>());
-  core.def("settle", [] { tenun::Recorder::instance().settle(); }, nb::call_guard<tenun::WithoutGil>());
+  core.def("drain", [] { tenun::Recorder::instance().drain(); }, nb::call_guard<tenun::WithoutGil>());
   core.def("begin_step", [] { tenun::Recorder::instance().begin_step(); }, nb::call_guard<tenun::WithoutGil>());
   core.def("end_step", [] { tenun::Recorder::instance().end_step(); }, nb::call_guard<tenun::WithoutGil>());
   core.def(

@@ -58,7 +58,7 @@ std::vector<HostArray> types_of(std::span<const HostArray> arrays, const TracedF
   const Trace unfinished(folded);
   std::vector<Tensor> tensors;
   for (const HostArray& array : arrays)
-    tensors.push_back(Trace::argument(std::make_shared<Known>(Known{array}), array.type.shape));
+    tensors.push_back(Trace::argument(std::make_shared<ConcreteValue>(ConcreteValue{array}), array.type.shape));
   std::vector<HostArray> results;
   for (const Tensor& result : body(tensors)) results.push_back({result.type()});
   return results;

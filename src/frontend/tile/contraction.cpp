@@ -11,7 +11,7 @@
 #include "frontend/tile/movement.h"
 #include "ops/movement.h"
 #include "ops/pointwise.h"
-#include "record/recorder.h"
+#include "record/graph_builder.h"
 #include "record/trace.h"
 
 namespace tenun::tile {
@@ -219,7 +219,7 @@ bool reaches_an_element_twice(const Space& space) {
   const Tensor most =
       reduce_to(Aggregate::Max, reduce_to(Aggregate::Sum, counts, collapsed(space.extents, space.rank)), {});
   float terms = 0;
-  Recorder::instance().read(most, std::as_writable_bytes(std::span(&terms, 1)));
+  GraphBuilder::read(most, std::as_writable_bytes(std::span(&terms, 1)));
   return terms > 1;
 }
 

@@ -4,7 +4,7 @@
 #include "frontend/tile/check.h"
 #include "frontend/tile/functions.h"
 #include "ops/indexing.h"
-#include "record/recorder.h"
+#include "record/graph_builder.h"
 
 namespace tenun::tile {
 namespace {
@@ -34,7 +34,7 @@ Operand index(const Call& call) {
 
 Operand shape(const Call& call) {
   const std::vector<int64_t> sizes = to_integers(value_of(call.operands[0]).shape());
-  const Tensor wide = Recorder::instance().upload({DType::I64, {std::ssize(sizes)}}, std::as_bytes(std::span(sizes)));
+  const Tensor wide = GraphBuilder::upload({DType::I64, {std::ssize(sizes)}}, std::as_bytes(std::span(sizes)));
   return Value{prim::cast(wide, type_for(wide.known_range() ? wide.known_range()->second : 0))};
 }
 

@@ -1,6 +1,7 @@
 // Allocation, and copies within the device and across its border.
 
 #include <ATen/MemoryOverlap.h>
+#include <ATen/ops/_local_scalar_dense_native.h>
 
 #include "frontend/torch/call.h"
 #include "ops/movement.h"
@@ -47,7 +48,8 @@ void copy(Call& call) {
 void item(Call& call) {
   if (call.tensor(0).numel() == 0) throw UsageError("an empty tensor has no item");
   const at::Tensor host = download(call.tensor(0));
-  call.give_ready(host.as_strided({}, {}).item());
+  if (host.is_conj() || host.is_neg()) return call.give_ready(host.as_strided({}, {}).item());
+  call.give_ready(at::native::_local_scalar_dense_cpu(host));
 }
 
 const Operators kOperators = {

@@ -31,6 +31,15 @@ bool covers_storage(const at::Tensor& tensor) {
          tensor.is_non_overlapping_and_dense();
 }
 
+bool is_row_major_of(const Shape& shape, at::IntArrayRef sizes, at::IntArrayRef strides) {
+  if (shape.size() != sizes.size()) return false;
+  int64_t dense = 1;
+  for (size_t dim = sizes.size(); dim-- > 0; dense *= sizes[dim]) {
+    if (shape[dim] != sizes[dim] || (sizes[dim] != 1 && strides[dim] != dense)) return false;
+  }
+  return true;
+}
+
 /// A tensor's dimensions from the largest stride to the smallest.
 std::vector<int> nesting(const at::Tensor& tensor) {
   std::vector<int> order = row_major(tensor.dim());
@@ -53,8 +62,8 @@ bool may_overlap_itself(const at::Tensor& tensor) {
 Tensor reinterpret_on_host(const Tensor& value, DType dtype, int64_t bytes) {
   const ValueType type{dtype, {ceil_div(bytes, size_of(dtype))}};
   std::vector<std::byte> buffer(std::max(value.type().bytes(), type.bytes()));
-  Recorder::instance().read(value, std::span(buffer).first(value.type().bytes()));
-  return Recorder::instance().upload(type, std::span(buffer).first(type.bytes()));
+  GraphBuilder::read(value, std::span(buffer).first(value.type().bytes()));
+  return GraphBuilder::upload(type, std::span(buffer).first(type.bytes()));
 }
 
 /// A locked variable's value, as elements of `dtype`.
@@ -129,7 +138,7 @@ c10::Storage host_storage(size_t bytes) {
 
 c10::Storage download_value(const Tensor& value) {
   c10::Storage host = host_storage(value.type().bytes());
-  Recorder::instance().read(value, bytes_of(host));
+  GraphBuilder::read(value, bytes_of(host));
   return host;
 }
 
@@ -142,10 +151,11 @@ c10::Storage download_storage(const c10::Storage& storage) {
 
 /// The elements of a dense CPU tensor in the order in which they lie in memory.
 Tensor upload_as_laid_out(const at::Tensor& host) {
-  Shape shape;
-  for (const int dim : nesting(host)) shape.push_back(host.size(dim));
+  Shape shape = to_sizes(host.sizes());
+  if (!host.is_contiguous())
+    std::ranges::transform(nesting(host), shape.begin(), [&](int dim) { return host.size(dim); });
   const std::span bytes(static_cast<const std::byte*>(host.const_data_ptr()), host.nbytes());
-  return Recorder::instance().upload({to_dtype(host.scalar_type()), std::move(shape)}, bytes);
+  return GraphBuilder::upload({to_dtype(host.scalar_type()), std::move(shape)}, bytes);
 }
 
 bool have_same_elements_in_same_order(const at::Tensor& a, const at::Tensor& b) {
@@ -187,7 +197,17 @@ at::Tensor allocate(at::ScalarType type, at::IntArrayRef sizes, at::IntArrayRef 
   return at::detail::empty_strided_generic(sizes, strides, &storage_allocator(), kKeys, type);
 }
 
+at::Tensor wrap_reshaped(const Tensor& value, at::IntArrayRef sizes) {
+  at::Tensor tensor = allocate(to_scalar_type(value.dtype()), sizes);
+  if (tensor.numel() == 0) return tensor;
+  if (counter_write.before) counter_write = {};
+  // No other thread can see the variable yet, and it has no old value for the journal.
+  variable_of(tensor.storage()).set(value);
+  return tensor;
+}
+
 at::Tensor wrap(const Tensor& value, at::IntArrayRef strides) {
+  if (strides.empty()) return wrap_reshaped(value, to_dims(value.shape()));
   at::Tensor tensor = allocate(to_scalar_type(value.dtype()), to_dims(value.shape()), strides);
   write(tensor, value);
   return tensor;
@@ -198,17 +218,25 @@ Tensor read(const at::Tensor& tensor) {
   if (!is_on_device(tensor)) {
     throw UsageError("Expected all tensors to be on the same device, but found tenun and {}", tensor.device().str());
   }
-  const DType dtype = to_dtype(tensor.scalar_type());
   if (!is_plain(tensor)) throw Unsupported();
-  if (tensor.numel() == 0) return ops::zeros(dtype, to_sizes(tensor.sizes()));
+  if (tensor.numel() == 0) return ops::zeros(to_dtype(tensor.scalar_type()), to_sizes(tensor.sizes()));
+  return read_strided(tensor, tensor.sizes(), tensor.strides());
+}
+
+Tensor read_strided(const at::Tensor& tensor, at::IntArrayRef sizes, at::IntArrayRef strides) {
+  const DType dtype = to_dtype(tensor.scalar_type());
   StorageVariable& variable = variable_of(tensor.storage());
+  const auto view_of = [&](const Tensor& whole) {
+    return prim::view(whole, to_sizes(sizes), to_sizes(strides), tensor.storage_offset());
+  };
   Tensor whole = variable.get();
-  const bool is_whole = whole && whole.dtype() == dtype && tensor.storage_offset() == 0 && tensor.is_contiguous() &&
-                        has_shape(tensor, whole.shape());
+  if (!whole || whole.dtype() != dtype) {
+    const std::scoped_lock lock(variable.mutex);
+    return view_of(elements_of(variable, dtype, tensor.storage().nbytes()));
+  }
+  const bool is_whole = tensor.storage_offset() == 0 && is_row_major_of(whole.shape(), sizes, strides);
   if (is_whole) return whole;
-  const std::scoped_lock lock(variable.mutex);
-  return prim::view(elements_of(variable, dtype, tensor.storage().nbytes()), to_sizes(tensor.sizes()),
-                    to_sizes(tensor.strides()), tensor.storage_offset());
+  return view_of(whole);
 }
 
 void write(const at::Tensor& tensor, Tensor value) {
@@ -258,8 +286,7 @@ void upload(const at::Tensor& tensor, const at::Tensor& host) {
   if (!is_native(tensor.scalar_type()) || !is_plain(tensor)) {
     const c10::Storage bytes = covers_storage(tensor) ? host_storage(storage.nbytes()) : download_storage(storage);
     host_view(bytes, tensor, tensor.storage_offset()).copy_(host);
-    return variable_of(storage).set(
-        Recorder::instance().upload({DType::U8, {std::ssize(bytes_of(bytes))}}, bytes_of(bytes)));
+    return variable_of(storage).set(GraphBuilder::upload({DType::U8, {std::ssize(bytes_of(bytes))}}, bytes_of(bytes)));
   }
   if (!covers_storage(tensor)) return write(tensor, upload(host.to(tensor.scalar_type()).expand(tensor.sizes())));
   const bool is_ready = have_same_elements_in_same_order(tensor, host) && !host._is_zerotensor();

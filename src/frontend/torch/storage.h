@@ -39,9 +39,13 @@ void resize_storage(const c10::Storage& storage, size_t bytes);
 at::Tensor allocate(at::ScalarType type, at::IntArrayRef sizes, at::IntArrayRef strides = {});
 /// A new tensor that holds `value`.
 at::Tensor wrap(const Tensor& value, at::IntArrayRef strides = {});
+/// A new contiguous tensor with the elements of `value`, which are as many as `sizes` ask for.
+at::Tensor wrap_reshaped(const Tensor& value, at::IntArrayRef sizes);
 
 /// The elements of a tensor on the device, whatever its strides and offset. No value for an undefined tensor.
 Tensor read(const at::Tensor& tensor);
+/// Those of `tensor.as_strided(sizes, strides)`, for a tensor on the device that is neither empty nor negated.
+Tensor read_strided(const at::Tensor& tensor, at::IntArrayRef sizes, at::IntArrayRef strides);
 /// Replaces the elements of `tensor` with `value`, which has its type and shape.
 void write(const at::Tensor& tensor, Tensor value);
 /// The same for a running statistic of a forward pass, which an error in that training step undoes.

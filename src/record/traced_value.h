@@ -5,19 +5,19 @@
 namespace tenun {
 
 /// A value of a trace. It holds its operands until it is computed, so what nothing needs any more is freed.
-struct Trace::Term : Tensor::Value {
+struct Trace::TracedValue : Tensor::Value {
   /// Past this many steps of the interpreter, a value is computed on the device.
   static constexpr int64_t kMaxHostWork = 8192;
 
-  explicit Term(ValueType value_type) : Value{std::move(value_type)} {}
-  ~Term();
+  explicit TracedValue(ValueType value_type) : Value{std::move(value_type)} {}
+  ~TracedValue();
 
   /// Null until the value is computed.
-  std::shared_ptr<Known> known;
+  std::shared_ptr<ConcreteValue> concrete;
 
   Node operation;
   /// A requirement is a view of all of its subject, with its condition as a second operand.
-  Terms operands;
+  TracedValues operands;
   std::exception_ptr unmet;
   int64_t serial = 0;
 
@@ -32,7 +32,7 @@ struct Trace::Term : Tensor::Value {
 
   /// Sets the three figures above from those of the operands.
   void measure();
-  void become(std::shared_ptr<Known> value);
+  void become(std::shared_ptr<ConcreteValue> value);
 
   bool only_moves() const;
   bool suits_host() const { return work <= kMaxHostWork; }
