@@ -75,6 +75,8 @@ class Journal {
   /// Those of the last pass's gradients and statistics.
   std::vector<Tensor> written_by_last_pass();
 
+  bool has_entries() const { return !entries_.empty(); }
+
  private:
   struct Entry {
     std::weak_ptr<Variable> variable;

@@ -73,9 +73,9 @@ Recorder& Recorder::instance() {
 Tensor Recorder::add_node(Node&& node, Operands operands) {
   const Lock lock(*this);
   cut_if_full(node.op, node.type);
-  if (node.op == Op::View) return append_view(std::move(node), *operands[0]);
-  if (node.op == Op::Update && operands.size() == 2) return append_update(std::move(node), *operands[0], *operands[1]);
-  return append(std::move(node), operands);
+  if (node.op == Op::View) return append_view(node, *operands[0]);
+  if (node.op == Op::Update && operands.size() == 2) return append_update(node, *operands[0], *operands[1]);
+  return append(node, operands);
 }
 
 Tensor Recorder::add_parameter(Scalar value) {
@@ -88,19 +88,20 @@ Tensor Recorder::add_parameter(Scalar value) {
   return result;
 }
 
-Tensor Recorder::append_view(Node&& node, const Tensor& source) {
+Tensor Recorder::append_view(Node& node, const Tensor& source) {
   const Value& whole = *source.value_;
   const bool is_flat = is_stored_row_major(whole.stored, source.shape());
   if (node.elements() == 0 || !whole.stored.buffer || (!is_flat && whole.stored.layout[0] != 0)) {
-    return append(std::move(node), std::array{&source});
+    return append(node, std::array{&source});
   }
   // The slice of memory that the view spans becomes an input of its own: in elements, or else in outermost rows.
   auto& [strides, offset] = std::get<Placement>(node.attributes);
   const auto [least, greatest] = affine_range(strides, offset, node.shape());
-  const int64_t unit = is_flat ? Size(1) : source.elements() / source.dim(0);
+  const Size elements = source.elements();
+  const int64_t unit = is_flat ? Size(1) : elements / source.dim(0);
   const int64_t first = least / unit * unit;
   const int64_t units = (greatest - first) / unit + 1;
-  if (units * unit == source.elements()) return append(std::move(node), std::array{&source});
+  if (units * unit == elements) return append(node, std::array{&source});
   Shape spanned = is_flat ? Shape(1) : source.shape();
   spanned[0] = units;
   const Tensor slice(std::make_shared<Value>(Value{{source.dtype(), std::move(spanned)}}));
@@ -108,17 +109,16 @@ Tensor Recorder::append_view(Node&& node, const Tensor& source) {
                           is_flat ? row_major(1) : whole.stored.layout, whole.stored.derived};
   slice.value_->failure = whole.failure;
   offset -= first;
-  return append(std::move(node), std::array{&slice});
+  return append(node, std::array{&slice});
 }
 
-Tensor Recorder::append_update(Node&& node, const Tensor& base, const Tensor& value) {
-  if (!is_stored_row_major(base.value_->stored, base.shape()))
-    return append(std::move(node), std::array{&base, &value});
+Tensor Recorder::append_update(Node& node, const Tensor& base, const Tensor& value) {
+  if (!is_stored_row_major(base.value_->stored, base.shape())) return append(node, std::array{&base, &value});
   auto& [strides, offset] = std::get<Placement>(node.attributes);
   const int64_t first = affine_range(strides, offset, value.shape()).first;
   offset -= first;
   const Tensor shift = append_parameter(Scalar::from_integer(DType::I64, first));
-  return append(std::move(node), std::array{&base, &value, &shift});
+  return append(node, std::array{&base, &value, &shift});
 }
 
 Tensor Recorder::add_requirement(const Tensor& subject, const Tensor& holds, std::exception_ptr failure) {
@@ -246,6 +246,14 @@ Backend& Recorder::backend() {
   return *backend_;
 }
 
+std::shared_ptr<Tensor::Value> Recorder::make_value(const ValueType& type) {
+  if (spare_values_.empty()) return std::make_shared<Value>(Value{type});
+  std::shared_ptr<Value> value = std::move(spare_values_.back());
+  spare_values_.pop_back();
+  value->type = type;
+  return value;
+}
+
 NodeId Recorder::node_of(const std::shared_ptr<Value>& value) {
   if (value->node < 0) {
     const auto slot = static_cast<int>(pending_.inputs.size());
@@ -257,8 +265,8 @@ NodeId Recorder::node_of(const std::shared_ptr<Value>& value) {
   return value->node;
 }
 
-Tensor Recorder::append(Node&& node, Operands operands) {
-  auto value = std::make_shared<Value>();
+Tensor Recorder::append(const Node& node, Operands operands) {
+  std::shared_ptr<Value> value = make_value(node.type);
   operand_nodes_.clear();
   for (const Tensor* operand : operands) operand_nodes_.push_back(node_of(operand->value_));
   const bool writes_in_part = node.op == Op::Update || node.op == Op::Scatter;
@@ -272,7 +280,6 @@ Tensor Recorder::append(Node&& node, Operands operands) {
   pending_.has_failures = pending_.has_failures || value->failure;
   value->pass = journal_.thread()->pass;
   value->node = pending_.graph.add(node, operand_nodes_);
-  value->type = std::move(node.type);
   pending_.values.push_back(value);
   pending_.follows_update.push_back(follows_update);
   time_.store(time() + 1, std::memory_order_relaxed);

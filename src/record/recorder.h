@@ -142,13 +142,15 @@ class Recorder final : public GraphBuilder {
   void read_data(const Tensor& tensor, std::span<std::byte> bytes) override;
 
   // These need the lock.
+  /// A value of this type that has nothing else yet.
+  std::shared_ptr<Value> make_value(const ValueType& type);
   NodeId node_of(const std::shared_ptr<Value>& value);
-  Tensor append(Node&& node, Operands operands);
+  Tensor append(const Node& node, Operands operands);
   Tensor append_parameter(Scalar value);
   /// Where the view is part of a stored value, its offset is not part of the plan's key.
-  Tensor append_view(Node&& node, const Tensor& source);
+  Tensor append_view(Node& node, const Tensor& source);
   /// The same where the base is a stored value.
-  Tensor append_update(Node&& node, const Tensor& base, const Tensor& value);
+  Tensor append_update(Node& node, const Tensor& base, const Tensor& value);
   void cut_if_full(Op next_op, const ValueType& next_type);
   /// A cut amid an operator. It gives way to Ctrl-C, and unless it `is_needed`, to a lack of memory.
   void cut_early(bool is_needed);
@@ -160,6 +162,7 @@ class Recorder final : public GraphBuilder {
   /// Computes some values, and leaves the graph pending.
   bool try_run_alone(const std::vector<NodeId>& wanted);
   bool try_compute(const std::vector<NodeId>& wanted, bool checks_all, std::exception_ptr& finding);
+  void recycle_values();
   void spread_failures();
   void copy_out_slices();
 
@@ -182,8 +185,9 @@ class Recorder final : public GraphBuilder {
   PlanCache plans_;
   int forks_;
   Pending pending_;
-  std::vector<NodeId> operand_nodes_;  ///< Scratch memory for `append`.
-  std::function<void()> unfinished_;   ///< The rest of a run that was interrupted.
+  std::vector<std::shared_ptr<Value>> spare_values_;  ///< Of the last graph, and held by nothing else.
+  std::vector<NodeId> operand_nodes_;                 ///< Scratch memory for `append`.
+  std::function<void()> unfinished_;                  ///< The rest of a run that was interrupted.
   Journal journal_;
   std::vector<Journal::Action> due_actions_;
   int64_t steps_begun_ = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <utility>
 
 #include "check/checked_backend.h"
@@ -79,9 +80,24 @@ bool Recorder::try_run_pending(std::exception_ptr& finding) {
   }
   if (!try_compute(wanted, true, finding)) return false;
   for (const std::shared_ptr<Value>& value : pending_.values) value->node = -1;
-  pending_.restart(time());
   journal_.commit();
+  recycle_values();
+  pending_.restart(time());
   return true;
+}
+
+/// Keeps the memory of the graph's unheld values for those of the next graph.
+void Recorder::recycle_values() {
+  spare_values_.clear();
+  // The journal's weak references would take a recycled value for the one that they knew.
+  if (journal_.has_entries()) return;
+  for (const std::shared_ptr<Value>& value : std::views::reverse(pending_.values)) {
+    if (value.use_count() > 1) continue;
+    // Unlike reading the count, changing it orders this after the last use by another thread.
+    spare_values_.push_back(value);
+    ValueType type = std::move(value->type);
+    *value = {std::move(type)};
+  }
 }
 
 bool Recorder::try_run_alone(const std::vector<NodeId>& wanted) {
