@@ -4,6 +4,7 @@
 
 #include "ops/primitives.h"
 #include "platform/error.h"
+#include "record/recorder.h"
 
 namespace tenun::ops {
 
@@ -86,7 +87,8 @@ Tensor slice(const Tensor& x, int dim, Size start, Size count, Size step) {
   const Size offset = start * strides[dim];
   shape[dim] = count;
   strides[dim] *= step;
-  return prim::view(x, std::move(shape), std::move(strides), offset);
+  // Also where it takes all of `x`, so that a graph has one structure at all sizes.
+  return Recorder::instance().view(x, std::move(shape), {std::move(strides), offset});
 }
 
 Tensor select(const Tensor& x, int dim, Size position) {

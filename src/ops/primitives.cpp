@@ -32,7 +32,6 @@ Tensor view(const Tensor& source, Shape shape, Strides strides, Size offset) {
 }
 
 Tensor pad(const Tensor& source, Shape shape, Sizes before, Scalar fill) {
-  if (shape == source.shape() && before == Sizes(shape.size())) return source;
   return record(Op::Pad, {source.dtype(), std::move(shape)}, {&source}, Padding{std::move(before), fill});
 }
 

@@ -17,6 +17,7 @@ Tensor iota(DType dtype, Shape shape);
 Tensor blank(ValueType type);
 
 Tensor view(const Tensor& source, Shape shape, Strides strides, Size offset = 0);
+/// It is recorded even where it adds nothing, so that a graph has one structure at all sizes.
 Tensor pad(const Tensor& source, Shape shape, Sizes before, Scalar fill);
 Tensor update(const Tensor& base, const Tensor& value, Strides strides, Size offset);
 Tensor gather(const Tensor& source, const Tensor& indices, int axis);

@@ -21,7 +21,7 @@ Shape result_shape(const Tensor& x, const Sliding& sliding) {
     const Window& window = sliding.windows[dim - first];
     window.check(kName);
     const Size room = window.padding + x.dim(dim) + sliding.after[dim - first] - window.span();
-    int64_t last = sliding.ceil ? ceil_div(room, window.stride) : floor_div(room, window.stride);
+    Size last = sliding.ceil ? ceil_div(room, window.stride) : floor_div(room, window.stride);
     if (sliding.ceil && last * window.stride >= x.dim(dim) + window.padding) --last;
     if (last < 0)
       throw UsageError("{}: a kernel that spans {} does not fit dimension {} of {}", kName, window.span(), dim, x);

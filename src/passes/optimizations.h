@@ -20,11 +20,14 @@ enum class Optimization : uint8_t {
   Donation,  ///< Overwriting the inputs that nothing else holds.
   SliceSteps,
   MatmulInstructions,  ///< Dot instructions and matrix units.
+  SymbolicPlans,
+  RememberSizes,  ///< Keeping on disk which sizes vary and which recur.
 };
 
-inline constexpr std::array<std::string_view, 11> kOptimizationNames = {
-    "narrow_factors",    "fuse_attention", "winograd", "prepare_weights", "hoist_small",        "inline_elementwise",
-    "inline_transforms", "fuse",           "donation", "slice_steps",     "matmul_instructions"};
+inline constexpr std::array<std::string_view, 13> kOptimizationNames = {
+    "narrow_factors",      "fuse_attention",    "winograd",      "prepare_weights", "hoist_small",
+    "inline_elementwise",  "inline_transforms", "fuse",          "donation",        "slice_steps",
+    "matmul_instructions", "symbolic_plans",    "remember_sizes"};
 
 /// Those that are switched on. By default, all are.
 class Optimizations {

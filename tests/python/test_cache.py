@@ -72,4 +72,5 @@ def test_a_process_that_is_killed_in_a_write_leaves_nothing_that_is_read(start, 
     die += "resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
     output(start("-B", "-c", die + COMPILE), status=-signal.SIGXFSZ)
     assert [file.suffix for file in tmp_path.iterdir()] == [".partial"]
-    assert int(output(start("-c", COMPILE))) == len(list(tmp_path.iterdir())) - 1
+    kernels = int(output(start("-c", COMPILE, TENUN_DISABLE="remember_sizes")))
+    assert kernels == len(list(tmp_path.iterdir())) - 1

@@ -34,5 +34,6 @@ def test_memory_is_flat_though_no_value_is_read(kind):
 def test_the_dump_switch_writes_each_stage(tmp_path):
     run_loop("train", 3, TENUN_DUMP=str(tmp_path))
     stages = {path.name for path in (tmp_path / "plan0").iterdir()}
-    assert {"0-record.txt", "1-simplify.txt", "passes.txt", "times.txt"} < stages
+    assert {"0-record.txt", "passes.txt", "times.txt"} < stages
+    assert any(stage.endswith("-simplify.txt") for stage in stages)
     assert {path.suffix for path in (tmp_path / "kernels").iterdir()} == {".txt", ".ll", ".o"}

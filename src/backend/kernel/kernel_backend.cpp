@@ -22,7 +22,7 @@ class KernelBackend final : public Backend {
   KernelBackend(std::unique_ptr<Device> device, const KernelOptions& options)
       : context_(std::move(device), options),
         optimizations_(options.optimizations),
-        plans_(context_, std::bind_front(&KernelBackend::compile_plan, this)) {}
+        plans_(context_, optimizations_, std::bind_front(&KernelBackend::compile_plan, this)) {}
 
   Memory& memory() override { return context_.device->memory(); }
   void copy(BufferView to, BufferView from, size_t bytes) override { context_.device->copy(to, from, bytes); }

@@ -81,7 +81,7 @@ class SymbolicPlans::Instance final : public Executable {
     model_ = nullptr;
     try {
       executable_ = owner_.exact(graph, structure_->preconditions);
-      owner_.context_.kernels.disk().put(structure_->recurrence_key(GraphNumbers(graph)), "recurs");
+      owner_.disk_.put(structure_->recurrence_key(GraphNumbers(graph)), "recurs");
     } catch (const OutOfMemoryError&) {  // NOLINT(bugprone-empty-catch): the symbolic plan will do.
     }
   }
@@ -96,23 +96,26 @@ class SymbolicPlans::Instance final : public Executable {
   int64_t counted_from_ = structure_->runs;
 };
 
-SymbolicPlans::SymbolicPlans(DeviceContext& context, Compile compile)
-    : context_(context), compile_(std::move(compile)) {}
+SymbolicPlans::SymbolicPlans(DeviceContext& context, Optimizations optimizations, Compile compile)
+    : context_(context),
+      is_on_(optimizations.has(Optimization::SymbolicPlans)),
+      disk_(optimizations.has(Optimization::RememberSizes) ? context.kernels.disk() : no_disk_),
+      compile_(std::move(compile)) {}
 
 std::unique_ptr<Executable> SymbolicPlans::get(const Graph& graph, int preconditions) {
+  if (!is_on_) return exact(graph, preconditions);
   const GraphNumbers numbers(graph);
   const std::shared_ptr<Structure> structure = structure_of(numbers, preconditions);
-  DiskCache& disk = context_.kernels.disk();
   std::optional<SizeModel::Values> values = structure->model ? structure->model->match(numbers) : std::nullopt;
   if (!values) {
     structure->history.add(numbers);
     if (structure->history.graph_count() <= kExactGraphs) return exact(graph, preconditions);
     structure->model = std::make_shared<SizeModel>(graph, structure->history);
     structure->plans.clear();
-    disk.put(structure->key, structure->history.serialize());
+    disk_.put(structure->key, structure->history.serialize());
     values = structure->model->match(numbers);
   }
-  if (!values || disk.find(structure->recurrence_key(numbers))) return exact(graph, preconditions);
+  if (!values || disk_.find(structure->recurrence_key(numbers))) return exact(graph, preconditions);
   return std::make_unique<Instance>(*this, structure, *std::move(values));
 }
 
@@ -126,7 +129,7 @@ std::shared_ptr<SymbolicPlans::Structure> SymbolicPlans::structure_of(const Grap
       numbers_ -= oldest->second->number_count;
       structures_.erase(oldest);
     }
-    SizeHistory history = SizeHistory::parse(context_.kernels.disk().find(key).value_or(""), graph);
+    SizeHistory history = SizeHistory::parse(disk_.find(key).value_or(""), graph);
     const Structure structure{key, preconditions, graph.numbers.size(), std::move(history)};
     found = structures_.emplace(key, std::make_shared<Structure>(structure)).first;
     numbers_ += structure.number_count;

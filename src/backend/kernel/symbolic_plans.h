@@ -17,7 +17,7 @@ class SymbolicPlans {
   /// Fills in a plan whose symbols are those of the graph.
   using Compile = std::function<void(CompiledPlan&, const Graph&, int preconditions)>;
 
-  SymbolicPlans(DeviceContext& context, Compile compile);
+  SymbolicPlans(DeviceContext& context, Optimizations optimizations, Compile compile);
 
   std::unique_ptr<Executable> get(const Graph& graph, int preconditions);
 
@@ -30,6 +30,9 @@ class SymbolicPlans {
   std::shared_ptr<const CompiledPlan> symbolic(Structure& structure, const SizeModel::Values& values);
 
   DeviceContext& context_;
+  bool is_on_;
+  DiskCache no_disk_{std::nullopt};
+  DiskCache& disk_;
   Compile compile_;
   std::map<Digest, std::shared_ptr<Structure>> structures_;
   size_t numbers_ = 0;  ///< Of one graph of each structure.

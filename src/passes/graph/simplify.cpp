@@ -90,6 +90,12 @@ void simplify_contraction(Node& node) {
   drop_unit_indices(node);
 }
 
+bool adds_nothing(const Node& pad, const Node& source) {
+  const auto is_zero = [](Size size) { return is_identical(size, 0); };
+  return std::ranges::equal(pad.shape(), source.shape(), is_identical) &&
+         std::ranges::all_of(pad.get<Padding>().before, is_zero);
+}
+
 Outcome simplify_node(const Graph& graph, Node& node) {
   const auto is_empty = [&](size_t operand) { return graph[node.operands[operand]].elements() == 0; };
   if (node.elements() == 0 || (node.op == Op::Gather && is_empty(0))) node = filled(node, {node.dtype(), 0});
@@ -97,6 +103,7 @@ Outcome simplify_node(const Graph& graph, Node& node) {
   if (node.op == Op::Pack || (node.op == Op::Composite && !attention::is_fused(node)) ||
       (node.op == Op::Scan && node.shape()[node.get<Indexing>().axis] == 1))
     return node.operands[0];
+  if (node.op == Op::Pad && adds_nothing(node, graph[node.operands[0]])) return node.operands[0];
   if (node.op == Op::View) return simplify_view(graph, node);
   if (node.op == Op::Contract) simplify_contraction(node);
   return is_elementwise(node.op) ? simplify_elementwise(graph, node) : std::nullopt;

@@ -140,7 +140,9 @@ class Lowering {
       const Size size = graph_[id].shape()[dim];
       const auto [least, greatest] = position[dim].range();
       if (size == 0 || greatest < 0 || least >= size) return constant(fill);
-      if (least < 0 || greatest >= size) own.push_back({position[dim], size});
+      // A check that some sizes need is kept for all, so that odd and even ones share a plan.
+      const bool depends_on_sizes = least.is_symbolic() || (size - greatest).is_symbolic();
+      if (depends_on_sizes || least < 0 || greatest >= size) own.push_back({position[dim], size});
     }
     bounds.insert(bounds.end(), own.begin(), own.end());
     const TermId value = read(id, position, bounds);

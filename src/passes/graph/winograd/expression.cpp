@@ -14,8 +14,15 @@ Expr constant(Expr beside, Scalar value, Shape shape) {
 
 Expr literal(Expr like, double number) { return constant(like, Scalar::from_double(like.node().dtype(), number)); }
 
+Expr size_value(Expr like, Size size) {
+  if (!size.is_symbolic()) return literal(like, static_cast<double>(size));
+  const Expr numbers = like.add({Op::Iota, {DType::I64, {size + 1}}, {}, {}, {0}});
+  const Expr last = like.add({Op::View, {DType::I64, {}}, {numbers.id}, Placement{{}, size}});
+  return apply(Op::Cast, {last}, like.node().dtype());
+}
+
 Expr apply(Op op, std::initializer_list<Expr> operands, DType cast_to) {
-  const auto size = [](const Expr& each) { return std::pair(each.node().elements(), each.node().rank()); };
+  const auto size = [](const Expr& each) { return std::pair(each.node().elements().estimate(), each.node().rank()); };
   const Expr largest = std::ranges::max(operands, {}, size);
   Node node{op, largest.node().type, {}, {}, largest.node().layout};
   std::vector<DType> dtypes;

@@ -20,6 +20,8 @@ struct Expr {
 
 /// A scalar with the element type of `like`.
 Expr literal(Expr like, double number);
+/// The same for a size, which may be symbolic.
+Expr size_value(Expr like, Size size);
 Expr constant(Expr beside, Scalar value, Shape shape = {});
 /// An elementwise primitive. `cast_to` is for casts.
 Expr apply(Op op, std::initializer_list<Expr> operands, DType cast_to = DType::F32);

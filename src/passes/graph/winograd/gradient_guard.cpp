@@ -29,12 +29,12 @@ constexpr double kMinMeanTerm = 1.0 / 8;
 constexpr double kMinEnergy = 1e-30;
 constexpr double kMaxEnergy = 1e30;
 
-int64_t pixel_count(const Node& node) { return element_count(node.get<Contraction>().reduced); }
+Size pixel_count(const Node& node) { return element_count(node.get<Contraction>().reduced); }
 
 /// Twice an odd number: the samples form pairs, and their spacing follows no image's rows.
-int64_t sample_count(const Node& node) {
-  const int64_t wanted = std::max(pixel_count(node) / kPixelsPerSample, kMinSamples);
-  return std::min(2 * (wanted / 2 | 1), pixel_count(node));
+Size sample_count(const Node& node) {
+  const int64_t wanted = std::max(pixel_count(node).estimate() / kPixelsPerSample, kMinSamples);
+  return std::min<Size>(2 * (wanted / 2 | 1), pixel_count(node));
 }
 
 /// What the contraction reads of an operand: its dimensions are the reduced indices, and then the result's. Those that
@@ -72,8 +72,8 @@ Expr factors_of(Graph& graph, const Node& node, int operand) {
 Expr choose_pixels(Expr gradients, const Node& node) {
   std::vector<int> channel_dims = row_major(gradients.node().rank());
   channel_dims.erase(channel_dims.begin(), channel_dims.end() - node.rank());
-  const int64_t pixels = pixel_count(node);
-  const int64_t samples = sample_count(node);
+  const Size pixels = pixel_count(node);
+  const Size samples = sample_count(node);
   const Expr sizes = reshape(reduce(Aggregate::Sum, abs(gradients), channel_dims), {pixels}, {0});
 
   // A key has the size's bits above the pixel's number.
@@ -147,7 +147,7 @@ ChannelSizes measure_channels(Graph& graph, const Node& node, int operand, const
   const Expr is_plain = (fractions > 0) & (energies > kMinEnergy) & (energies < kMaxEnergy);
   const Expr is_empty = is_zero(energies) & is_zero(fractions);
   const Expr norms = stored(select(is_plain | is_empty, sqrt(energies), HUGE_VAL));
-  const Expr means = stored(abs(totals) * (1 / static_cast<double>(pixel_count(node))));
+  const Expr means = stored(apply(Op::Div, {abs(totals), size_value(totals, pixel_count(node))}));
 
   const Strides dense = row_major_strides(norms.node().shape());
   Shape shape(node.rank(), 1);
@@ -168,9 +168,9 @@ Expr channels_to_sum_directly(Graph& graph, const Convolution& convolution, cons
   const ChannelSizes data = measure_channels(graph, node, convolution.data_operand(), target);
 
   const Expr own_terms = sampled_terms(graph, convolution);
-  const auto samples = static_cast<double>(sample_count(node));
+  const Expr samples = size_value(own_terms, sample_count(node));
   const Expr needed_terms =
-      data.norms * kMinTerms * gradient.norms + data.means * (kMinMeanTerm * samples) * gradient.means;
+      data.norms * kMinTerms * gradient.norms + data.means * (samples * kMinMeanTerm) * gradient.means;
   // The comparison fails if either side is not finite.
   const Expr lack = needed_terms - own_terms;
   const Expr is_unsafe = stored(~apply(Op::Le, {lack, literal(lack, 0)}));
@@ -185,7 +185,7 @@ Expr channels_to_sum_directly(Graph& graph, const Convolution& convolution, cons
 }
 
 double sampled_share(const Node& node) {
-  return static_cast<double>(sample_count(node)) / static_cast<double>(pixel_count(node));
+  return static_cast<double>(sample_count(node).estimate()) / static_cast<double>(pixel_count(node).estimate());
 }
 
 }  // namespace tenun::f43

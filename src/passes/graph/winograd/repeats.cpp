@@ -19,7 +19,7 @@ Expr bits_of(Expr number) { return apply(Op::Cast, {apply(Op::Bitcast, {number},
 
 Expr drop_unique(Expr keys) {
   const Shape shape = keys.node().shape();
-  const int slot_bits = std::bit_width(static_cast<uint64_t>(kSlotsPerKey * shape[0] - 1));
+  const int slot_bits = std::bit_width(static_cast<uint64_t>(kSlotsPerKey * shape[0].estimate() - 1));
   const Expr hashes = apply(Op::Bitcast, {apply(Op::Shr, {keys, word(keys, 64 - slot_bits)})}, DType::I64);
   const Expr slots = select(is_zero(keys), literal(hashes, -1), hashes);
   const Expr count_bits = word(keys, UINT32_MAX);

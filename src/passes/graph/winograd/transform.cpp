@@ -72,7 +72,7 @@ class Transformer {
   }
 
   /// For each point and tile, the sum of `length` elements along `dim` times their entries.
-  NodeId to_points(NodeId source, int done, int dim, int64_t offset, int64_t tiles, int length, Entries entry) {
+  NodeId to_points(NodeId source, int done, int dim, Size offset, Size tiles, int length, Entries entry) {
     dim += done;
     const NodeId entries = table(length, entry);
     const auto [known, added] = shared_.transforms.try_emplace({source, dim, offset, tiles, entries});
@@ -135,7 +135,7 @@ class Transformer {
     tiles = ceil_div(tiles, kTile);
     extents[window.tap + done] = 1;
     Affine& sliding = maps[data][window.data_dim + done];
-    const int64_t offset = sliding.offset - (window.direction > 0 ? 0 : kTaps - 1);
+    const Size offset = sliding.offset - (window.direction > 0 ? 0 : kTaps - 1);
     sliding = single_index(window.position + done, extents.size());
     for (auto& map : maps) {
       for (Affine& affine : map) affine.coefficients = with<Size>(affine.coefficients, 0, 0);

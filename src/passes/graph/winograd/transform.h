@@ -4,6 +4,7 @@
 #include <map>
 #include <vector>
 
+#include "graph/index.h"
 #include "passes/graph/winograd/expression.h"
 #include "passes/graph/winograd/windows.h"
 
@@ -13,7 +14,7 @@ namespace tenun::f43 {
 struct Shared {
   std::map<std::vector<double>, NodeId> tables;  ///< By their entries.
   /// By source, dimension, offset, tiles and table. A convolution and its filter's gradient transform the same data.
-  std::map<std::array<int64_t, 5>, NodeId> transforms;
+  std::map<std::tuple<NodeId, int, Index, Index, NodeId>, NodeId> transforms;
 };
 
 /// The layout of a product's column operand, with the columns moved innermost.

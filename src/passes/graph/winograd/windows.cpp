@@ -37,7 +37,7 @@ std::optional<Window> window_at(const Graph& graph, const Node& node, const Matm
 /// The multiply-adds saved, less those of the guard and the worth of the further traffic.
 double gain(const Graph& graph, const Node& node, const MatmulShape& product, const std::vector<Window>& windows,
             const Target& target) {
-  const auto real = [](int64_t number) { return static_cast<double>(number); };
+  const auto real = [](Size number) { return static_cast<double>(number.estimate()); };
   const Shape extents = index_extents(node);
   double growth = 1;
   double taps = 1;
@@ -88,7 +88,7 @@ bool runs_along_time(const Node& node, const MatmulShape& product, const Window&
   const std::vector<Affine>& map = node.get<Contraction>().maps[1 - product.column_operand];
   const auto is_of_result = [&](const Affine& dim) {
     return std::ranges::any_of(dim.coefficients.begin(), dim.coefficients.begin() + node.rank(),
-                               [](int64_t coefficient) { return coefficient != 0; });
+                               [](Size coefficient) { return coefficient != 0; });
   };
   return window.sums_taps && std::count_if(map.begin() + window.data_dim + 1, map.end(), is_of_result) > 1;
 }
@@ -105,8 +105,6 @@ std::optional<Convolution> worth_transforming(const Graph& graph, const Node& no
   // A dot instruction is about as fast, and needs no guard.
   if (!product || product->has_one_row() || node.dtype() != DType::F32 || dot_length(target, graph, node, *product) > 1)
     return std::nullopt;
-  // The guards' hash table and samples are sized for one shape.
-  if (is_symbolic(index_extents(node))) return std::nullopt;
   const std::optional<int> first_dim = first_image_dim(node.get<Contraction>().maps[1 - product->column_operand]);
   if (!first_dim) return std::nullopt;
   const Layout& layout = graph[node.operands[1 - product->column_operand]].layout;
