@@ -93,7 +93,7 @@ double count_bytes(const Plan& plan, const Plan::Step& step) {
 
 std::optional<StepLabel::Mask> mask_of(const Plan::Step& step) {
   const std::vector<TermId> conditions = store_conditions(step.nest);
-  if (conditions.empty() || step.nest.is_resizable) return std::nullopt;
+  if (conditions.empty() || step.nest.has_runtime_sizes) return std::nullopt;
   const Term& condition = step.nest.terms[conditions[0]];
   if (condition.kind != Term::Kind::Load || !is_plain(condition.index)) return std::nullopt;
   return StepLabel::Mask{step.arguments[condition.source], static_cast<size_t>(condition.index.range().second + 1)};

@@ -45,7 +45,7 @@ Schedule cpu_stream_schedule(const Nest& nest, const Target& target) {
     schedule.unroll[axis] = 1;
     if (middling.axes[axis].role != Role::Parallel) schedule.tile[axis] = nest.axes[axis].extent;
   }
-  if (nest.is_resizable && nest.reductions.empty()) schedule.unroll.assign(nest.rank(), 1);
+  if (nest.has_runtime_sizes && nest.reductions.empty()) schedule.unroll.assign(nest.rank(), 1);
   return schedule;
 }
 

@@ -19,3 +19,19 @@ def test_kernels_settle_while_batch_and_length_keep_changing(kind):
             torch.testing.assert_close(moved(x.to("tenun")), layer(x), check_device=False, rtol=1e-4, atol=1e-4)
         compiled.append(tenun.stats()["kernels_compiled"])
     assert compiled[-1] == compiled[11]
+
+
+def test_odd_and_even_image_sizes_share_a_plan():
+    torch.manual_seed(0)
+    layers = [layer for _ in range(2) for layer in (torch.nn.Conv2d(4, 4, 3, padding=1), torch.nn.MaxPool2d(2))]
+    model = torch.nn.Sequential(*layers)
+    moved, plans = copy.deepcopy(model).to("tenun"), []
+    for height, width in [(33, 40), (38, 35), (43, 41), (36, 42), (41, 37), (34, 39), (40, 36), (35, 34), (39, 43)]:
+        x = torch.randn(2, 4, height, width)
+        gradients = [
+            torch.autograd.grad(each(x.to(device)).sum(), each[0].weight)[0].cpu()
+            for each, device in [(model, "cpu"), (moved, "tenun")]
+        ]
+        torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-3)
+        plans.append(tenun.stats()["plans_built"])
+    assert plans[-1] - plans[3] <= 1

@@ -182,3 +182,13 @@ def test_later_inputs_do_not_reach_earlier_results(taps):
     changed = signal.clone()
     changed[:, :, 11:] += 1
     assert operator(signal.to("tenun"), weight)[:, :, :9].equal(operator(changed.to("tenun"), weight)[:, :, :9])
+
+
+@pytest.mark.parametrize("hazard", list(HAZARDS)[::6])
+def test_the_guards_hold_in_a_plan_for_changing_sizes(hazard):
+    image, weight, gradient = HAZARDS[hazard](*plain("square"))
+    for batch, height, width in [(6, 32, 32), (5, 29, 31), (4, 31, 26), (6, 28, 30), (5, 30, 28)]:
+        part = (slice(batch), slice(None), slice(height), slice(width))
+        assert_relative_to_own_terms(
+            "square", (image[part].contiguous(), weight, gradient[part].contiguous()), TOLERANCE
+        )

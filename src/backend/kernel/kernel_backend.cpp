@@ -55,7 +55,7 @@ class KernelBackend final : public Backend {
     std::vector<std::span<const int64_t>> sizes;
     for (const auto& [nest, arguments] : plan.steps) {
       nests.push_back(&nest);
-      sizes.push_back(std::span(table).subspan(nest.is_resizable ? arguments.back().offset / sizeof(int64_t) : 0));
+      sizes.push_back(std::span(table).subspan(nest.has_runtime_sizes ? arguments.back().offset / sizeof(int64_t) : 0));
     }
     return context_.kernels.get(nests, sizes);
   }

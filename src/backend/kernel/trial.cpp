@@ -38,7 +38,7 @@ Trial::Trial(Device& device, const Nest& nest, std::span<const int64_t> sizes) :
   for (size_t array = 0; array < elements.size(); ++array) {
     buffers_.push_back(zeros(device, elements[array] * size_of(nest.arrays[array].dtype)));
   }
-  if (!nest.is_resizable) return;
+  if (!nest.has_runtime_sizes) return;
   device.memory().upload({buffers_.back().get()}, std::as_bytes(sizes).first(buffers_.back()->bytes()));
 }
 

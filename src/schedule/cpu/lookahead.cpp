@@ -86,7 +86,7 @@ StreamLookahead::StreamLookahead(LoopWriter& writer, const Nest& nest, const Sch
 void StreamLookahead::fetch(const std::vector<Site>& sites, const std::vector<TermId>& terms, bool stores) {
   const std::vector<int> inner = nest_.axes_with(Role::Inner);
   const auto is_loop = [&](int axis) { return schedule_.unroll[axis] < nest_.axes[axis].extent; };
-  if (schedule_.vector_axis < 0 || nest_.is_resizable || std::ranges::any_of(inner, is_loop)) return;
+  if (schedule_.vector_axis < 0 || nest_.has_runtime_sizes || std::ranges::any_of(inner, is_loop)) return;
   std::set<Access> accesses;
   const auto add = [&](int array, const Index& index) {
     const auto [least, greatest] = index.range();

@@ -64,7 +64,7 @@ class MatmulWriter {
     std::vector<int> axes = nest_.axes_with(Role::Parallel);
     const auto batch = std::ssize(axes);
     // Neighbouring tasks run on one thread, and should share the larger factor.
-    const bool columns_outside = nest_.axes[column_].extent > nest_.points(row_axes_) || nest_.is_resizable;
+    const bool columns_outside = nest_.axes[column_].extent > nest_.points(row_axes_) || nest_.has_runtime_sizes;
     axes.insert(axes.end(), row_axes_.begin(), row_axes_.end());
     axes.insert(columns_outside ? axes.begin() + batch : axes.end(), column_);
     const Shape sizes = tile_sizes(schedule_, axes);

@@ -37,7 +37,7 @@ bool is_narrow_matmul(const Nest& nest, const Target& target) {
   const Reduction& sum = nest.reductions[0];
   const DType dtype = accumulator_type(nest, sum);
   const int lanes = target.lanes(dtype);
-  return !nest.is_resizable && is_float(dtype) && column > nest.axes_with(Role::Row).back() + 1 &&
+  return !nest.has_runtime_sizes && is_float(dtype) && column > nest.axes_with(Role::Row).back() + 1 &&
          nest.axes[column].extent <= std::min<int64_t>(kMaxColumns, lanes) &&
          nest.points(nest.axes_with(Role::Reduced)) <= kMaxDepth && work_of(nest, sum.factors) <= kMaxWork &&
          std::ranges::none_of(loads_of(nest, sum.factors),

@@ -43,7 +43,7 @@ int64_t largest_divisor(int64_t number, int64_t limit) {
 /// instruction. A vector then runs along the axis before, and takes whole groups. Otherwise 1.
 int64_t stored_group(const Nest& nest) {
   const int last = nest.rank() - 1;
-  if (last < 1 || !nest.reductions.empty() || nest.is_resizable || !nest.axes_with(Role::Serial).empty()) return 1;
+  if (last < 1 || !nest.reductions.empty() || nest.has_runtime_sizes || !nest.axes_with(Role::Serial).empty()) return 1;
   const int64_t group = nest.axes[last].extent;
   const auto fills_words = [&](const Store& store) {
     return store.condition == kNoTerm && group * size_of(nest.arrays[store.array].dtype) == 4 &&
@@ -184,7 +184,7 @@ void choose_tiles(const Nest& nest, const Target& target, Schedule& schedule) {
     // Tasks that cut the vector axis should not share cache lines.
     const int64_t vector = std::lcm<int64_t>(schedule.lanes * schedule.unroll[axis], 16);
     grains.push_back(axis == schedule.vector_axis ? Size(vector) : schedule.unroll[axis]);
-    if (nest.reductions.empty() && schedule.vector_axis >= 0 && !nest.is_resizable &&
+    if (nest.reductions.empty() && schedule.vector_axis >= 0 && !nest.has_runtime_sizes &&
         is_short_reuse(nest, loads, schedule.vector_axis, axis)) {
       grains[place] = extents[place];
       points = std::min(points, CostModel(target).caches.slab_bytes / size_of(DType::F32));

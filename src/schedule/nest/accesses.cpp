@@ -81,7 +81,7 @@ int64_t work_of(const Nest& nest, const std::vector<TermId>& terms) {
 double access_cost(const Nest& nest, const Index& index, int axis, int lanes) {
   const int64_t stride = index.coefficient(axis);
   const auto has_varying_stride = [&](const Index::Summand& part) {
-    if (!nest.is_resizable || part.atom.variable < kTermVariables) return false;
+    if (!nest.has_runtime_sizes || part.atom.variable < kTermVariables) return false;
     return std::ranges::any_of(nest.needed_by({part.atom.variable - kTermVariables}),
                                [&](TermId id) { return nest.terms[id].index.depends_on(axis); });
   };
@@ -111,7 +111,7 @@ bool is_masked_by_data(const Nest& nest, const Term& load) {
   const auto reads_data = [&](const BoundsCheck& check) {
     return std::ranges::any_of(check.index.summands(), is_data);
   };
-  return !nest.is_resizable && std::ranges::any_of(load.bounds, reads_data);
+  return !nest.has_runtime_sizes && std::ranges::any_of(load.bounds, reads_data);
 }
 
 bool is_aligned(const Index& index, int axis, int lanes) {

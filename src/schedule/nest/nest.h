@@ -106,7 +106,7 @@ struct Nest {
   std::vector<Reduction> reductions;
   std::vector<Store> stores;
   /// Whether its last array holds some of its sizes. The ranges of its indices are then far wider than its arrays.
-  bool is_resizable = false;
+  bool has_runtime_sizes = false;
   /// In attention, a Bool without which a query and a key add nothing to any reduction. Where it is false, it is also
   /// false for earlier queries and for later keys.
   TermId support = kNoTerm;

@@ -43,8 +43,8 @@ class SizeLoader {
     }
     for (Store& store : nest_.stores) store.index = converted(store.index);
     if (!fits_) return std::nullopt;
-    nest_.is_resizable = !sizes_.empty();
-    if (nest_.is_resizable) nest_.arrays.push_back({kernel::Space::Input, DType::I64});
+    nest_.has_runtime_sizes = !sizes_.empty();
+    if (nest_.has_runtime_sizes) nest_.arrays.push_back({kernel::Space::Input, DType::I64});
     return std::pair(std::move(nest_), std::move(sizes_));
   }
 
@@ -195,7 +195,7 @@ Sizes load_sizes_at_run_time(Nest& nest, const Target& target) {
   if (can_load && !result) result = SizeLoader(nest, Bounds::Near).run();
   if (!result) result = SizeLoader(nest, Bounds::Exact).run();
   nest = std::move(result->first);
-  if (target.is_gpu() && nest.is_resizable) mask_axes(nest);
+  if (target.is_gpu() && nest.has_runtime_sizes) mask_axes(nest);
   return std::move(result->second);
 }
 

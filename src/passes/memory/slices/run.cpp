@@ -117,7 +117,7 @@ std::optional<Run> extended(const Plan& plan, const Run& run, Run::Member member
   const Axis& axis = plan.steps[member.step].nest.axes[member.axis];
   Run result{run.members, common_divisor(run.units, axis.extent)};
   const bool is_parallel = axis.role == Role::Parallel || axis.role == Role::Row || axis.role == Role::Column;
-  if (!is_parallel || result.units < 2 || plan.steps[member.step].nest.is_resizable) return std::nullopt;
+  if (!is_parallel || result.units < 2 || plan.steps[member.step].nest.has_runtime_sizes) return std::nullopt;
   result.members.push_back(member);
   for (const auto [step, along] : result.members) {
     if (!slices_are_alike(plan.steps[step].nest, along, result.units) ||
