@@ -4,7 +4,7 @@
 
 #include "ops/primitives.h"
 #include "platform/error.h"
-#include "record/recorder.h"
+#include "record/graph_builder.h"
 
 namespace tenun::ops {
 
@@ -88,7 +88,8 @@ Tensor slice(const Tensor& x, int dim, Size start, Size count, Size step) {
   shape[dim] = count;
   strides[dim] *= step;
   // Also where it takes all of `x`, so that a graph has one structure at all sizes.
-  return Recorder::instance().view(x, std::move(shape), {std::move(strides), offset});
+  return GraphBuilder::record({Op::View, {x.dtype(), std::move(shape)}, {}, Placement{std::move(strides), offset}},
+                              {&x});
 }
 
 Tensor select(const Tensor& x, int dim, Size position) {
