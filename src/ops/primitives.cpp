@@ -12,7 +12,7 @@ Tensor record(Op op, ValueType type, std::initializer_list<const Tensor*> operan
   return GraphBuilder::record({op, std::move(type), {}, std::move(attribute)}, operands);
 }
 
-const Shape& larger_shape(const Shape& a, const Shape& b) { return a.empty() ? b : a; }
+Shape larger_shape(const Shape& a, const Shape& b) { return a.empty() ? b : a; }
 
 }  // namespace
 
