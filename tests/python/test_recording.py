@@ -9,6 +9,8 @@ from torch.autograd import forward_ad
 from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 
+import tenun.torch  # noqa: F401
+
 NEAR_REPEATS = {
     "op": [torch.sin, torch.cos],
     "operands": [lambda x: x.sin() - x, lambda x: x - x.sin()],
