@@ -43,7 +43,7 @@ Tensor min_normal(const Tensor& like) { return constant(like, like.dtype() == DT
 
 }  // namespace
 
-Tensor random_normal(RandomStream stream, const Shape& shape, const Tensor& mean, const Tensor& deviation) {
+Tensor random_normal(const RandomStream& stream, const Shape& shape, const Tensor& mean, const Tensor& deviation) {
   const Tensor spread = widen(deviation);
   const UsageError failure("this value comes from an earlier normal with a negative standard deviation");
   const Tensor checked = require_all(spread, spread >= constant(spread, 0), std::make_exception_ptr(failure));
@@ -51,34 +51,34 @@ Tensor random_normal(RandomStream stream, const Shape& shape, const Tensor& mean
   return cast(widen(mean) + scaled, mean.dtype());
 }
 
-Tensor random_log_normal(RandomStream stream, const ValueType& type, double mean, double deviation) {
+Tensor random_log_normal(const RandomStream& stream, const ValueType& type, double mean, double deviation) {
   return cast(exp(random_normal(stream, widened(type), mean, deviation)), type.dtype);
 }
 
-Tensor random_cauchy(RandomStream stream, const ValueType& type, double median, double width) {
+Tensor random_cauchy(const RandomStream& stream, const ValueType& type, double median, double width) {
   const Tensor slope = tan(random_uniform(stream, widened(type), -0.5, 0.5) * std::numbers::pi);
   const Tensor spread = slope * parameter(slope, width);
   return cast(spread + parameter(slope, median), type.dtype);
 }
 
-Tensor random_geometric(RandomStream stream, const ValueType& type, double probability) {
+Tensor random_geometric(const RandomStream& stream, const ValueType& type, double probability) {
   const DType dtype = is_float(type.dtype) ? arithmetic_type(type.dtype) : DType::F64;
   return cast(round_with(Op::Ceil, random_exponential(stream, {dtype, type.shape}, -std::log1p(-probability))),
               type.dtype);
 }
 
-Tensor random_gamma(RandomStream stream, const Tensor& concentration) {
+Tensor random_gamma(const RandomStream& stream, const Tensor& concentration) {
   const Tensor draw = exp(log_gamma_draw(stream, concentration));
   return maximum(draw, min_normal(draw));
 }
 
-Tensor random_dirichlet(RandomStream stream, const Tensor& concentration) {
+Tensor random_dirichlet(const RandomStream& stream, const Tensor& concentration) {
   const Tensor shares = softmax(log_gamma_draw(stream, concentration), -1);
   const Tensor least = min_normal(shares);
   return clamp(shares, least, constant(shares, 1 - (shares.dtype() == DType::F64 ? DBL_EPSILON : FLT_EPSILON) / 2));
 }
 
-Tensor random_categories(RandomStream stream, const Tensor& weights, int64_t count, bool replaces) {
+Tensor random_categories(const RandomStream& stream, const Tensor& weights, int64_t count, bool replaces) {
   const int last = weights.rank() - 1;
   const Tensor given = widen(weights);
   const Tensor zero = constant(given, 0);

@@ -26,18 +26,20 @@ constexpr int64_t kHardFactor = 4;
 /// Copying a value of this size costs about as much as a cut.
 constexpr int64_t kLargeBytes = int64_t{256} << 10;
 
-void to_row_major(const ValueType& type, const Layout& layout, const std::byte* from, std::span<std::byte> to) {
-  const int64_t size = size_of(type.dtype);
-  Strides strides = strides_of(type.shape, layout);
-  const int64_t step = strides.back() * size;
-  strides.pop_back();
-  const Shape rows(type.shape.begin(), type.shape.end() - 1);
-  Sizes row(rows.size());
-  for (std::byte* next = to.data(); next != to.data() + to.size(); advance(row, rows)) {
-    const std::byte* first = from + offset_of(row, strides) * size;
-    for (int64_t column = 0; column < type.shape.back(); ++column)
-      next = std::copy_n(first + column * step, size, next);
+/// Copies elements into row-major order, and returns where the copy ends. The strides are in bytes.
+std::byte* copy_in_order(std::span<const int64_t> shape, std::span<const int64_t> strides, int64_t element_bytes,
+                         const std::byte* from, std::byte* to) {
+  for (int64_t position = 0; position < shape[0]; ++position, from += strides[0]) {
+    to = shape.size() == 1 ? std::copy_n(from, element_bytes, to)
+                           : copy_in_order(shape.subspan(1), strides.subspan(1), element_bytes, from, to);
   }
+  return to;
+}
+
+void to_row_major(const ValueType& type, const Layout& layout, const std::byte* from, std::span<std::byte> to) {
+  std::vector<int64_t> strides = to_integers(strides_of(type.shape, layout));
+  for (int64_t& stride : strides) stride *= size_of(type.dtype);
+  copy_in_order(to_integers(type.shape), strides, size_of(type.dtype), from, to.data());
 }
 
 bool is_stored_row_major(const Stored& stored, const Shape& shape) {

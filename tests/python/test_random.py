@@ -109,3 +109,9 @@ REFUSED = {
 @pytest.mark.parametrize("name", REFUSED)
 def test_refuses_what_the_cpu_refuses(name):
     assert_refused_like_cpu(REFUSED[name], sample(3))
+
+
+def test_a_saved_state_is_the_seed_and_the_counter():
+    generator = torch.Generator("tenun").manual_seed(7)
+    torch.rand(5, device="tenun", generator=generator)
+    assert generator.get_state().view(torch.int64).tolist() == [7, 5]

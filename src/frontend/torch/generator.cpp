@@ -12,9 +12,15 @@
 namespace tenun::bridge {
 namespace {
 
+/// Its bytes are the state that programs save in their checkpoints.
+struct State {
+  uint64_t seed = 0;
+  uint64_t counter = 0;
+};
+
 class CountingGenerator final : public c10::GeneratorImpl {
  public:
-  explicit CountingGenerator(ops::RandomStream next)
+  explicit CountingGenerator(State next)
       : GeneratorImpl(kDevice, c10::DispatchKeySet(c10::DispatchKey::PrivateUse1)), next_(next) {}
 
   uint64_t current_seed() const override { return next_.seed; }
@@ -43,14 +49,12 @@ class CountingGenerator final : public c10::GeneratorImpl {
  private:
   GeneratorImpl* clone_impl() const override { return new CountingGenerator(next_); }
 
-  ops::RandomStream next_;
+  State next_;
 };
 
 }  // namespace
 
-at::Generator make_generator() {
-  return at::make_generator<CountingGenerator>(ops::RandomStream{c10::default_rng_seed_val, 0});
-}
+at::Generator make_generator() { return at::make_generator<CountingGenerator>(State{c10::default_rng_seed_val, 0}); }
 
 const at::Generator& default_generator() {
   // Never destroyed, because Python may hold it past the static objects.
@@ -68,14 +72,14 @@ ops::RandomStream reserve_random(const c10::IValue& generator, int64_t count) {
     throw UsageError("Expected a 'tenun' device type for generator but found '{}'", source.device().str());
   }
   const std::scoped_lock lock(source.mutex());
-  const ops::RandomStream reserved{source.current_seed(), source.get_offset()};
+  ops::RandomStream reserved{source.current_seed(), source.get_offset()};
   source.set_offset(reserved.counter + count);
   return reserved;
 }
 
 at::Generator draw_host_generator(const c10::IValue& generator) {
-  const auto [seed, counter, offset] = reserve_random(generator, 1);
-  const std::array operands = {Scalar{DType::U64, seed}, Scalar{DType::U64, counter}};
+  const ops::RandomStream stream = reserve_random(generator, 1);
+  const std::array operands = {Scalar{DType::U64, stream.seed}, Scalar{DType::U64, stream.counter}};
   return at::detail::createCPUGenerator(evaluate(Op::Random, DType::U64, operands).bits);
 }
 
