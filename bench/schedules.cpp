@@ -37,9 +37,9 @@ void time_schedules(Device& device, const std::string& path) {
   double first = 0;
   double best = 0;
   for (size_t each = 0; each < choices.size(); ++each) {
-    const auto& [nest, launches, candidates, chosen] = *choices[each];
+    const auto& [nest, launches, candidates, chosen, sizes] = *choices[each];
     std::cout << text("\n{} launches of\n{}", launches, *nest);
-    Trial trial(device, *nest);
+    Trial trial(device, *nest, sizes);
     std::vector<double> times;
     for (size_t candidate = 0; candidate < candidates.size() && programs[each][candidate]; ++candidate) {
       times.push_back(1e6 *
