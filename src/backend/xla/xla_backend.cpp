@@ -182,7 +182,7 @@ class XlaBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_xla_backend(std::unique_ptr<xla::Client> client, std::optional<Target> types) {
+std::unique_ptr<Backend> make_xla_backend(std::unique_ptr<xla::Client> client, const std::optional<Target>& types) {
   return std::make_unique<XlaBackend>(std::move(client), types);
 }
 
