@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "frontend/tile/movement.h"
 #include "ops/arithmetic.h"
 
 namespace tenun::tile {
@@ -174,7 +175,7 @@ Tensor sum_products_within(const Space& space, const Tensor& a, const Tensor& b)
   if (parts.size() == 1 || share_results(parts, space.rank)) {
     Tensor total;
     for (const Part& part : parts) {
-      const Tensor sums = prim::pad(sum_part(space, part, {a, b}), type.shape, in_result(part.start), {type.dtype, 0});
+      const Tensor sums = padded_if_needed(sum_part(space, part, {a, b}), type.shape, in_result(part.start));
       total = total ? ops::binary(Op::Add, total, sums) : sums;
     }
     return total;

@@ -41,7 +41,7 @@ Frame frame_of(const Access& access, const Shape& extents, bool holds_tensor) {
 Tensor read(const Tensor& x, const Access& access, const Shape& extents) {
   auto [start, shape, placement] = frame_of(access, extents, true);
   std::ranges::transform(start, start.begin(), std::negate());
-  const Tensor padded = prim::pad(x, std::move(shape), std::move(start), {x.dtype(), 0});
+  const Tensor padded = padded_if_needed(x, std::move(shape), std::move(start));
   return prim::view(padded, extents, std::move(placement.strides), placement.offset);
 }
 
@@ -52,7 +52,7 @@ Tensor write(const Tensor& box, const Access& access) {
   const Tensor framed =
       fills_frame ? ops::reshape(box, shape)
                   : prim::update(ops::zeros(box.dtype(), shape), box, std::move(placement.strides), placement.offset);
-  return prim::pad(framed, shape_of(access), std::move(start), {box.dtype(), 0});
+  return padded_if_needed(framed, shape_of(access), std::move(start));
 }
 
 Tensor write_into(const Tensor& base, const Tensor& box, const Access& access) {
@@ -69,6 +69,11 @@ Tensor all_hold(const std::vector<Bound>& bounds, const Shape& extents) {
     all = all ? ops::multiply(all, holds) : holds;
   }
   return all;
+}
+
+Tensor padded_if_needed(const Tensor& x, Shape shape, Sizes before) {
+  if (shape == x.shape() && before == Sizes(shape.size())) return x;
+  return prim::pad(x, std::move(shape), std::move(before), {x.dtype(), 0});
 }
 
 }  // namespace tenun::tile

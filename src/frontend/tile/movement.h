@@ -18,4 +18,8 @@ Tensor write_into(const Tensor& base, const Tensor& box, const Access& access);
 /// For each point of the box, whether all the bounds hold. No value if there are none.
 Tensor all_hold(const std::vector<Bound>& bounds, const Shape& extents);
 
+/// Pads with zeros. A pad that adds nothing is left out, so that a statement records the nodes of the built-in
+/// operator.
+Tensor padded_if_needed(const Tensor& x, Shape shape, Sizes before);
+
 }  // namespace tenun::tile
