@@ -26,7 +26,7 @@ class Runner {
   explicit Runner(Backend& backend) : backend_(backend), plans_(backend) {}
 
   Backend& backend() const { return backend_; }
-  std::vector<Stored> run(const Job& job) { return run(plans_.get(job.graph), job); }
+  std::vector<Stored> run(const Job& job) { return run(*plans_.get(job.graph), job); }
   std::vector<Stored> run(Executable& plan, const Job& job);
 
  private:

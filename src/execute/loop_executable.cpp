@@ -40,7 +40,7 @@ class Part {
     if (was_donated != donated) key_.reset();
   }
 
-  Executable& plan_for(PlanCache& plans, std::span<const Stored> inputs) {
+  std::shared_ptr<Executable> plan_for(PlanCache& plans, std::span<const Stored> inputs) {
     for (size_t slot = 0; slot < inputs.size(); ++slot) {
       Layout& layout = graph_.nodes[inputs_[slot]].layout;
       if (layout == inputs[slot].layout) continue;
@@ -95,9 +95,9 @@ class RunState {
   Executable::Run start(Part& part, std::span<const Stored> inputs, std::span<const uint64_t> parameters,
                         OnInterrupt response, const auto& origin_of) {
     try {
-      Executable& plan = part.plan_for(plans_, inputs);
-      if (response == OnInterrupt::Finish) return {plan.run(inputs, parameters)};
-      Executable::Run run = plan.start(inputs, parameters);
+      const std::shared_ptr<Executable> plan = part.plan_for(plans_, inputs);
+      if (response == OnInterrupt::Finish) return {plan->run(inputs, parameters)};
+      Executable::Run run = plan->start(inputs, parameters);
       if (run.rest && response == OnInterrupt::Drop) throw Interrupted();
       return run;
     } catch (RunFinding& finding) {

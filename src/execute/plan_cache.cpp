@@ -30,7 +30,7 @@ void copy_live_nodes(const Graph& graph, Graph& copy) {
 
 }  // namespace
 
-Executable& PlanCache::get(const Graph& graph, const Digest& wanted, int preconditions) {
+std::shared_ptr<Executable> PlanCache::get(const Graph& graph, const Digest& wanted, int preconditions) {
   auto found = plans_.find(wanted);
   if (found == plans_.end()) {
     const CompilingScope scope;
@@ -46,7 +46,7 @@ Executable& PlanCache::get(const Graph& graph, const Digest& wanted, int precond
     spare_graph_ = std::move(live);
   }
   found->second.last_use = ++uses_;
-  return *found->second.executable;
+  return found->second.executable;
 }
 
 Digest PlanCache::key(const Graph& graph, int preconditions) {

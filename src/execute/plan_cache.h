@@ -14,19 +14,19 @@ class PlanCache {
  public:
   explicit PlanCache(Backend& backend) : backend_(backend) {}
 
-  /// Dead nodes do not count. The result is valid until the next call.
-  Executable& get(const Graph& graph) { return get(graph, key(graph)); }
+  /// Dead nodes do not count. Hold the result while it runs: a loop gets its parts from here, which may drop it.
+  std::shared_ptr<Executable> get(const Graph& graph) { return get(graph, key(graph)); }
   /// For a graph that runs again and again, whose key need be taken only once.
-  Executable& get(const Graph& graph, const Digest& wanted, int preconditions = 0);
+  std::shared_ptr<Executable> get(const Graph& graph, const Digest& wanted, int preconditions = 0);
   /// See `Backend::compile_with_preconditions`.
-  Executable& get_with_preconditions(const Graph& graph, int preconditions) {
+  std::shared_ptr<Executable> get_with_preconditions(const Graph& graph, int preconditions) {
     return get(graph, key(graph, preconditions), preconditions);
   }
   Digest key(const Graph& graph, int preconditions = 0);
 
  private:
   struct Plan {
-    std::unique_ptr<Executable> executable;
+    std::shared_ptr<Executable> executable;
     int64_t nodes = 0;
     uint64_t last_use = 0;
   };

@@ -170,8 +170,8 @@ bool Recorder::try_compute(const std::vector<NodeId>& wanted, bool checks_all, s
   Executable::Run run;
   try {
     const auto preconditions = static_cast<int>(checked.size());
-    Executable& executable = plans_.get(graph, pending_.graph.key(plans_, preconditions), preconditions);
-    run = executable.start(inputs, pending_.parameters);
+    const Digest key = pending_.graph.key(plans_, preconditions);
+    run = plans_.get(graph, key, preconditions)->start(inputs, pending_.parameters);
   } catch (const PreconditionError& error) {
     for (const int index : *error.unmet) {
       const Requirement& unmet = *checked[index];

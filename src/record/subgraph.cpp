@@ -67,7 +67,7 @@ const HostArray& ConcreteValue::on_host() {
   const Recorder::Loan device = Recorder::instance().borrow();
   const Stored ordered = is_row_major(host.type.shape, stored.layout)
                              ? stored
-                             : device.plans.get(flattening(host.type, stored.layout)).run({&stored, 1}, {})[0];
+                             : device.plans.get(flattening(host.type, stored.layout))->run({&stored, 1}, {})[0];
   return host = download(device.backend.memory(), host.type, ordered);
 }
 
@@ -105,7 +105,7 @@ std::vector<ConcreteValue> Subgraph::run_on_device(SymbolValues& symbols) const 
     found = instances.emplace(std::move(signature), Instance{std::move(exact), key}).first;
   }
   const auto& [exact, key] = found->second;
-  return results_of(*this, exact, memory, device.plans.get(exact, key).run(stored, parameters));
+  return results_of(*this, exact, memory, device.plans.get(exact, key)->run(stored, parameters));
 }
 
 std::vector<ConcreteValue> Subgraph::run_on_host() const {

@@ -34,7 +34,7 @@ class LoopsOn : public DeviceTest {
 
   std::vector<Numbers> run(int preconditions = 0) {
     std::vector<Numbers> results;
-    for (const Stored& output : plans_.get_with_preconditions(graph_, preconditions).run(inputs_, {}))
+    for (const Stored& output : plans_.get_with_preconditions(graph_, preconditions)->run(inputs_, {}))
       results.push_back(numbers_in(graph_.outputs[results.size()], output));
     return results;
   }
