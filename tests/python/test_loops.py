@@ -105,6 +105,21 @@ def test_a_bad_label_after_a_recurrent_layer_leaves_the_weights_alone():
     torch.testing.assert_close([weight.detach().cpu() for weight in layer.parameters()], before, rtol=0, atol=0)
 
 
+MANY_LOOPS = """
+import torch, tenun.torch
+layer, x = torch.nn.RNN(2, 3, bias=False).requires_grad_(False), torch.randn(9, 500, 2)
+sums = lambda x: torch.stack([layer(x[:, :batch])[1].sum() for batch in range(2, 500)]).cpu()
+expected = sums(x)
+layer.to("tenun")
+torch.testing.assert_close(sums(x.to("tenun")), expected, rtol=1e-4, atol=1e-3)
+"""
+
+
+def test_one_graph_has_more_parts_than_the_plan_cache_holds():
+    # With this variable, the C library overwrites what is freed.
+    subprocess.run([sys.executable, "-c", MANY_LOOPS], env=os.environ | {"MALLOC_PERTURB_": "165"}, check=True)
+
+
 GATHERING = """sums (float[40,3] x, int64 turns) => (float[3] y, float[?,3] all) <float[3] zero = {0, 0, 0}> {
     y, all = Loop(turns, "", zero) <body = turn (int64 i, bool go, float[3] a) => (bool on, float[3] b, float[3] c) {
         on = Identity(go)  row = Gather(x, i)  b = Add(a, row)  c = Mul(b, a) }> }"""
@@ -115,6 +130,14 @@ def test_an_onnx_loop_indexes_by_its_turn():
     assert_agrees(parse(GATHERING), *({"x": X, "turns": np.array(turns)} for turns in (1, 2, 21, 40)))
     with pytest.raises(IndexError):
         session(GATHERING).run(None, {"x": X, "turns": np.array(41)})
+
+
+def test_a_count_of_turns_follows_an_open_dimension():
+    model = parse("""sums (float[n,3] x) => (float[3] y, float[n,3] all) <float[3] zero = {0, 0, 0}, int64 first = {0}> {
+        sizes = Shape(x)  turns = Gather(sizes, first)
+        y, all = Loop(turns, "", zero) <body = turn (int64 i, bool go, float[3] a) => (bool on, float[3] b, float[3] c) {
+            on = Identity(go)  row = Gather(x, i)  b = Add(a, row)  c = Mul(b, a) }> }""")
+    assert_agrees(model, *({"x": X[:rows]} for rows in (9, 16, 2, 1, 40, 7)))
 
 
 def test_a_new_count_of_turns_compiles_nothing():

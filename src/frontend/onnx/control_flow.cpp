@@ -103,7 +103,7 @@ Tensor as_declared(const Tensor& x, const ModelGraph& body, size_t input) {
 }
 
 /// A `Loop` whose condition stays true, which `carried` begins with. It carries the turn's number in its place.
-std::optional<Values> counted_loop(const Call& call, int64_t turns, Values carried) {
+std::optional<Values> counted_loop(const Call& call, Size turns, Values carried) {
   const ModelGraph& body = call.graph("body");
   const Value condition = std::exchange(carried[0], size_parameter(0));
   const auto turn = [&](Values states, const std::vector<Tensor>& /*slices*/) {
@@ -122,7 +122,7 @@ std::optional<Values> counted_loop(const Call& call, int64_t turns, Values carri
 }
 
 Values loop(Call& call) {
-  const int64_t most = call.has(size_t{0}) ? call.read_integer(0) : Size(INT64_MAX);
+  const Size most = call.has(size_t{0}) ? call.read_integer(0) : Size(INT64_MAX);
   const Tensor condition = call.has(1) ? call[1] : prim::parameter({DType::Bool, 1});
   Values carried = std::move(call.values());
   carried.resize(std::max<size_t>(carried.size(), 2));
@@ -132,7 +132,8 @@ Values loop(Call& call) {
   const bool is_counted = most > 0 && most < kMaxElements && is_true(carried[0]);
   if (auto outputs = is_counted ? counted_loop(call, most, carried) : std::nullopt) return *std::move(outputs);
   Turns turns(call, std::move(carried));
-  for (int64_t turn = 0; turn < most && is_true(turns.carried()[0]); ++turn) {
+  const int64_t limit = most;  // One guard, in place of one for each turn.
+  for (int64_t turn = 0; turn < limit && is_true(turns.carried()[0]); ++turn) {
     turns.take({as_declared(size_parameter(turn), turns.body(), 0)}, {});
   }
   Values outputs(turns.carried().begin() + 1, turns.carried().end());
