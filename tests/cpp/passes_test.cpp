@@ -50,6 +50,21 @@ TEST(Simplify, SharesEqualNodesAndFoldsConstants) {
             normal("%x = input f32[4]\n%a = exp f32[4] %x\n%y = sub f32[4] %a %a\nreturn %y"));
 }
 
+TEST(Simplify, ReadsOneHalfOfAPairFromItsSource) {
+  const std::string pair = R"(
+    %x = input f32[3] slot 0
+    %y = input f32[3] slot 1
+    %blank = blank f32[2,3]
+    %first = update f32[2,3] %blank %x strides [1] offset 0
+    %pair = update f32[2,3] %first %y strides [1] offset 3
+)";
+  const std::string direct =
+      to_text(simplify(parse_graph(pair + "%v = view f32[2] %y strides [-1] offset 2\nreturn %v")));
+  EXPECT_EQ(to_text(simplify(parse_graph(pair + "%v = view f32[2] %pair strides [-1] offset 5\nreturn %v"))), direct);
+  const std::string across = pair + "%v = view f32[2] %pair strides [1] offset 2\nreturn %v";
+  EXPECT_EQ(to_text(simplify(parse_graph(across))), normal(across));
+}
+
 TEST(Simplify, KeepsACastThatRounds) {
   const std::string source = "%x = input f32[4]\n%h = cast bf16[4] %x\n%y = cast f32[4] %h\nreturn %y";
   EXPECT_EQ(to_text(simplify(parse_graph(source))), normal(source));

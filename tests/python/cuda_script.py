@@ -149,7 +149,7 @@ def several_gpus():
 
 
 def fallback():
-    assert torch.fft.rfft(torch.ones(4, device=device)).cpu()[0] == 4
+    assert torch.linalg.svdvals(torch.eye(2, device=device)).tolist() == [1, 1]
 
 
 def place_one(queue):

@@ -44,7 +44,7 @@ CALLS = {
     "empty": lambda x: torch.special.airy_ai(x[:0]),
     "cpu_scalar": lambda x: torch.igamma(x.abs(), torch.tensor(2.0)),
     "device_argument": lambda x: torch.tril_indices(3, 3, device=x.device),
-    "complex": lambda x: torch.fft.rfft(x) * 2,
+    "complex": lambda x: torch.linalg.svdvals(torch.complex(x, x).conj()),
 }
 
 

@@ -23,7 +23,7 @@ def test_a_script_for_cuda_or_mps_runs_on_tenun(tmp_path):
     assert run.stdout.endswith("child_process\n")
     assert run.stderr.count("tenun run:") == 1
     line = run.stderr.splitlines()[-1]
-    assert re.fullmatch(r"tenun run: ran on \S+, \d+\.\d s compiling, fallbacks: aten::_fft_r2c \(1\)\.", line)
+    assert re.fullmatch(r"tenun run: ran on \S+, \d+\.\d s compiling, fallbacks: aten::_linalg_svd \(1\)\.", line)
 
 
 @pytest.mark.parametrize(

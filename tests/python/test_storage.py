@@ -59,12 +59,12 @@ def test_a_small_view_of_a_large_storage():
     assert host.to("tenun")[200:202, ::7].cpu().equal(host[200:202, ::7])
 
 
-def test_lazy_conjugates_and_negations(recwarn):
+def test_lazy_conjugates_and_negations():
     def compute(z):
         z.conj()[0] = 1 + 2j
         return z.conj().clone(), z.conj().imag * 2, z.conj() * z, torch.view_as_real(z).sum()
 
-    assert_matches_cpu(compute, torch.complex(sample(3), sample(3, seed=1)), falls_back=True)
+    assert_matches_cpu(compute, torch.complex(sample(3), sample(3, seed=1)))
 
 
 def test_a_storage_read_as_another_type():

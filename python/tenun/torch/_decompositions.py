@@ -21,7 +21,7 @@ def _for_bridge(value: Any) -> Any:
         return tuple(map(_for_bridge, value))
     if isinstance(value, torch.memory_format):
         return _MEMORY_FORMATS.index(value)
-    if isinstance(value, torch.Tensor | torch.dtype | torch.layout | torch.device | int | float | str | None):
+    if isinstance(value, torch.Tensor | torch.dtype | torch.layout | torch.device | int | float | complex | str | None):
         return value
     raise NotImplementedError(type(value))
 

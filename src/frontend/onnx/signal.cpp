@@ -10,7 +10,7 @@ using namespace ops;
 Complex parts_of(const Tensor& x) {
   if (x.rank() < 2 || x.dim(-1) < 1 || x.dim(-1) > 2)
     throw UsageError("the last dimension of {} must have 1 or 2 parts", x);
-  return {select(x, -1, 0), x.dim(-1) == 2 ? select(x, -1, 1) : Tensor()};
+  return deinterleave(x);
 }
 
 /// `x`, [..., length, parts], cut or padded with zeros to `length`.
@@ -21,17 +21,15 @@ Tensor with_length(const Tensor& x, int64_t length) {
 }
 
 Tensor spectrum(const Tensor& x, bool inverse, bool one_sided) {
-  const auto [real, imaginary] = fourier(parts_of(x), inverse);
-  const Tensor whole = stack({real, imaginary}, -1);
-  return one_sided ? slice(whole, -2, 0, whole.dim(-2) / 2 + 1) : whole;
+  const Complex signal = parts_of(x);
+  const int64_t length = signal.dim(-1);
+  const Direction direction = inverse ? Direction::Inverse : Direction::Forward;
+  const Tensor bins = interleave(fourier(signal, -1, direction, one_sided ? length / 2 + 1 : length));
+  return inverse ? bins / static_cast<double>(length) : bins;
 }
 
-/// The real signal with this half of a spectrum. Each bin but the first and the middle stands for its mirror image too.
-Tensor real_signal(const Tensor& half, int64_t length) {
-  const Tensor bin = prim::iota(DType::I64, {length, 1});
-  const Tensor has_mirror = (bin > constant(bin, 0)) & (bin * 2.0 < size_parameter(length));
-  const Tensor bins = with_length(with_length(half, length / 2 + 1), length);
-  return unsqueeze(fourier(parts_of(where(has_mirror, bins * 2.0, bins)), true).real, -1);
+Tensor from_half_spectrum(const Tensor& half, int64_t length) {
+  return unsqueeze(real_signal(parts_of(half), -1, length), -1) / static_cast<double>(length);
 }
 
 Tensor transform(Call& call) {
@@ -42,8 +40,9 @@ Tensor transform(Call& call) {
   const bool inverse = call.flag("inverse");
   const bool to_real = inverse && call.flag("onesided");
   const int64_t length = call.has(1) ? Size(call.read_integer(1)) : to_real ? 2 * (x.dim(-2) - 1) : x.dim(-2);
-  return transpose(to_real ? real_signal(x, length) : spectrum(with_length(x, length), inverse, call.flag("onesided")),
-                   dim, -2);
+  return transpose(
+      to_real ? from_half_spectrum(x, length) : spectrum(with_length(x, length), inverse, call.flag("onesided")), dim,
+      -2);
 }
 
 Tensor transform_frames(Call& call) {

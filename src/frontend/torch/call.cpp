@@ -3,7 +3,20 @@
 #include <ATen/ExpandUtils.h>
 #include <ATen/MemoryOverlap.h>
 
+#include <map>
+#include <sstream>
+
+#include "ops/complex.h"
+
 namespace tenun::bridge {
+namespace {
+
+std::map<std::string, ComplexKernel>& complex_kernels() {
+  static std::map<std::string, ComplexKernel> kernels;
+  return kernels;
+}
+
+}  // namespace
 
 bool Call::has(size_t position) const {
   if (position >= size()) return false;
@@ -45,6 +58,10 @@ DType Call::dtype_or(size_t position, DType otherwise) const {
   return has(position) ? to_dtype(arguments_[position].toScalarType()) : otherwise;
 }
 
+void Call::give_parts(const ops::Complex& value, c10::DimVector strides) {
+  give(Result{.value = value.real, .strides = std::move(strides), .imaginary = value.imaginary});
+}
+
 void Call::give_in_format_of(Tensor value, const at::Tensor& model) {
   Result result{std::move(value)};
   if (result.value && result.value.rank() == model.dim()) {
@@ -68,12 +85,15 @@ void check_destination(const at::Tensor& destination, const Call::Result& result
   if (!is_on_device(destination)) {
     throw UsageError("Expected all tensors to be on the same device, but the result goes to {}", describe(destination));
   }
-  const bool same_type = to_dtype(destination.scalar_type()) == value.dtype();
+  const at::ScalarType real_type = to_scalar_type(value.dtype());
+  const at::ScalarType type = result.imaginary ? c10::toComplexType(real_type) : real_type;
+  const bool same_type = destination.scalar_type() == type;
+  if (!same_type && !result.imaginary) to_dtype(destination.scalar_type());
   // Which other types an `out` may have differs from one operator to the next.
   if ((!same_type && !result.converts) || destination.is_neg()) throw Unsupported();
-  if (!c10::canCast(to_scalar_type(value.dtype()), destination.scalar_type())) {
-    throw UsageError("result type {} can't be cast to the desired output type {}",
-                     c10::toString(to_scalar_type(value.dtype())), c10::toString(destination.scalar_type()));
+  if (!c10::canCast(type, destination.scalar_type())) {
+    throw UsageError("result type {} can't be cast to the desired output type {}", c10::toString(type),
+                     c10::toString(destination.scalar_type()));
   }
   if (has_shape(destination, value.shape())) return at::assert_no_internal_overlap(destination);
   if (!resizes) throw UsageError("the result {} does not fit into {}", value, describe(destination));
@@ -84,6 +104,18 @@ Operators::Operators(std::vector<Entry> entries) { std::ranges::move(entries, st
 std::vector<Operators::Entry>& Operators::all() {
   static std::vector<Entry> entries;
   return entries;
+}
+
+ComplexOperators::ComplexOperators(std::initializer_list<std::pair<std::string, ComplexKernel>> entries) {
+  for (const auto& [names, kernel] : entries) {
+    std::istringstream words(names);
+    for (std::string name; words >> name;) complex_kernels().emplace(name, kernel);
+  }
+}
+
+ComplexKernel ComplexOperators::find(const std::string& name) {
+  const auto found = complex_kernels().find(name);
+  return found == complex_kernels().end() ? nullptr : found->second;
 }
 
 }  // namespace tenun::bridge

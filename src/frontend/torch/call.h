@@ -9,6 +9,10 @@
 #include "frontend/torch/storage.h"
 #include "platform/error.h"
 
+namespace tenun::ops {
+struct Complex;
+}
+
 namespace tenun::bridge {
 
 /// One call of an operator: its arguments by their position in the schema, and the results that its kernel gives.
@@ -21,6 +25,7 @@ class Call {
     c10::DimVector strides = {};  ///< Of a new tensor. None stand for the contiguous ones.
     bool converts = false;        ///< Whether it may go into `self` or `out` of a type to which it can be cast.
     c10::IValue ready = {};       ///< In place of `value`.
+    Tensor imaginary = {};        ///< Makes the result complex, with `value` as its real part.
   };
 
   /// `destination` is the tensor that the first result will go into, or null for a new one.
@@ -29,6 +34,7 @@ class Call {
 
   /// The arguments, not counting `out` ones.
   size_t size() const { return arguments_.size(); }
+  std::span<const c10::IValue> arguments() const { return arguments_; }
   const c10::IValue& operator[](size_t position) const { return arguments_[position]; }
   const at::Tensor* destination() const { return destination_; }
 
@@ -56,6 +62,8 @@ class Call {
   /// Each of these gives the next result. A Tensor without a value gives an undefined tensor.
   void give(Result result) { results_.push_back(std::move(result)); }
   void give(Tensor value) { give(Result{std::move(value)}); }
+  /// Complex if it has an imaginary part.
+  void give_parts(const ops::Complex& value, c10::DimVector strides = {});
   /// Channels last, if `model` is and has the rank of `value`.
   void give_in_format_of(Tensor value, const at::Tensor& model);
   /// With the order of strides that `empty_like(model)` has. `value` has the shape of `model`.
@@ -91,6 +99,18 @@ class Operators {
   explicit Operators(std::vector<Entry> entries);
 
   static std::vector<Entry>& all();
+};
+
+/// Gets the calls for which the operator's `real` kernel has thrown Unsupported, so real calls pay nothing for it.
+using ComplexKernel = std::function<void(Call&, const Kernel& real)>;
+
+/// A table of such kernels, for overloads that a table of `Operators` names too.
+class ComplexOperators {
+ public:
+  ComplexOperators(std::initializer_list<std::pair<std::string, ComplexKernel>> entries);
+
+  /// Empty if the overload has none.
+  static ComplexKernel find(const std::string& name);
 };
 
 }  // namespace tenun::bridge

@@ -4,6 +4,7 @@
 #include <ATen/ops/_local_scalar_dense_native.h>
 
 #include "frontend/torch/call.h"
+#include "frontend/torch/parts.h"
 #include "ops/movement.h"
 #include "ops/primitives.h"
 
@@ -45,6 +46,16 @@ void copy(Call& call) {
   call.give_ready(self);
 }
 
+/// Also serves real tensors that are lazily negated, as the imaginary part of a conjugate is.
+void copy_parts(Call& call, const Kernel& /*real*/) {
+  const at::Tensor& self = call.tensor(0);
+  const at::Tensor& source = call.tensor(1);
+  if (!is_on_device(self) || !is_on_device(source)) throw Unsupported();
+  const auto expanded = [&](const Tensor& part) { return ops::expand(part, to_sizes(self.sizes())); };
+  write_parts(self, ops::each_part(read_parts(source), expanded));
+  call.give_ready(self);
+}
+
 void item(Call& call) {
   if (call.tensor(0).numel() == 0) throw UsageError("an empty tensor has no item");
   const at::Tensor host = download(call.tensor(0));
@@ -58,6 +69,8 @@ const Operators kOperators = {
     {"copy_", copy},
     {"_local_scalar_dense", item},
 };
+
+const ComplexOperators kComplexOperators = {{"copy_", copy_parts}};
 
 }  // namespace
 }  // namespace tenun::bridge

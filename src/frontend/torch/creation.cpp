@@ -6,7 +6,8 @@
 
 #include "frontend/torch/call.h"
 #include "frontend/torch/numbers.h"
-#include "ops/arithmetic.h"
+#include "frontend/torch/parts.h"
+#include "ops/complex_functions.h"
 #include "ops/movement.h"
 
 namespace tenun::bridge {
@@ -62,6 +63,41 @@ void logspace(Call& call) {
   call.give(ops::binary(Op::Pow, ops::parameter(exponents, call.real(3)), exponents));
 }
 
+DType destination_part_type(const Call& call) { return part_type(call.destination()->scalar_type()); }
+
+/// The second argument is a number, a tensor without dimensions, or absent for zero.
+void fill_complex(Call& call, const Kernel& /*real*/) {
+  const at::Tensor& self = call.tensor(0);
+  const DType dtype = destination_part_type(call);
+  const auto element = [&] {
+    if (call.size() == 1) return Complex{ops::zeros(dtype, {})};
+    if (!call[1].isTensor()) return complex_parameter(call[1].toScalar(), dtype);
+    return call.tensor(1).is_cpu() ? complex_parameter(call.tensor(1).item(), dtype) : read_parts(call.tensor(1));
+  };
+  write_parts(self, ops::each_part(element(), [&](const Tensor& x) { return ops::expand(x, to_sizes(self.sizes())); }));
+  call.give_ready(self);
+}
+
+Complex complex_line(const Call& call) {
+  const DType dtype = destination_part_type(call);
+  const c10::complex<double> start = call[0].toScalar().toComplexDouble();
+  const c10::complex<double> end = call[1].toScalar().toComplexDouble();
+  return {ops::linspace(dtype, start.real(), end.real(), call.integer(2)),
+          ops::linspace(dtype, start.imag(), end.imag(), call.integer(2))};
+}
+
+void complex_linspace(Call& call, const Kernel& /*real*/) { call.give_parts(complex_line(call)); }
+
+void complex_logspace(Call& call, const Kernel& /*real*/) {
+  const Complex exponents = complex_line(call);
+  call.give_parts(ops::power(complex_parameter(call.real(3), exponents.dtype()), exponents));
+}
+
+void complex_eye(Call& call, const Kernel& /*real*/) {
+  const Tensor ones = ops::eye(destination_part_type(call), call.integer(0), call.integer(call.size() - 1));
+  call.give_parts(ops::with_imaginary({ones}));
+}
+
 const Operators kOperators = {
     {"fill_.Scalar", fill_number},
     {"fill_.Tensor", fill_tensor},
@@ -70,6 +106,13 @@ const Operators kOperators = {
     {"linspace.out", linspace},
     {"eye.out eye.m_out", eye},
     {"logspace.out", logspace},
+};
+
+const ComplexOperators kComplexOperators = {
+    {"fill_.Scalar fill_.Tensor zero_", fill_complex},
+    {"linspace.out", complex_linspace},
+    {"logspace.out", complex_logspace},
+    {"eye.out eye.m_out", complex_eye},
 };
 
 }  // namespace

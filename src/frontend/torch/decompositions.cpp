@@ -14,6 +14,7 @@
 
 #include "frontend/torch/boxed.h"
 #include "frontend/torch/call.h"
+#include "frontend/torch/parts.h"
 #include "platform/system.h"
 
 namespace tenun::bridge {
@@ -176,7 +177,7 @@ class ProgramCache {
   std::deque<std::string> arrivals_;
 };
 
-void replay(const Program& program, const std::vector<Tensor>& inputs, Call& call) {
+void replay(const Program& program, const std::vector<Complex>& inputs, Call& call) {
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   std::unordered_map<const c10::TensorImpl*, at::Tensor> tensors;
   const auto real = [&](const at::Tensor& x) { return x.is_meta() ? tensors.at(x.unsafeGetTensorImpl()) : x; };
@@ -184,11 +185,11 @@ void replay(const Program& program, const std::vector<Tensor>& inputs, Call& cal
     if (tensor.sizes() != placeholder.sizes() || tensor.dtype() != placeholder.dtype()) throw Unsupported();
     // The views that follow were made for these strides. They cannot differ for a view itself.
     if (tensor.strides() != placeholder.strides() && is_on_device(tensor) && tensor.storage().unique()) {
-      tensor = wrap(read(tensor), placeholder.strides());
+      tensor = wrap_parts(read_parts(tensor), placeholder.strides());
     }
     tensors[placeholder.unsafeGetTensorImpl()] = std::move(tensor);
   };
-  for (size_t index = 0; index < inputs.size(); ++index) bind(program.inputs.at(index), wrap(inputs[index]));
+  for (size_t index = 0; index < inputs.size(); ++index) bind(program.inputs.at(index), wrap_parts(inputs[index]));
   for (const Program::Step& step : program.steps) {
     torch::jit::Stack stack;
     for (const c10::IValue& argument : step.arguments) stack.push_back(map_tensors(argument, real));
@@ -198,7 +199,7 @@ void replay(const Program& program, const std::vector<Tensor>& inputs, Call& cal
     for (size_t index = 0; index < results.size(); ++index) bind(step.results[index], results[index]);
   }
   for (size_t index = 0; index < program.outputs.size(); ++index) {
-    call.give({read(real(program.outputs[index])), program.output_strides[index]});
+    call.give_parts(read_parts(real(program.outputs[index])), program.output_strides[index]);
   }
 }
 
@@ -217,10 +218,10 @@ void decompose(std::string_view name, Call& call) {
     const bool is_absent = !call.has(position);
     arguments.push_back(is_absent ? c10::IValue() : call[position]);
   }
-  std::vector<Tensor> inputs;
+  std::vector<Complex> inputs;
   for (const at::Tensor& tensor : tensors_in(arguments)) {
     if (!is_on_device(tensor)) throw Unsupported();
-    inputs.push_back(read(tensor));
+    inputs.push_back(read_parts(tensor));
   }
   const at::ThreadLocalStateGuard plain(plain_state());
   const std::shared_ptr<const Program> program = ProgramCache::instance().find(name, arguments);

@@ -12,6 +12,7 @@
 #include "frontend/torch/call.h"
 #include "frontend/torch/errors.h"
 #include "frontend/torch/fallback.h"
+#include "frontend/torch/parts.h"
 #include "frontend/torch/scope.h"
 #include "ops/primitives.h"
 
@@ -54,10 +55,15 @@ void run_operator(const c10::OperatorHandle& op, const torch::jit::Stack& stack,
   with_torch_errors(run, [&] { return describe_call(op.schema(), stack) + ": "; });
 }
 
+struct Kernels {
+  Kernel real;
+  ComplexKernel complex;
+};
+
 class NativeKernel final : public c10::OperatorKernel {
  public:
-  NativeKernel(const c10::FunctionSchema& schema, Kernel kernel)
-      : kernel_(std::move(kernel)),
+  NativeKernel(const c10::FunctionSchema& schema, Kernels kernels)
+      : kernels_(std::move(kernels)),
         arguments_(schema.arguments().size()),
         inputs_(std::ranges::count_if(schema.arguments(), std::not_fn(&c10::Argument::is_out))) {
     for (const c10::Argument& result : schema.returns()) destinations_.push_back(written_argument(schema, result));
@@ -65,23 +71,30 @@ class NativeKernel final : public c10::OperatorKernel {
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/, torch::jit::Stack* stack) const {
     run_operator(op, *stack, [&] {
-      try {
-        run(*stack);
-      } catch (const Unsupported&) {
-        fall_back(op, *stack);
-      }
+      if (try_run(*stack, kernels_.real)) return;
+      if (kernels_.complex && try_run(*stack, [&](Call& call) { kernels_.complex(call, kernels_.real); })) return;
+      fall_back(op, *stack);
     });
   }
 
  private:
-  void run(torch::jit::Stack& stack) const {
+  bool try_run(torch::jit::Stack& stack, const Kernel& kernel) const {
+    try {
+      run(stack, kernel);
+      return true;
+    } catch (const Unsupported&) {
+      return false;
+    }
+  }
+
+  void run(torch::jit::Stack& stack, const Kernel& kernel) const {
     const std::span arguments = std::span(stack).last(arguments_);
     const auto destination = [&](size_t result) {
       return result < destinations_.size() && destinations_[result] ? &arguments[*destinations_[result]].toTensor()
                                                                     : nullptr;
     };
     Call call(arguments.first(inputs_), destination(0));
-    kernel_(call);
+    kernel(call);
     const std::span<Call::Result> results = call.results();
     if (results.size() != destinations_.size()) throw InternalError("the kernel gave {} results", results.size());
     for (size_t index = 0; index < results.size(); ++index) {
@@ -95,6 +108,10 @@ class NativeKernel final : public c10::OperatorKernel {
 
   static void deliver(Call::Result& result, const at::Tensor* destination) {
     if (!result.ready.isNone()) return;
+    if (destination == nullptr && result.imaginary) {
+      result.ready = wrap_parts({result.value, result.imaginary}, result.strides);
+      return;
+    }
     if (destination == nullptr) {
       result.ready = result.value ? wrap(result.value, result.strides) : at::Tensor();
       return;
@@ -105,10 +122,11 @@ class NativeKernel final : public c10::OperatorKernel {
     if (destination->sizes() != sizes && at::native::resize_output(*destination, sizes) && !result.strides.empty()) {
       destination->unsafeGetTensorImpl()->set_sizes_and_strides(sizes, result.strides);
     }
+    if (result.imaginary) return write_parts(*destination, {result.value, result.imaginary});
     write(*destination, prim::cast(result.value, to_dtype(destination->scalar_type())));
   }
 
-  Kernel kernel_;
+  Kernels kernels_;
   size_t arguments_;
   size_t inputs_;
   std::vector<std::optional<size_t>> destinations_;  ///< By result, the argument that it goes into.
@@ -136,14 +154,14 @@ void register_operators() {
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) overloads.emplace(name.name, name);
 
   // Operators that are named outright come first, so that they win over the variants of others.
-  std::vector<std::pair<c10::OperatorHandle, const Kernel*>> kernels;
+  std::vector<std::pair<c10::OperatorHandle, Kernels>> kernels;
   for (const auto& [names, kernel] : Operators::all()) {
     std::istringstream words(names);
     for (std::string word; words >> word;) {
       const size_t dot = word.find('.');
       const std::string overload = dot == std::string::npos ? "" : word.substr(dot + 1);
       kernels.emplace_back(dispatcher.findSchemaOrThrow(("aten::" + word.substr(0, dot)).c_str(), overload.c_str()),
-                           &kernel);
+                           Kernels{kernel, ComplexOperators::find(word)});
     }
   }
   for (const auto& [op, kernel] : std::vector(kernels)) {
@@ -166,7 +184,7 @@ void register_operators() {
     const auto [name, is_new] = registered.insert(c10::toString(op.operator_name()));
     if (!is_new) continue;
     aten->impl(name->c_str(),
-               torch::CppFunction::makeFromBoxedFunctor(std::make_unique<NativeKernel>(op.schema(), *kernel)));
+               torch::CppFunction::makeFromBoxedFunctor(std::make_unique<NativeKernel>(op.schema(), kernel)));
   }
   others->fallback(torch::CppFunction::makeFromBoxedFunction<catch_all>());
 }

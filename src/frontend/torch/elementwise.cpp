@@ -13,16 +13,6 @@ namespace {
 
 using Tensors = c10::SmallVector<const at::Tensor*, 4>;
 
-DType promote(const Call& call, std::string_view roles) {
-  at::native::ResultTypeState state;
-  for (size_t position = 0; position < roles.size(); ++position) {
-    if ((roles[position] != 'x' && roles[position] != 'w') || !call.has(position)) continue;
-    state = call[position].isTensor() ? at::native::update_result_type_state(call.tensor(position), state)
-                                      : at::native::update_result_type_state(call[position].toScalar(), state);
-  }
-  return computable(to_dtype(at::native::result_type(state)));
-}
-
 DType accept(Takes takes, DType dtype) {
   if (takes == Takes::AsFloats && !is_float(dtype)) return to_dtype(c10::get_default_dtype_as_scalartype());
   const bool refused = (takes == Takes::Numbers && dtype == DType::Bool) ||
@@ -41,8 +31,7 @@ Tensor convert(const c10::IValue& argument, char role, DType promoted) {
     return prim::parameter(cast(to_element(number, scalar_type), arithmetic));
   }
   const at::Tensor& tensor = argument.toTensor();
-  if (role == 'm' && tensor.scalar_type() != at::kBool) throw Unsupported();
-  if (role == 'm') return is_host_scalar(tensor) ? prim::parameter(element_of(tensor)) : read(tensor);
+  if (role == 'm') return read_mask(tensor);
   if (is_host_scalar(tensor)) return prim::parameter(cast(cast(element_of(tensor), scalar_type), arithmetic));
   return ops::widen(prim::cast(read(tensor), tensor.dim() == 0 ? scalar_type : promoted));
 }
@@ -76,24 +65,45 @@ c10::DimVector result_strides(const Tensors& operands, const Shape& shape) {
 }
 
 void run(const Elementwise& op, Call& call) {
-  Operands operands{call, accept(op.takes, promote(call, op.roles))};
-  const at::Tensor* destination = call.destination();
-  Tensors tensors;
+  Operands operands{call, accept(op.takes, computable(to_dtype(promoted_type(call, op.roles))))};
   for (size_t position = 0; position < op.roles.size(); ++position) {
     if (op.roles[position] == '-' || !call.has(position)) continue;
     operands.values[position] = convert(call[position], op.roles[position], operands.promoted);
-    if (!call[position].isTensor()) continue;
-    tensors.push_back(&call.tensor(position));
-    if (destination != nullptr) at::assert_no_partial_overlap(*destination, *tensors.back());
   }
   Call::Result result{op.formula(operands)};
   if (result.value.dtype() != DType::Bool) result.value = prim::cast(result.value, operands.promoted);
+  give_elementwise(call, op.roles, std::move(result));
+}
+
+}  // namespace
+
+at::ScalarType promoted_type(const Call& call, std::string_view roles) {
+  at::native::ResultTypeState state;
+  for (size_t position = 0; position < roles.size(); ++position) {
+    if ((roles[position] != 'x' && roles[position] != 'w') || !call.has(position)) continue;
+    state = call[position].isTensor() ? at::native::update_result_type_state(call.tensor(position), state)
+                                      : at::native::update_result_type_state(call[position].toScalar(), state);
+  }
+  return at::native::result_type(state);
+}
+
+Tensor read_mask(const at::Tensor& mask) {
+  if (mask.scalar_type() != at::kBool) throw Unsupported();
+  return is_host_scalar(mask) ? prim::parameter(element_of(mask)) : read(mask);
+}
+
+void give_elementwise(Call& call, std::string_view roles, Call::Result&& result) {
+  const at::Tensor* destination = call.destination();
+  Tensors tensors;
+  for (size_t position = 0; position < roles.size(); ++position) {
+    if (roles[position] == '-' || !call.has(position) || !call[position].isTensor()) continue;
+    tensors.push_back(&call.tensor(position));
+    if (destination != nullptr) at::assert_no_partial_overlap(*destination, *tensors.back());
+  }
   result.strides = result_strides(tensors, result.value.shape());
   result.converts = destination == tensors.front();
   call.give(std::move(result));
 }
-
-}  // namespace
 
 std::vector<Operators::Entry> elementwise_operators(std::initializer_list<Elementwise> table) {
   std::vector<Operators::Entry> entries;

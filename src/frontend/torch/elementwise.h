@@ -41,6 +41,17 @@ struct Elementwise {
   Tensor (*formula)(const Operands&);
 };
 
+/// The type to which the arguments with these `roles` are promoted.
+at::ScalarType promoted_type(const Call& call, std::string_view roles);
+/// An argument with the role `m`.
+Tensor read_mask(const at::Tensor& mask);
+/// Gives a result with the strides that follow from the arguments with these `roles`.
+void give_elementwise(Call& call, std::string_view roles, Call::Result&& result);
+
+inline bool is_bool(const c10::IValue& argument) {
+  return argument.isBool() || (argument.isTensor() && argument.toTensor().scalar_type() == at::kBool);
+}
+
 std::vector<Operators::Entry> elementwise_operators(std::initializer_list<Elementwise> table);
 
 }  // namespace tenun::bridge

@@ -40,10 +40,6 @@ Tensor rounded(X x) {
   return ops::round_with(op, x[0]);
 }
 
-bool is_bool(const c10::IValue& argument) {
-  return argument.isBool() || (argument.isTensor() && argument.toTensor().scalar_type() == at::kBool);
-}
-
 /// The operand at `position` times `alpha`, the third argument. Only the default, a whole 1, changes the graph.
 Tensor times_alpha(X x, size_t position) {
   const c10::IValue& alpha = x.call[2];

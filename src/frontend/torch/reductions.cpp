@@ -5,6 +5,7 @@
 
 #include "frontend/torch/call.h"
 #include "frontend/torch/numbers.h"
+#include "frontend/torch/parts.h"
 #include "ops/movement.h"
 #include "ops/pointwise.h"
 #include "ops/reduce.h"
@@ -160,6 +161,28 @@ void histc(Call& call) {
   call.give(prim::cast(ops::histogram(x, call.integer(1), least, most), x.dtype()));
 }
 
+/// The first argument, in the complex type that the last one may name.
+Complex complex_factors(const Call& call) {
+  const size_t last = call.size() - 1;
+  const DType dtype = part_type(call.has(last) ? call[last].toScalarType() : call.tensor(0).scalar_type());
+  return ops::with_imaginary(ops::cast(read_parts(call.tensor(0)), dtype));
+}
+
+void complex_product(Call& call, const Kernel& /*real*/) {
+  const Complex z = complex_factors(call);
+  const bool takes_all = call.size() == 2 || z.shape().empty();
+  const int dim = call.size() == 2 ? 0 : ops::normalize_dim("prod", call.integer(1), std::max(z.real.rank(), 1));
+  const Complex result = ops::product(takes_all ? ops::each_part(z, ops::flatten) : z, dim);
+  if (!takes_all && call.flag(2)) return call.give_parts(result);
+  call.give_parts(ops::each_part(result, [&](const Tensor& part) { return ops::select(part, dim, 0); }));
+}
+
+void complex_running_product(Call& call, const Kernel& /*real*/) {
+  const Complex z = complex_factors(call);
+  const int dim = ops::normalize_dim("scan", call.integer(1), std::max(z.real.rank(), 1));
+  call.give_parts(z.shape().empty() ? z : ops::running_product(z, dim));
+}
+
 const Operators kOperators = {
     {"sum sum.dim_IntList", [](Call& call) { accumulate(call, Aggregate::Sum, Reduction(call)); }},
     {"prod prod.dim_int", [](Call& call) { accumulate(call, Aggregate::Product, Reduction(call)); }},
@@ -186,6 +209,11 @@ const Operators kOperators = {
     {"_cummin_helper", running_extreme<Aggregate::Min>},
     {"_logcumsumexp", log_cumulative_sum_exp},
     {"histc", histc},
+};
+
+const ComplexOperators kComplexOperators = {
+    {"prod prod.dim_int", complex_product},
+    {"cumprod", complex_running_product},
 };
 
 }  // namespace

@@ -273,12 +273,13 @@ at::Tensor download(const at::Tensor& tensor) {
     throw UsageError("{} reaches past its storage of {} bytes", describe(tensor), storage.nbytes());
   }
   const Tensor whole = variable_of(storage).get();
-  const bool is_sliceable = whole && to_scalar_type(whole.dtype()) == tensor.scalar_type();
+  const bool is_sliceable = whole && to_scalar_type(whole.dtype()) == c10::toRealValueType(tensor.scalar_type());
   if (!is_sliceable || storage.nbytes() - spanned <= std::max<size_t>(kWastedDownloadBytes, spanned)) {
     return host_view(download_storage(storage), tensor, tensor.storage_offset());
   }
-  const auto elements = static_cast<int64_t>(spanned / tensor.itemsize());
-  return host_view(download_value(prim::view(whole, {elements}, {1}, tensor.storage_offset())), tensor, 0);
+  const int64_t parts = tensor.is_complex() ? 2 : 1;
+  const auto elements = static_cast<int64_t>(spanned / tensor.itemsize()) * parts;
+  return host_view(download_value(prim::view(whole, {elements}, {1}, tensor.storage_offset() * parts)), tensor, 0);
 }
 
 void upload(const at::Tensor& tensor, const at::Tensor& host) {
@@ -286,7 +287,11 @@ void upload(const at::Tensor& tensor, const at::Tensor& host) {
   if (!is_native(tensor.scalar_type()) || !is_plain(tensor)) {
     const c10::Storage bytes = covers_storage(tensor) ? host_storage(storage.nbytes()) : download_storage(storage);
     host_view(bytes, tensor, tensor.storage_offset()).copy_(host);
-    return variable_of(storage).set(GraphBuilder::upload({DType::U8, {std::ssize(bytes_of(bytes))}}, bytes_of(bytes)));
+    const at::ScalarType part = c10::toRealValueType(tensor.scalar_type());
+    const bool holds_parts = is_native(part) && bytes.nbytes() % c10::elementSize(part) == 0;
+    const DType dtype = holds_parts ? to_dtype(part) : DType::U8;
+    const ValueType type{dtype, {std::ssize(bytes_of(bytes)) / size_of(dtype)}};
+    return variable_of(storage).set(GraphBuilder::upload(type, bytes_of(bytes)));
   }
   if (!covers_storage(tensor)) return write(tensor, upload(host.to(tensor.scalar_type()).expand(tensor.sizes())));
   const bool is_ready = have_same_elements_in_same_order(tensor, host) && !host._is_zerotensor();

@@ -38,6 +38,37 @@ std::optional<Placement> merged(const Node& outer, const Node& inner) {
 /// Each rule either changes the node in place, or returns the existing node that is equal to it.
 using Outcome = std::optional<NodeId>;
 
+/// Whether an update puts its value's elements next to each other, in their own order and at a known place.
+bool writes_one_run(const Graph& graph, const Node& update) {
+  const Shape& shape = graph[update.operands[1]].shape();
+  const Strides dense = row_major_strides(shape);
+  const auto is_dense = [&](int dim) {
+    return is_identical(shape[dim], 1) || is_identical(update.get<Placement>().strides[dim], dense[dim]);
+  };
+  return update.operands.size() == 2 && std::ranges::all_of(row_major(shape.size()), is_dense);
+}
+
+/// Has a view that lies within one half of a pair, such as the parts of a complex value, read that half itself.
+bool read_half_of_pair(const Graph& graph, Node& view) {
+  const Node& second = graph[view.operands[0]];
+  if (second.op != Op::Update || graph[second.operands[0]].op != Op::Update) return false;
+  const Node& first = graph[second.operands[0]];
+  if (graph[first.operands[0]].op != Op::Blank || !writes_one_run(graph, first) || !writes_one_run(graph, second))
+    return false;
+  const Size half = graph[first.operands[1]].elements();
+  const bool is_pair =
+      is_identical(first.get<Placement>().offset, 0) && is_identical(second.get<Placement>().offset, half) &&
+      is_identical(graph[second.operands[1]].elements(), half) && is_identical(second.elements(), 2 * half);
+  if (!is_pair) return false;
+  auto& [strides, offset] = std::get<Placement>(view.attributes);
+  const auto [least, greatest] = affine_range(strides, offset, view.shape());
+  const bool is_in_first = greatest < half;
+  if (!is_in_first && least < half) return false;
+  view.operands[0] = (is_in_first ? first : second).operands[1];
+  if (!is_in_first) offset -= half;
+  return true;
+}
+
 Outcome simplify_view(const Graph& graph, Node& node) {
   const Node& source = graph[node.operands[0]];
   if (source.op == Op::Constant) {
@@ -48,6 +79,7 @@ Outcome simplify_view(const Graph& graph, Node& node) {
     node.attributes = *placement;
     node.operands = source.operands;
   }
+  if (read_half_of_pair(graph, node)) return simplify_view(graph, node);
   auto& [strides, offset] = std::get<Placement>(node.attributes);
   const Strides dense = row_major_strides(node.shape());
   for (int dim = 0; dim < node.rank(); ++dim) {
