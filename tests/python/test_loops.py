@@ -133,9 +133,9 @@ def test_an_onnx_loop_indexes_by_its_turn():
 
 
 def test_a_count_of_turns_follows_an_open_dimension():
-    model = parse("""sums (float[n,3] x) => (float[3] y, float[n,3] all) <float[3] zero = {0, 0, 0}, int64 first = {0}> {
-        sizes = Shape(x)  turns = Gather(sizes, first)
-        y, all = Loop(turns, "", zero) <body = turn (int64 i, bool go, float[3] a) => (bool on, float[3] b, float[3] c) {
+    model = parse("""sums (float[n,3] x) => (float[3] y, float[n,3] all) <float[3] zero = {0, 0, 0}> {
+        first = Constant<value_int = 0>()  sizes = Shape(x)  n = Gather(sizes, first)
+        y, all = Loop(n, "", zero) <body = turn (int64 i, bool go, float[3] a) => (bool on, float[3] b, float[3] c) {
             on = Identity(go)  row = Gather(x, i)  b = Add(a, row)  c = Mul(b, a) }> }""")
     assert_agrees(model, *({"x": X[:rows]} for rows in (9, 16, 2, 1, 40, 7)))
 
