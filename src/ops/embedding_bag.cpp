@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "ops/creation.h"
 #include "ops/indexing.h"
 #include "ops/layer.h"
 #include "ops/movement.h"
@@ -34,7 +35,7 @@ Tensor averaged(const Tensor& totals, const Bags& bags, const Tensor& sizes) {
 
 Tensor checked_starts(const Tensor& given, int64_t total) {
   const Tensor starts = cast(given, DType::I64);
-  const Tensor ends = prim::pad(starts, starts.shape(), {-1}, Scalar::from_integer(DType::I64, total));
+  const Tensor ends = pad_with(starts, starts.shape(), {-1}, Scalar::from_integer(DType::I64, total));
   const Tensor is_later = is_nonzero(prim::iota(DType::I64, starts.shape()));
   const UsageError failure("this value comes from an earlier {} whose offsets do not ascend from 0 to at most {}",
                            kName, total);

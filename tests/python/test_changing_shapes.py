@@ -35,3 +35,14 @@ def test_odd_and_even_image_sizes_share_a_plan():
         torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-3)
         plans.append(tenun.stats()["plans_built"])
     assert plans[-1] - plans[3] <= 1
+
+
+def test_bags_of_any_total_length_share_their_kernels():
+    torch.manual_seed(0)
+    table, compiled = torch.randn(50, 8), []
+    for total in (torch.randperm(60)[:14] + 140).tolist():
+        arguments = torch.randint(50, (total,)), table, torch.tensor([0, 5, total // 2, total])
+        bags = torch.nn.functional.embedding_bag(*(x.to("tenun") for x in arguments))
+        torch.testing.assert_close(bags.cpu(), torch.nn.functional.embedding_bag(*arguments))
+        compiled.append(tenun.stats()["kernels_compiled"])
+    assert compiled[-1] == compiled[6]
