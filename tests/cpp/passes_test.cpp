@@ -65,6 +65,18 @@ TEST(Simplify, ReadsOneHalfOfAPairFromItsSource) {
   EXPECT_EQ(to_text(simplify(parse_graph(across))), normal(across));
 }
 
+TEST(Simplify, JoinsAStackOfTwoLikeViews) {
+  EXPECT_EQ(to_text(simplify(parse_graph(R"(
+    %x = input f32[3,2]
+    %even = view f32[1,3] %x strides [3,2] offset 0
+    %odd = view f32[1,3] %x strides [3,2] offset 1
+    %blank = blank f32[2,3]
+    %first = update f32[2,3] %blank %even strides [3,1] offset 0
+    %pair = update f32[2,3] %first %odd strides [3,1] offset 3
+    return %pair)"))),
+            normal("%x = input f32[3,2]\n%pair = view f32[2,3] %x strides [1,2] offset 0\nreturn %pair"));
+}
+
 TEST(Simplify, KeepsACastThatRounds) {
   const std::string source = "%x = input f32[4]\n%h = cast bf16[4] %x\n%y = cast f32[4] %h\nreturn %y";
   EXPECT_EQ(to_text(simplify(parse_graph(source))), normal(source));

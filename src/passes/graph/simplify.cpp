@@ -48,25 +48,50 @@ bool writes_one_run(const Graph& graph, const Node& update) {
   return update.operands.size() == 2 && std::ranges::all_of(row_major(shape.size()), is_dense);
 }
 
-/// Has a view that lies within one half of a pair, such as the parts of a complex value, read that half itself.
-bool read_half_of_pair(const Graph& graph, Node& view) {
-  const Node& second = graph[view.operands[0]];
-  if (second.op != Op::Update || graph[second.operands[0]].op != Op::Update) return false;
+/// The two halves, if a node joins two values of one size end to end, as the parts of a complex value are.
+std::optional<std::array<NodeId, 2>> halves_of(const Graph& graph, const Node& second) {
+  if (second.op != Op::Update || graph[second.operands[0]].op != Op::Update) return std::nullopt;
   const Node& first = graph[second.operands[0]];
   if (graph[first.operands[0]].op != Op::Blank || !writes_one_run(graph, first) || !writes_one_run(graph, second))
-    return false;
+    return std::nullopt;
   const Size half = graph[first.operands[1]].elements();
   const bool is_pair =
       is_identical(first.get<Placement>().offset, 0) && is_identical(second.get<Placement>().offset, half) &&
       is_identical(graph[second.operands[1]].elements(), half) && is_identical(second.elements(), 2 * half);
-  if (!is_pair) return false;
+  if (!is_pair) return std::nullopt;
+  return std::array{first.operands[1], second.operands[1]};
+}
+
+/// Has a view that lies within one half of a pair read that half itself.
+bool read_half_of_pair(const Graph& graph, Node& view) {
+  const auto halves = halves_of(graph, graph[view.operands[0]]);
+  if (!halves) return false;
+  const Size half = graph[halves->front()].elements();
   auto& [strides, offset] = std::get<Placement>(view.attributes);
   const auto [least, greatest] = affine_range(strides, offset, view.shape());
   const bool is_in_first = greatest < half;
   if (!is_in_first && least < half) return false;
-  view.operands[0] = (is_in_first ? first : second).operands[1];
+  view.operands[0] = is_in_first ? halves->front() : halves->back();
   if (!is_in_first) offset -= half;
   return true;
+}
+
+/// Turns a stack of two views that differ only in their offsets into one view.
+void join_views(const Graph& graph, Node& node) {
+  const auto halves = halves_of(graph, node);
+  if (!halves || node.rank() == 0 || !is_identical(node.shape()[0], 2)) return;
+  const Node& first = graph[halves->front()];
+  const Node& second = graph[halves->back()];
+  if (first.op != Op::View || second.op != Op::View || first.operands != second.operands) return;
+  Shape row = node.shape();
+  row[0] = 1;
+  Placement placement = first.get<Placement>();
+  const bool are_alike = std::ranges::equal(first.shape(), row, is_identical) &&
+                         std::ranges::equal(second.shape(), row, is_identical) &&
+                         std::ranges::equal(placement.strides, second.get<Placement>().strides, is_identical);
+  if (!are_alike) return;
+  placement.strides[0] = second.get<Placement>().offset - placement.offset;
+  node = {Op::View, node.type, first.operands, std::move(placement)};
 }
 
 Outcome simplify_view(const Graph& graph, Node& node) {
@@ -136,6 +161,7 @@ Outcome simplify_node(const Graph& graph, Node& node) {
       (node.op == Op::Scan && node.shape()[node.get<Indexing>().axis] == 1))
     return node.operands[0];
   if (node.op == Op::Pad && adds_nothing(node, graph[node.operands[0]])) return node.operands[0];
+  if (node.op == Op::Update) join_views(graph, node);
   if (node.op == Op::View) return simplify_view(graph, node);
   if (node.op == Op::Contract) simplify_contraction(node);
   return is_elementwise(node.op) ? simplify_elementwise(graph, node) : std::nullopt;

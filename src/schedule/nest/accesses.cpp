@@ -85,10 +85,10 @@ double access_cost(const Nest& nest, const Index& index, int axis, int lanes) {
     return std::ranges::any_of(nest.needed_by({part.atom.variable - kTermVariables}),
                                [&](TermId id) { return nest.terms[id].index.depends_on(axis); });
   };
-  return index.divides(axis) || (stride != 0 && stride != 1) ||
-                 std::ranges::any_of(index.summands(), has_varying_stride)
-             ? lanes
-             : 0;
+  if (index.divides(axis) || std::ranges::any_of(index.summands(), has_varying_stride)) return lanes;
+  // Every other element, as of one part of complex numbers, at least lies in the same lines of the cache.
+  if (stride == 2) return lanes - 1;
+  return stride == 0 || stride == 1 ? 0 : lanes;
 }
 
 double vector_cost(const Nest& nest, const std::vector<TermId>& terms, int axis, int lanes) {
