@@ -35,7 +35,7 @@ struct Launch : StepLabel {
   double seconds = 0;
 };
 
-/// Plans that are built from now on wait for each of their kernels, and note its time.
+/// Plans that are built from now on are for exact sizes, wait for each of their kernels, and note its time.
 void start_profile();
 bool profiling();
 void add_to_profile(const StepLabel& label, std::chrono::steady_clock::time_point start,

@@ -51,7 +51,9 @@ double rate_of(Backend& backend, std::string_view operation, int dimensions, int
 }  // namespace
 
 Speed measure_speed(std::unique_ptr<Device> device) {
-  return measure_speed(*make_kernel_backend(std::move(device), {.tuning_budget = {}}));
+  // The trials differ only in size, but a peak is that of exact kernels, and no program's sizes have varied.
+  const KernelOptions options{.optimizations = Optimizations::without("symbolic_plans"), .tuning_budget = {}};
+  return measure_speed(*make_kernel_backend(std::move(device), options));
 }
 
 Speed measure_speed(Backend& backend) {

@@ -45,6 +45,18 @@ def test_an_onnx_file_needs_no_framework(folder):
     assert max(launch["args"]["operations"] for launch in launches) == 2 * (2 * 6 * 8 * 4) * (3 * 3 * 3)
 
 
+def test_a_profile_counts_the_work_of_its_own_sizes(tmp_path):
+    # The device's peak is measured just before, on the same graph at other sizes.
+    model = parse("m (float[100,48] x) => (float[100,40] y) { y = MatMul(x, w) }", w=np.ones((48, 40), "float32"))
+    onnx.save(model, tmp_path / "model.onnx")
+    run = bench(tmp_path, "model.onnx -n 3 --trace trace.json")
+    assert run.returncode == 0, run.stderr
+    launches = [
+        event for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"] if event["ph"] == "X"
+    ]
+    assert max(launch["args"]["operations"] for launch in launches) == 2 * 100 * 48 * 40
+
+
 @pytest.mark.parametrize(
     ("arguments", "fault", "problem"),
     [("model.onnx", "padding", "check mode found a wrong result"), ("mobilenet", "padding", "its outputs differ")],

@@ -132,6 +132,8 @@ def profile(job: Job, device: str, announce: _Announce) -> Profile:
 
 def _load(job: Job, device: str | None, peer: str | None, check_mode: str, announce: _Announce) -> Step:
     os.environ["TENUN_CHECK"] = check_mode
+    # After runs at other sizes, this one would start on a symbolic plan, and compile its own amid the timed steps.
+    os.environ["TENUN_DISABLE"] = os.environ.get("TENUN_DISABLE", "") + ",remember_sizes"
     if device:
         os.environ["TENUN_DEVICE"] = device
     announce("while loading the network")

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <list>
 
+#include "execute/profile.h"
 #include "execute/stats.h"
 #include "platform/dump.h"
 #include "platform/error.h"
@@ -103,7 +104,7 @@ SymbolicPlans::SymbolicPlans(DeviceContext& context, Optimizations optimizations
       compile_(std::move(compile)) {}
 
 std::unique_ptr<Executable> SymbolicPlans::get(const Graph& graph, int preconditions) {
-  if (!is_on_) return exact(graph, preconditions);
+  if (!is_on_ || profiling()) return exact(graph, preconditions);
   const GraphNumbers numbers(graph);
   const std::shared_ptr<Structure> structure = structure_of(numbers, preconditions);
   std::optional<SizeModel::Values> values = structure->model ? structure->model->match(numbers) : std::nullopt;

@@ -11,7 +11,8 @@ namespace tenun {
 /// Decides which graphs get plans of their own, and which share one over symbolic sizes. The first two sizes of a
 /// structure get exact plans, as a full batch and a short last one should. Further sizes get a symbolic plan, and a new
 /// one only where its guards fail. A size that recurs gets an exact plan after all. The disk remembers both which sizes
-/// vary and which recur, so a later process starts with the kernels that this one ended with.
+/// vary and which recur, so a later process starts with the kernels that this one ended with. A profile counts
+/// each kernel's work from its nest, so it gets only exact plans.
 class SymbolicPlans {
  public:
   /// Fills in a plan whose symbols are those of the graph.
