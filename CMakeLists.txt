@@ -21,6 +21,8 @@ string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 raises these falsely inside the standard library's strings and vectors.
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+  # As other compilers do by themselves, it may then inline a library's exported functions.
+  add_compile_options(-fno-semantic-interposition)
 endif()
 
 if(TENUN_KIT)

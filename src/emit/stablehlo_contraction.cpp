@@ -18,7 +18,7 @@ Dims operator+(Dims a, const Dims& b) {
 bool has(const Dims& list, int64_t index) { return std::ranges::count(list, Size(index)) > 0; }
 
 Dims where(Dims list, const std::function<bool(int64_t)>& holds) {
-  std::erase_if(list, std::not_fn(holds));
+  erase_if(list, std::not_fn(holds));
   return list;
 }
 

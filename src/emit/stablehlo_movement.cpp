@@ -22,7 +22,7 @@ struct Grid {
 
   Grid(const Shape& placed, const Placement& placement) : offset(placement.offset) {
     dims = counting(std::ssize(placed));
-    std::erase_if(dims, [&](int64_t dim) { return placed[dim] == 1 || placement.strides[dim] == 0; });
+    erase_if(dims, [&](int64_t dim) { return placed[dim] == 1 || placement.strides[dim] == 0; });
     std::ranges::stable_sort(dims, std::greater(), [&](int64_t dim) { return std::abs(placement.strides[dim]); });
     for (const int64_t dim : dims) {
       const int64_t stride = placement.strides[dim];

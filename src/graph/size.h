@@ -8,6 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include "graph/small_vector.h"
+
 namespace tenun {
 
 class Size;
@@ -73,7 +75,7 @@ class Size {
   const SizeExpression* expression_ = nullptr;
 };
 
-using Sizes = std::vector<Size>;
+using Sizes = SmallVector<Size, 4>;
 
 /// "[2,3]"
 std::string to_text(const Sizes& sizes);

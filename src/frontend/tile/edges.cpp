@@ -170,7 +170,7 @@ Tensor sum_products_within(const Space& space, const Tensor& a, const Tensor& b)
   const std::vector<Part> parts = parts_of(space);
   const ValueType type{a.dtype(), space.result_extents()};
   const auto in_result = [&](const Sizes& numbers) {
-    return std::vector(numbers.begin(), numbers.begin() + static_cast<int64_t>(space.rank));
+    return Sizes(numbers.begin(), numbers.begin() + static_cast<int64_t>(space.rank));
   };
   if (parts.size() == 1 || share_results(parts, space.rank)) {
     Tensor total;

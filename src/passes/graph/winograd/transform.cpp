@@ -12,8 +12,8 @@ namespace {
 
 using Entries = double (*)(int, int);
 
-template <typename T>
-std::vector<T> with(std::vector<T> list, int64_t place, T item) {
+template <typename List>
+List with(List list, int64_t place, typename List::value_type item) {
   list.insert(list.begin() + place, std::move(item));
   return list;
 }
@@ -79,7 +79,7 @@ class Transformer {
     if (!added) return known->second;
     const Node from = graph_[source];
     const size_t count = from.rank() + 2;
-    Shape shape = with<Size>(from.shape(), 0, kPoints);
+    Shape shape = with(from.shape(), 0, kPoints);
     shape[dim + 1] = tiles;
     std::vector<Affine> map;
     for (int each = 0; each < from.rank(); ++each) map.push_back(single_index(each + 1, count));
@@ -138,7 +138,7 @@ class Transformer {
     const Size offset = sliding.offset - (window.direction > 0 ? 0 : kTaps - 1);
     sliding = single_index(window.position + done, extents.size());
     for (auto& map : maps) {
-      for (Affine& affine : map) affine.coefficients = with<Size>(affine.coefficients, 0, 0);
+      for (Affine& affine : map) affine.coefficients = with(affine.coefficients, 0, 0);
     }
     const Affine point = single_index(0, extents.size() + 1);
     node.operands[data] = to_points(node.operands[data], done, window.data_dim, offset, tiles, kPoints, data_entry);
@@ -151,14 +151,14 @@ class Transformer {
     }
     reduced.assign(extents.begin() + node.rank(), extents.end());
     extents.resize(node.rank());
-    node.type.shape = with<Size>(extents, 0, kPoints);
+    node.type.shape = with(extents, 0, kPoints);
     node.layout = with_points(node.layout, done);
   }
 
   /// Sums over the first dimension, of points, into a new one of `length` places, which follows `dim` of the others.
   NodeId from_points(NodeId source, int dim, int length, Entries entry) {
     const Node from = graph_[source];
-    const Shape shape = with<Size>({from.shape().begin() + 1, from.shape().end()}, dim + 1, length);
+    const Shape shape = with(Shape{from.shape().begin() + 1, from.shape().end()}, dim + 1, length);
     Layout layout;
     for (const int each : from.layout) {
       if (each > 0 && each - 1 <= dim) layout.push_back(each - 1);
