@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <bit>
 #include <list>
 #include <map>
 #include <mutex>
@@ -14,11 +13,6 @@ namespace tenun {
 namespace {
 
 std::atomic<size_t> peak_bytes = 0;
-
-size_t size_class(size_t bytes) {
-  const size_t step = std::max<size_t>(std::bit_floor(bytes) / 8, 1);
-  return (bytes + step - 1) / step * step;
-}
 
 }  // namespace
 
@@ -37,7 +31,16 @@ class BufferPool::Shelf {
     const std::unique_lock lock(mutex_, std::try_to_lock);
     if (!lock) return nullptr;
     const auto found = by_size_.lower_bound({bytes, 0});
-    return found == by_size_.end() || found->first.first != bytes ? nullptr : remove(found);
+    const size_t max_bytes = options_.is_lazy ? 2 * bytes : bytes;
+    return found == by_size_.end() || found->first.first > max_bytes ? nullptr : remove(found);
+  }
+
+  /// Frees an idle buffer that is a little too small, and says whether there was one.
+  bool drop_outgrown(size_t bytes) {
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    if (!lock) return false;
+    const auto found = by_size_.lower_bound({bytes - bytes / 8, 0});
+    return found != by_size_.end() && found->first.first < bytes && remove(found);
   }
 
   void give(Buffer* released) {
@@ -102,9 +105,11 @@ std::shared_ptr<Buffer> BufferPool::take(size_t bytes) {
     throw OutOfMemoryError("out of memory: cannot allocate {} bytes; one buffer on the device takes at most {}", bytes,
                            options_.largest);
   }
-  const bool is_rounded = options_.has_size_classes && bytes >= options_.min_kept && bytes < options_.capacity / 64;
-  const size_t capacity = is_rounded ? size_class(bytes) : bytes;
-  std::unique_ptr<Buffer> buffer = shelf_->take(capacity);
+  std::unique_ptr<Buffer> buffer = shelf_->take(bytes);
+  const bool may_grow =
+      options_.is_lazy && bytes >= options_.min_kept && shelf_->in_use + bytes < options_.capacity / 2;
+  const bool grows = !buffer && may_grow && shelf_->drop_outgrown(bytes);
+  const size_t capacity = grows ? bytes + bytes / 2 : bytes;
   // Some drivers promise more than they have, and fail only when the memory is first used.
   const bool fits = shelf_->in_use + capacity <= options_.capacity;
   if (!buffer && fits) buffer = allocate_(capacity);
@@ -117,7 +122,7 @@ std::shared_ptr<Buffer> BufferPool::take(size_t bytes) {
                            shelf_->in_use.load(), options_.capacity);
   }
   buffer->bytes_ = bytes;
-  if (const size_t held = shelf_->in_use += capacity; held > peak_bytes) peak_bytes = held;
+  if (const size_t held = shelf_->in_use += buffer->capacity(); held > peak_bytes) peak_bytes = held;
   return {buffer.release(), [shelf = shelf_](Buffer* released) { shelf->give(released); }};
 }
 

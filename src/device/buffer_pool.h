@@ -20,9 +20,9 @@ class BufferPool {
     size_t min_kept = 0;  ///< Smaller buffers are cheap to come by.
     /// Otherwise, a forked child abandons the buffers that it inherited rather than call their driver.
     bool survives_fork = false;
-    /// Rounds sizes up by at most an eighth, so that a growing value finds its forerunners. For memory that costs
-    /// nothing until it is touched.
-    bool has_size_classes = false;
+    /// The memory costs nothing until it is touched, and much then. So a buffer serves down to half its size, and one
+    /// that replaces a slightly smaller one gets room to grow, as a cache of keys and values needs.
+    bool is_lazy = false;
   };
 
   BufferPool(Allocate allocate, Options options);

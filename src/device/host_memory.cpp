@@ -12,6 +12,9 @@ namespace {
 /// The system's allocator keeps smaller blocks at hand itself.
 constexpr size_t kMinKept = size_t{32} << 10;
 
+/// Up to here, counting a buffer and aligning it take longer than computing it.
+constexpr size_t kMaxTiny = 1024;
+
 /// Smaller arrays are copied, which aligns them.
 constexpr size_t kMinBorrowed = size_t{64} << 10;
 
@@ -31,6 +34,12 @@ class OwnBuffer final : public HostBuffer {
   ~OwnBuffer() override {
     if (data() != nullptr) free_memory(data(), capacity());
   }
+};
+
+class TinyBuffer final : public HostBuffer {
+ public:
+  explicit TinyBuffer(size_t bytes) : HostBuffer(bytes, static_cast<std::byte*>(operator new(bytes))) {}
+  ~TinyBuffer() override { operator delete(data()); }
 };
 
 /// It may begin at any byte, as the tensors in a file do. The processors that Tenun runs on load from anywhere.
@@ -56,11 +65,14 @@ std::unique_ptr<Buffer> make_buffer(size_t bytes) {
 
 HostMemory::HostMemory()
     : capacity_(physical_memory()),
-      pool_(make_buffer, {.capacity = capacity_,
-                          .largest = capacity_,
-                          .min_kept = kMinKept,
-                          .survives_fork = true,
-                          .has_size_classes = true}) {}
+      pool_(
+          make_buffer,
+          {.capacity = capacity_, .largest = capacity_, .min_kept = kMinKept, .survives_fork = true, .is_lazy = true}) {
+}
+
+std::shared_ptr<Buffer> HostMemory::allocate(size_t bytes) {
+  return bytes <= kMaxTiny ? std::make_shared<TinyBuffer>(bytes) : pool_.take(bytes);
+}
 
 void HostMemory::upload(BufferView to, std::span<const std::byte> from) { parallel_copy(from, address(to)); }
 

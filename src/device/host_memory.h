@@ -9,7 +9,7 @@ class HostMemory final : public Memory {
  public:
   HostMemory();
 
-  std::shared_ptr<Buffer> allocate(size_t bytes) override { return pool_.take(bytes); }
+  std::shared_ptr<Buffer> allocate(size_t bytes) override;
   void upload(BufferView to, std::span<const std::byte> from) override;
   void download(std::span<std::byte> to, BufferView from) override;
   std::shared_ptr<Buffer> borrow(std::span<const std::byte> bytes, bool is_mapped) override;

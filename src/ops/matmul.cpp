@@ -73,6 +73,22 @@ Tensor matmul(std::string_view name, const Tensor& a, const Tensor& b) {
   return cast(wide_product(name, a, b), a.dtype());
 }
 
+Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias) {
+  const int inner = input.rank();
+  const int indices = inner + 1;
+  Contraction contraction{Aggregate::Sum, {weight.dim(1)}, std::vector<std::vector<Affine>>(2)};
+  std::vector<Affine>& rows = contraction.maps[0];
+  std::vector<Affine>& columns = contraction.maps[1];
+  rows.reserve(inner);
+  for (int dim = 0; dim + 1 < inner; ++dim) rows.push_back(index_map(dim, indices));
+  rows.push_back(index_map(inner, indices));
+  columns = {index_map(inner - 1, indices), index_map(inner, indices)};
+  Shape shape = input.shape();
+  shape.back() = weight.dim(0);
+  const Tensor product = prim::contract(std::move(shape), std::move(contraction), input, weight);
+  return cast(bias ? product + widen(bias) : product, input.dtype());
+}
+
 Tensor add_matmul(std::string_view name, const Tensor& addend, const Tensor& a, const Tensor& b, Scalar beta,
                   Scalar alpha) {
   Tensor result = scaled(wide_product(name, a, b), alpha);

@@ -15,4 +15,7 @@ Tensor matmul(std::string_view name, const Tensor& a, const Tensor& b);
 Tensor add_matmul(std::string_view name, const Tensor& addend, const Tensor& a, const Tensor& b, Scalar beta,
                   Scalar alpha);
 
+/// `input` times the transposed `weight`, plus `bias` if there is one. They have one type, and their sizes agree.
+Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias);
+
 }  // namespace tenun::ops

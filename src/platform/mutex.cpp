@@ -10,7 +10,9 @@ std::atomic<void (*)(const std::function<void()>&)> aside = +[](const std::funct
 }  // namespace
 
 void Mutex::wait_for_lock() {
-  aside.load()([this] { mutex_.lock(); });
+  aside.load()([this] {
+    while (state_.exchange(State::Awaited) != State::Free) state_.wait(State::Awaited);
+  });
 }
 
 void set_stand_aside(void (*stand_aside)(const std::function<void()>& wait)) { aside = stand_aside; }

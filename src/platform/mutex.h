@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <functional>
 #include <mutex>
 #include <thread>
@@ -8,18 +9,23 @@
 namespace tenun {
 
 /// A lock whose holder may be running a graph. The `xla` device needs Python's own lock for that, so a thread that has
-/// to wait here lets go of Python's first.
+/// to wait here lets go of Python's first. It is taken for each node, and `std::mutex` takes twice as long.
 class Mutex {
  public:
   void lock() {
-    if (!mutex_.try_lock()) wait_for_lock();
+    State expected = State::Free;
+    if (!state_.compare_exchange_strong(expected, State::Held, std::memory_order_acquire)) wait_for_lock();
   }
-  void unlock() { mutex_.unlock(); }
+  void unlock() {
+    if (state_.exchange(State::Free) == State::Awaited) state_.notify_one();
+  }
 
  private:
+  enum class State : int32_t { Free, Held, Awaited };  // NOLINT(performance-enum-size): systems wait on 32 bits.
+
   void wait_for_lock();
 
-  std::mutex mutex_;
+  std::atomic<State> state_ = State::Free;
 };
 
 /// A lock for a few instructions that wait for nothing. It costs one atomic operation, where a mutex costs two.

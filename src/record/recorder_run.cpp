@@ -8,6 +8,7 @@
 #include "check/checked_backend.h"
 #include "execute/origin.h"
 #include "platform/error.h"
+#include "platform/prefetch.h"
 #include "record/recorder.h"
 
 namespace tenun {
@@ -79,7 +80,11 @@ bool Recorder::try_run_pending(std::exception_ptr& finding) {
     }
   }
   if (!try_compute(wanted, true, finding)) return false;
-  for (const std::shared_ptr<Value>& value : pending_.values) value->node = -1;
+  constexpr NodeId kAhead = 8;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (id + kAhead < graph.size()) prefetch(pending_.values[id + kAhead].get());
+    pending_.values[id]->node = -1;
+  }
   journal_.commit();
   recycle_values();
   pending_.restart(time());
@@ -95,8 +100,7 @@ void Recorder::recycle_values() {
     if (value.use_count() > 1) continue;
     // Unlike reading the count, changing it orders this after the last use by another thread.
     spare_values_.push_back(value);
-    ValueType type = std::move(value->type);
-    *value = {std::move(type)};
+    value->clear();
   }
 }
 

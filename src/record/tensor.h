@@ -59,6 +59,15 @@ class Tensor {
     int64_t pass = 0;                                  ///< The training pass that recorded it.
 
     bool is_pending() const { return !stored.buffer && !failure; }
+    /// Leaves the type, and the memory of the layout.
+    void clear() {
+      range.reset();
+      stored.buffer = nullptr;
+      stored.offset = 0;
+      stored.layout.clear();
+      stored.derived = nullptr;
+      failure = nullptr;
+    }
   };
 
   explicit Tensor(std::shared_ptr<Value> value) : value_(std::move(value)) {}

@@ -1,10 +1,12 @@
 // Frequent operators that PyTorch composes of several others, at a greater cost than that of recording them. The common
-// case of each records the same nodes at once. All other cases are left to PyTorch, and so are its refusals.
+// case of each records its nodes at once. All other cases are left to PyTorch, and so are its refusals.
 
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/_to_copy_native.h>
 #include <ATen/ops/linear_native.h>
 #include <torch/library.h>
+
+#include <algorithm>
 
 #include "frontend/torch/errors.h"
 #include "frontend/torch/scope.h"
@@ -53,13 +55,14 @@ at::Tensor linear(const at::Tensor& input, const at::Tensor& weight, const std::
   if (!is_plain_inference(input, weight, bias)) return at::native::linear(input, weight, given_bias);
   return run_as("linear", input, [&] {
     const int64_t depth = weight.size(1);
-    const Tensor rows = read_strided(input, {input.numel() / depth, depth}, {depth, 1});
-    const Tensor columns = read_strided(weight, {depth, weight.size(0)}, {weight.stride(1), weight.stride(0)});
+    const int64_t count = input.numel() / depth;
     at::DimVector sizes(input.sizes());
-    sizes.back() = weight.size(0);
-    if (bias == nullptr) return wrap_reshaped(ops::matmul("linear", rows, columns), sizes);
-    const Scalar one = Scalar::from_integer(arithmetic_type(rows.dtype()), 1);
-    return wrap_reshaped(ops::add_matmul("linear", read(*bias), rows, columns, one, one), sizes);
+    sizes.pop_back();
+    // A matmul is fastest with all its rows along one dimension.
+    const bool is_flat = count == 1 || std::ranges::count(sizes, count) > 0;
+    const Tensor rows = is_flat ? read(input) : read_strided(input, {count, depth}, {depth, 1});
+    sizes.push_back(weight.size(0));
+    return wrap_reshaped(ops::linear(rows, read(weight), bias == nullptr ? Tensor() : read(*bias)), sizes);
   });
 }
 

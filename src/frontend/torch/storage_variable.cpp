@@ -3,7 +3,7 @@
 #include <c10/core/CachingDeviceAllocator.h>
 
 #include <algorithm>
-#include <list>
+#include <vector>
 
 #include "frontend/torch/errors.h"
 #include "frontend/torch/storage.h"
@@ -14,11 +14,10 @@
 namespace tenun::bridge {
 namespace {
 
-struct Allocation {
-  std::shared_ptr<StorageVariable> variable = std::make_shared<StorageVariable>();
+struct Allocation final : StorageVariable {
   void* address = nullptr;
   size_t bytes = 0;
-  std::list<Allocation>::iterator place;
+  size_t place = 0;  ///< Among the live ones.
 };
 
 /// Its counters are of the bytes of live storages, whether or not their values have been computed.
@@ -36,13 +35,14 @@ class StorageAllocator final : public c10::DeviceAllocator {
 
   c10::DataPtr allocate(size_t bytes) override {
     with_torch_errors([&] { Recorder::instance().check_capacity(bytes); });
+    auto made = std::make_shared<Allocation>();
     const std::scoped_lock lock(mutex_);
-    Allocation& allocation = live_.emplace_front();
+    Allocation& allocation = *live_.emplace_back(std::move(made));
     // Libraries compare ranges of addresses to find shared memory, so each storage gets a range of its own.
     if (bytes > 0) allocation.address = reinterpret_cast<void*>(next_address_);  // NOLINT(performance-no-int-to-ptr)
     next_address_ += round_up(static_cast<int64_t>(bytes), 64);
     allocation.bytes = bytes;
-    allocation.place = live_.begin();
+    allocation.place = live_.size() - 1;
     storages_.increase(1);
     bytes_.increase(bytes);
     return {allocation.address, &allocation, release, kDevice};
@@ -83,27 +83,35 @@ class StorageAllocator final : public c10::DeviceAllocator {
   }
 
   StorageVariable& find(const c10::Storage& storage) {
-    if (auto* allocation = storage.data_ptr().cast_context<Allocation>(release)) return *allocation->variable;
+    if (auto* allocation = storage.data_ptr().cast_context<Allocation>(release)) return *allocation;
     // Pickling wraps a storage's data pointer in a second storage.
     const std::scoped_lock lock(mutex_);
     const auto found = std::ranges::find(live_, storage.data(), &Allocation::address);
-    if (found == live_.end() || found->bytes != storage.nbytes()) {
+    if (found == live_.end() || (*found)->bytes != storage.nbytes()) {
       throw UsageError("a storage on tenun cannot be sliced or made from a pointer");
     }
-    return *found->variable;
+    return **found;
   }
 
  private:
   static void release(void* context) {
-    std::list<Allocation> released;  // Its value is freed once the lock is.
-    const std::scoped_lock lock(instance().mutex_);
-    released.splice(released.end(), instance().live_, static_cast<Allocation*>(context)->place);
-    instance().storages_.decrease(1);
-    instance().bytes_.decrease(released.front().bytes);
+    // Its value is freed once the lock is.
+    const std::shared_ptr<Allocation> released = instance().remove(*static_cast<Allocation*>(context));
   }
 
-  Mutex mutex_;
-  std::list<Allocation> live_;
+  std::shared_ptr<Allocation> remove(const Allocation& allocation) {
+    const std::scoped_lock lock(mutex_);
+    storages_.decrease(1);
+    bytes_.decrease(allocation.bytes);
+    live_.back()->place = allocation.place;
+    std::swap(live_[allocation.place], live_.back());
+    std::shared_ptr<Allocation> removed = std::move(live_.back());
+    live_.pop_back();
+    return removed;
+  }
+
+  SpinLock mutex_;
+  std::vector<std::shared_ptr<Allocation>> live_;
   c10::CachingAllocator::Stat storages_;
   c10::CachingAllocator::Stat bytes_;
   uintptr_t next_address_ = uintptr_t{1} << 58;  // Past all that a process can map.

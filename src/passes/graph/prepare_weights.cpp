@@ -5,6 +5,7 @@
 
 #include "passes/graph/node_kinds.h"
 #include "passes/graph/rewrite.h"
+#include "schedule/cost/cost_model.h"
 #include "schedule/nest/matmul_shape.h"
 
 namespace tenun {
@@ -88,11 +89,15 @@ class Preparer {
   }
 
   /// One row does not pay for packing a matrix that lasts for one run, and needs a panel for each of two threads. A
-  /// layer multiplies its row by its weights. A matrix that stands before its vector is more often data.
+  /// layer multiplies its row by its weights. A matrix that stands before its vector is more often data. A matrix
+  /// that no cache holds is read at memory's speed as it lies, so a copy would only double its bytes.
   bool suits_one_row(const Node& node, const MatmulShape& matmul, const Node& input) const {
     const int64_t columns = node.shape()[matmul.column].estimate();
     const bool is_likely_to_last = matmul.column_operand == 1 && !input.get<Slot>().donated;
-    return !target_.is_gpu() && is_likely_to_last && columns > register_tile(target_, node.dtype(), columns).columns();
+    const bool streams_in_place =
+        input.dtype() == node.dtype() && input.type.bytes() > CostModel(target_).caches.shared_bytes;
+    if (target_.is_gpu() || !is_likely_to_last || streams_in_place) return false;
+    return columns > register_tile(target_, node.dtype(), columns).columns();
   }
 
   /// The panels' dimensions are the batch indices that the operand depends on, the panel, the reduced indices, the

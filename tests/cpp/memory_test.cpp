@@ -1,0 +1,53 @@
+// How a CPU keeps buffers and weights.
+
+#include <gtest/gtest.h>
+
+#include <deque>
+
+#include "device/buffer_pool.h"
+#include "graph/parse.h"
+#include "passes/plan.h"
+#include "platform/text.h"
+
+namespace tenun::test {
+namespace {
+
+constexpr Target kCpu = {.vector_bytes = 32, .threads = 2, .level2_bytes = 1 << 20};
+
+TEST(BufferPool, AGrowingValueSeldomGetsNewMemory) {
+  int made = 0;
+  const auto make = [&](size_t bytes) {
+    ++made;
+    return std::make_unique<Buffer>(bytes);
+  };
+  BufferPool pool(make, {.capacity = size_t{1} << 34, .largest = size_t{1} << 34, .is_lazy = true});
+  std::deque<std::shared_ptr<Buffer>> held = {pool.take(100'000)};
+  EXPECT_EQ(held[0]->capacity(), 100'000);
+  for (size_t bytes = 101'000; bytes < 1'600'000; bytes += 1000) {
+    held.push_back(pool.take(bytes));
+    held.pop_front();
+    ASSERT_EQ(held[0]->bytes(), bytes);
+    ASSERT_GE(held[0]->capacity(), bytes);
+    ASSERT_LE(held[0]->capacity(), 2 * bytes);
+  }
+  EXPECT_LE(made, 16);
+}
+
+Plan layer(int rows, int columns) {
+  const std::string source = text(R"(
+    %x = input f32[{0},1024]
+    %w = input f32[{1},1024]
+    %y = contract f32[{0},{1}] %x %w sum over [1024] (i0,i2) (i1,i2)
+    return %y)",
+                                  rows, columns);
+  return make_plan(parse_graph(source), kCpu, "");
+}
+
+TEST(Weights, ThatNoCacheHoldsAreNotCopiedForOneRow) {
+  const auto packs = [](const Plan& plan) { return plan.is_preparing(plan.steps[0]); };
+  EXPECT_TRUE(packs(layer(1, 1024)));
+  EXPECT_FALSE(packs(layer(1, 50'000)));
+}
+
+}  // namespace
+}  // namespace tenun::test
