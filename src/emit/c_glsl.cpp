@@ -72,7 +72,7 @@ class GlslDialect final : public Dialect {
   int widest_access(int array) const override { return widest_[array]; }
 
   std::string place(int array, int lanes, std::string_view offset) const override {
-    const auto [space, dtype, elements] = kernel_.arrays[array];
+    const auto [space, dtype, elements, is_streamed] = kernel_.arrays[array];
     const std::string position = text(lanes == 1 ? "uint({})" : "uint({}) / {}u", offset, lanes);
     if (space == Space::Shared) return text("a{}[{}]", array, position);
     const std::string cast = reference(stored_type(dtype), lanes);
@@ -127,7 +127,7 @@ std::string glsl_source(const kernel::Kernel& kernel, const Target& target, Glsl
   std::string shared;
   std::string arguments;
   for (int array = 0; array < std::ssize(kernel.arrays); ++array) {
-    const auto [space, dtype, elements] = kernel.arrays[array];
+    const auto [space, dtype, elements, is_streamed] = kernel.arrays[array];
     const int lanes = dialect.widest_access(array);
     if (space == Space::Shared) {
       shared += text("shared {} a{}[{}];\n", dialect.type(stored_type(dtype), lanes), array, ceil_div(elements, lanes));

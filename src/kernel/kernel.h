@@ -92,6 +92,8 @@ struct Array {
   Space space = Space::Input;
   DType dtype = DType::F32;
   int64_t elements = 0;  ///< Of a Shared array.
+  /// A hint that it is read once, so that its lines should not displace others from the caches.
+  bool is_streamed = false;
 };
 
 /// A program that a device runs on `threads` threads for each of `tasks` independent tasks. A GPU calls a task a

@@ -18,16 +18,17 @@ enum class Optimization : uint8_t {
   InlineTransforms,
   Fuse,
   Donation,  ///< Overwriting the inputs that nothing else holds.
+  MarkStreams,
   SliceSteps,
   MatmulInstructions,  ///< Dot instructions and matrix units.
   SymbolicPlans,
   RememberSizes,  ///< Keeping on disk which sizes vary and which recur.
 };
 
-inline constexpr std::array<std::string_view, 13> kOptimizationNames = {
-    "narrow_factors",      "fuse_attention",    "winograd",      "prepare_weights", "hoist_small",
-    "inline_elementwise",  "inline_transforms", "fuse",          "donation",        "slice_steps",
-    "matmul_instructions", "symbolic_plans",    "remember_sizes"};
+inline constexpr std::array<std::string_view, 14> kOptimizationNames = {
+    "narrow_factors",     "fuse_attention",      "winograd",       "prepare_weights", "hoist_small",
+    "inline_elementwise", "inline_transforms",   "fuse",           "donation",        "mark_streams",
+    "slice_steps",        "matmul_instructions", "symbolic_plans", "remember_sizes"};
 
 /// Those that are switched on. By default, all are.
 class Optimizations {

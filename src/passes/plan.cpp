@@ -16,6 +16,7 @@
 #include "passes/graph/split_reductions.h"
 #include "passes/graph/split_serial.h"
 #include "passes/graph/winograd.h"
+#include "passes/memory/mark_streams.h"
 #include "passes/memory/plan_memory.h"
 #include "platform/dump.h"
 #include "platform/text.h"
@@ -86,6 +87,7 @@ Plan make_plan(const Graph& graph, const Target& target, std::string_view name, 
   }
   laps.restart();
   Plan plan = plan_memory(current, is_root, groups, target, preconditions);
+  if (enabled.has(Optimization::MarkStreams)) mark_streams(plan, target);
   laps.note("plan_memory");
   if (dumping()) dump(text("{}/passes.txt", name), laps.lines());
   return plan;

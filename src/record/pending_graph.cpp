@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "platform/prefetch.h"
+
 namespace tenun {
 namespace {
 
@@ -79,6 +81,7 @@ NodeId PendingGraph::overwrite(Op op, const ValueType& type, std::span<const Nod
     key_.reset();
     graph_.nodes.emplace_back();
   }
+  prefetch_following();
   auto& [old_op, old_type, old_operands, old_attributes, old_layout] = graph_.nodes[size_];
   const bool repeats = op == old_op && type.dtype == old_type.dtype && same(type.shape, old_type.shape) &&
                        std::ranges::equal(operands, old_operands) && layout == old_layout &&
@@ -92,6 +95,16 @@ NodeId PendingGraph::overwrite(Op op, const ValueType& type, std::span<const Nod
     old_layout = layout;
   }
   return size_++;
+}
+
+void PendingGraph::prefetch_following() const {
+  constexpr NodeId kNear = 3;
+  constexpr NodeId kFar = 2 * kNear;
+  if (size_ + kFar >= graph_.size()) return;
+  prefetch(&graph_[size_ + kFar]);
+  const Node& near = graph_[size_ + kNear];
+  if (!near.operands.empty()) prefetch(near.operands.data());
+  if (!near.layout.empty()) prefetch(near.layout.data());
 }
 
 void PendingGraph::set_donated(NodeId input, bool donated) {

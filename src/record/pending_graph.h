@@ -41,6 +41,7 @@ class PendingGraph {
 
   NodeId overwrite(Op op, const ValueType& type, std::span<const NodeId> operands, const Attributes& attributes,
                    const Layout& layout);
+  void prefetch_following() const;
 
   Graph graph_;  ///< Its nodes from `size_` on are those of the forerunner.
   NodeId size_ = 0;

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <deque>
 
 #include "device/buffer_pool.h"
@@ -47,6 +48,15 @@ TEST(Weights, ThatNoCacheHoldsAreNotCopiedForOneRow) {
   const auto packs = [](const Plan& plan) { return plan.is_preparing(plan.steps[0]); };
   EXPECT_TRUE(packs(layer(1, 1024)));
   EXPECT_FALSE(packs(layer(1, 50'000)));
+}
+
+TEST(Weights, AreStreamedIfNoCacheHoldsThemAndFewRowsReadThem) {
+  const auto is_streamed = [](const Plan& plan) {
+    return std::ranges::any_of(plan.steps.back().nest.arrays, &kernel::Array::is_streamed);
+  };
+  EXPECT_TRUE(is_streamed(layer(1, 50'000)));
+  EXPECT_FALSE(is_streamed(layer(1, 1024)));
+  EXPECT_FALSE(is_streamed(layer(64, 50'000)));
 }
 
 }  // namespace

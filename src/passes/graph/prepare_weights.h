@@ -12,7 +12,8 @@ namespace tenun {
 /// - On a GPU, a convolution's filter gets its taps in the order in which they are summed, and its columns last.
 /// - On a CPU, the small operand of any other product, such as a depthwise filter, is turned to be read in vectors.
 ///
-/// A matmul's weights come from one input alone. No operand of a symbolic size is touched.
+/// A matmul's weights come from one input alone. No operand of a symbolic size is touched, nor a matrix that is larger
+/// than the caches and meets a single row, since memory's speed limits that product in any order.
 /// Needs:      layouts chosen.
 /// Guarantees: the new nodes have layouts too.
 [[nodiscard]] Graph prepare_weights(const Graph& graph, const Target& target);

@@ -135,12 +135,15 @@ void choose_unrolling(const Nest& nest, const Target& target, Schedule& schedule
     schedule.unroll[*axis] = nest.axes[*axis].extent;
     return;
   }
+  // Rows that are read one after the other form a single stream, which needs little room in the first-level cache.
+  const bool streams_rows = nest.axes[schedule.vector_axis].role == Role::Reduced &&
+                            std::ranges::any_of(nest.arrays, &kernel::Array::is_streamed);
   for (auto axis = kept.rbegin(); axis != kept.rend(); ++axis) {
     const bool shared = std::ranges::any_of(loads, [&](const Term* load) {
       return !load->index.depends_on(*axis) &&
              std::ranges::any_of(reduced, [&](int over) { return load->index.depends_on(over); });
     });
-    if (!shared || *axis == schedule.vector_axis) continue;
+    if (!shared || *axis == schedule.vector_axis || streams_rows) continue;
     schedule.unroll[*axis] = largest_divisor(nest.axes[*axis].extent, room);
     if (!window && schedule.unroll[*axis] < kMinRows && room >= kMinRows && nest.axes[*axis].extent >= kLongAxis)
       schedule.unroll[*axis] = kMinRows;
