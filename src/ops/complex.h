@@ -32,7 +32,7 @@ Complex each_part(const Complex& a, const Complex& b, const auto& linear) {
 /// The complex form of a `product` that is linear in each of its two arguments, such as a matmul.
 Complex bilinear(const Complex& a, const Complex& b, const auto& product) {
   if (!a.imaginary) return each_part(b, [&](const Tensor& part) { return product(a.real, part); });
-  const Complex partial = each_part(a, [&](const Tensor& part) { return product(part, b.real); });
+  Complex partial = each_part(a, [&](const Tensor& part) { return product(part, b.real); });
   if (!b.imaginary) return partial;
   return {partial.real - product(a.imaginary, b.imaginary), partial.imaginary + product(a.real, b.imaginary)};
 }

@@ -97,7 +97,7 @@ struct Stage {
     const bool has_many_columns = !is_narrow(data) && (data.dim(0) * data.dim(4)).estimate() >= 4 * radix;
     const bool has_own_matrices = rest == 1 || has_many_columns;
     const Shape shape{data.dim(0), rest, parts, digits, data.dim(4)};
-    const Tensor sums = reshape(multiply(matrices(data, has_own_matrices ? rest : 1), data), shape);
+    Tensor sums = reshape(multiply(matrices(data, has_own_matrices ? rest : 1), data), shape);
     if (has_own_matrices) return sums;
     const auto [cosine, sine] = roots(data.dtype(), rest, 1);
     const Tensor sign = cast(prim::iota(DType::I32, {2, 1, 1}), data.dtype()) * 2 - 1;
