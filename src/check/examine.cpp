@@ -41,6 +41,7 @@ std::string describe_error(const Node& node, int64_t element, Scalar result, Sca
 int64_t work_per_element(const Graph& graph, const Witness& witness, NodeId id) {
   const Node& node = graph[id];
   if (node.op == Op::Contract) return element_count(node.get<Contraction>().reduced) + 4 * kStepWork;
+  if (node.op == Op::Sort) return (graph[node.operands[0]].shape()[1] + 1) * kStepWork;
   if (node.op != Op::Scan && node.op != Op::Scatter) return witness.steps(id) * kStepWork;
   return (graph[node.operands.back()].shape()[node.get<Indexing>().axis] + 1) * kStepWork;
 }

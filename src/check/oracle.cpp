@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "graph/evaluate.h"
+#include "graph/sorting.h"
 
 namespace tenun::check {
 namespace {
@@ -60,6 +61,7 @@ Estimate Oracle::compute(Element element) {
     case Op::Contract: return contract(element).first.result();
     case Op::Scan:
     case Op::Scatter: return aggregate(element);
+    case Op::Sort: return sort(element);
     default: break;
   }
   if (is_elementwise(node.op)) return elementwise(element);
@@ -90,6 +92,20 @@ Estimate Oracle::aggregate(Element element) {
   Total total(kind, node.dtype(), node.op == Op::Scan ? kLongestRun : std::ssize(terms));
   for (const Element term : terms) total.add(value(term).value);
   return total.result();
+}
+
+Estimate Oracle::sort(Element element) {
+  const Node& node = graph_[element.node];
+  const int64_t count = node.shape()[1];
+  const int64_t row = element.number / count;
+  std::vector<int64_t>& positions = sorted_rows_[{element.node, row}];
+  if (positions.empty()) {
+    std::vector<Scalar> elements;
+    for (const Element source : sources(element)) elements.push_back(value(source).value);
+    const int64_t first = value(operand_of({element.node, row}, 1)).value.to_integer();
+    positions = sorted_positions(elements, node.get<Sorting>().descending, first, count);
+  }
+  return {Scalar::from_integer(node.dtype(), positions[element.number % count])};
 }
 
 /// Also tells whether it read out of bounds.
@@ -153,6 +169,10 @@ std::vector<Element> Oracle::sources(Element element) {
         found.push_back({node.operands.back(), number});
       }
     }
+  } else if (node.op == Op::Sort) {
+    const int64_t length = graph_[node.operands[0]].shape()[1];
+    const int64_t start = element.number / node.shape()[1] * length;
+    for (int64_t column = 0; column < length; ++column) found.push_back({node.operands[0], start + column});
   } else if (const std::optional<Element> source = node.operands.empty() ? std::nullopt : moved_from(element)) {
     found.push_back(*source);
   }

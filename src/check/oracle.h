@@ -21,7 +21,7 @@ NodeId picked_from(const Graph& graph, NodeId id);
 
 /// Computes single elements on the host, with no pass and no kernel, going back through a graph as far as values that
 /// are known. Since it starts from the device's own operands, errors do not pile up from layer to layer.
-/// Needs: what a contraction, a scan or a scatter reads is known or has no operands, but for `picked_from`.
+/// Needs: what a contraction, a scan, a scatter or a sort reads is known or has no operands, but for `picked_from`.
 class Oracle {
  public:
   Oracle(const Graph& graph, std::span<const uint64_t> parameters, const KnownValues& known)
@@ -49,6 +49,7 @@ class Oracle {
   Estimate compute(Element element);
   Estimate elementwise(Element element);
   Estimate aggregate(Element element);
+  Estimate sort(Element element);
   std::pair<Total, bool> contract(Element element);
   /// Where a view, a pad, a gather or an update finds the element, unless it is a fill.
   std::optional<Element> moved_from(Element element);
@@ -64,6 +65,7 @@ class Oracle {
   std::span<const uint64_t> parameters_;
   const KnownValues& known_;
   std::map<NodeId, Product> products_;
+  std::map<std::pair<NodeId, int64_t>, std::vector<int64_t>> sorted_rows_;
 };
 
 }  // namespace tenun::check

@@ -9,7 +9,9 @@ namespace {
 
 constexpr int64_t kMaxSteps = 48;
 
-bool aggregates(const Node& node) { return node.op == Op::Contract || node.op == Op::Scan || node.op == Op::Scatter; }
+bool aggregates(const Node& node) {
+  return node.op == Op::Contract || node.op == Op::Scan || node.op == Op::Scatter || node.op == Op::Sort;
+}
 
 }  // namespace
 

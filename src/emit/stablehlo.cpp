@@ -143,6 +143,7 @@ class Emitter {
       case Op::Scatter: return hlo::scatter(w_, operands[0], thin_indices(node), operands[2], node.get<Indexing>());
       case Op::Contract: return contract(node, std::move(operands));
       case Op::Scan: return hlo::scan(w_, operands[0], node.get<Indexing>());
+      case Op::Sort: return w_.sorted_positions(operands[0], node.dtype());
       default: {
         const Value value = hlo::elementwise(w_, node.op, node.dtype(), operands, one_);
         return value.rank() == 0 ? w_.arrange(value, node.shape(), {}) : value;

@@ -49,6 +49,12 @@ DType index_type(int64_t most) { return most <= INT32_MAX ? DType::I32 : DType::
 
 Value Writer::op(std::string_view name, ValueType type, const std::vector<Value>& operands, std::string_view attributes,
                  std::string_view region) {
+  std::string result = write(name, operands, attributes, region, spell(type), 1);
+  return {std::move(result), std::move(type)};
+}
+
+std::string Writer::write(std::string_view name, const std::vector<Value>& operands, std::string_view attributes,
+                          std::string_view region, std::string_view results, int count) {
   std::string names;
   std::string types;
   for (const Value& operand : operands) {
@@ -58,10 +64,21 @@ Value Writer::op(std::string_view name, ValueType type, const std::vector<Value>
   std::string line = text("\"stablehlo.{}\"({})", name, names);
   if (!region.empty()) line += text(" ({{{}}})", region);
   if (!attributes.empty()) line += text(" {{{}}}", attributes);
-  line += text(" : ({}) -> {}", types, spell(type));
+  line += text(" : ({}) -> {}", types, results);
   const auto [entry, is_new] = written_.try_emplace(std::move(line), written_.size());
-  if (is_new) body_ += text("  %{} = {}\n", entry->second, entry->first);
-  return {text("%{}", entry->second), std::move(type)};
+  if (is_new) body_ += text("  %{}{} = {}\n", entry->second, count > 1 ? text(":{}", count) : "", entry->first);
+  return text("%{}", entry->second);
+}
+
+Value Writer::sorted_positions(const Value& keys, DType dtype) {
+  const Value positions = iota(dtype, keys.shape(), 1);
+  const std::string is_less = text(
+      "^bb0(%a: {0}, %b: {0}, %i: {1}, %j: {1}): %c = stablehlo.compare LT, %a, %b : ({0}, {0}) -> tensor<i1> "
+      "stablehlo.return %c : tensor<i1>",
+      spell({keys.dtype(), {}}), spell({dtype, {}}));
+  const std::string both = write("sort", {keys, positions}, "dimension = 1 : i64, is_stable = true", is_less,
+                                 text("({}, {})", spell(keys.type), spell(positions.type)), 2);
+  return {both + "#1", positions.type};
 }
 
 Value Writer::constant(Scalar value, const Shape& shape) {

@@ -63,8 +63,13 @@ class Writer {
   Value slice(const Value& a, const Shape& shape, const Dims& starts, Dims steps = {});
   /// As the primitive, which also crops.
   Value pad(const Value& a, const Shape& shape, const Dims& before, Scalar fill);
+  /// The stable ascending order of each row of a matrix of integers.
+  Value sorted_positions(const Value& keys, DType dtype);
 
  private:
+  /// Gives the operation's name. `results` is their spelled types, and `count` their number.
+  std::string write(std::string_view name, const std::vector<Value>& operands, std::string_view attributes,
+                    std::string_view region, std::string_view results, int count);
   std::vector<Value> alike(std::vector<Value> operands);
 
   std::string body_;

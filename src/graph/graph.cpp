@@ -22,6 +22,9 @@ struct AttributePrinter {
   std::string operator()(const Indexing& indexing) const {
     return text(" axis {} {}", indexing.axis, indexing.aggregate);
   }
+  std::string operator()(const Sorting& sorting) const {
+    return text(" descending {} {}", sorting.descending ? 1 : 0, sorting.method);
+  }
   std::string operator()(const Composite& composite) const {
     return text(" {} result {} options {}", composite.function, composite.result, composite.options);
   }

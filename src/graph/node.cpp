@@ -36,6 +36,9 @@ struct WordWriter {
   void operator()(const Indexing& indexing) const {
     words.insert(words.end(), {indexing.axis, static_cast<int64_t>(indexing.aggregate)});
   }
+  void operator()(const Sorting& sorting) const {
+    words.insert(words.end(), {sorting.descending ? 1 : 0, static_cast<int64_t>(sorting.method)});
+  }
   void operator()(const Composite& composite) const {
     words.insert(words.end(),
                  {static_cast<int64_t>(composite.function), composite.result, std::ssize(composite.options)});
@@ -63,6 +66,11 @@ struct WordWriter {
 }  // namespace
 
 std::string to_text(const ValueType& type) { return text("{}{}", type.dtype, type.shape); }
+
+std::string_view to_text(Sorting::Method method) {
+  constexpr std::array<std::string_view, 4> kNames = {"any", "radix", "merge", "partition"};
+  return kNames[static_cast<int>(method)];
+}
 
 std::string_view to_text(Composite::Function function) {
   constexpr std::array<std::string_view, 2> kNames = {"attention", "attention_gradient"};

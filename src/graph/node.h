@@ -62,6 +62,27 @@ struct Contraction {
   std::vector<std::vector<Affine>> maps;
 };
 
+/// sort(matrix, first): for each row, the I32 or I64 positions of its elements in sorted order, from the rank `first`
+/// on, and as many as the result has columns. NaN is greater than all numbers, the two zeros are equal, and equal
+/// elements keep their order. `first` is an I64 scalar or column, and is clamped to where those ranks exist.
+struct Sorting {
+  /// How a CPU's kernel finds the order. Only `expand_sorts` chooses one.
+  enum class Method : uint8_t {
+    Any,
+    Radix,      ///< For ascending integers of 32 or 64 bits. A third operand is blank, with a row of scratch a task.
+    Merge,      ///< For all ranks of such integers, where each half of a row is sorted already.
+    Partition,  ///< For the first ranks of one descending row of Bools. A third operand is a row that says how many
+                ///< are true before each chunk, and then in all.
+  };
+  /// The length of those chunks.
+  static constexpr int64_t kChunk = 2048;
+
+  bool descending = false;
+  Method method = Method::Any;
+};
+
+std::string_view to_text(Sorting::Method method);
+
 /// composite(definition, arguments...): the value of `definition`, which is made of plain primitives. The node says
 /// what that means as a function of the arguments, so that a pass may compute it from those by a better algorithm. Any
 /// backend may just take the definition. A function with several results has a node for each.
@@ -98,7 +119,7 @@ struct Loop {
 /// pack(source[, mask]): a copy of `source` that is sure to be stored, in the node's layout. Where the Bool `mask` is
 /// false, its elements are undefined, so a schedule may skip the work behind them. Only passes make one.
 using Attributes =
-    std::variant<std::monostate, Slot, Scalar, Placement, Padding, Indexing, Contraction, Composite, Loop>;
+    std::variant<std::monostate, Slot, Scalar, Placement, Padding, Indexing, Contraction, Sorting, Composite, Loop>;
 
 struct ValueType {
   DType dtype = DType::F32;

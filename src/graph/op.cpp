@@ -30,6 +30,7 @@ constexpr std::array kOps = {
     structural(Op::Scatter, "scatter", OpClass::Anchor, 3, 3),
     structural(Op::Contract, "contract", OpClass::Anchor, 1, 2),
     structural(Op::Scan, "scan", OpClass::Anchor, 1, 1),
+    structural(Op::Sort, "sort", OpClass::Anchor, 2, 3),
     structural(Op::Composite, "composite", OpClass::Anchor, 1, 16),
     structural(Op::Loop, "loop", OpClass::Anchor, 1, INT_MAX),
     elementwise(Op::Cast, "cast", 1, Domain::Any),

@@ -14,7 +14,7 @@ namespace tenun {
 enum class Op : uint8_t {
   Input, Parameter, Constant, Iota, Blank,
   View, Pad, Gather,
-  Pack, Update, Scatter, Contract, Scan, Composite, Loop,
+  Pack, Update, Scatter, Contract, Scan, Sort, Composite, Loop,
   Cast, Bitcast,
   Neg, Abs, Not, Floor, Ceil, Trunc, Round, Sqrt, Exp, Expm1, Log, Log1p, Sin, Cos, Tanh, Erf,
   Add, Sub, Mul, Div, Rem, Pow, Max, Min, And, Or, Xor, Shl, Shr, Random,

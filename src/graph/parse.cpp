@@ -271,6 +271,9 @@ class Parser {
         line.expect("axis");
         return Indexing{line.integer<int>(), line.named(Aggregate::Assign, "aggregate")};
       case Op::Contract: return parse_contraction(line, node.shape().size());
+      case Op::Sort:
+        line.expect("descending");
+        return Sorting{line.integer<int>() != 0, line.named(Sorting::Method::Partition, "method")};
       case Op::Composite: {
         const Composite::Function function = line.named(Composite::Function::AttentionGradient, "function");
         line.expect("result");

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/sorting.h"
 #include "platform/error.h"
 
 namespace tenun {
@@ -19,6 +20,7 @@ class NodeChecker {
     require(node_.layout.empty() || std::ranges::is_permutation(node_.layout, row_major(node_.rank())),
             "the layout is no permutation of the dimensions");
     if (node_.op == Op::Loop) return loop();
+    if (node_.op == Op::Sort) return sort();
     if (op.op_class == OpClass::Elementwise) return elementwise();
     if (!operands_.empty() && node_.op != Op::Contract)
       require(operand(0).dtype == node_.dtype(), "the element type changes");
@@ -125,6 +127,19 @@ class NodeChecker {
     require(operand(0) == node_.type, "the shape changes");
     require(axis >= 0 && axis < node_.rank(), "the axis is out of range");
     aggregate(kind, node_.dtype());
+  }
+
+  void sort() const {
+    const Sorting::Method method = attribute<Sorting>().method;
+    const bool takes_third = method == Sorting::Method::Radix || method == Sorting::Method::Partition;
+    require(operands_.size() == (takes_third ? 3 : 2), "the number of operands does not suit the method");
+    const Shape& matrix = operand(0).shape;
+    require(matrix.size() == 2 && node_.rank() == 2, "the operand and the result must be matrices");
+    require(node_.shape()[0] == matrix[0] && node_.shape()[1] <= matrix[1], "the rows lack so many elements");
+    require(node_.dtype() == DType::I64 || (node_.dtype() == DType::I32 && matrix[1] <= kLongestI32Sort),
+            "positions are i64, or i32 where that is ample");
+    require(operand(1).dtype == DType::I64 && (operand(1).shape.empty() || operand(1).shape == Shape{matrix[0], 1}),
+            "the first rank is no i64 scalar or column");
   }
 
   void loop() const {

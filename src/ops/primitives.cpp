@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/sorting.h"
 #include "record/graph_builder.h"
 
 namespace tenun::prim {
@@ -49,6 +50,11 @@ Tensor scatter(const Tensor& base, const Tensor& indices, const Tensor& values, 
 
 Tensor scan(const Tensor& source, int axis, Aggregate aggregate) {
   return record(Op::Scan, source.type(), {&source}, Indexing{axis, aggregate});
+}
+
+Tensor sort(const Tensor& matrix, bool descending, const Tensor& first, Size count) {
+  const DType dtype = matrix.dim(-1) <= kLongestI32Sort ? DType::I32 : DType::I64;
+  return record(Op::Sort, {dtype, {matrix.dim(0), count}}, {&matrix, &first}, Sorting{descending});
 }
 
 Tensor contract(Shape shape, Contraction contraction, const Tensor& operand) {

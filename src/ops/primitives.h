@@ -24,6 +24,8 @@ Tensor gather(const Tensor& source, const Tensor& indices, int axis);
 Tensor scatter(const Tensor& base, const Tensor& indices, const Tensor& values, int axis, Aggregate aggregate);
 
 Tensor scan(const Tensor& source, int axis, Aggregate aggregate);
+/// The positions are I32 wherever that is ample.
+Tensor sort(const Tensor& matrix, bool descending, const Tensor& first, Size count);
 Tensor contract(Shape shape, Contraction contraction, const Tensor& operand);
 /// Factors of a half type give an F32 result.
 Tensor contract(Shape shape, Contraction contraction, const Tensor& a, const Tensor& b);

@@ -27,6 +27,11 @@ Tensor reduce(Aggregate aggregate, const Tensor& x, const std::vector<int>& dims
   return prim::contract(std::move(shape), std::move(contraction), x);
 }
 
+Tensor count_true(const Tensor& flags, const std::vector<int>& dims, bool keep) {
+  const DType ample = flags.elements() <= INT32_MAX ? DType::I32 : DType::I64;
+  return prim::cast(sum(prim::cast(flags, ample), dims, keep), DType::I64);
+}
+
 Tensor require_all(const Tensor& subject, const Tensor& holds, std::exception_ptr failure) {
   const Tensor all = reduce(Aggregate::Min, holds, row_major(holds.rank()), false);
   return GraphBuilder::require(subject, all, std::move(failure));

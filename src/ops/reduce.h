@@ -15,6 +15,9 @@ inline Tensor sum(const Tensor& x, const std::vector<int>& dims, bool keep) {
   return reduce(Aggregate::Sum, x, dims, keep);
 }
 
+/// How many of the Bools `flags` are true, as I64.
+Tensor count_true(const Tensor& flags, const std::vector<int>& dims, bool keep);
+
 /// The same value as `subject`. Unless every element of `holds` is true, reading anything computed from it throws
 /// `failure`.
 Tensor require_all(const Tensor& subject, const Tensor& holds, std::exception_ptr failure);

@@ -43,26 +43,59 @@ Tensor lexicographic_order(Tensor keys) {
 /// The element of an integer or Bool value that has only one.
 Size read_integer(const Tensor& x) { return GraphBuilder::read_sizes(cast(x, DType::I64))[0]; }
 
+Size greatest_bin(const Tensor& x) {
+  if (const auto& range = x.known_range(); range && range->first >= 0) return range->second;
+  const Tensor bins = cast(x, DType::I64);
+  const UsageError failure("bincount: the input must not be negative");
+  return read_integer(require_all(reduce(Aggregate::Max, bins, {0}, false), bins >= constant(bins, 0),
+                                  std::make_exception_ptr(failure)));
+}
+
+/// How often each number below `size` occurs in the I64 vector `bins`.
+Tensor count_bins(const Tensor& bins, Size size) {
+  return prim::scatter(zeros(DType::I64, {size}), bins, prim::constant({DType::I64, 1}, bins.shape()), 0,
+                       Aggregate::Sum);
+}
+
+/// Integers that span no more numbers than there are of them need no sort: a table counts each number. Nothing if they
+/// span more.
+std::optional<Unique> unique_by_counting(const Tensor& x) {
+  const Tensor least = cast(reduce(Aggregate::Min, x, {0}, false), DType::I64);
+  const Tensor span = cast(reduce(Aggregate::Max, x, {0}, false), DType::I64) - least;
+  const Tensor is_narrow = (span >= constant(span, 0)) & (span < size_parameter(x.elements()));
+  const Size size = read_integer(where(is_narrow, span + 1, constant(span, 0)));
+  if (size == 0) return std::nullopt;
+  const Tensor counts = count_bins(cast(x, DType::I64) - least, size);
+  const Tensor present = nonzero_positions(counts);
+  const Tensor bins = cast(x, DType::I64) - least;
+  const Tensor none = prim::constant(Scalar::highest(DType::I64), {size});
+  const Tensor firsts = prim::scatter(none, bins, prim::iota(DType::I64, x.shape()), 0, Aggregate::Min);
+  const Tensor places = prim::scan(cast(is_nonzero(counts), DType::I64), 0, Aggregate::Sum) - 1;
+  return Unique{cast(present + least, x.dtype()), prim::gather(firsts, present, 0), prim::gather(places, bins, 0),
+                prim::gather(counts, present, 0)};
+}
+
 }  // namespace
 
 Tensor nonzero_positions(const Tensor& x, std::optional<Size> count) {
-  const Tensor chosen = flatten(is_nonzero(widen(x)));
-  const Tensor seen = prim::scan(cast(chosen, x.elements() <= INT32_MAX ? DType::I32 : DType::I64), 0, Aggregate::Sum);
-  const Shape shape{count ? *count : read_integer(last_total(seen))};
-  const Tensor places = where(chosen, seen, constant(seen, 0)) - 1;
-  const Tensor missing = prim::constant(Scalar::from_integer(DType::I64, -1), shape);
-  return prim::scatter(missing, places, prim::iota(DType::I64, places.shape()), 0, Aggregate::Assign);
+  const Tensor chosen = x.dtype() == DType::Bool ? x : is_nonzero(widen(x));
+  const Tensor total = count_true(flatten(chosen), {0}, false);
+  const auto leading = [&](Size length) { return top(flatten(chosen), 0, true, length).positions; };
+  if (!count) return leading(read_integer(total));
+  const Tensor found = prim::pad(leading(std::min(*count, x.elements())), {*count}, {0}, {DType::I64, 0});
+  return where(prim::iota(DType::I64, {*count}) < total, found, constant(found, -1));
 }
 
 Tensor unravel(const Tensor& flat, const Shape& shape) {
   const Size count = flat.elements();
   if (shape.empty() || element_count(shape) == 0) return zeros(DType::I64, {count, std::ssize(shape)});
   const Strides strides = row_major_strides(shape);
-  const Tensor column = reshape(flat, {count, 1});
+  // Processors divide vectors of 32 bits far faster.
+  const Tensor column = cast(reshape(flat, {count, 1}), element_count(shape) <= INT32_MAX ? DType::I32 : DType::I64);
   std::vector<Tensor> columns;
   for (size_t dim = 0; dim < shape.size(); ++dim) {
     const Tensor steps = column / size_constant(column, strides[dim]);
-    columns.push_back(dim == 0 ? steps : binary(Op::Rem, steps, size_constant(steps, shape[dim])));
+    columns.push_back(cast(dim == 0 ? steps : binary(Op::Rem, steps, size_constant(steps, shape[dim])), DType::I64));
   }
   return concatenate(columns, 1);
 }
@@ -101,18 +134,20 @@ Tensor repeated_positions(const Tensor& counts, std::optional<int64_t> total) {
 }
 
 Tensor count_occurrences(const Tensor& x, const Tensor& weights, int64_t least) {
+  const Size size = std::max<Size>(least, std::min<Size>(greatest_bin(x), kMaxElements) + 1);
   const Tensor bins = cast(x, DType::I64);
-  const UsageError failure("bincount: the input must not be negative");
-  const Tensor greatest = require_all(reduce(Aggregate::Max, bins, {0}, false), bins >= constant(bins, 0),
-                                      std::make_exception_ptr(failure));
-  const Shape shape{std::max<Size>(least, std::min<Size>(read_integer(greatest), kMaxElements) + 1)};
-  const Tensor terms = weights ? weights : prim::constant({DType::I64, 1}, x.shape());
-  return prim::scatter(zeros(terms.dtype(), shape), bins, terms, 0, Aggregate::Sum);
+  return weights ? prim::scatter(zeros(weights.dtype(), {size}), bins, weights, 0, Aggregate::Sum)
+                 : count_bins(bins, size);
 }
 
 Unique unique(const Tensor& x, int64_t dim) {
   const int axis = normalize_dim("unique", dim, x.rank());
   if (x.dim(axis) == 0) return unique_consecutive(x, axis);
+  // Fewer are sorted faster than their span is read.
+  constexpr int64_t kMinCounted = 1024;
+  if (x.rank() == 1 && !is_float(x.dtype()) && x.elements().estimate() >= kMinCounted) {
+    if (std::optional<Unique> counted = unique_by_counting(x)) return *std::move(counted);
+  }
   const Tensor order = lexicographic_order(slices_as_columns(x, axis));
   Unique result = unique_consecutive(take_unchecked(x, axis, order), axis);
   result.firsts = prim::gather(order, result.firsts, 0);

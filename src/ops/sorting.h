@@ -14,7 +14,7 @@ struct Sorted {
 /// A scalar counts as a vector of one element.
 Sorted sort(const Tensor& x, int64_t dim, bool descending);
 /// The first `count` elements that `sort` gives, for less work.
-Sorted top(const Tensor& x, int64_t dim, bool descending, int64_t count);
+Sorted top(const Tensor& x, int64_t dim, bool descending, Size count);
 
 /// Each of these takes one element along `dim`, which is not empty, and keeps that dimension with size 1.
 /// The `rank`th least, counting from zero.

@@ -11,6 +11,7 @@ namespace tenun {
 enum class Optimization : uint8_t {
   NarrowFactors,
   FuseAttention,
+  SortKernels,  ///< Radix sort, merging and partitioning on a CPU.
   Winograd,
   PrepareWeights,
   HoistSmall,
@@ -25,10 +26,10 @@ enum class Optimization : uint8_t {
   RememberSizes,  ///< Keeping on disk which sizes vary and which recur.
 };
 
-inline constexpr std::array<std::string_view, 14> kOptimizationNames = {
-    "narrow_factors",     "fuse_attention",      "winograd",       "prepare_weights", "hoist_small",
-    "inline_elementwise", "inline_transforms",   "fuse",           "donation",        "mark_streams",
-    "slice_steps",        "matmul_instructions", "symbolic_plans", "remember_sizes"};
+inline constexpr std::array<std::string_view, 15> kOptimizationNames = {
+    "narrow_factors", "fuse_attention",     "sort_kernels",        "winograd",       "prepare_weights",
+    "hoist_small",    "inline_elementwise", "inline_transforms",   "fuse",           "donation",
+    "mark_streams",   "slice_steps",        "matmul_instructions", "symbolic_plans", "remember_sizes"};
 
 /// Those that are switched on. By default, all are.
 class Optimizations {

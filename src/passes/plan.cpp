@@ -7,6 +7,7 @@
 #include "passes/fusion/fuse.h"
 #include "passes/fusion/inline_transforms.h"
 #include "passes/graph/choose_layouts.h"
+#include "passes/graph/expand_sorts.h"
 #include "passes/graph/fuse_attention.h"
 #include "passes/graph/hoist_preconditions.h"
 #include "passes/graph/hoist_small.h"
@@ -66,6 +67,10 @@ Plan make_plan(const Graph& graph, const Target& target, std::string_view name, 
   stage("record", enabled.has(Optimization::Donation) ? graph : without_donations(graph));
   if (enabled.has(Optimization::NarrowFactors)) stage("narrow_factors", narrow_factors(current));
   if (enabled.has(Optimization::FuseAttention)) stage("fuse_attention", fuse_attention(current, target));
+  if (has_sorts(current)) {
+    const bool has_kernels = !target.is_gpu() && enabled.has(Optimization::SortKernels);
+    stage("expand_sorts", expand_sorts(current, {has_kernels ? &target : nullptr}));
+  }
   stage("simplify", simplify(current));
   stage("split_reductions", split_reductions(current, target));
   stage("split_serial", split_serial(current, target));

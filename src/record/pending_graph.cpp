@@ -52,6 +52,11 @@ bool same(const Contraction& a, const Contraction& b) {
   return aggregate == b.aggregate && same(reduced, b.reduced) && same(maps, b.maps);
 }
 
+bool same(const Sorting& a, const Sorting& b) {
+  const auto& [descending, method] = a;
+  return descending == b.descending && method == b.method;
+}
+
 bool same(const Composite& a, const Composite& b) {
   const auto& [function, result, options] = a;
   return function == b.function && result == b.result && options == b.options;

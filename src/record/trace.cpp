@@ -54,6 +54,7 @@ void Trace::TracedValue::measure() {
   const OpInfo& op = info(operation.op);
   substance = concrete || op.op_class == OpClass::Anchor || op.cost >= kCostly ? elements : 0;
   work = !concrete && op.op == Op::Contract ? element_count(index_extents(operation)).present() : 1;
+  if (!concrete && op.op == Op::Sort) work = element_count(operands[0]->type.shape).present();
   work = std::max(work, elements);
   if (!concrete && op.op == Op::Loop) work = kMaxHostWork + 1;
   depth = 0;

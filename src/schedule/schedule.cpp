@@ -4,6 +4,8 @@
 #include "schedule/cpu/attention.h"
 #include "schedule/cpu/matmul.h"
 #include "schedule/cpu/narrow.h"
+#include "schedule/cpu/serial.h"
+#include "schedule/cpu/sort.h"
 #include "schedule/cpu/stream.h"
 #include "schedule/gpu/attention.h"
 #include "schedule/gpu/matmul.h"
@@ -14,9 +16,10 @@
 namespace tenun {
 namespace {
 
-enum class Algorithm : uint8_t { Stream, NarrowMatmul, Matmul, Scan, Attention };
+enum class Algorithm : uint8_t { Stream, NarrowMatmul, Matmul, Scan, Attention, Sort };
 
 Algorithm algorithm_for(const Nest& nest, const Target& target) {
+  if (nest.ordering) return Algorithm::Sort;
   if (is_attention(nest)) return Algorithm::Attention;
   if (target.is_gpu() && nest.is_scan()) return Algorithm::Scan;
   if (nest.axes_with(Role::Column).empty()) return Algorithm::Stream;
@@ -39,7 +42,8 @@ Schedule cpu_stream_schedule(const Nest& nest, const Target& target) {
   for (Axis& axis : middling.axes) {
     if (axis.varies()) axis.extent = kMiddlingExtent;
   }
-  Schedule schedule = cpu::choose_stream_schedule(middling, target);
+  const auto choose = cpu::runs_along_memory(nest) ? cpu::choose_serial_schedule : cpu::choose_stream_schedule;
+  Schedule schedule = choose(middling, target);
   for (int axis = 0; axis < nest.rank(); ++axis) {
     if (!nest.axes[axis].varies()) continue;
     schedule.unroll[axis] = 1;
@@ -67,6 +71,7 @@ std::vector<Schedule> candidate_schedules(const Nest& nest, const Target& target
     case Algorithm::Attention:
       if (!target.is_gpu()) return {cpu::choose_attention_schedule(nest, target)};
       return gpu::attention_schedules(nest, target);
+    case Algorithm::Sort: return {Schedule()};
     case Algorithm::Scan: return gpu::scan_schedules(nest, target);
     case Algorithm::NarrowMatmul: return {cpu::choose_narrow_schedule(nest, target)};
     case Algorithm::Stream:
@@ -84,6 +89,7 @@ kernel::Kernel apply_schedule(const Nest& nest, const Schedule& schedule, const 
   switch (algorithm_for(nest, target)) {
     case Algorithm::Attention:
       return (target.is_gpu() ? gpu::write_attention : cpu::write_attention)(nest, schedule, target);
+    case Algorithm::Sort: return cpu::write_sort(nest, target);
     case Algorithm::Scan: return gpu::write_scan(nest, schedule, target);
     case Algorithm::NarrowMatmul: return cpu::write_stream(nest, schedule, target);
     case Algorithm::Stream:

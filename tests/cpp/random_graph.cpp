@@ -127,7 +127,8 @@ class Generator {
 
   NodeId step(NodeId id) {
     const int64_t choice = dice_.between(0, 99);
-    if (choice < 38) return elementwise(id);
+    if (choice < 35) return elementwise(id);
+    if (choice < 38) return sort(id);
     if (choice < 42) return scan(id);
     if (choice < 60) return view(id);
     if (choice < 65) return pad(id);
@@ -172,6 +173,18 @@ class Generator {
                          static_cast<Aggregate>(dice_.between(0, static_cast<int>(Aggregate::Min)))};
     id = within(info(combiner(along.aggregate)).domain, id);
     return add({Op::Scan, type_of(id), {id}, along});
+  }
+
+  NodeId sort(NodeId id) {
+    const ValueType type = type_of(id);
+    if (type.shape.empty()) throw Incomparable{};
+    const Size rows = dice_.percent(40) || type.shape[0] == 0 ? Size(1) : type.shape[0];
+    const Size length = element_count(type.shape) / rows;
+    id = add({Op::View, {type.dtype, {rows, length}}, {id}, Placement{{length, 1}, 0}});
+    const int64_t count = dice_.among<int64_t>({length, dice_.between(0, length), std::min<int64_t>(length, 2)});
+    const NodeId first = dice_.percent(70) ? constant(DType::I64, 0) : value_or_scalar({DType::I64, {rows, 1}});
+    return add(
+        {Op::Sort, {dice_.among({DType::I32, DType::I64}), {rows, count}}, {id, first}, Sorting{dice_.percent(50)}});
   }
 
   NodeId view(NodeId id) {

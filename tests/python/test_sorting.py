@@ -38,6 +38,23 @@ def test_order_statistics_with_nan():
     assert_matches_cpu(lambda x: x.mode(0), torch.tensor([[0, 5], [2, 1], [0, 1], [2, 5], [7, 5]]))
 
 
+def test_long_rows_with_special_values():
+    x = sample(3, 4001).round()
+    x[1:, ::5] = SPECIAL.repeat(73)[:801]
+    x[2, 1::5] = math.nan
+
+    def select(x):
+        return x.sort(descending=True, stable=True), x.topk(4)[0], x.median(1)[0], x.nanmedian(1)[0], x.kthvalue(9)[0]
+
+    assert_matches_cpu(select, x)
+
+
+@pytest.mark.parametrize("numbers", [[-128, 127, 5], [2**63 - 1, 2**63 - 9], [2**63 - 1, -(2**63), 0]])
+def test_unique_counts_a_narrow_span_and_sorts_a_wide_one(numbers):
+    x = torch.tensor(numbers).repeat(600)[1:]
+    assert_matches_cpu(lambda x: [t.unique(return_inverse=True, return_counts=True) for t in (x, x.char())], x)
+
+
 def test_search_finds_either_end_of_a_run():
     def search(boundaries, x):
         return torch.searchsorted(boundaries, x), torch.bucketize(x, boundaries, right=True, out_int32=True)

@@ -5,6 +5,7 @@
 
 #include "device/host_memory.h"
 #include "graph/evaluate.h"
+#include "graph/sorting.h"
 
 namespace tenun {
 namespace {
@@ -90,6 +91,7 @@ class Interpreter {
     if (node.op == Op::Update) update(node, *result);
     if (node.op == Op::Scatter) scatter(node, *result);
     if (node.op == Op::Scan) scan(node, *result);
+    if (node.op == Op::Sort) sort(node, *result);
     return result;
   }
 
@@ -104,6 +106,7 @@ class Interpreter {
       case Op::Parameter: return {node.dtype(), parameters_[node.get<Slot>().slot]};
       case Op::Constant: return node.get<Scalar>();
       case Op::Iota: return Scalar::from_integer(node.dtype(), element);
+      case Op::Sort:
       case Op::Blank: return zero;
       case Op::View: {
         const auto& [strides, offset] = node.get<Placement>();
@@ -183,6 +186,20 @@ class Interpreter {
         values.set(first + step * stride, cast(total, node.dtype()));
       }
     });
+  }
+
+  void sort(const Node& node, Array& result) const {
+    const Array& matrix = operand(node, 0);
+    const Array& firsts = operand(node, 1);
+    std::vector<Scalar> elements(matrix.shape()[1]);
+    int64_t read = 0;
+    int64_t written = 0;
+    for (int64_t row = 0; row < matrix.shape()[0]; ++row) {
+      for (Scalar& element : elements) element = matrix.get(read++);
+      const int64_t first = firsts.get(firsts.shape().empty() ? 0 : row).to_integer();
+      for (const int64_t position : sorted_positions(elements, node.get<Sorting>().descending, first, node.shape()[1]))
+        result.set(written++, Scalar::from_integer(node.dtype(), position));
+    }
   }
 
   void scatter(const Node& node, Array& result) const {

@@ -8,6 +8,7 @@
 #include "execute/disk_cache.h"
 #include "execute/stats.h"
 #include "graph/verify.h"
+#include "passes/graph/expand_sorts.h"
 #include "passes/graph/narrow_factors.h"
 #include "passes/graph/simplify.h"
 #include "platform/dump.h"
@@ -151,7 +152,8 @@ class XlaBackend final : public Backend {
 
   std::unique_ptr<Executable> compile(const Graph& graph) override {
     ++stats().plans_built;
-    return host_.compile(simplify(narrow_factors(graph)), [this](const Graph& part) {
+    const Graph simple = simplify(expand_sorts(narrow_factors(graph), {.sorts_integers = true}));
+    return host_.compile(simple, [this](const Graph& part) {
       std::string name = text("plan{}", plans_++);
       if (dumping()) dump(text("{}/graph.txt", name), to_text(part));
       verify(part, "simplify");

@@ -178,23 +178,48 @@ std::vector<Tensor> integer_indices(const c10::IValue& list, const Tensor& x) {
   return indices;
 }
 
-/// The mask of `x[..., mask]` as it broadcasts to `x`. No value if the indices are anything else.
-Tensor sole_mask(const c10::IValue& list, const Tensor& x) {
+/// The mask of `x[..., mask]`, and the first dimension that it covers.
+struct SoleMask {
+  at::Tensor mask;
+  int first = 0;
+
+  /// The mask as it broadcasts to `x`.
+  Tensor spread_over(const Tensor& x) const {
+    Shape shape = to_sizes(mask.sizes());
+    shape.resize(x.rank() - first, 1);
+    return ops::reshape(read_index(mask), shape);
+  }
+
+  /// `x` with one dimension for all those of the mask.
+  Tensor joined(const Tensor& x) const {
+    Shape shape = x.shape();
+    shape.erase(shape.begin() + first + 1, shape.begin() + first + mask.dim());
+    shape[first] = mask.numel();
+    return ops::reshape(x, shape);
+  }
+
+  /// The true positions along that dimension.
+  Tensor positions() const {
+    return mask.is_cpu() ? upload(mask.flatten().nonzero().squeeze(1)) : ops::nonzero_positions(read(mask));
+  }
+};
+
+/// Nothing if the indices are anything else.
+std::optional<SoleMask> sole_mask(const c10::IValue& list, const Tensor& x) {
   const c10::ArrayRef<c10::IValue> indices = list.toListRef();
   const auto is_given = [](const c10::IValue& index) { return index.isTensor() && index.toTensor().defined(); };
-  if (std::ranges::count_if(indices, is_given) != 1 || !is_given(indices.back())) return {};
-  const at::Tensor& mask = indices.back().toTensor();
-  const int64_t first = std::ssize(indices) - 1;
-  if (!is_mask_of(mask, x, first)) return {};
-  Shape shape = to_sizes(mask.sizes());
-  shape.resize(x.rank() - first, 1);
-  return ops::reshape(read_index(mask), shape);
+  if (std::ranges::count_if(indices, is_given) != 1 || !is_given(indices.back())) return std::nullopt;
+  const SoleMask sole{indices.back().toTensor(), static_cast<int>(indices.size()) - 1};
+  return is_mask_of(sole.mask, x, sole.first) ? std::optional(sole) : std::nullopt;
 }
 
 void index(Call& call) {
   check_no_overlap(call, {0});
   const Tensor x = call.value(0);
-  call.give(ops::index(x, integer_indices(call[1], x)));
+  const std::optional<SoleMask> sole = sole_mask(call[1], x);
+  if (!sole) return call.give(ops::index(x, integer_indices(call[1], x)));
+  const Tensor positions = sole->positions();
+  call.give(ops::take_unchecked(sole->joined(x), sole->first, positions));
 }
 
 void index_put(Call& call) {
@@ -202,12 +227,14 @@ void index_put(Call& call) {
   const Tensor base = call.value(0);
   const Tensor values = is_host_scalar(call.tensor(2)) ? prim::parameter(element_of(call.tensor(2))) : call.value(2);
   if (values.dtype() != base.dtype()) throw Unsupported();
-  const bool accumulates = call.flag(3);
-  if (const Tensor mask = values.rank() == 0 && !accumulates ? sole_mask(call[1], base) : Tensor()) {
-    return call.give(ops::where(mask, values, base));
-  }
-  const std::vector<Tensor> indices = integer_indices(call[1], base);
-  call.give(ops::index_put(base, indices, values, accumulates ? Aggregate::Sum : Aggregate::Assign));
+  const Aggregate aggregate = call.flag(3) ? Aggregate::Sum : Aggregate::Assign;
+  const std::optional<SoleMask> sole = sole_mask(call[1], base);
+  if (!sole) return call.give(ops::index_put(base, integer_indices(call[1], base), values, aggregate));
+  if (values.rank() == 0 && aggregate == Aggregate::Assign)
+    return call.give(ops::where(sole->spread_over(base), values, base));
+  const Tensor positions = sole->positions();
+  call.give(
+      ops::reshape(ops::put_unchecked(sole->joined(base), sole->first, positions, values, aggregate), base.shape()));
 }
 
 const Operators kOperators = {

@@ -21,6 +21,7 @@ struct Demand {
   bool repeated = false;  ///< Some reader comes back to each element again and again.
   bool reread = false;    ///< Not all of those are matmuls that copy each element once, for a block of their results.
   bool streamed = false;  ///< A contraction that is no matmul does so, and makes no copy of its own.
+  bool serial = false;    ///< A scan or a scatter takes its elements one by one, in the order of memory.
   bool stored = false;
 };
 
@@ -45,6 +46,7 @@ bool modifies_scores(const Node& node, size_t operand) {
 
 bool rereads(const Graph& graph, const Node& node, size_t operand) {
   if (node.op == Op::Composite) return !modifies_scores(node, operand);
+  if (node.op == Op::Sort) return node.get<Sorting>().method == Sorting::Method::Merge;
   const int64_t available = graph[node.operands[operand]].elements().estimate();
   if (node.op == Op::Contract) return element_count(index_extents(node)).estimate() >= 2 * available;
   return (node.op == Op::View || (node.op == Op::Gather && operand == 0)) &&
@@ -53,6 +55,14 @@ bool rereads(const Graph& graph, const Node& node, size_t operand) {
 
 bool copies_once(const Graph& graph, const Node& node, size_t operand) {
   return is_blocked_matmul(graph, node) && std::ranges::none_of(node.get<Contraction>().maps[operand], is_window);
+}
+
+bool runs_along_memory(const Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  if (node.op != Op::Scan && node.op != Op::Scatter) return false;
+  const Node& domain = graph[domain_of(graph, id)];
+  const auto inner = std::ranges::find(domain.layout, node.get<Indexing>().axis) + 1;
+  return std::all_of(inner, domain.layout.end(), [&](int dim) { return is_identical(domain.shape()[dim], 1); });
 }
 
 std::vector<Demand> demands_of(const Graph& graph) {
@@ -71,6 +81,7 @@ std::vector<Demand> demands_of(const Graph& graph) {
       demand.repeated = demand.repeated || rereads(graph, node, position) || (passes_on && own.repeated);
       demand.reread = demand.reread || (rereads(graph, node, position) && !copies_once(graph, node, position)) ||
                       (passes_on && own.reread);
+      demand.serial = demand.serial || runs_along_memory(graph, id) || (passes_on && own.serial);
       demand.streamed = demand.streamed || (node.op == Op::Contract && !is_blocked_matmul(graph, node) &&
                                             element_count(index_extents(node)).estimate() >=
                                                 kManyReads * graph[operand].elements().estimate());
@@ -99,6 +110,8 @@ bool worth_storing(const Graph& graph, const Node& node, const Demand& demand, c
   }
   if (only_moves(graph, node) || node.operands.empty()) return false;
   const CostModel costs(target);
+  // A CPU computes it in vectors only if it is stored.
+  if (demand.serial && !target.is_gpu() && expression.cost > costs.rates.recompute_instructions) return true;
   // A CPU's matmul can apply a little arithmetic as it copies, unless that could be another one's epilogue.
   const bool rides_along = !target.is_gpu() && !demand.reread && !expression.sole_reader && expression.reads == 1 &&
                            expression.cost <= costs.rates.recompute_instructions &&

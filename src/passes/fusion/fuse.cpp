@@ -74,6 +74,7 @@ class Fuser {
     const NodeId first = groups_[group].members[0];
     const Node& leader = graph_[first];
     if (node.op == Op::Composite || leader.op == Op::Composite) return false;
+    if (node.op == Op::Sort || leader.op == Op::Sort) return false;
     if (node.op == Op::Scan || node.op == Op::Scatter || leader.op == Op::Scatter) return false;
     if (sizes_[group].terms + alone.terms.size() > kMaxTerms) return false;
     if (sizes_[group].arrays + std::ssize(alone.arrays) > target_.max_arguments) return false;

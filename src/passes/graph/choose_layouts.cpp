@@ -112,6 +112,7 @@ class Chooser {
         return {placed_steps(node.get<Placement>(), node.shape(), graph[node.operands[0]].shape(), first.steps),
                 first.source_elements, first.anchor};
       case Op::Pad: return first;
+      case Op::Sort:
       case Op::Gather: return stored_footprint(node, row_major(node.rank()));
       case Op::Update:
       case Op::Scatter: return written_footprint(graph, node);

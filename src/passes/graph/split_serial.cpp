@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "passes/graph/rewrite.h"
+#include "schedule/cost/cost_model.h"
 
 namespace tenun {
 namespace {
@@ -20,6 +21,36 @@ NodeId slice(Graph& graph, NodeId whole, int axis, Size first, Size length) {
 
 NodeId reshape(Graph& graph, NodeId source, const Shape& shape) {
   return graph.add({Op::View, {graph[source].dtype(), shape}, {source}, Placement{row_major_strides(shape)}});
+}
+
+/// Whether the scatter fills a small table from a long vector, and any order gives the same result.
+bool is_histogram(const Graph& graph, const Node& node, const Target& target) {
+  constexpr int64_t kMinValuesAnEntry = 8;
+  if (target.is_gpu() || target.threads == 1 || node.rank() != 1 || is_float(node.dtype())) return false;
+  const int64_t share = graph[node.operands[1]].elements().estimate() / target.threads;
+  const bool is_long =
+      share >= std::max(CostModel(target).tasks.min_work, kMinValuesAnEntry * node.elements().estimate());
+  return is_long && node.get<Indexing>().aggregate != Aggregate::Assign;
+}
+
+/// Each thread fills a table of its own, and those are combined.
+NodeId add_histogram(Graph& graph, const Node& node, const Target& target) {
+  const Aggregate aggregate = node.get<Indexing>().aggregate;
+  const Size share = ceil_div(graph[node.operands[1]].elements(), target.threads);
+  const auto shares = [&](NodeId whole) {
+    const Scalar out_of_range = Scalar::from_integer(graph[whole].dtype(), -1);
+    const ValueType type{out_of_range.dtype, {target.threads * share}};
+    return reshape(graph, graph.add({Op::Pad, type, {whole}, Padding{{0}, out_of_range}}), {target.threads, share});
+  };
+  // The tables share no cache line.
+  const Size width = node.elements() + 2 * CostModel(target).caches.line_bytes / size_of(node.dtype());
+  const ValueType type{node.dtype(), {target.threads, width}};
+  const NodeId empty = graph.add({Op::Constant, type, {}, identity(aggregate, node.dtype())});
+  const NodeId tables = graph.add(
+      {Op::Scatter, type, {empty, shares(node.operands[1]), shares(node.operands[2])}, Indexing{1, aggregate}});
+  const Contraction across{aggregate, {target.threads}, {{single_index(1, 2), single_index(0, 2)}}};
+  const NodeId combined = graph.add({Op::Contract, node.type, {tables}, across});
+  return graph.add({combiner(aggregate), node.type, {node.operands[0], combined}});
 }
 
 NodeId add_scatter(Graph& graph, const Node& node, int64_t longest) {
@@ -63,13 +94,24 @@ NodeId add_scan(Graph& graph, NodeId source, Indexing along, int64_t longest) {
   return slice(graph, reshape(graph, joined, Shape(graph[padded].shape())), axis, 0, length);
 }
 
+/// Chunks double a scan's work. On a CPU, that pays only for less rounding, or for far more threads than rows.
+bool stays_whole(const Node& scan, const Target& target) {
+  const auto [axis, aggregate] = scan.get<Indexing>();
+  const bool rounds = is_float(scan.dtype()) && (aggregate == Aggregate::Sum || aggregate == Aggregate::Product);
+  if (target.is_gpu() || target.max_iterations < INT64_MAX || rounds || axis != scan.rank() - 1) return false;
+  const int64_t rows = element_count({scan.shape().begin(), scan.shape().end() - 1}).estimate();
+  return 2 * rows >= target.threads;
+}
+
 }  // namespace
 
 Graph split_serial(const Graph& graph, const Target& target) {
   const int64_t longest = target.max_iterations / 2;
   return rewrite(graph, [&](Graph& result, Node node) {
-    if (node.op == Op::Scatter) return add_scatter(result, node, longest);
-    if (node.op == Op::Scan)
+    if (node.op == Op::Scatter)
+      return is_histogram(result, node, target) ? add_histogram(result, node, target)
+                                                : add_scatter(result, node, longest);
+    if (node.op == Op::Scan && !stays_whole(node, target))
       return add_scan(result, node.operands[0], node.get<Indexing>(), std::min(longest, kLongestScan));
     return result.add(std::move(node));
   });

@@ -162,6 +162,10 @@ class MemoryPlanner {
         find_home(step, store);
       }
     }
+    if (nest.ordering && nest.ordering->method == Sorting::Method::Radix) {
+      const NodeId scratch = step.arrays[nest.ordering->scratch];
+      home_[scratch] = allocate(Kind::Temporary, graph_[scratch].type.bytes());
+    }
     simplify_axes(nest);
     std::vector<Plan::Argument> arguments;
     for (int array = 0; array < std::ssize(step.arrays); ++array) {

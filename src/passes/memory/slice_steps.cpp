@@ -118,7 +118,7 @@ class Slicer {
     Choice best{run};
     for (int64_t slices = 2; slices <= std::min(run.units, kMaxSlices); ++slices) {
       const int64_t size = ceil_div(run.units, slices);
-      if (ceil_div(run.units, size) != slices || !suits_vectors(run, size)) continue;
+      if (ceil_div(run.units, size) != slices || !suits_vectors(run, size) || !feeds_threads(run, size)) continue;
       const double saved = gain(run, size) * (run.units % size == 0 ? 1 : kUnevenWorth);
       if (saved > best.gain) std::tie(best.size, best.gain) = std::pair(size, saved);
     }
@@ -142,6 +142,15 @@ class Slicer {
              use.stride * size * use.element_bytes >= costs_.caches.min_run_bytes;
     };
     return std::ranges::all_of(run.members, keeps_panels) && std::ranges::all_of(run.uses, has_long_runs);
+  }
+
+  /// Threads share a scan, a scatter or a sort only by whole rows.
+  bool feeds_threads(const Run& run, int64_t size) const {
+    return std::ranges::all_of(run.members, [&](const Run::Member& member) {
+      const Nest& nest = plan_.steps[member.step].nest;
+      const int64_t rows = nest.points(nest.axes_with(Role::Parallel)) / run.units * size;
+      return nest.axes_with(Role::Serial).empty() || rows >= target_.threads * costs_.tasks.per_thread;
+    });
   }
 
   double gain(const Run& run, int64_t size) const {

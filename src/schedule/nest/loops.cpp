@@ -99,12 +99,16 @@ int64_t LoopWriter::each_tile(const std::vector<int>& axes, const Shape& sizes,
     return known->to_integer();
   }
   const int64_t tasks = 4 * builder_.target().threads;
+  each_of_share(count, tasks, body);
+  return tasks;
+}
+
+void LoopWriter::each_of_share(Value count, int64_t tasks, const std::function<void(Value)>& body) {
   const auto start = [&](Value task) {
     return builder_.raw(Op::Div, task * count + builder_.index(tasks - 1), builder_.index(tasks));
   };
   const Value first = start(builder_.task());
   builder_.loop(start(builder_.task() + builder_.index(1)) - first, [&](Value step) { body(first + step); });
-  return tasks;
 }
 
 std::vector<Span> LoopWriter::tile(const std::vector<int>& axes, const Shape& sizes, Value number) {

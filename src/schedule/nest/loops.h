@@ -52,6 +52,8 @@ class LoopWriter {
   kernel::Value tile_count(const std::vector<int>& axes, const Shape& sizes);
   /// Shares those tiles among tasks, and returns how many tasks there are. Each has one tile, unless an axis varies.
   int64_t each_tile(const std::vector<int>& axes, const Shape& sizes, const std::function<void(kernel::Value)>& body);
+  /// Runs `body` for this task's share of the numbers below `count`.
+  void each_of_share(kernel::Value count, int64_t tasks, const std::function<void(kernel::Value)>& body);
   /// How many positions of the span exist.
   kernel::Value length(const Span& span);
 

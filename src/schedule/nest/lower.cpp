@@ -33,6 +33,10 @@ class Lowering {
       lower_attention(graph_, group.members, {load, store}, nest_);
       return std::move(result_);
     }
+    if (graph_[group.members[0]].op == Op::Sort) {
+      sort(group.members[0]);
+      return std::move(result_);
+    }
     add_axes(group.members[0]);
     for (const NodeId id : group.members) {
       const Node& domain = graph_[domain_of(graph_, id)];
@@ -109,7 +113,7 @@ class Lowering {
 
   TermId unsigned_size(Size size) {
     if (!size.is_symbolic()) return constant(Scalar::from_integer(DType::U64, size));
-    return add({.kind = Term::Kind::Position, .dtype = DType::U64, .index = size});
+    return number(DType::U64, size);
   }
 
   /// An index known only at run time, moved to 0 if it is out of range, and whether it was in range.
@@ -156,10 +160,7 @@ class Lowering {
     switch (node.op) {
       case Op::Constant: return constant(node.get<Scalar>());
       case Op::Blank: return constant({node.dtype(), 0});
-      case Op::Iota: {
-        Index number = flatten(position, row_major_strides(node.shape()));
-        return add({.kind = Term::Kind::Position, .dtype = node.dtype(), .index = std::move(number)});
-      }
+      case Op::Iota: return number(node.dtype(), flatten(position, row_major_strides(node.shape())));
       case Op::View: {
         const Shape& source = graph_[node.operands[0]].shape();
         return read(node.operands[0], placed(node.get<Placement>(), node.shape(), source, position), bounds);
@@ -261,6 +262,41 @@ class Lowering {
       value = apply(combiner(aggregate), node.dtype(), {load(output(id), address(node, position), {}), value});
     }
     nest_.stores.push_back({output(id), address(node, position), value, within});
+  }
+
+  TermId number(DType dtype, Index index) {
+    return add({.kind = Term::Kind::Position, .dtype = dtype, .index = std::move(index)});
+  }
+
+  void sort(NodeId id) {
+    const Node& node = graph_[id];
+    const NodeId keys = node.operands[0];
+    const Size length = graph_[keys].shape()[1];
+    Ordering& ordering = nest_.ordering.emplace(Ordering{node.get<Sorting>().method});
+    ordering.count = number(DType::I64, node.shape()[1]);
+    if (ordering.method == Sorting::Method::Partition) return partition(id, ordering);
+    const Index row = add_axis(node.shape()[0], Role::Parallel);
+    const Position position{row, add_axis(length, Role::Serial)};
+    ordering.key = read(keys, position, {});
+    ordering.first = read(node.operands[1], graph_[node.operands[1]].rank() == 0 ? Position() : Position{row, 0}, {});
+    if (ordering.method == Sorting::Method::Radix) {
+      ordering.scratch = output(node.operands[2]);
+      ordering.tasks = graph_[node.operands[2]].shape()[0];
+    }
+    nest_.stores.push_back({output(id), row * node.shape()[1] + position[1], number(node.dtype(), position[1])});
+  }
+
+  void partition(NodeId id, Ordering& ordering) {
+    const Node& node = graph_[id];
+    const Size chunks = graph_[node.operands[2]].shape()[1] - 1;
+    const Index chunk = add_axis(chunks, Role::Parallel);
+    const Index within = add_axis(Sorting::kChunk, Role::Serial);
+    const Index start = chunk * Sorting::kChunk;
+    const auto true_before = [&](const Index& which) { return read(node.operands[2], {0, which}, {}); };
+    const TermId false_before = apply(Op::Sub, DType::I64, {number(DType::I64, start), true_before(chunk)});
+    ordering.key = read_or(node.operands[0], {0, start + within}, {}, {DType::Bool, 0});
+    ordering.starts = {true_before(chunk), apply(Op::Add, DType::I64, {true_before(chunks), false_before})};
+    nest_.stores.push_back({output(id), within, number(node.dtype(), start + within)});
   }
 
   const Graph& graph_;

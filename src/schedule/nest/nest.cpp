@@ -157,6 +157,11 @@ std::string to_text(const Nest& nest) {
     lines += text("#{} = {} {} over {}\n", id, aggregate, factors, kRoles[static_cast<size_t>(over)]);
   }
   if (nest.support != kNoTerm) lines += text("support %{}\n", nest.support);
+  if (nest.ordering) {
+    const auto& [method, key, first, count, scratch, tasks, starts] = *nest.ordering;
+    lines += text("order by %{} {} first %{} count %{} scratch @{} tasks {} starts %{} %{}\n", key, method, first,
+                  count, scratch, tasks, starts[0], starts[1]);
+  }
   for (const auto& [array, index, value, condition] : nest.stores) {
     lines += text("store @{}[{}] %{}{}\n", array, index, value, condition == kNoTerm ? "" : text(" if %{}", condition));
   }

@@ -1,11 +1,12 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "graph/index.h"
-#include "graph/op.h"
+#include "graph/node.h"
 #include "kernel/kernel.h"
 
 namespace tenun {
@@ -96,6 +97,21 @@ struct Store {
   TermId condition = kNoTerm;
 };
 
+/// Makes a nest a sort: it takes the points of its Serial axis in the order of their keys. Its one store has the value
+/// of a point, but an index in which that axis counts the places of the result.
+struct Ordering {
+  Sorting::Method method = Sorting::Method::Any;
+  TermId key = kNoTerm;
+  /// I64 terms that do not vary along the Serial axis: the ranks that come before the result, and those that it has.
+  TermId first = kNoTerm;
+  TermId count = kNoTerm;
+  /// A Radix sort has an array of scratch memory, with equal shares for a number of tasks.
+  int scratch = 0;
+  int64_t tasks = 0;
+  /// In a Partition, the Serial axis is one chunk. These are the places of its first true key and its first false one.
+  std::array<TermId, 2> starts = {kNoTerm, kNoTerm};
+};
+
 /// What one kernel computes, with nothing yet said of how: loops, outermost first, around scalar expressions. At each
 /// point of the axes that are not reduced, the reductions run, then all values are computed, then all are stored.
 struct Nest {
@@ -110,6 +126,7 @@ struct Nest {
   /// In attention, a Bool without which a query and a key add nothing to any reduction. Where it is false, it is also
   /// false for earlier queries and for later keys.
   TermId support = kNoTerm;
+  std::optional<Ordering> ordering = std::nullopt;
 
   int rank() const { return static_cast<int>(axes.size()); }
   TermId add(Term term) {

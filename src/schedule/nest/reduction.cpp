@@ -1,6 +1,7 @@
 #include "schedule/nest/reduction.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace tenun {
 
@@ -37,6 +38,18 @@ Value combine_lanes(Op op, Value vector) {
     vector = builder.compute(op, {lower, builder.shuffle(vector, vector, lanes)});
   }
   return builder.extract(vector, 0);
+}
+
+kernel::Value scan_lanes(Aggregate aggregate, kernel::Value vector) {
+  kernel::Builder& builder = *vector.builder;
+  const int lanes = vector.type.lanes;
+  const kernel::Value neutral = builder.constant(identity(aggregate, vector.dtype()), lanes);
+  for (int reach = 1; reach < lanes; reach *= 2) {
+    std::vector<int> earlier(lanes);
+    std::iota(earlier.begin(), earlier.end(), lanes - reach);
+    vector = builder.compute(combiner(aggregate), {builder.shuffle(neutral, vector, earlier), vector});
+  }
+  return vector;
 }
 
 }  // namespace tenun

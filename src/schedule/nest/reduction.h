@@ -18,4 +18,7 @@ kernel::Value accumulate(LoopWriter& writer, const Reduction& reduction, kernel:
 /// Combines the lanes of a vector into a scalar, pairwise.
 kernel::Value combine_lanes(Op op, kernel::Value vector);
 
+/// Each lane aggregates the lanes up to and with its own.
+kernel::Value scan_lanes(Aggregate aggregate, kernel::Value vector);
+
 }  // namespace tenun

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernel/target.h"
-#include "passes/graph/winograd/expression.h"
+#include "passes/graph/expression.h"
 #include "passes/graph/winograd/windows.h"
 
 namespace tenun::f43 {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "passes/graph/winograd/expression.h"
+#include "passes/graph/expression.h"
 
 namespace tenun::f43 {
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "graph/index.h"
-#include "passes/graph/winograd/expression.h"
+#include "passes/graph/expression.h"
 #include "passes/graph/winograd/windows.h"
 
 namespace tenun::f43 {

@@ -5,9 +5,9 @@
 
 #include "graph/graph.h"
 
-namespace tenun::f43 {
+namespace tenun {
 
-/// A node of a graph whose layouts are chosen, with which formulas add further nodes. Operands have one rank or are
+/// A node that has a layout, with which the formulas of a pass add further nodes. Operands have one rank or are
 /// scalars, and their dimensions of size 1 are broadcast.
 struct Expr {
   Graph* graph = nullptr;
@@ -33,9 +33,12 @@ inline Expr operator*(Expr a, double b) { return a * literal(a, b); }
 inline Expr operator<(Expr a, Expr b) { return apply(Op::Lt, {a, b}); }
 inline Expr operator<(Expr a, double b) { return a < literal(a, b); }
 inline Expr operator>(Expr a, double b) { return literal(a, b) < a; }
+inline Expr operator<=(Expr a, Expr b) { return apply(Op::Le, {a, b}); }
 inline Expr operator&(Expr a, Expr b) { return apply(Op::And, {a, b}); }
 inline Expr operator|(Expr a, Expr b) { return apply(Op::Or, {a, b}); }
 inline Expr operator~(Expr a) { return apply(Op::Not, {a}); }
+inline Expr minimum(Expr a, Expr b) { return apply(Op::Min, {a, b}); }
+inline Expr cast(Expr a, DType to) { return a.node().dtype() == to ? a : apply(Op::Cast, {a}, to); }
 inline Expr is_zero(Expr a) { return apply(Op::Eq, {a, literal(a, 0)}); }
 inline Expr abs(Expr a) { return apply(Op::Abs, {a}); }
 inline Expr sqrt(Expr a) { return apply(Op::Sqrt, {a}); }
@@ -65,4 +68,4 @@ inline Expr reduce(Aggregate aggregate, Expr value, const std::vector<int>& dims
 /// Aggregates all elements into a scalar.
 Expr reduce_all(Aggregate aggregate, Expr value);
 
-}  // namespace tenun::f43
+}  // namespace tenun

@@ -1,11 +1,11 @@
-#include "passes/graph/winograd/expression.h"
+#include "passes/graph/expression.h"
 
 #include <algorithm>
 #include <utility>
 
 #include "passes/graph/rewrite.h"
 
-namespace tenun::f43 {
+namespace tenun {
 
 Expr constant(Expr beside, Scalar value, Shape shape) {
   Layout layout = row_major(shape.size());
@@ -95,4 +95,4 @@ Expr reduce_all(Aggregate aggregate, Expr value) {
   return reshape(reduce(aggregate, value, row_major(value.node().rank())), {}, {});
 }
 
-}  // namespace tenun::f43
+}  // namespace tenun

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "schedule/schedule.h"
+
+namespace tenun::cpu {
+
+/// Whether the nest is a scan or a scatter along the axis on which its elements lie side by side.
+bool runs_along_memory(const Nest& nest);
+
+/// A stream's schedule for such a nest. It has no vectors: those would run across rows, and move each lane on its own.
+Schedule choose_serial_schedule(const Nest& nest, const Target& target);
+
+}  // namespace tenun::cpu
