@@ -56,6 +56,15 @@ class BorrowedBuffer final : public HostBuffer {
   bool is_mapped_;
 };
 
+class AdoptedBuffer final : public HostBuffer {
+ public:
+  AdoptedBuffer(std::shared_ptr<std::byte> bytes, size_t size)
+      : HostBuffer(size, bytes.get()), owner_(std::move(bytes)) {}
+
+ private:
+  std::shared_ptr<std::byte> owner_;
+};
+
 std::unique_ptr<Buffer> make_buffer(size_t bytes) {
   auto buffer = std::make_unique<OwnBuffer>(bytes);
   return buffer->data() == nullptr ? nullptr : std::move(buffer);
@@ -83,6 +92,10 @@ void HostMemory::download(std::span<std::byte> to, BufferView from) {
 std::shared_ptr<Buffer> HostMemory::borrow(std::span<const std::byte> bytes, bool is_mapped) {
   if (bytes.size() < kMinBorrowed) return Memory::borrow(bytes, is_mapped);
   return std::make_shared<BorrowedBuffer>(bytes, is_mapped);
+}
+
+std::shared_ptr<Buffer> HostMemory::adopt(std::shared_ptr<std::byte> bytes, size_t size) {
+  return std::make_shared<AdoptedBuffer>(std::move(bytes), size);
 }
 
 std::byte* HostMemory::address(BufferView view) { return static_cast<HostBuffer*>(view.buffer)->data() + view.offset; }

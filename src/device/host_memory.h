@@ -15,6 +15,8 @@ class HostMemory final : public Memory {
   std::shared_ptr<Buffer> borrow(std::span<const std::byte> bytes, bool is_mapped) override;
   size_t capacity() const override { return capacity_; }
 
+  /// A buffer that is the `size` bytes themselves, which nothing else may use any more.
+  static std::shared_ptr<Buffer> adopt(std::shared_ptr<std::byte> bytes, size_t size);
   /// Where a view of a buffer from this class begins.
   static std::byte* address(BufferView view);
 

@@ -5,6 +5,7 @@
 
 #include "backend/open.h"
 #include "check/checked_backend.h"
+#include "device/host_memory.h"
 #include "execute/origin.h"
 #include "execute/stats.h"
 #include "platform/error.h"
@@ -144,26 +145,38 @@ Tensor Recorder::add_requirement(const Tensor& subject, const Tensor& holds, std
   return result;
 }
 
+bool Recorder::has_host_memory() const { return dynamic_cast<const HostMemory*>(&backend_->memory()) != nullptr; }
+
 Tensor Recorder::add_data(ValueType type, std::span<const std::byte> bytes) {
+  return add_stored(std::move(type), bytes, nullptr);
+}
+
+Tensor Recorder::adopt(ValueType type, const std::shared_ptr<std::byte>& bytes) {
+  const size_t size = type.bytes();
+  return add_stored(std::move(type), {bytes.get(), size}, has_host_memory() ? HostMemory::adopt(bytes, size) : nullptr);
+}
+
+Tensor Recorder::add_stored(ValueType type, std::span<const std::byte> bytes, std::shared_ptr<Buffer> buffer) {
   auto value = std::make_shared<Value>(Value{std::move(type)});
   value->range = index_range(value->type, bytes);
   const Lock lock(*this);
   cut_if_full(Op::Input, value->type);
-  try {
-    value->stored = fresh(backend().memory().allocate(bytes.size()), row_major(value->type.shape.size()));
-  } catch (const OutOfMemoryError& error) {
-    pending_.graph.outputs().clear();
-    throw_out_of_memory(error, false);
+  if (!buffer) {
+    try {
+      buffer = backend().memory().allocate(bytes.size());
+    } catch (const OutOfMemoryError& error) {
+      pending_.graph.outputs().clear();
+      throw_out_of_memory(error, false);
+    }
+    backend().memory().upload({buffer.get()}, bytes);
   }
-  backend().memory().upload(value->stored.view(), bytes);
+  value->stored = fresh(std::move(buffer), row_major(value->type.shape.size()));
   // Uploads that come before any operation, such as a model's weights, are not held by the graph's growth.
   if (pending_.graph.size() > 0) pending_.bytes_uploaded += std::ssize(bytes);
   return Tensor(std::move(value));
 }
 
-void Recorder::read_data(const Tensor& tensor, std::span<std::byte> bytes) {
-  const Lock lock(*this);
-  const Value& value = *tensor.value_;
+const Stored& Recorder::computed(const Value& value) {
   std::exception_ptr finding;
   while (value.is_pending()) {
     try {
@@ -178,10 +191,26 @@ void Recorder::read_data(const Tensor& tensor, std::span<std::byte> bytes) {
   }
   if (finding) std::rethrow_exception(finding);
   if (value.failure) throw_from_read(value.failure);
-  if (is_row_major(tensor.shape(), value.stored.layout)) return backend().memory().download(bytes, value.stored.view());
+  return value.stored;
+}
+
+void Recorder::read_data(const Tensor& tensor, std::span<std::byte> bytes) {
+  const Lock lock(*this);
+  const Stored& stored = computed(*tensor.value_);
+  if (is_row_major(tensor.shape(), stored.layout)) return backend().memory().download(bytes, stored.view());
   std::vector<std::byte> permuted(bytes.size());
-  backend().memory().download(permuted, value.stored.view());
-  to_row_major(tensor.type(), value.stored.layout, permuted.data(), bytes);
+  backend().memory().download(permuted, stored.view());
+  to_row_major(tensor.type(), stored.layout, permuted.data(), bytes);
+}
+
+std::shared_ptr<const std::byte> Recorder::share(const Tensor& tensor) {
+  if (!has_host_memory()) return nullptr;
+  const Lock lock(*this);
+  const Stored& stored = computed(*tensor.value_);
+  if (!is_row_major(tensor.shape(), stored.layout)) return nullptr;
+  backend().wait();
+  // A buffer with a second holder is never donated.
+  return {stored.buffer, HostMemory::address(stored.view())};
 }
 
 void Recorder::cut() {

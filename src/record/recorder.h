@@ -71,6 +71,14 @@ class Recorder final : public GraphBuilder {
   /// Throws OutOfMemoryError for more than that, and undoes the current training pass as any lack of memory does.
   void check_capacity(size_t bytes);
 
+  /// Whether the device's memory is the process's own.
+  bool has_host_memory() const;
+  /// As `read`, without a copy: the elements stay as they are while the result is held. Null unless they lie in host
+  /// memory in row-major order.
+  std::shared_ptr<const std::byte> share(const Tensor& tensor);
+  /// As `upload`, of bytes that the caller gives up. In host memory they are not copied.
+  Tensor adopt(ValueType type, const std::shared_ptr<std::byte>& bytes);
+
   /// The device and its plans, for work that bypasses the pending graph. Other threads wait for as long as it lives.
   struct Loan {
     std::unique_lock<Mutex> lock;
@@ -138,10 +146,14 @@ class Recorder final : public GraphBuilder {
   Tensor add_parameter(Scalar value) override;
   Tensor add_requirement(const Tensor& subject, const Tensor& holds, std::exception_ptr failure) override;
   Tensor add_data(ValueType type, std::span<const std::byte> bytes) override;
-  /// Where the pending graph does not fit the device, it computes no more than its own value.
   void read_data(const Tensor& tensor, std::span<std::byte> bytes) override;
 
+  /// A stored value with these elements. They are copied, unless `buffer` already has them.
+  Tensor add_stored(ValueType type, std::span<const std::byte> bytes, std::shared_ptr<Buffer> buffer);
+
   // These need the lock.
+  /// Where the pending graph does not fit the device, it computes no more than this value. Throws its failure.
+  const Stored& computed(const Value& value);
   /// A value of this type that has nothing else yet.
   std::shared_ptr<Value> make_value(const ValueType& type);
   NodeId node_of(const std::shared_ptr<Value>& value);

@@ -53,6 +53,21 @@ def test_gives_the_results_of_the_cpu(name):
     assert_matches_cpu(CALLS[name], sample(3, 4).requires_grad_(name.startswith("gradient")), falls_back=True)
 
 
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
+def test_large_arguments_and_results_that_are_not_copied_stay_apart(dtype):
+    def steps(x):
+        twin = x.clone()
+        factors, pivots = torch.linalg.lu_factor(x[1].mH)
+        x.mul_(2)
+        inverse = torch.linalg.inv(x)
+        first = inverse.clone()
+        inverse.add_(1)
+        torch.linalg.inv(x.flip(0), out=x)
+        return twin, first, inverse, torch.linalg.lu_solve(factors.mul_(3), pivots, twin[0])
+
+    assert_matches_cpu(steps, sample(2, 100, 100, dtype=dtype), falls_back=True)
+
+
 def test_writes_back_statistics_that_the_schema_does_not_declare():
     def update(x, mean, variance):
         return torch.batch_norm_update_stats(x, mean, variance, 0.3)

@@ -22,21 +22,21 @@ at::Tensor to_device(const at::Tensor& host) {
   if (host.layout() != at::kStrided || host.is_quantized()) {
     C10_THROW_ERROR(NotImplementedError, "tenun holds only dense tensors that are not quantized");
   }
-  const at::Tensor dense = host.is_non_overlapping_and_dense() ? host : host.contiguous();
-  at::Tensor tensor = allocate(dense.scalar_type(), dense.sizes(), dense.strides());
-  upload(tensor, dense);
-  return tensor;
+  return host.is_non_overlapping_and_dense() ? adopt(host) : adopt(host.contiguous());
 }
 
 /// The arguments of one call, moved to the CPU.
 class HostArguments {
  public:
+  /// Only PyTorch's own operators are trusted to write no argument that their schema does not name.
+  explicit HostArguments(const c10::FunctionSchema& schema) : may_share_(schema.name().starts_with("aten::")) {}
+
   c10::IValue move(const c10::Argument& argument, const c10::IValue& value) {
     if (value.isDevice()) return c10::Device(c10::kCPU);
     if (*argument.type() == *c10::OptionalType::create(c10::GeneratorType::get())) return draw_host_generator(value);
     return map_tensors(value, [&](const at::Tensor& tensor) {
       if (!is_on_device(tensor)) return checked_host_tensor(argument, tensor);
-      at::Tensor host = download(tensor);
+      at::Tensor host = may_share_ && !is_written(argument) ? share(tensor) : download(tensor);
       if (is_written(argument)) written_.emplace_back(tensor, host);
       return host;
     });
@@ -61,6 +61,7 @@ class HostArguments {
     throw UsageError("Expected all tensors to be on the same device, but {} is {}", argument.name(), describe(tensor));
   }
 
+  bool may_share_;
   std::vector<std::pair<at::Tensor, at::Tensor>> written_;
 };
 
@@ -104,7 +105,7 @@ void fall_back(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
                                 "tenun lacks the view ", schema.name());
   }
   const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(stack, schema.arguments().size());
-  HostArguments host;
+  HostArguments host(schema);
   torch::jit::Stack results;
   for (size_t index = 0; index < arguments.size(); ++index) {
     results.push_back(host.move(schema.arguments()[index], arguments[index]));

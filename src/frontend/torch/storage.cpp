@@ -22,6 +22,8 @@ constexpr std::array<at::ScalarType, kDTypes.size()> kScalarTypes = {
 
 // A view is downloaded with its whole storage, which needs no kernel, unless that wastes more than this many bytes.
 constexpr int64_t kWastedDownloadBytes = int64_t{1} << 16;
+// Fewer bytes are copied rather than shared with the host.
+constexpr size_t kMinSharedBytes = size_t{1} << 16;
 
 bool is_native(at::ScalarType type) { return std::ranges::find(kScalarTypes, type) != kScalarTypes.end(); }
 bool is_plain(const at::Tensor& tensor) { return !tensor.is_conj() && !tensor.is_neg(); }
@@ -149,13 +151,31 @@ c10::Storage download_storage(const c10::Storage& storage) {
   return host;
 }
 
-/// The elements of a dense CPU tensor in the order in which they lie in memory.
-Tensor upload_as_laid_out(const at::Tensor& host) {
+/// The dimensions of a dense tensor in the order in which they lie in memory.
+Shape shape_as_laid_out(const at::Tensor& host) {
   Shape shape = to_sizes(host.sizes());
   if (!host.is_contiguous())
     std::ranges::transform(nesting(host), shape.begin(), [&](int dim) { return host.size(dim); });
+  return shape;
+}
+
+Tensor upload_as_laid_out(const at::Tensor& host) {
   const std::span bytes(static_cast<const std::byte*>(host.const_data_ptr()), host.nbytes());
-  return GraphBuilder::upload({to_dtype(host.scalar_type()), std::move(shape)}, bytes);
+  return GraphBuilder::upload({to_dtype(host.scalar_type()), shape_as_laid_out(host)}, bytes);
+}
+
+/// The bytes from a tensor's first element to its last. Throws UsageError if they reach past its storage.
+size_t spanned_bytes(const at::Tensor& tensor) {
+  const size_t spanned = at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize());
+  if (spanned + tensor.storage_offset() * tensor.itemsize() > tensor.storage().nbytes()) {
+    throw UsageError("{} reaches past its storage of {} bytes", describe(tensor), tensor.storage().nbytes());
+  }
+  return spanned;
+}
+
+/// Whether a CPU tensor is the only way to its memory. A storage over memory that is not PyTorch's cannot be resized.
+bool is_sole_owner(const at::Tensor& host) {
+  return host.use_count() == 1 && host.storage().use_count() == 1 && host.storage().resizable() && covers_storage(host);
 }
 
 bool have_same_elements_in_same_order(const at::Tensor& a, const at::Tensor& b) {
@@ -268,10 +288,7 @@ bool try_share(const at::Tensor& to, const at::Tensor& from) {
 at::Tensor download(const at::Tensor& tensor) {
   if (tensor.numel() == 0) return host_view(host_storage(0), tensor, 0);
   const c10::Storage& storage = tensor.storage();
-  const size_t spanned = at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize());
-  if (spanned + tensor.storage_offset() * tensor.itemsize() > storage.nbytes()) {
-    throw UsageError("{} reaches past its storage of {} bytes", describe(tensor), storage.nbytes());
-  }
+  const size_t spanned = spanned_bytes(tensor);
   const Tensor whole = variable_of(storage).get();
   const bool is_sliceable = whole && to_scalar_type(whole.dtype()) == c10::toRealValueType(tensor.scalar_type());
   if (!is_sliceable || storage.nbytes() - spanned <= std::max<size_t>(kWastedDownloadBytes, spanned)) {
@@ -280,6 +297,33 @@ at::Tensor download(const at::Tensor& tensor) {
   const int64_t parts = tensor.is_complex() ? 2 : 1;
   const auto elements = static_cast<int64_t>(spanned / tensor.itemsize()) * parts;
   return host_view(download_value(prim::view(whole, {elements}, {1}, tensor.storage_offset() * parts)), tensor, 0);
+}
+
+at::Tensor share(const at::Tensor& tensor) {
+  using Bytes = std::shared_ptr<const std::byte>;
+  if (tensor.nbytes() < kMinSharedBytes || spanned_bytes(tensor) < kMinSharedBytes) return download(tensor);
+  const Tensor whole = variable_of(tensor.storage()).get();
+  const bool has_elements = whole && to_scalar_type(whole.dtype()) == c10::toRealValueType(tensor.scalar_type());
+  const Bytes bytes = has_elements ? Recorder::instance().share(whole) : nullptr;
+  if (!bytes) return download(tensor);
+  const auto release = [](void* holder) { delete static_cast<Bytes*>(holder); };
+  c10::DataPtr data(const_cast<std::byte*>(bytes.get()), new Bytes(bytes), release, c10::kCPU);
+  const size_t size = whole.type().bytes();
+  return host_view({c10::Storage::use_byte_size_t(), size, std::move(data)}, tensor, tensor.storage_offset());
+}
+
+at::Tensor adopt(const at::Tensor& host) {
+  at::Tensor tensor = allocate(host.scalar_type(), host.sizes(), host.strides());
+  const at::ScalarType part = c10::toRealValueType(host.scalar_type());
+  if (host.nbytes() < kMinSharedBytes || !is_native(part) || !is_plain(host) || !is_sole_owner(host)) {
+    upload(tensor, host);
+    return tensor;
+  }
+  const auto owner = std::make_shared<c10::Storage>(host.storage());
+  Shape shape = host.is_complex() ? Shape{2 * host.numel()} : shape_as_laid_out(host);
+  variable_of(tensor.storage())
+      .set(Recorder::instance().adopt({to_dtype(part), std::move(shape)}, {owner, bytes_of(*owner).data()}));
+  return tensor;
 }
 
 void upload(const at::Tensor& tensor, const at::Tensor& host) {

@@ -58,6 +58,11 @@ bool try_share(const at::Tensor& to, const at::Tensor& from);
 
 /// A CPU tensor with the same elements and strides, for any type. Runs the pending graph if it has to.
 at::Tensor download(const at::Tensor& tensor);
+/// The same for a caller that only reads it. Where the device's memory is the host's, a large one is not copied.
+at::Tensor share(const at::Tensor& tensor);
+/// A tensor on the device with the elements of the dense CPU tensor `host`, and its strides. Where the device's memory
+/// is the host's, it takes over a large storage that nothing else holds, and the caller must not use `host` again.
+at::Tensor adopt(const at::Tensor& host);
 /// Replaces the elements of `tensor` with those of the CPU tensor `host`, converted and broadcast as `copy_` does.
 void upload(const at::Tensor& tensor, const at::Tensor& host);
 /// The elements of a CPU tensor as a value.
