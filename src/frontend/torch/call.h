@@ -71,12 +71,17 @@ class Call {
   /// A number, a list, or a tensor that the kernel has made itself.
   void give_ready(c10::IValue result) { give(Result{.ready = std::move(result)}); }
 
+  /// Leaves the call to the fallback, without the time that throwing Unsupported takes.
+  void decline() { is_declined_ = true; }
+  bool is_declined() const { return is_declined_; }
+
   std::span<Result> results() { return results_; }
 
  private:
   std::span<const c10::IValue> arguments_;
   const at::Tensor* destination_;
   c10::SmallVector<Result, 3> results_;
+  bool is_declined_ = false;
 };
 
 /// Throws UsageError unless `result` can go into `destination`. With `resizes`, their shapes may differ.

@@ -80,14 +80,14 @@ class NativeKernel final : public c10::OperatorKernel {
  private:
   bool try_run(torch::jit::Stack& stack, const Kernel& kernel) const {
     try {
-      run(stack, kernel);
-      return true;
+      return run(stack, kernel);
     } catch (const Unsupported&) {
       return false;
     }
   }
 
-  void run(torch::jit::Stack& stack, const Kernel& kernel) const {
+  /// False if the kernel declines.
+  bool run(torch::jit::Stack& stack, const Kernel& kernel) const {
     const std::span arguments = std::span(stack).last(arguments_);
     const auto destination = [&](size_t result) {
       return result < destinations_.size() && destinations_[result] ? &arguments[*destinations_[result]].toTensor()
@@ -95,6 +95,7 @@ class NativeKernel final : public c10::OperatorKernel {
     };
     Call call(arguments.first(inputs_), destination(0));
     kernel(call);
+    if (call.is_declined()) return false;
     const std::span<Call::Result> results = call.results();
     if (results.size() != destinations_.size()) throw InternalError("the kernel gave {} results", results.size());
     for (size_t index = 0; index < results.size(); ++index) {
@@ -104,6 +105,7 @@ class NativeKernel final : public c10::OperatorKernel {
     for (size_t index = 0; index < results.size(); ++index) deliver(results[index], destination(index));
     torch::jit::drop(stack, arguments_);
     for (Call::Result& result : results) stack.push_back(std::move(result.ready));
+    return true;
   }
 
   static void deliver(Call::Result& result, const at::Tensor* destination) {

@@ -1,0 +1,118 @@
+#include "frontend/torch/matrices.h"
+
+#include <ATen/ops/_linalg_check_errors.h>
+
+#include "frontend/torch/fallback.h"
+#include "ops/movement.h"
+#include "record/recorder.h"
+
+namespace tenun::bridge {
+namespace {
+
+Shape leading_dims(const at::Tensor& matrices) {
+  const at::ScalarType real = c10::toRealValueType(matrices.scalar_type());
+  if (matrices.dim() < 2 || (real != at::kFloat && real != at::kDouble)) throw Unsupported();
+  return to_sizes(matrices.sizes().slice(0, matrices.dim() - 2));
+}
+
+bool is_faster(const Call& call, const at::Tensor& a, Crossover crossover) {
+  if (a.dim() < 2 || a.numel() == 0 || a.scalar_type() != at::kFloat) return false;
+  const int64_t order = std::max(a.size(-2), a.size(-1));
+  const int64_t rows = a.numel() / std::min(a.size(-2), a.size(-1));
+  const auto is_narrow = [&](const c10::IValue& argument) {
+    return !argument.isTensor() || argument.toTensor().numel() <= rows * crossover.greatest_order;
+  };
+  return order <= crossover.greatest_order && rows >= crossover.least_rows &&
+         std::ranges::all_of(call.arguments(), is_narrow) &&
+         (crossover.wins_on_host || !Recorder::instance().has_host_memory());
+}
+
+/// A large batch is filled up to an odd number of whole vectors. They are then aligned, and the elements of a matrix do
+/// not compete for a few of the cache's sets.
+int64_t padded_count(int64_t count) {
+  constexpr int64_t kLanes = 16;
+  return count < 8 * kLanes ? count : (ceil_div(count, kLanes) | 1) * kLanes;
+}
+
+Complex reshaped(const Complex& value, const Shape& shape) {
+  return ops::each_part(value, [&](const Tensor& part) { return ops::reshape(part, shape); });
+}
+
+Complex permuted(const Complex& value, const std::vector<int>& order) {
+  return ops::each_part(value, [&](const Tensor& part) { return ops::permute(part, order); });
+}
+
+}  // namespace
+
+Kernel where_faster(Crossover crossover, size_t position, Kernel kernel) {
+  return [crossover, position, kernel = std::move(kernel)](Call& call) {
+    is_faster(call, call.tensor(position), crossover) || fallback_is_error() ? kernel(call) : call.decline();
+  };
+}
+
+Batch::Batch(const at::Tensor& matrices) : shape_(leading_dims(matrices)) {}
+
+Batch::Batch(const at::Tensor& a, const at::Tensor& b, bool is_left)
+    : shape_(ops::broadcast_shape("solve", leading_dims(a), leading_dims(b))) {
+  if (a.dtype() != b.dtype() || a.size(-2) != a.size(-1) || a.size(-1) != b.size(is_left ? -2 : -1))
+    throw Unsupported();
+}
+
+Shape Batch::followed_by(const Shape& inner) const {
+  Shape shape = shape_;
+  shape.insert(shape.end(), inner.begin(), inner.end());
+  return shape;
+}
+
+Complex Batch::with_batch_last(const Complex& value) const {
+  const Shape whole = followed_by({value.dim(-2), value.dim(-1)});
+  const Complex all = ops::each_part(value, [&](const Tensor& part) { return ops::expand(part, whole); });
+  const Shape padded{value.dim(-2), value.dim(-1), padded_count(element_count(shape_))};
+  // Ones are also valid as pivots.
+  const auto pad = [&](const Tensor& part) {
+    return prim::pad(part, padded, Sizes(3), Scalar::from_integer(part.dtype(), 1));
+  };
+  return ops::each_part(permuted(reshaped(all, {element_count(shape_), padded[0], padded[1]}), {1, 2, 0}), pad);
+}
+
+Complex Batch::unpadded(const Complex& value) const {
+  return ops::each_part(value, [&](const Tensor& part) { return ops::slice(part, -1, 0, element_count(shape_)); });
+}
+
+Complex Batch::with_batch_first(const Complex& value) const {
+  return reshaped(permuted(unpadded(value), {2, 0, 1}), followed_by({value.dim(0), value.dim(1)}));
+}
+
+Complex Batch::matrices(const at::Tensor& tensor) const { return with_batch_last(read_parts(tensor)); }
+
+Complex Batch::broadcast(const Batch& from, const Complex& value) const {
+  return from.shape_ == shape_ ? value : with_batch_last(from.with_batch_first(value));
+}
+
+Complex Batch::columns(const at::Tensor& tensor) const { return matrices(tensor.unsqueeze(-1)); }
+
+void Batch::give_matrices(Call& call, const Complex& value, Order order) const {
+  const Shape shape = followed_by({value.dim(0), value.dim(1)});
+  Layout layout = row_major(shape.size());
+  if (order == Order::ColumnMajor) std::swap(layout.end()[-2], layout.end()[-1]);
+  call.give_parts(with_batch_first(value), to_dims(strides_of(shape, layout)));
+}
+
+void Batch::give_columns(Call& call, const Complex& value) const {
+  call.give_parts(reshaped(with_batch_first(value), followed_by({value.dim(0)})));
+}
+
+void Batch::give_numbers(Call& call, const Complex& value) const { call.give_parts(reshaped(unpadded(value), shape_)); }
+
+void Batch::check_info(const Tensor& info, const char* name) const {
+  at::_linalg_check_errors(download(wrap(ops::reshape(unpadded({info}).real, shape_))), name,
+                           /*is_matrix=*/shape_.empty());
+}
+
+const at::Tensor& square_argument(const Call& call) {
+  const at::Tensor& a = call.tensor(0);
+  if (a.dim() < 2 || a.size(-2) != a.size(-1)) throw Unsupported();
+  return a;
+}
+
+}  // namespace tenun::bridge

@@ -1,0 +1,111 @@
+"""LU, Cholesky and QR factorisations, and what is solved with them."""
+
+import pytest
+import torch
+from device_checks import assert_matches_cpu, assert_refused_like_cpu, sample
+from torch import linalg
+
+import tenun
+
+
+@pytest.fixture
+def no_lapack(monkeypatch):
+    """Has Tenun's own kernels take all sizes."""
+    monkeypatch.setenv("TENUN_FALLBACK", "error")
+
+
+def matrices(*shape, dtype=torch.float64, seed=0):
+    if dtype.is_complex:
+        return torch.view_as_complex(sample(*shape, 2, dtype=dtype.to_real(), seed=seed))
+    return sample(*shape, dtype=dtype, seed=seed)
+
+
+def with_cholesky(a, b):
+    upper = linalg.cholesky(a @ a.mH + torch.eye(3, device=a.device), upper=True)
+    return upper, torch.cholesky_solve(b, upper, upper=True), torch.cholesky_inverse(upper.mH)
+
+
+CALLS = {
+    "solve": lambda a, b: [linalg.solve(a, b), linalg.solve(a[0], b.mT, left=False), linalg.solve(a, b[..., 0])],
+    "inverse_and_determinant": lambda a, b: [linalg.inv(a), linalg.det(a), *linalg.slogdet(a.mT)],
+    "lu": lambda a, b: [*linalg.lu(a[..., :2]), linalg.lu_solve(*linalg.lu_factor(a), b, adjoint=True)],
+    "triangular": lambda a, b: linalg.solve_triangular(a.mH, b.mT, upper=True, left=False, unitriangular=True),
+    "cholesky": with_cholesky,
+    "qr": lambda a, b: [
+        *linalg.qr(a[:, :2]),
+        *linalg.qr(b, "complete"),
+        torch.ormqr(*torch.geqrf(b), b, transpose=True),
+    ],
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
+@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.usefixtures("no_lapack")
+def test_values_and_gradients_are_the_cpus(name, dtype):
+    a = matrices(2, 3, 3, dtype=dtype).requires_grad_(not dtype.is_complex)
+    assert_matches_cpu(CALLS[name], a, matrices(2, 3, 2, dtype=dtype, seed=1))
+
+
+@pytest.mark.usefixtures("no_lapack")
+def test_ties_and_zeros_give_the_pivots_and_the_info_of_lapack():
+    a = torch.tensor([[[1, 2, 0], [1, 0, 1], [-2, -2, 1]], [[0, 1, 1], [0, 2, 2], [0, 2, 2]]], dtype=torch.float64)
+    assert_matches_cpu(lambda a: [*linalg.lu_factor_ex(a), linalg.cholesky_ex(a).info, *torch.geqrf(a.triu())], a)
+
+
+@pytest.mark.parametrize(
+    "shapes", [[(0, 3, 3), (0, 3, 2)], [(2, 1, 3, 3), (2, 1, 3, 0)], [(2, 0, 0), (2, 0, 2)], [(2, 1, 3, 3), (4, 3, 2)]]
+)
+@pytest.mark.usefixtures("no_lapack")
+def test_batches_may_be_empty_and_broadcast(shapes):
+    def solutions(a, b):
+        solved = [linalg.solve(a, b), linalg.solve_triangular(a, b, upper=False), torch.cholesky_solve(b, a)]
+        return *solved, linalg.lu_solve(*linalg.lu_factor(a), b), linalg.det(a), *linalg.qr(b)
+
+    assert_matches_cpu(solutions, matrices(*shapes[0]), matrices(*shapes[1], seed=1))
+
+
+@pytest.mark.usefixtures("no_lapack")
+def test_a_nan_stays_in_its_matrix_and_is_ignored_in_the_other_triangle():
+    a = matrices(3, 3, 3) + 20 * torch.eye(3)
+    a[1, 0, 2] = torch.nan
+    assert_matches_cpu(lambda a: [linalg.det(a), linalg.inv(a)[::2], linalg.qr(a).R, linalg.cholesky_ex(a.mT).info], a)
+    assert_matches_cpu(lambda a: [linalg.cholesky(a), linalg.solve_triangular(a, a.tril(), upper=False)], a)
+
+
+@pytest.mark.parametrize(
+    "function", [linalg.inv, linalg.cholesky, lambda a: linalg.solve(a, a), torch.cholesky_inverse]
+)
+@pytest.mark.usefixtures("no_lapack")
+def test_a_singular_matrix_raises_as_on_the_cpu(function):
+    a = torch.eye(3, dtype=torch.float64).repeat(2, 1, 1)
+    a[1, 2, 2] = 0
+    messages = []
+    for device in ("cpu", "tenun"):
+        with pytest.raises(linalg.LinAlgError) as raised:
+            function(a.to(device))
+        messages.append(str(raised.value).splitlines()[0])
+    assert messages[1].startswith(messages[0])
+
+
+@pytest.mark.usefixtures("no_lapack")
+def test_mistakes_are_refused():
+    a = matrices(2, 3, 3)
+    assert_refused_like_cpu(linalg.solve, a, a[:, :2])
+    assert_refused_like_cpu(linalg.solve, a, a.float())
+    assert_refused_like_cpu(linalg.inv, a[:, :2])
+    assert_refused_like_cpu(lambda a, pivots: linalg.lu_solve(a, pivots, a).cpu(), a, torch.full((2, 3), 4).int())
+
+
+def test_many_small_systems_stay_on_the_device_and_a_large_one_goes_to_lapack(recwarn):
+    a, b = sample(16390, 8, 8) + 60 * torch.eye(8), sample(16390, 8, 2, seed=1)
+    assert_matches_cpu(linalg.solve, a, b)
+    assert_matches_cpu(linalg.cholesky, a[:2100])
+    assert_matches_cpu(linalg.inv, matrices(100, 100), falls_back=True)
+
+
+@pytest.mark.usefixtures("no_lapack")
+def test_the_kernels_do_not_grow_in_number_with_the_order():
+    before = tenun.stats()["kernels_compiled"]
+    assert_matches_cpu(linalg.lu_factor, matrices(100, 100))
+    assert tenun.stats()["kernels_compiled"] - before < 100
