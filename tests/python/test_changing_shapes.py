@@ -1,6 +1,9 @@
 """Whole layers on inputs whose sizes keep changing."""
 
 import copy
+import os
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -46,3 +49,28 @@ def test_bags_of_any_total_length_share_their_kernels():
         torch.testing.assert_close(bags.cpu(), torch.nn.functional.embedding_bag(*arguments))
         compiled.append(tenun.stats()["kernels_compiled"])
     assert compiled[-1] == compiled[6]
+
+
+@pytest.mark.parametrize("bits", [62, 55, 39])
+def test_a_dimension_of_size_one_may_have_any_stride(bits):
+    for length in [4, 6, 9, 5, 7]:
+        x = torch.arange(length * 16.0).view(length, 16)
+        row = (1, length), (2**bits + length**2, 1)
+        assert torch.equal((x.to("tenun").as_strided(*row) + 1).cpu(), x.as_strided(*row) + 1)
+
+
+OFFSET_THAT_WAS_ZERO = """
+import threading, torch, tenun.torch
+def run():
+    for rows, before in [(4, 0), (6, 0), (2, 5)]:
+        x = torch.ones(rows, 16, device="tenun")
+        print(torch.nn.functional.pad(x, (before, 8 - before))[0].argmax().item())
+threading.stack_size(512 << 10)  # That of a thread on macOS.
+threading.Thread(target=run).start()
+"""
+
+
+def test_fitting_an_offset_that_was_zero_needs_little_stack():
+    environment = os.environ | {"TENUN_DISABLE": "remember_sizes"}
+    output = subprocess.check_output([sys.executable, "-c", OFFSET_THAT_WAS_ZERO], env=environment, text=True)
+    assert output.split() == ["0", "0", "5"]

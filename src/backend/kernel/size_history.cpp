@@ -90,7 +90,12 @@ SizeHistory SizeHistory::parse(std::string_view bytes, const GraphNumbers& graph
   SizeHistory history;
   GraphNumbers past = graph;
   for (int64_t number = 0; number < graphs; ++number) {
-    for (int64_t place = 0; place < count; ++place) past.numbers[place] = values[series_of[place] * graphs + number];
+    for (int64_t place = 0; place < count; ++place) {
+      const int64_t value = values[series_of[place] * graphs + number];
+      const Kind kind = graph.kinds[place];
+      if (kind != Kind::Constant && !GraphNumbers::lists(value, kind == Kind::Extent)) return {};
+      past.numbers[place] = value;
+    }
     history.add(past);
   }
   return history;

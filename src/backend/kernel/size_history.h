@@ -8,14 +8,19 @@
 
 namespace tenun {
 
-/// A graph as its structure, and the numbers that may differ between graphs of that structure: all sizes but extents of
-/// 0 and 1, and the bits of constants, which a mean or a range takes from sizes.
+/// A graph as its structure, and the numbers that may differ between graphs of that structure: most sizes, and the bits
+/// of constants, which a mean or a range takes from sizes.
 struct GraphNumbers {
   enum class Kind : uint8_t { Extent, Offset, Constant };
 
   explicit GraphNumbers(const Graph& graph);
-  /// Whether a size is among the numbers.
-  static bool lists(Size size, bool is_extent) { return !is_extent || size > 1; }
+  /// Whether a size is among the numbers. Extents of 0 and 1 are structure. So is a size too large to compute with,
+  /// which the stride of a dimension of size 1 may be.
+  static bool lists(Size size, bool is_extent) {
+    constexpr int64_t kMaxSize = int64_t{1} << 40;
+    const int64_t least = is_extent ? 2 : -kMaxSize;
+    return least <= size && size <= kMaxSize;
+  }
 
   Digest structure;
   std::vector<int64_t> numbers;  ///< Node by node: its sizes, and then its bits.

@@ -22,8 +22,11 @@ int64_t common_factor(const Numbers& values) {
 class Fitter {
  public:
   std::optional<Size> fit(const Numbers& values) const {
-    int64_t budget = kMaxProducts;
-    if (const std::optional<Size> product = as_product(values, 0, budget)) return product;
+    // No product of extents is 0, yet every extent divides 0, as often as the search would try.
+    if (std::ranges::count(values, 0) == 0) {
+      int64_t budget = kMaxProducts;
+      if (const std::optional<Size> product = as_product(values, 0, budget)) return product;
+    }
     for (const Fitted& earlier : fitted_) {
       if (const std::optional<Size> line = as_line(values, earlier)) return line;
     }
@@ -131,16 +134,13 @@ SizeModel::SizeModel(Graph sample, const SizeHistory& history)
     } else if (kind == Kind::Constant) {
       formula.constant = constant_count_++;
     } else {
-      // The stride of a dimension of size 1 may be any number.
-      const bool is_moderate =
-          std::ranges::all_of(values, [](int64_t each) { return -kMaxElements <= each && each <= kMaxElements; });
-      std::optional<Size> size = is_moderate ? fitter.fit(values) : std::nullopt;
+      std::optional<Size> size = fitter.fit(values);
       if (!size) {
-        const int64_t divisor = is_moderate ? common_factor(values) : 1;
+        const int64_t divisor = common_factor(values);
         sources_.push_back({static_cast<size_t>(std::ranges::find(series_of_, number) - series_of_.begin()), divisor});
         size = symbols_.add_symbol(values.back() / divisor, 1) * divisor;
       }
-      if (is_moderate) fitter.add(values, *size, kind == Kind::Extent);
+      fitter.add(values, *size, kind == Kind::Extent);
       formula.size = *size;
     }
   }
