@@ -175,6 +175,7 @@ struct Transform {
     const auto middle = shape.begin() + dim;
     const Shape signals{element_count({shape.begin(), middle}), *middle, element_count({middle + 1, shape.end()})};
     *middle = bins;
+    if (x.real.elements() == 0) return with_imaginary({zeros(x.dtype(), shape)});
     const Complex result = of(each_part(x, [&](const Tensor& part) { return reshape(part, signals); }));
     return each_part(result, [&](const Tensor& part) { return reshape(part, shape); });
   }

@@ -200,6 +200,15 @@ Tensor adaptive_shares(const Tensor& y, int dim, int64_t length) {
   return y / with_rank(cast(end - start, y.dtype()), y.rank() - dim);
 }
 
+/// The I64 starts of `count` windows for each `phase`, along its last dimension.
+Tensor fractional_starts(const Tensor& phase, Size count, Size last_start) {
+  const Tensor number = prim::iota(DType::I64, {count});
+  const Tensor spacing = size_constant(phase, last_start) / size_constant(phase, count - 1);
+  const Tensor start =
+      cast((cast(number, phase.dtype()) + phase) * spacing, DType::I64) - cast(phase * spacing, DType::I64);
+  return where(number < size_constant(number, count - 1), start, size_constant(number, last_start));
+}
+
 }  // namespace
 
 MaxPooled max_pool(const Tensor& input, const Pooling& pooling) {
@@ -290,6 +299,28 @@ MaxPooled adaptive_max_pool(const Tensor& input, const Shape& sizes) {
     position = position * static_cast<double>(length) + reshape(taps, std::move(spread));
   }
   const Tensor tap = take_unchecked(flatten_from(widen(input), first), first, position);
+  const Tensor greatest = reduce(Aggregate::Max, tap, dims_between(input.rank(), tap.rank()), false);
+  return {cast(greatest, input.dtype()), winners(tap, position, greatest)};
+}
+
+MaxPooled fractional_max_pool(const Tensor& input, const Shape& window, const Shape& sizes, const Tensor& phases) {
+  constexpr std::string_view kName = "fractional_max_pool";
+  const int first = first_pooled(kName, input.type(), sizes.size());
+  const int axes = input.rank() - first;
+  Tensor position = zeros(DType::I64, {});
+  for (int axis = 0; axis < axes; ++axis) {
+    const Size length = input.dim(first + axis);
+    const Size last_start = length - window[axis];
+    const Tensor starts = fractional_starts(slice(phases, -1, axis, 1), sizes[axis], last_start);
+    Shape spread(input.shape().begin(), input.shape().begin() + first);
+    spread.resize(first + 2 * axes, 1);
+    spread[first + axis] = sizes[axis];
+    const Tensor taps = with_rank(prim::iota(DType::I64, {window[axis]}), axes - axis);
+    position = position * size_constant(position, length) +
+               reshape(check_indices(kName, starts, 0, last_start + 1), spread) + taps;
+  }
+  const Tensor tap =
+      reshape(prim::gather(flatten_from(widen(input), first), flatten_from(position, first), first), position.shape());
   const Tensor greatest = reduce(Aggregate::Max, tap, dims_between(input.rank(), tap.rank()), false);
   return {cast(greatest, input.dtype()), winners(tap, position, greatest)};
 }

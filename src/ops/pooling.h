@@ -42,6 +42,10 @@ Tensor adaptive_average_pool_backward(const Tensor& gradient, const ValueType& i
 /// Over the same windows.
 MaxPooled adaptive_max_pool(const Tensor& input, const Shape& sizes);
 
+/// Over windows of the size `window`, whose starts are evenly spaced but for a phase, and the last of which ends the
+/// input. `phases` are from 0 up to 1, and have the other dimensions of the input and one for the pooled axes.
+MaxPooled fractional_max_pool(const Tensor& input, const Shape& window, const Shape& sizes, const Tensor& phases);
+
 /// Zeros whose last dimensions are `sizes`, with each of `values` aggregated at its index, as MaxPooled counts them.
 Tensor unpool(const Tensor& values, const Tensor& indices, const Shape& sizes, Aggregate aggregate);
 

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "ops/loop.h"
 #include "ops/pointwise.h"
 
 namespace tenun::ops {
@@ -17,14 +18,8 @@ constexpr int kFar = 10;
 
 bool is_double(const Tensor& x) { return x.dtype() == DType::F64; }
 Tensor is_below(const Tensor& x, double limit) { return x < constant(x, limit); }
+Tensor is_whole(const Tensor& x) { return equal(x, round_with(Op::Round, x)); }
 Tensor erf(const Tensor& x) { return prim::unary(Op::Erf, x); }
-
-/// `1 + ratio(1) * x * (1 + ratio(2) * x * (...))`, which needs no coefficient out of the type's range.
-Tensor series(const Tensor& x, int terms, const auto& ratio) {
-  Tensor total = constant(x, 1);
-  for (int term = terms; term > 0; --term) total = total * x * ratio(term) + 1;
-  return total;
-}
 
 /// `exp(sign * x * x)`. The square is split, as the exponential would magnify its rounding.
 Tensor gaussian(const Tensor& x, double sign) {
@@ -149,6 +144,58 @@ Tensor cotangent_derivative(int order, const Tensor& angle) {
 /// `pi` times the distance from the nearest whole number.
 Tensor reduced_angle(const Tensor& x) { return (x - round_with(Op::Round, x)) * pi; }
 
+/// The first terms, and Euler and Maclaurin's estimate of the others.
+Tensor zeta_of_positive(const Tensor& power, const Tensor& start) {
+  const int direct = is_double(start) ? kFar : kFar / 2;
+  const auto term_at = [&](const Tensor& base) { return binary(Op::Pow, base, -power); };
+  const Tensor z = start + direct;
+  const Tensor inverse = 1.0 / z;
+  Tensor corrections = constant(z, 0);
+  for (int term = is_double(start) ? std::ssize(kBernoulli) : 4; term > 0; --term) {
+    const Tensor rise = (power + (2 * term - 1)) * inverse * ((power + 2 * term) * inverse);
+    corrections = corrections * rise + kBernoulli[term - 1] / std::tgamma(2 * term + 1);
+  }
+  // In this order, the tail underflows no sooner than it has to.
+  const Tensor integral = binary(Op::Pow, z, 1.0 - power);
+  const Tensor tail = integral * (1.0 / (power - 1) + (corrections * power * inverse + 0.5) * inverse);
+  Tensor total = where(is_equal_to(integral, 0), integral, tail);
+  for (int step = direct; step-- > 0;) total = total + term_at(start + step);
+  return total;
+}
+
+/// `x ^ a * exp(-x) / gamma(a + 1)`. For a large `a`, Stirling's series takes out what would cancel.
+Tensor poisson_term(const Tensor& a, const Tensor& x) {
+  const Tensor near = exp(a * log(x) - x - lgamma_of_positive(a + 1));
+  const Tensor excess = (x - a) / a;
+  const Tensor log_ratio = where(is_below(excess, -0.5), log(x / a), log1p(excess));
+  const Tensor far = exp(a * (log_ratio - excess) - stirling_tail(a, 0)) / sqrt(a * (2 * pi));
+  return where(is_below(a, kFar), near, far);
+}
+
+/// Where `is_head`, the series `1 + x / (a + 1) * (1 + x / (a + 2) * ...)`, and elsewhere Legendre's continued fraction
+/// `x + 1 - a + 1 (a - 1) / (x + 3 - a + 2 (a - 2) / ...)`. One loop evaluates both from their ends.
+Tensor gamma_expansion(const Tensor& a, const Tensor& x, const Tensor& is_head, double greatest_a) {
+  constexpr int kTermsAtOnce = 8;
+  const double needed = is_double(x) ? 88 + 9 * std::sqrt(greatest_a) : 20 + 6 * std::sqrt(greatest_a);
+  const Size terms = ceil_div(static_cast<int64_t>(needed), kTermsAtOnce) * kTermsAtOnce;
+  const auto prepend = [&](const std::vector<Tensor>& states, const std::vector<Tensor>& slices) {
+    const Tensor& rest = states[0];
+    const Tensor& k = slices[0];
+    const Tensor quotient = where(is_head, rest * x, k * (a - k)) / where(is_head, a + k, rest);
+    return LoopValues{{where(is_head, constant(x, 1), x - a + (k * 2 - 1)) + quotient}, {}};
+  };
+  const Tensor last = where(is_head, constant(x, 1), x - a + (cast(size_parameter(terms), x.dtype()) * 2 + 1));
+  return loop(terms, {last}, {cast(prim::iota(DType::I32, {terms}), x.dtype()) + 1}, true, prepend).carried[0];
+}
+
+/// The upper share for an `a` up to a half and an `x` up to `a + 1`, where the lower one may be too near to 1.
+Tensor upper_gamma_of_small(const Tensor& a, const Tensor& x) {
+  const Tensor exponent = a * log(x) - (lgamma_near_two(a) - log1p(a));
+  Tensor total = constant(x, 0);
+  for (int term = is_double(x) ? 21 : 12; term > 0; --term) total = (total + 1.0 / (a + term)) * x * (-1.0 / term);
+  return -prim::unary(Op::Expm1, exponent) - exp(exponent) * a * total;
+}
+
 }  // namespace
 
 Tensor erfc(const Tensor& x) { return where(is_below(x, 0.5), 1.0 - erf(x), gaussian(x, -1) * far_erfcx(x)); }
@@ -178,21 +225,36 @@ Tensor polygamma(int order, const Tensor& x) {
   const Tensor angle = reduced_angle(x);
   const Tensor reflected = (order % 2 == 0 ? positive : -positive) - cotangent_derivative(order, angle);
   const double at_pole = order == 0 ? NAN : order % 2 == 0 ? -INFINITY : INFINITY;
-  const Tensor is_pole = equal(x, round_with(Op::Round, x));
-  const Tensor result = where(is_reflected, where(is_pole, constant(x, at_pole), reflected), positive);
+  const Tensor result = where(is_reflected, where(is_whole(x), constant(x, at_pole), reflected), positive);
   return where(is_equal_to(x, 0), order == 0 ? -1.0 / x : constant(x, at_pole), result);
 }
 
-Tensor bessel_i(int order, const Tensor& x, bool scaled) {
-  const Tensor size = abs(x);
-  const auto ascending = [&](int term) { return 0.25 / (term * (term + order)); };
-  const auto asymptotic = [&](int term) { return ((2 * term - 1) * (2 * term - 1) - 4 * order) / (8.0 * term); };
-  Tensor near = series(x * x, is_double(x) ? 36 : 17, ascending);
-  if (order == 1) near = near * size * 0.5;
-  const Tensor far = series(1.0 / size, is_double(x) ? 24 : 12, asymptotic) / (sqrt(size) * std::sqrt(2 * pi));
-  const Tensor is_near = is_below(size, is_double(x) ? 20 : 9);
-  const Tensor result = scaled ? where(is_near, near * exp(-size), far) : where(is_near, near, far * exp(size));
-  return order == 1 ? copy_sign(result, x) : result;
+Tensor hurwitz_zeta(const Tensor& power, const Tensor& start) {
+  // The terms of a negative start up to zero are a difference of two such sums, mirrored.
+  const Tensor is_reflected = start <= constant(start, 0);
+  const Tensor fraction = start - round_with(Op::Floor, start);
+  const Tensor positive = zeta_of_positive(power, where(is_reflected, fraction, start));
+  const Tensor mirrored =
+      zeta_of_positive(power, round_with(Op::Ceil, start) - start) - zeta_of_positive(power, 1.0 - start);
+  const Tensor whole = where(is_whole(power * 0.5), positive + mirrored, positive - mirrored);
+  const Tensor infinity = constant(power, INFINITY);
+  const Tensor undefined = constant(power, NAN);
+  const Tensor reflected = where(is_whole(start), infinity, where(is_whole(power), whole, undefined));
+  const Tensor result = where(is_below(power, 1), undefined, where(is_reflected, reflected, positive));
+  return where(is_equal_to(power, 1), infinity, result);
+}
+
+GammaShares incomplete_gamma(const Tensor& a, const Tensor& x, double greatest_a) {
+  const Tensor is_head = x < a + 1;
+  const Tensor expansion = gamma_expansion(a, x, is_head, greatest_a);
+  const Tensor share = poisson_term(a, x) * where(is_head, expansion, a / expansion);
+  const Tensor rest_of_head = where(is_below(a, 0.5), upper_gamma_of_small(a, x), 1.0 - share);
+  const Tensor is_undefined = is_below(a, 0) | is_below(x, 0) | (is_equal_to(a, 0) & ~(x > constant(x, 0)));
+  const auto with_limits = [&](const Tensor& value, double at_zero) {
+    const Tensor inner = where(is_equal_to(x, INFINITY) | is_equal_to(a, 0), constant(x, 1 - at_zero), value);
+    return where(is_undefined, constant(x, NAN), where(is_equal_to(x, 0), constant(x, at_zero), inner));
+  };
+  return {with_limits(where(is_head, share, 1.0 - share), 0), with_limits(where(is_head, rest_of_head, share), 1)};
 }
 
 }  // namespace tenun::ops

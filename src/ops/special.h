@@ -18,7 +18,17 @@ Tensor lgamma(const Tensor& x);
 Tensor polygamma(int order, const Tensor& x);
 inline constexpr int kMaxPolygammaOrder = 16;
 
-/// The modified Bessel function of the first kind and of the order 0 or 1, times `exp(-abs(x))` if `scaled`.
-Tensor bessel_i(int order, const Tensor& x, bool scaled);
+/// The sum of `(start + k) ^ -power` over all k from 0 on.
+Tensor hurwitz_zeta(const Tensor& power, const Tensor& start);
+
+/// The regularised incomplete gamma functions, which add up to 1.
+struct GammaShares {
+  Tensor lower;
+  Tensor upper;
+};
+
+/// The work grows with the square root of `greatest_a`, which is from 0 to kMaxGammaShape and bounds `a`.
+GammaShares incomplete_gamma(const Tensor& a, const Tensor& x, double greatest_a);
+inline constexpr double kMaxGammaShape = 1000;
 
 }  // namespace tenun::ops

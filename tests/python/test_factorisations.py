@@ -109,3 +109,11 @@ def test_the_kernels_do_not_grow_in_number_with_the_order():
     before = tenun.stats()["kernels_compiled"]
     assert_matches_cpu(linalg.lu_factor, matrices(100, 100))
     assert tenun.stats()["kernels_compiled"] - before < 100
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.complex128])
+def test_matrix_exponentials_of_different_norms(dtype):
+    scales = torch.tensor([0, 1e-3, 0.1, 1.0 if dtype != torch.float32 else 0.2])[:, None, None]
+    a = (matrices(4, 5, 5, dtype=dtype) * scales).requires_grad_(dtype == torch.float64)
+    assert_matches_cpu(lambda a: [linalg.matrix_exp(a), linalg.matrix_exp(a[:, :1, :1])], a)
+    assert_refused_like_cpu(linalg.matrix_exp, a[:, :2].detach())

@@ -27,8 +27,8 @@ def test_is_counted_each_time_and_announced_once():
 def test_can_be_forbidden(monkeypatch):
     monkeypatch.setenv("TENUN_FALLBACK", "error")
     x, before = sample(3).to("tenun"), tenun.stats()["fallbacks"]
-    with pytest.raises(RuntimeError, match=r"aten::igamma.*TENUN_FALLBACK=error"):
-        x.igamma_(x)
+    with pytest.raises(RuntimeError, match=r"aten::special_airy_ai.*TENUN_FALLBACK=error"):
+        torch.special.airy_ai(x, out=x)
     assert x.cpu().equal(sample(3))
     assert tenun.stats()["fallbacks"] == before
 
@@ -36,13 +36,13 @@ def test_can_be_forbidden(monkeypatch):
 CALLS = {
     "gradient": lambda x: torch.linalg.inv(x[:, :3]),
     "gradient_on_the_host": lambda x: torch.linalg.householder_product(x.t(), x[0, :3]),
-    "write_into_a_view": lambda x: x.t()[1].igamma_(x[:, 0].abs()),
+    "write_into_a_view": lambda x: torch.special.airy_ai(x[:, 0].abs(), out=x.t()[1]),
     "resized_out": lambda x: torch.special.airy_ai(x, out=x.new_empty(0)),
     "several_results": lambda x: torch.geqrf(x),
     "list_of_results": lambda x: torch.histogramdd(x[:, :2], bins=[2, 2]),
     "optional_tensor": lambda x: torch.histogram(x[0], 3, weight=x[1]),
     "empty": lambda x: torch.special.airy_ai(x[:0]),
-    "cpu_scalar": lambda x: torch.igamma(x.abs(), torch.tensor(2.0)),
+    "cpu_scalar": lambda x: torch.gcd(x.long(), torch.tensor(6)),
     "device_argument": lambda x: torch.tril_indices(3, 3, device=x.device),
     "complex": lambda x: torch.linalg.svdvals(torch.complex(x, x).conj()),
 }
@@ -78,7 +78,7 @@ def test_writes_back_statistics_that_the_schema_does_not_declare():
 def test_refuses_what_the_cpu_refuses():
     assert_refused_like_cpu(torch.linalg.cholesky, -torch.eye(2))
     with pytest.raises(RuntimeError, match="same device"):
-        torch.igamma(sample(3).to("tenun"), sample(3))
+        torch.histogram(sample(3).to("tenun"), 2, weight=sample(3))
 
 
 def run_python(code, **settings):

@@ -43,3 +43,11 @@ def test_the_bins_that_must_be_real_are():
 def test_refuses_what_the_cpu_refuses():
     assert_refused_like_cpu(torch.fft.fft, torch.ones(2, 0))
     assert_refused_like_cpu(lambda x: torch.fft.fftn(x, dim=(0, 0)), torch.ones(2, 2))
+
+
+def test_an_empty_batch_has_an_empty_transform():
+    x, fallbacks = torch.ones(0, 3, 4, device="tenun"), tenun.stats()["fallbacks"]
+    results = [torch.fft.rfft(x), torch.fft.fft2(x), torch.fft.irfft(x)]
+    expected = [((0, 3, 3), torch.complex64), ((0, 3, 4), torch.complex64), ((0, 3, 6), torch.float32)]
+    assert [(y.shape, y.dtype) for y in results] == expected
+    assert tenun.stats()["fallbacks"] == fallbacks

@@ -55,3 +55,16 @@ MISTAKES = {
 @pytest.mark.parametrize("name", MISTAKES)
 def test_refuses_what_the_cpu_refuses(name):
     assert_refused_like_cpu(MISTAKES[name], sample(2, 3, 4, 5))
+
+
+@pytest.mark.parametrize(
+    ("shape", "sizes"), [((2, 3, 11, 14), (7, 9)), ((3, 5, 9), (1, 7)), ((2, 2, 7, 6, 9), (4, 3, 5))]
+)
+def test_fractional_max_pooling(shape, sizes):
+    pool = {2: torch.ops.aten.fractional_max_pool2d, 3: torch.ops.aten.fractional_max_pool3d}[len(sizes)]
+    window = (2, 3, 2)[: len(sizes)]
+    x = sample(*shape).round()
+    x[..., 2, 3:5] = torch.nan
+    phases = sample(*(1, *shape)[-len(sizes) - 2 : -len(sizes)], len(sizes)).sigmoid()
+    assert_matches_cpu(lambda x, phases: pool(x, window, sizes, phases), x.requires_grad_(), phases)
+    assert_refused_like_cpu(lambda x, phases: pool(x, window, shape[-len(sizes) :], phases), x.detach(), phases)

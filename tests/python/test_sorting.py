@@ -95,3 +95,9 @@ MISTAKES = {
 @pytest.mark.parametrize("name", MISTAKES)
 def test_refuses_what_the_cpu_refuses(name):
     assert_refused_like_cpu(MISTAKES[name], sample(3, 4))
+
+
+def test_no_slices_have_no_distinct_ones_and_no_counts():
+    x = torch.ones(2, 0, 3)
+    assert_matches_cpu(lambda x: [x.unique(True, True, True, 1), x.unique_consecutive(True, True, -2), x.histc(4)], x)
+    assert_refused_like_cpu(lambda x: x.unique(dim=0), x)

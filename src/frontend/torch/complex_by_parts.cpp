@@ -137,6 +137,7 @@ const ComplexOperators kOperators = {
     {"sum mean", linear("pt")},
     {"sum.dim_IntList mean.dim", linear("p--t")},
     {"cumsum", linear("p-t")},
+    {"nan_to_num", linear("x")},
     {"var.correction var_mean.correction", dispersion<false>},
     {"std.correction std_mean.correction", dispersion<true>},
     {"any any.dim any.dims all all.dim all.dims count_nonzero.dim_IntList nonzero nonzero_static", on_truth},

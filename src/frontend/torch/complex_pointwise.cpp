@@ -134,6 +134,7 @@ const ComplexOperators kComplexOperators = {
     {"acosh", kUnary<acosh>},
     {"atanh", kUnary<atanh>},
     {"sigmoid", kUnary<sigmoid>},
+    {"silu", pointwise("x", [](Z z) { return z[0] / (exp(-z[0]) + number(z[0], 1)); })},
     {"sigmoid_backward", pointwise("xx", [](Z z) { return z[0] * conjugate((number(z[1], 1) - z[1]) * z[1]); })},
     {"tanh_backward", pointwise("xx", [](Z z) { return z[0] * conjugate(number(z[1], 1) - z[1] * z[1]); })},
 

@@ -24,7 +24,8 @@ struct Transform {
   Transform(const Call& call, bool takes_complex)
       : x(read_parts(call.tensor(0))), scaling(static_cast<at::native::fft_norm_mode>(call.integer(2))) {
     for (const int64_t dim : call.integers(1)) dims.push_back(ops::normalize_dim("fft", dim, x.real.rank()));
-    const bool is_computable = is_float(x.dtype()) && !is_half(x.dtype()) && x.real.elements() > 0;
+    const auto is_empty = [&](int dim) { return x.dim(dim) == 0; };
+    const bool is_computable = is_float(x.dtype()) && !is_half(x.dtype()) && std::ranges::none_of(dims, is_empty);
     if (!is_computable || dims.empty() || call.tensor(0).is_complex() != takes_complex) throw Unsupported();
   }
 

@@ -3,7 +3,9 @@
 #include "frontend/torch/call.h"
 #include "frontend/torch/numbers.h"
 #include "frontend/torch/parts.h"
+#include "ops/complex_functions.h"
 #include "ops/matmul.h"
+#include "ops/matrix_exp.h"
 #include "ops/movement.h"
 
 namespace tenun::bridge {
@@ -95,6 +97,19 @@ ComplexKernel multiply_add_complex(Product product) {
   };
 }
 
+void matrix_exp(Call& call) {
+  // Beyond this, the squarings overflow unless the matrix is a special one.
+  constexpr double kMaxHalvings = 64;
+  const Complex a = read_parts(call.tensor(0));
+  const bool is_square = a.real.rank() >= 2 && a.dim(-1) == a.dim(-2) && a.real.elements() > 0;
+  if (!is_square || !is_float(a.dtype()) || is_half(a.dtype())) throw Unsupported();
+  if (a.dim(-1) == 1) return call.give_parts(a.imaginary ? ops::exp(a) : Complex{ops::exp(a.real)});
+  const Tensor halvings = ops::halvings_for_exp(a);
+  const double most = read_greatest(halvings);
+  if (!(most <= kMaxHalvings)) throw Unsupported();
+  call.give_parts(ops::matrix_exp(a, halvings, static_cast<int>(most)));
+}
+
 const Operators kOperators = {
     {"dot vdot", multiply(kDot)},
     {"mv", multiply(kMv)},
@@ -104,6 +119,7 @@ const Operators kOperators = {
     {"addmm", multiply_add(kAddmm)},
     {"baddbmm", multiply_add(kBaddbmm)},
     {"addbmm", multiply_add(kAddbmm)},
+    {"linalg_matrix_exp", matrix_exp},
 };
 
 const ComplexOperators kComplexOperators = {

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "frontend/torch/storage.h"
+#include "ops/reduce.h"
 
 namespace tenun::bridge {
 namespace {
@@ -29,6 +30,11 @@ Scalar element_of(const at::Tensor& host_scalar) {
   const DType dtype = to_dtype(host_scalar.scalar_type());
   if (host_scalar.is_neg()) throw Unsupported();
   return Scalar::load(dtype, static_cast<const std::byte*>(host_scalar.const_data_ptr()));
+}
+
+double read_greatest(const Tensor& x) {
+  if (x.elements() == 0) return 0;
+  return download(wrap(ops::reduce(Aggregate::Max, x, row_major(x.rank()), false))).item<double>();
 }
 
 DType computable(DType dtype) {

@@ -2,7 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "graph/scalar.h"
+#include "record/tensor.h"
 
 namespace tenun::bridge {
 
@@ -13,6 +13,9 @@ Scalar to_element(const at::Scalar& number, DType dtype);
 inline bool is_host_scalar(const at::Tensor& tensor) { return tensor.is_cpu() && tensor.dim() == 0; }
 /// The element of such a tensor.
 Scalar element_of(const at::Tensor& host_scalar);
+
+/// Reads the greatest of some floats back, which runs the pending graph. It is NaN if one is, and 0 if there are none.
+double read_greatest(const Tensor& x);
 
 /// `dtype`, unless it is one of the wider unsigned types. PyTorch computes little with those, and decides what.
 DType computable(DType dtype);

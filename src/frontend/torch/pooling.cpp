@@ -99,11 +99,34 @@ void adaptive_max_pool(Call& call) {
 }
 
 template <int kAxes>
-void adaptive_max_pool_backward(Call& call) {
+void fractional_max_pool(Call& call) {
+  const Tensor input = pooled(call, 0, kAxes);
+  const Shape window = call.integers(1);
+  const Shape sizes = call.integers(2);
+  const ValueType expected{input.dtype(),
+                           {input.rank() == kAxes + 1 ? Size(1) : input.dim(0), input.dim(-kAxes - 1), kAxes}};
+  bool is_valid = is_float(input.dtype()) && !is_half(input.dtype()) && expected.shape[1] > 0 &&
+                  call.value(3).type() == expected && window.size() == kAxes && sizes.size() == kAxes;
+  constexpr int kSpare = kAxes == 3 ? 1 : 0;  // What PyTorch demands.
+  for (int axis = 0; is_valid && axis < kAxes; ++axis)
+    is_valid =
+        window[axis] > 0 && sizes[axis] > 0 && sizes[axis] + window[axis] - 1 + kSpare <= input.dim(axis - kAxes);
+  if (!is_valid) throw Unsupported();
+  // In two dimensions, PyTorch draws for the width first.
+  Tensor phases = kAxes == 2 ? ops::flip(call.value(3), 2) : call.value(3);
+  if (input.rank() == kAxes + 1) phases = ops::select(phases, 0, 0);
+  const auto [values, indices] = ops::fractional_max_pool(input, window, sizes, phases);
+  call.give(values);
+  call.give(indices);
+}
+
+/// For a max pooling whose indices are the last argument.
+template <int kAxes>
+void scatter_to_winners(Call& call) {
   const Shape input = pooled(call, 1, kAxes).shape();
   const Tensor gradient = pooled(call, 0, kAxes);
   const Shape sizes(input.end() - kAxes, input.end());
-  call.give_in_format_of(ops::unpool(gradient, call.value(2), sizes, Aggregate::Sum), call.tensor(1));
+  call.give_in_format_of(ops::unpool(gradient, call.value(call.size() - 1), sizes, Aggregate::Sum), call.tensor(1));
 }
 
 template <int kAxes>
@@ -135,8 +158,10 @@ const Operators kOperators = {
     {"_adaptive_avg_pool3d_backward", adaptive_average_pool_backward<3>},
     {"adaptive_max_pool2d", adaptive_max_pool<2>},
     {"adaptive_max_pool3d", adaptive_max_pool<3>},
-    {"adaptive_max_pool2d_backward", adaptive_max_pool_backward<2>},
-    {"adaptive_max_pool3d_backward", adaptive_max_pool_backward<3>},
+    {"adaptive_max_pool2d_backward fractional_max_pool2d_backward", scatter_to_winners<2>},
+    {"adaptive_max_pool3d_backward fractional_max_pool3d_backward", scatter_to_winners<3>},
+    {"fractional_max_pool2d", fractional_max_pool<2>},
+    {"fractional_max_pool3d", fractional_max_pool<3>},
     {"max_unpool2d", max_unpool<2>},
     {"max_unpool3d", max_unpool<3>},
 };

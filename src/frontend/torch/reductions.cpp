@@ -157,7 +157,8 @@ void histc(Call& call) {
   const double least = call.real(2);
   const double most = call.real(3);
   const bool is_valid = least <= most && std::isfinite(most - least) && call.integer(1) > 0;
-  if (!is_float(x.dtype()) || is_half(x.dtype()) || x.elements() == 0 || !is_valid) throw Unsupported();
+  if (!is_float(x.dtype()) || is_half(x.dtype()) || !is_valid) throw Unsupported();
+  if (x.elements() == 0) return call.give(ops::zeros(x.dtype(), {call.integer(1)}));
   call.give(prim::cast(ops::histogram(x, call.integer(1), least, most), x.dtype()));
 }
 

@@ -40,8 +40,11 @@ void unique_elements(Call& call, Finder find, size_t wanted) {
 
 void unique_slices(Call& call, Finder find, int64_t dim) {
   const Tensor x = call.value(0);
-  if (x.rank() == 0 || x.elements() == 0) throw Unsupported();
-  const ops::Unique found = find(x, dim);
+  if (x.rank() == 0) throw Unsupported();
+  const bool has_no_slices = x.dim(ops::normalize_dim("unique", dim, x.rank())) == 0;
+  if (std::ranges::count(x.shape(), Size(0)) != (has_no_slices ? 1 : 0)) throw Unsupported();
+  const Tensor none = ops::zeros(DType::I64, {0});
+  const ops::Unique found = has_no_slices ? ops::Unique{x, none, none, none} : find(x, dim);
   for (const Tensor& result : {found.values, found.inverse, found.counts}) call.give(result);
 }
 
