@@ -86,7 +86,7 @@ std::shared_ptr<Buffer> HostMemory::allocate(size_t bytes) {
 void HostMemory::upload(BufferView to, std::span<const std::byte> from) { parallel_copy(from, address(to)); }
 
 void HostMemory::download(std::span<std::byte> to, BufferView from) {
-  std::copy_n(address(from), to.size(), to.begin());
+  parallel_copy({address(from), to.size()}, to.data());
 }
 
 std::shared_ptr<Buffer> HostMemory::borrow(std::span<const std::byte> bytes, bool is_mapped) {

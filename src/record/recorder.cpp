@@ -6,6 +6,7 @@
 #include "backend/open.h"
 #include "check/checked_backend.h"
 #include "device/host_memory.h"
+#include "execute/download.h"
 #include "execute/origin.h"
 #include "execute/stats.h"
 #include "platform/error.h"
@@ -26,22 +27,6 @@ constexpr int64_t kHardFactor = 4;
 
 /// Copying a value of this size costs about as much as a cut.
 constexpr int64_t kLargeBytes = int64_t{256} << 10;
-
-/// Copies elements into row-major order, and returns where the copy ends. The strides are in bytes.
-std::byte* copy_in_order(std::span<const int64_t> shape, std::span<const int64_t> strides, int64_t element_bytes,
-                         const std::byte* from, std::byte* to) {
-  for (int64_t position = 0; position < shape[0]; ++position, from += strides[0]) {
-    to = shape.size() == 1 ? std::copy_n(from, element_bytes, to)
-                           : copy_in_order(shape.subspan(1), strides.subspan(1), element_bytes, from, to);
-  }
-  return to;
-}
-
-void to_row_major(const ValueType& type, const Layout& layout, const std::byte* from, std::span<std::byte> to) {
-  std::vector<int64_t> strides = to_integers(strides_of(type.shape, layout));
-  for (int64_t& stride : strides) stride *= size_of(type.dtype);
-  copy_in_order(to_integers(type.shape), strides, size_of(type.dtype), from, to.data());
-}
 
 bool is_stored_row_major(const Stored& stored, const Shape& shape) {
   return stored.buffer && is_row_major(shape, stored.layout);
@@ -197,10 +182,7 @@ const Stored& Recorder::computed(const Value& value) {
 void Recorder::read_data(const Tensor& tensor, std::span<std::byte> bytes) {
   const Lock lock(*this);
   const Stored& stored = computed(*tensor.value_);
-  if (is_row_major(tensor.shape(), stored.layout)) return backend().memory().download(bytes, stored.view());
-  std::vector<std::byte> permuted(bytes.size());
-  backend().memory().download(permuted, stored.view());
-  to_row_major(tensor.type(), stored.layout, permuted.data(), bytes);
+  download(plans_, backend().memory(), tensor.type(), stored, bytes);
 }
 
 std::shared_ptr<const std::byte> Recorder::share(const Tensor& tensor) {

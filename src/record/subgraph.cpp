@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/reference/reference.h"
+#include "execute/download.h"
 #include "graph/node_sizes.h"
 #include "platform/error.h"
 #include "platform/file_bytes.h"
@@ -17,25 +18,11 @@ std::pair<HostArray, std::span<std::byte>> allocate(ValueType type) {
   return {{std::move(type), elements.get(), elements}, {elements.get(), size}};
 }
 
-HostArray download(Memory& memory, const ValueType& type, const Stored& stored) {
-  auto [array, bytes] = allocate(type);
-  memory.download(bytes, stored.view());
-  return std::move(array);
-}
-
 Stored lend(Memory& memory, const HostArray& array) {
   std::shared_ptr<Buffer> buffer = memory.borrow(array.bytes(), array.is_mapped);
   // A device that has made its own copy will not read these pages again.
   if (array.is_mapped) release_mapped(array.bytes());
   return fresh(std::move(buffer), row_major(array.type.shape.size()));
-}
-
-/// Gives the same elements as a vector, which has only one layout.
-Graph flattening(const ValueType& type, const Layout& layout) {
-  Graph graph;
-  const NodeId input = graph.add({Op::Input, type, {}, Slot{}, layout});
-  graph.outputs = {graph.add({Op::View, {type.dtype, {element_count(type.shape)}}, {input}, Placement{{1}}})};
-  return graph;
 }
 
 std::vector<ConcreteValue> results_of(const Subgraph& subgraph, const Graph& graph, Memory& memory,
@@ -65,10 +52,9 @@ HostArray HostArray::copy_of(ValueType type, std::span<const std::byte> bytes) {
 const HostArray& ConcreteValue::on_host() {
   if (is_on_host()) return host;
   const Recorder::Loan device = Recorder::instance().borrow();
-  const Stored ordered = is_row_major(host.type.shape, stored.layout)
-                             ? stored
-                             : device.plans.get(flattening(host.type, stored.layout))->run({&stored, 1}, {})[0];
-  return host = download(device.backend.memory(), host.type, ordered);
+  auto [array, bytes] = allocate(host.type);
+  download(device.plans, device.backend.memory(), host.type, stored, bytes);
+  return host = std::move(array);
 }
 
 void ConcreteValue::refresh(SymbolValues& symbols) {
@@ -120,7 +106,11 @@ std::vector<ConcreteValue> Subgraph::run_on_host() const {
   for (const std::shared_ptr<ConcreteValue>& input : inputs) stored.push_back(lend(memory, input->on_host()));
   std::vector<ConcreteValue> results =
       results_of(*this, plain, memory, interpreter->compile(plain)->run(stored, parameters));
-  for (ConcreteValue& result : results) result = {download(memory, result.host.type, result.stored)};
+  for (ConcreteValue& result : results) {
+    auto [array, bytes] = allocate(result.host.type);
+    memory.download(bytes, result.stored.view());
+    result = {std::move(array)};
+  }
   return results;
 }
 

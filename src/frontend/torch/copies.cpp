@@ -1,5 +1,6 @@
 // Allocation, and copies within the device and across its border.
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/MemoryOverlap.h>
 #include <ATen/ops/_local_scalar_dense_native.h>
 
@@ -31,10 +32,22 @@ void empty_strided(Call& call) {
   call.give_ready(allocate_for(call, 2, sizes, strides));
 }
 
+/// A download takes all that lies between a view's elements. Where that is most of it, the device gathers them first.
+at::Tensor without_wide_gaps(const at::Tensor& view) {
+  constexpr size_t kMinSavedBytes = size_t{256} << 10;
+  const size_t spanned = at::detail::computeStorageNbytes(view.sizes(), view.strides(), view.itemsize());
+  if (spanned <= 2 * view.nbytes() + kMinSavedBytes) return view;
+  try {
+    return wrap(read(view));
+  } catch (const Unsupported&) {
+    return view;
+  }
+}
+
 void copy(Call& call) {
   const at::Tensor& self = call.tensor(0);
   const at::Tensor& source = call.tensor(1);
-  if (!is_on_device(self)) return call.give_ready(self.copy_(download(source)));
+  if (!is_on_device(self)) return call.give_ready(self.copy_(download(without_wide_gaps(source))));
   if (self.is_same(source)) return call.give_ready(self);
   at::assert_no_internal_overlap(self);
   if (!is_on_device(source)) {
