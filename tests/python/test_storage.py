@@ -189,3 +189,23 @@ def test_work_that_does_not_fit_leaves_other_tensors_readable():
     assert small.sum().item() == 1 << 16
     del huge
     assert (small + 1).sum().item() == 3 << 15
+
+
+@pytest.mark.parametrize("dtype", [*TYPES, torch.complex64])
+def test_reads_large_values_in_any_layout_and_views_with_wide_gaps(dtype):
+    host = (sample(70, 90, 110).abs() * 3).to(dtype)
+    turned = host.permute(2, 0, 1).contiguous()
+    on_device = host.to("tenun").permute(2, 0, 1).contiguous()
+    for view in (lambda x: x[3::50, ::40, 7], lambda x: x[:, 5].T, lambda x: x, lambda x: x[::30, None, :2]):
+        read, expected = view(on_device).cpu(), view(turned).clone()
+        assert read.stride() == expected.stride()
+        assert read.contiguous().view(torch.uint8).equal(expected.contiguous().view(torch.uint8))
+
+
+@pytest.mark.parametrize("length", [1, 15, 16, 37, 300])
+@pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.bfloat16, torch.float32, torch.float64])
+def test_reads_rows_backwards(length, dtype):
+    def compute(x):
+        return x.flip(1), nn.functional.pad(x, (3, 20)).flip(0, 1), nn.functional.pad(x.flip(1), (5, 2))
+
+    assert_matches_cpu(compute, (sample(3, length).abs() * 2).to(dtype))

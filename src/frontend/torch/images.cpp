@@ -98,7 +98,10 @@ void resize(Call& call) {
   output.insert(output.end(), sizes.begin(), sizes.end());
   if (kIsGradient && x.shape() != output) throw Unsupported();
   const size_t factors = call.size() - kAxes;
-  for (int dim = kAxes + 1; dim >= 2; --dim) {
+  // The last dimension is read element by element, so it is resized where the image is smaller.
+  const bool shrinks = element_count(kIsGradient ? input : output) < x.elements();
+  for (int turn = 0; turn < kAxes; ++turn) {
+    const int dim = shrinks ? 2 + turn : kAxes + 1 - turn;
     const Stretch stretch{input[dim], output[dim], call[factors + dim - 2].toOptional<double>(),
                           !kIsNearest && call.flag(factors - 1)};
     if (stretch.from == stretch.to) {
