@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/evaluate.h"
+#include "graph/shape.h"
 #include "kernel/expand.h"
 #include "platform/error.h"
 
@@ -251,5 +252,16 @@ Kernel Builder::finish(int64_t tasks, int64_t threads) const {
 }
 
 Value literal(Value like, double number) { return like.builder->constant(Scalar::from_double(like.dtype(), number)); }
+
+Value combine_lanes(Op op, Value vector) {
+  Builder& builder = *vector.builder;
+  for (int half = vector.type.lanes / 2; half > 0; half /= 2) {
+    std::vector<int> lanes = row_major(half);
+    const Value lower = builder.shuffle(vector, vector, lanes);
+    for (int& lane : lanes) lane += half;
+    vector = builder.compute(op, {lower, builder.shuffle(vector, vector, lanes)});
+  }
+  return builder.extract(vector, 0);
+}
 
 }  // namespace tenun::kernel

@@ -110,6 +110,8 @@ class Builder {
 
 /// A constant with the element type of `like`.
 Value literal(Value like, double number);
+/// Combines the lanes of a vector into a scalar, pairwise.
+Value combine_lanes(Op op, Value vector);
 
 inline Value operator-(Value a) { return a.builder->compute(Op::Neg, {a}); }
 inline Value operator~(Value a) { return a.builder->compute(Op::Not, {a}); }

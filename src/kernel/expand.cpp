@@ -110,6 +110,7 @@ Value expand(Op op, std::span<const Value> operands) {
   const bool floats = is_float(b.dtype());
   if ((op == Op::Div || op == Op::Rem) && !floats) return divide_integers(op, a, b);
   if (op == Op::Rem && a.builder->target().is_gpu()) return math::remainder(a, b);
+  if (op == Op::Rem && a.builder->target().has_fma) return math::remainder_by_fma(a, b);
   if (op == Op::Shl || op == Op::Shr) return shift(op, a, b);
   if ((op == Op::Max || op == Op::Min) && floats) return extreme(op, a, b);
   if (op == Op::Random) return threefry(a, b);

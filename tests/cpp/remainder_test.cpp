@@ -13,7 +13,7 @@ namespace tenun::test {
 namespace {
 
 template <typename Float, typename Bits>
-void expect_as_fmod(DType dtype, int lanes) {
+void expect_as_fmod(kernel::Value (*remainder)(kernel::Value, kernel::Value), DType dtype, int lanes) {
   using Limits = std::numeric_limits<Float>;
   std::vector<Float> edges;
   for (const Float size : {Float{0}, Float{1}, Float{3}, Float{256}, Limits::denorm_min(), 3 * Limits::denorm_min(),
@@ -32,7 +32,8 @@ void expect_as_fmod(DType dtype, int lanes) {
   };
   while (x.size() < 40'000) {
     x.push_back(draw());
-    y.push_back(dice.percent(70) ? draw() : x.back() / static_cast<Float>(dice.between(1, 5000)));
+    const auto quotient = static_cast<Float>(dice.between(1, int64_t{1} << dice.among({4, 12, 24, 53})));
+    y.push_back(dice.percent(50) ? draw() : x.back() / quotient);
   }
 
   const std::unique_ptr<Device> device = open_device("cpu");
@@ -40,7 +41,7 @@ void expect_as_fmod(DType dtype, int lanes) {
   const kernel::Value at = b.task() * b.index(lanes);
   const kernel::Value dividend = b.load(b.add_array({kernel::Space::Input, dtype}), at, lanes);
   const kernel::Value divisor = b.load(b.add_array({kernel::Space::Input, dtype}), at, lanes);
-  b.store(b.add_array({kernel::Space::Output, dtype}), at, kernel::math::remainder(dividend, divisor));
+  b.store(b.add_array({kernel::Space::Output, dtype}), at, remainder(dividend, divisor));
   const std::array buffers = {buffer_of(*device, x), buffer_of(*device, y), buffer_of(*device, x)};
   launch_once(*device, b.finish(std::ssize(x) / lanes), {{buffers[0].get()}, {buffers[1].get()}, {buffers[2].get()}});
 
@@ -54,9 +55,12 @@ void expect_as_fmod(DType dtype, int lanes) {
 }
 
 TEST(Remainder, IsExactlyFmod) {
-  for (const int lanes : {1, 4}) {
-    expect_as_fmod<float, uint32_t>(DType::F32, lanes);
-    expect_as_fmod<double, uint64_t>(DType::F64, lanes);
+  const auto as_on_a_cpu = [](kernel::Value x, kernel::Value y) { return x.builder->compute(Op::Rem, {x, y}); };
+  for (const auto remainder : {&kernel::math::remainder, +as_on_a_cpu}) {
+    for (const int lanes : {1, 4}) {
+      expect_as_fmod<float, uint32_t>(remainder, DType::F32, lanes);
+      expect_as_fmod<double, uint64_t>(remainder, DType::F64, lanes);
+    }
   }
 }
 

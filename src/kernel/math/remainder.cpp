@@ -79,4 +79,18 @@ Value remainder(Value x, Value y) {
   return select(is_divided, result, select(is_defined, x, literal(x, NAN)));
 }
 
+Value remainder_by_fma(Value x, Value y) {
+  Builder& b = *x.builder;
+  const Value divisor = abs(y);
+  const Value quotient = abs(x) / divisor;
+  const Value is_plain = (quotient < either(x, 0x1p23, 0x1p52)) & (divisor < literal(x, HUGE_VAL));
+  // The rounded quotient's whole part is right or one too large. Either leaves a difference that a float holds exactly.
+  const Value difference = fma(-b.compute(Op::Trunc, {quotient}), divisor, abs(x));
+  const Value size = select(difference < literal(x, 0), difference + divisor, difference);
+  const Value result = b.variable(select(is_plain, with_sign_of(x, size), x));
+  b.when(~combine_lanes(Op::And, is_plain),
+         [&] { b.write(result, b.raw(Op::Rem, b.read(result), b.splat(y, quotient.type.lanes))); });
+  return b.read(result);
+}
+
 }  // namespace tenun::kernel::math

@@ -88,6 +88,7 @@ double access_cost(const Nest& nest, const Index& index, int axis, int lanes) {
   if (index.divides(axis) || std::ranges::any_of(index.summands(), has_varying_stride)) return lanes;
   // Every other element, as of one part of complex numbers, at least lies in the same lines of the cache.
   if (stride == 2) return lanes - 1;
+  if (stride == -1) return 1;
   return stride == 0 || stride == 1 ? 0 : lanes;
 }
 

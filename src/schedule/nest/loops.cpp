@@ -206,6 +206,13 @@ bool LoopWriter::moves_as_vector(int array, const Index& index, const Site& site
          site.lanes * size_of(nest_.arrays[array].dtype) <= target.vector_bytes;
 }
 
+Value LoopWriter::reversed(Value vector) {
+  if (vector.type.lanes == 1) return vector;
+  std::vector<int> lanes = row_major(vector.type.lanes);
+  std::ranges::reverse(lanes);
+  return builder_.shuffle(vector, vector, lanes);
+}
+
 /// Every second element, from two vectors. They overlap by one element, so that nothing past the last lane is touched.
 Value LoopWriter::load_alternate(int array, Value first, int lanes, Value mask) {
   const auto half = [&](int start) {
@@ -231,6 +238,9 @@ Value LoopWriter::load(int array, const Index& index, const Site& site, Value ch
   if (stride == 0 && check.type.lanes == 1) return builder_.load(array, first, 1, check);
   if (stride == 1 && moves_as_vector(array, index, site, mask)) return builder_.load(array, first, site.lanes, mask);
   if (stride == 2 && !builder_.target().is_gpu()) return load_alternate(array, first, site.lanes, mask);
+  if (stride == -1 && !builder_.target().is_gpu()) {
+    return reversed(builder_.load(array, first - builder_.index(site.lanes - 1), site.lanes, reversed(mask)));
+  }
   if (mask.type.lanes > 1 || builder_.target().is_gpu())
     return builder_.load(array, builder_.splat(value_of(index), site.lanes), site.lanes, mask);
   // Broadcast loads and blends beat a gather instruction.

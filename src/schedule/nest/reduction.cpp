@@ -29,17 +29,6 @@ Value accumulate(LoopWriter& writer, const Reduction& reduction, Value total, Si
   return writer.builder().fma(first, writer.evaluate(reduction.factors[1], point), total);
 }
 
-Value combine_lanes(Op op, Value vector) {
-  kernel::Builder& builder = *vector.builder;
-  for (int half = vector.type.lanes / 2; half > 0; half /= 2) {
-    std::vector<int> lanes = row_major(half);
-    const Value lower = builder.shuffle(vector, vector, lanes);
-    for (int& lane : lanes) lane += half;
-    vector = builder.compute(op, {lower, builder.shuffle(vector, vector, lanes)});
-  }
-  return builder.extract(vector, 0);
-}
-
 kernel::Value scan_lanes(Aggregate aggregate, kernel::Value vector) {
   kernel::Builder& builder = *vector.builder;
   const int lanes = vector.type.lanes;

@@ -15,9 +15,6 @@ kernel::Value start_total(LoopWriter& writer, const Nest& nest, const Reduction&
 /// The total with the reduction's factors at one more point.
 kernel::Value accumulate(LoopWriter& writer, const Reduction& reduction, kernel::Value total, Site& point);
 
-/// Combines the lanes of a vector into a scalar, pairwise.
-kernel::Value combine_lanes(Op op, kernel::Value vector);
-
 /// Each lane aggregates the lanes up to and with its own.
 kernel::Value scan_lanes(Aggregate aggregate, kernel::Value vector);
 
