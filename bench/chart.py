@@ -1,30 +1,48 @@
 #!/usr/bin/env python3
-"""Draws what `speed.py --json` wrote: chart.py REPORT.json CHART.svg"""
+"""Draws what `speed.py` and `everyday.py` wrote with `--json`: chart.py CHART.svg NETWORKS.json [EVERYDAY.json]"""
 
 import json
-import math
 import sys
 from pathlib import Path
+from statistics import geometric_mean
 
 from matplotlib import rcParams
 from matplotlib.figure import Figure
 
 PEERS = {"torch": "PyTorch", "inductor": "Inductor", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
+KINDS = {
+    "op-": "operators (PyTorch)",
+    "loop-": "small loops (PyTorch)",
+    "model-": "models (PyTorch)",
+    "llm-": "language model jobs (PyTorch)",
+    "onnx-": "ONNX files (ONNX Runtime)",
+}
+SINGLE, MEAN = "#3b6ea5", "#1d3557"
+
+Bar = tuple[str, float, str]
 
 
-def main(source: str, chart: str) -> None:
-    report = json.loads(Path(source).read_text())
-    ratios = {f"{name} ({PEERS[row['peer'].partition('-')[0]]})": row["ratio"] for name, row in report.items()}
-    ratios["geometric mean"] = math.prod(ratios.values()) ** (1 / len(ratios))
+def network_bars(path: str) -> list[Bar]:
+    report = json.loads(Path(path).read_text())
+    bars = [(f"{name} ({PEERS[row['peer'].partition('-')[0]]})", row["ratio"], SINGLE) for name, row in report.items()]
+    return [*bars, (f"mean of these {len(bars)}", geometric_mean(row["ratio"] for row in report.values()), MEAN)]
 
+
+def everyday_bars(path: str) -> list[Bar]:
+    report = json.loads(Path(path).read_text())
+    groups = {kind: [report[name] for name in report if name.startswith(prefix)] for prefix, kind in KINDS.items()}
+    return [(f"mean of {len(ratios)} {kind}", geometric_mean(ratios), MEAN) for kind, ratios in groups.items()]
+
+
+def main(chart: str, networks: str, everyday: str | None = None) -> None:
+    names, ratios, colours = zip(*network_bars(networks), *(everyday_bars(everyday) if everyday else []), strict=True)
     rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "tenun"})
-    figure = Figure(figsize=(7, 3.6), layout="constrained")
+    figure = Figure(figsize=(7, 0.8 + 0.26 * len(names)), layout="constrained")
     axes = figure.subplots()
-    bars = axes.barh(list(ratios), list(ratios.values()), color=["#3b6ea5"] * (len(ratios) - 1) + ["#1d3557"])
-    axes.bar_label(bars, fmt="%.2f", padding=3)
+    axes.bar_label(axes.barh(names, ratios, color=colours), fmt="%.2f", padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.invert_yaxis()
-    axes.set_xlabel("Tenun's speed over that of the fastest peer")
+    axes.set_xlabel("Tenun's speed over the peer's")
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(chart, metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
 

@@ -6,8 +6,8 @@
     operators.py --mean 1.5 --worst 0.5   exit 1 if the native operators are below either ratio
 
 The database's samples are tiny, so each operator's largest one is tiled until it has about a million elements. A step
-calls the operator and waits for its results. Left out are operators that only make a view, and those with no sample
-that stays valid when it is tiled. It needs the package `expecttest`.
+calls the operator and waits for its results. Left out are operators that only make a view, those for which Tenun needs
+no kernel, and those with no sample that stays valid when it is tiled. It needs the package `expecttest`.
 """
 
 import argparse
@@ -55,12 +55,12 @@ def enlargements(arguments: Arguments, elements: int) -> Iterator[Arguments]:
     first = tensors_of(arguments)[0]
     largest = max(tensors_of(arguments), key=torch.numel)
     growth = elements // largest.numel()
-    each = round(growth ** (1 / largest.squeeze().dim()))
+    each = round(growth ** (1 / max(tensor.squeeze().dim() for tensor in tensors_of(arguments))))
 
     def along_batch(tensor: torch.Tensor, grows: bool) -> list[int]:
         return [growth if grows else 1] + [1] * (tensor.dim() - 1)
 
-    if largest.dim() < 4:
+    if max(tensor.dim() for tensor in tensors_of(arguments)) < 4:
         yield tiled(arguments, lambda tensor: [each if size > 1 else 1 for size in tensor.shape])
     yield tiled(arguments, lambda tensor: along_batch(tensor, tensor.shape[0] == first.shape[0]))
     yield tiled(arguments, lambda tensor: along_batch(tensor, tensor is first))
@@ -130,9 +130,8 @@ def large_arguments(op: Any, elements: int) -> Arguments | None:
     return None
 
 
-def measure(op: Any, arguments: Arguments) -> tuple[float, float, bool]:
-    """PyTorch's seconds, Tenun's, and whether Tenun fell back."""
-    before = sum(tenun.stats()["fallbacks"].values())
+def measure(op: Any, arguments: Arguments) -> tuple[float, float]:
+    """PyTorch's seconds, and Tenun's."""
     steps = [make_step(op, arguments, device) for device in ("cpu", "tenun")]
     steps[1]()
     turns = []
@@ -140,8 +139,7 @@ def measure(op: Any, arguments: Arguments) -> tuple[float, float, bool]:
         time.sleep(0.01)  # Lets the other side's threads stop spinning.
         step()
         turns.append(seconds_a_step(step))
-    fell_back = sum(tenun.stats()["fallbacks"].values()) > before
-    return statistics.median(turns[::2]), statistics.median(turns[1::2]), fell_back
+    return statistics.median(turns[::2]), statistics.median(turns[1::2])
 
 
 def main() -> int:
@@ -165,7 +163,11 @@ def main() -> int:
     for op in chosen:
         if (arguments := large_arguments(op, options.elements)) is None:
             continue
-        theirs, ours, fell_back = measure(op, arguments)
+        before = tenun.stats()
+        theirs, ours = measure(op, arguments)
+        fell_back = tenun.stats()["fallbacks"] != before["fallbacks"]
+        if not fell_back and tenun.stats()["kernels_launched"] == before["kernels_launched"]:
+            continue
         shapes = " ".join(str(list(tensor.shape)) for tensor in tensors_of(arguments)[:3])
         line = f"{theirs / ours:6.2f}  {op.full_name:44} {theirs * 1e3:8.3f} ms {ours * 1e3:8.3f} ms  {shapes}"
         print(line, "fallback" * fell_back, flush=True)
