@@ -4,6 +4,7 @@
 #include "schedule/cpu/attention.h"
 #include "schedule/cpu/matmul.h"
 #include "schedule/cpu/narrow.h"
+#include "schedule/cpu/row_scatter.h"
 #include "schedule/cpu/serial.h"
 #include "schedule/cpu/sort.h"
 #include "schedule/cpu/stream.h"
@@ -16,12 +17,13 @@
 namespace tenun {
 namespace {
 
-enum class Algorithm : uint8_t { Stream, NarrowMatmul, Matmul, Scan, Attention, Sort };
+enum class Algorithm : uint8_t { Stream, NarrowMatmul, Matmul, Scan, RowScatter, Attention, Sort };
 
 Algorithm algorithm_for(const Nest& nest, const Target& target) {
   if (nest.ordering) return Algorithm::Sort;
   if (is_attention(nest)) return Algorithm::Attention;
   if (target.is_gpu() && nest.is_scan()) return Algorithm::Scan;
+  if (!target.is_gpu() && cpu::is_row_scatter(nest)) return Algorithm::RowScatter;
   if (nest.axes_with(Role::Column).empty()) return Algorithm::Stream;
   if (nest.axes_with(Role::Row).empty()) {
     // One row reads each element of the matrix once, so it does not pay for a copy.
@@ -71,6 +73,7 @@ std::vector<Schedule> candidate_schedules(const Nest& nest, const Target& target
     case Algorithm::Attention:
       if (!target.is_gpu()) return {cpu::choose_attention_schedule(nest, target)};
       return gpu::attention_schedules(nest, target);
+    case Algorithm::RowScatter:
     case Algorithm::Sort: return {Schedule()};
     case Algorithm::Scan: return gpu::scan_schedules(nest, target);
     case Algorithm::NarrowMatmul: return {cpu::choose_narrow_schedule(nest, target)};
@@ -89,6 +92,7 @@ kernel::Kernel apply_schedule(const Nest& nest, const Schedule& schedule, const 
   switch (algorithm_for(nest, target)) {
     case Algorithm::Attention:
       return (target.is_gpu() ? gpu::write_attention : cpu::write_attention)(nest, schedule, target);
+    case Algorithm::RowScatter: return cpu::write_row_scatter(nest, target);
     case Algorithm::Sort: return cpu::write_sort(nest, target);
     case Algorithm::Scan: return gpu::write_scan(nest, schedule, target);
     case Algorithm::NarrowMatmul: return cpu::write_stream(nest, schedule, target);

@@ -91,6 +91,21 @@ TEST(Histograms, AreCountedByEachThreadApart) {
     return %sums %least)");
 }
 
+TEST(Scatters, GiveEachRowToOneThreadAndKeepTheOrder) {
+  expect_agreement(*cpu_with_threads(3), R"(
+    %base = input i32[700,19]
+    %values = input i32[9600,19]
+    %few = input i64[9600]
+    %place = iota i64[9600]
+    %modulus = constant i64[] 710
+    %spread = rem i64[9600] %place %modulus
+    %rows = add i64[9600] %spread %few
+    %places = view i64[9600,19] %rows strides [1,0] offset 0
+    %sums = scatter i32[700,19] %base %places %values axis 0 sum
+    %last = scatter i32[700,19] %base %places %values axis 0 assign
+    return %sums %last)");
+}
+
 TEST(Sorts, CompileNothingForFurtherLengthsOnACpu) {
   const std::unique_ptr<Backend> backend = cpu_with_threads(2);
   for (const DType dtype : {DType::F32, DType::Bool}) {
