@@ -151,7 +151,7 @@ ifeq ($(shell uname),Linux)
 endif
 
 test-python: install cpp-tests
-	@$(UV_INSTALL) --group test
+	@$(UV_INSTALL) --group test torchvision $(SAME_TORCH)
 	$(FRESH_CACHE) $(BIN)/python -m pytest -q --numprocesses $(SHARDS) --dist loadfile
 
 test-emitted: cpp-tests install ptxas

@@ -54,6 +54,7 @@ Dual cubic(const Tensor& distance) {
 AxisTaps taps_along(const Tensor& coordinate, double size, const GridSampling& options) {
   const double scale = (options.aligns_corners ? size - 1 : size) / 2;
   Dual x{(coordinate + 1) * scale - (options.aligns_corners ? 0 : 0.5), constant(coordinate, scale)};
+  if (options.is_in_pixels) x = {coordinate, constant(coordinate, 1)};
   // The cubic filter brings each tap inside, and the others the point itself.
   if (options.filter != Filter::Cubic) x = bring_inside(x, size, options);
   if (options.filter == Filter::Nearest) {
@@ -94,8 +95,10 @@ class Stencil {
       shape[axis + 2] = positions.dim(2);
       shape.back() = points;
       const auto spread = [&](const Tensor& x) { return reshape(expand(x, positions.shape()), shape); };
-      place = place * size + spread(cast(positions, place.dtype()));
-      is_inside = is_inside & spread((positions >= constant(positions, 0)) & (positions < constant(positions, size)));
+      const Tensor extent = size_parameter(input.dim(axis + 2));
+      place = place * cast(extent, place.dtype()) + spread(cast(positions, place.dtype()));
+      is_inside =
+          is_inside & spread((positions >= constant(positions, 0)) & (positions < cast(extent, positions.dtype())));
       weights_.push_back({spread(cast(weights.value, planes_.dtype())), spread(cast(weights.slope, planes_.dtype()))});
     }
     shape_ = place.shape();

@@ -12,6 +12,7 @@ struct GridSampling {
   Filter filter = Filter::Linear;  ///< Nearest rounds a half to even, and Cubic has the slope -0.75.
   Outside outside = Outside::Zeros;
   bool aligns_corners = false;  ///< Whether -1 and 1 are the centres of the outer elements, and not their far edges.
+  bool is_in_pixels = false;    ///< Coordinates count the elements instead, from 0 at the first one's centre.
 };
 
 struct GridGradients {

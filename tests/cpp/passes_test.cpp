@@ -111,6 +111,20 @@ TEST(ChooseLayouts, PutsAConvolutionAndItsReadersChannelsLast) {
   EXPECT_EQ(graph[graph.outputs[0]].layout, (Layout{0, 2, 3, 1}));
 }
 
+TEST(ChooseLayouts, TransposesATableOnlyIfManyOfItsRowsAreTaken) {
+  for (const int taken : {10, 500}) {
+    const Graph graph = choose_layouts(parse_graph(text(R"(
+      %planes = input f32[32,100]
+      %table = view f32[100,32] %planes strides [1,100] offset 0
+      %rows = input i32[{0}]
+      %places = view i32[{0},32] %rows strides [1,0] offset 0
+      %result = gather f32[{0},32] %table %places axis 0 assign
+      return %result)",
+                                                        taken)));
+    EXPECT_EQ(std::ranges::count(graph.nodes, Op::Pack, &Node::op), taken == 500 ? 1 : 0);
+  }
+}
+
 TEST(Plan, RunsALayerAsOneKernelAfterItsWeightsAndCoefficients) {
   const Plan plan = plan_of(kLayer);
   ASSERT_THAT(plan.steps, SizeIs(3));

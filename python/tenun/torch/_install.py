@@ -15,6 +15,7 @@ from tenun.torch import (
     _steps,
     _sync_batch_norm,
     _threads,
+    _torchvision,
 )
 
 
@@ -31,6 +32,7 @@ def install() -> None:
     _decompositions.offer()
     _fused_transformer.register()
     _sync_batch_norm.register()
+    _torchvision.register()
     _steps.register_interrupt()
     _lines.pass_over(torch.__file__)
     _core.add_framework("<eval_with_key>")  # The code that torch.compile writes.

@@ -4,11 +4,12 @@
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/scope.h"
 #include "ops/creation.h"
-#include "ops/detection.h"
 #include "ops/grid_sampling.h"
 #include "ops/layer.h"
 #include "ops/matmul.h"
 #include "ops/pointwise.h"
+#include "ops/region_alignment.h"
+#include "ops/suppression.h"
 #include "record/graph_builder.h"
 
 namespace tenun::onnx {
@@ -225,7 +226,7 @@ Tensor suppress(Call& call) {
   const auto number = [&](size_t input) {
     return call.has(input) ? std::optional(read_scalar(call[input]).to_double()) : std::nullopt;
   };
-  return suppress_overlaps(
+  return suppress_by_class(
       call[0], call[1],
       {call.flag("center_point_box"), call.has(2) ? call.read_integer(2) : Size(0), number(3).value_or(0), number(4)});
 }

@@ -95,7 +95,8 @@ class Operators {
  public:
   struct Entry {
     /// Overloads in `aten` that share the kernel, apart by spaces: "add.Tensor add.Scalar". The in-place and `out`
-    /// overloads that take the same arguments are found from their schemas.
+    /// overloads that take the same arguments are found from their schemas. Those of another library have its
+    /// name in front: "torchvision::nms".
     std::string names;
     Kernel kernel;
   };

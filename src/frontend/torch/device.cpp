@@ -117,6 +117,7 @@ TORCH_LIBRARY_IMPL(_, SparseCsrPrivateUse1, library) {
 
 TORCH_LIBRARY(tenun, library) {
   library.def("register_device", register_device);
+  library.def("register_library", register_library);
   library.def("start_autograd_threads", start_autograd_threads);
   library.def("default_generator", []() -> at::Generator { return default_generator(); });
 }

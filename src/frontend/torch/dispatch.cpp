@@ -4,6 +4,7 @@
 #include <ATen/native/Resize.h>
 #include <torch/library.h>
 
+#include <list>
 #include <map>
 #include <set>
 #include <sstream>
@@ -160,6 +161,7 @@ void register_operators() {
   for (const auto& [names, kernel] : Operators::all()) {
     std::istringstream words(names);
     for (std::string word; words >> word;) {
+      if (word.find("::") != std::string::npos) continue;
       const size_t dot = word.find('.');
       const std::string overload = dot == std::string::npos ? "" : word.substr(dot + 1);
       kernels.emplace_back(dispatcher.findSchemaOrThrow(("aten::" + word.substr(0, dot)).c_str(), overload.c_str()),
@@ -189,6 +191,19 @@ void register_operators() {
                torch::CppFunction::makeFromBoxedFunctor(std::make_unique<NativeKernel>(op.schema(), kernel)));
   }
   others->fallback(torch::CppFunction::makeFromBoxedFunction<catch_all>());
+}
+
+void register_library(const std::string& library) {
+  static auto* const kept = new std::list<torch::Library>;
+  torch::Library& kernels =
+      kept->emplace_back(torch::Library::IMPL, library, c10::DispatchKey::PrivateUse1, __FILE__, __LINE__);
+  for (const auto& [name, kernel] : Operators::all()) {
+    const auto op =
+        name.starts_with(library + "::") ? c10::Dispatcher::singleton().findSchema({name, ""}) : std::nullopt;
+    if (!op) continue;
+    auto native = std::make_unique<NativeKernel>(op->schema(), Kernels{kernel, nullptr});
+    kernels.impl(name.c_str(), torch::CppFunction::makeFromBoxedFunctor(std::move(native)));
+  }
 }
 
 }  // namespace tenun::bridge

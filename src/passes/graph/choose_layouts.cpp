@@ -89,6 +89,10 @@ class Chooser {
       const bool usable = base.op != Op::Parameter && long_dims(base) == long_dims(node);
       if (base.op != Op::Blank && !usable) node.operands[0] = copy(graph, node.operands[0], node.layout);
     }
+    if (node.op == Op::Gather && takes_strided_rows(graph, node)) {
+      const NodeId source = node.operands[0];
+      node.operands[0] = add_stored(graph, {Op::Pack, graph[source].type, {source}, {}, row_major(node.rank())});
+    }
     if (info(node.op).op_class == OpClass::Anchor) footprint = stored_footprint(node, node.layout, graph.size());
     footprints_.push_back(std::move(footprint));
     return graph.add(std::move(node));
@@ -97,11 +101,26 @@ class Chooser {
   NodeId copy(Graph& graph, NodeId source, const Layout& layout) {
     Node node = identity_view(graph, source);
     node.layout = layout;
-    footprints_.push_back(stored_footprint(node, layout));
-    return graph.add(std::move(node));
+    return add_stored(graph, std::move(node));
   }
 
  private:
+  NodeId add_stored(Graph& graph, Node node) {
+    footprints_.push_back(stored_footprint(node, node.layout));
+    return graph.add(std::move(node));
+  }
+
+  /// Whether a gather takes so many whole rows, whose elements lie far apart, that it pays to transpose them first.
+  bool takes_strided_rows(const Graph& graph, const Node& gather) const {
+    constexpr int64_t kMinRow = 8;
+    const int axis = gather.get<Indexing>().axis;
+    const Steps& source = footprints_[gather.operands[0]].steps;
+    const bool takes_rows = axis != gather.rank() - 1 && gather.shape().back().estimate() >= kMinRow &&
+                            footprints_[gather.operands[1]].steps.back() == 0;
+    const bool takes_many = 2 * gather.shape()[axis].estimate() >= graph[gather.operands[0]].shape()[axis].estimate();
+    return takes_rows && takes_many && source.back() >= kMinRow;
+  }
+
   Footprint footprint_of(const Graph& graph, Node& node) const {
     if (node.op == Op::Input) return stored_footprint(node, node.layout);
     node.layout.clear();
