@@ -14,18 +14,12 @@ using namespace attention;
 
 /// Past this, a block of features outgrows the cache.
 constexpr int64_t kMaxFeatures = 1024;
-/// Past this, computing a score again costs more than moving it, so only a need for memory is a reason to.
-constexpr int64_t kMaxCheapFeatures = 256;
-/// How many times as large as the query the scores must be for that.
+/// How many times as large as the query the scores must be, if only a need for memory is a reason to compute them
+/// again.
 constexpr int64_t kMinGrowth = 8;
 /// So few keys fit one block, which is never skipped.
 constexpr int64_t kMaxUnskippedKeys = 64;
 
-/// From this depth on, a score costs more to compute again than to read from the cache.
-constexpr int64_t kMinCostlyDepth = 64;
-
-/// With fewer, most of a GPU's block would be empty.
-constexpr int64_t kMinGpuQueries = 16;
 /// Enough for a kernel's own arrays, beside the third of them that a mask's expression may take.
 constexpr int64_t kMinArguments = 32;
 
@@ -42,8 +36,10 @@ std::vector<bool> find_shared_scores(const Graph& graph, const Target& target) {
   for (NodeId id = 0; id < graph.size() && !target.is_gpu(); ++id) {
     const Node& node = graph[id];
     if (!is_attention(node) || !is_gradient(node) || !is_attention(graph[node.operands[kShift]])) continue;
-    const bool is_cached = score_bytes(graph, node) <= CostModel(target).caches.private_bytes;
-    if (!is_cached || graph[node.operands[kQuery]].shape().back().estimate() < kMinCostlyDepth) continue;
+    const CostModel costs(target);
+    const bool is_cached = score_bytes(graph, node) <= costs.caches.private_bytes;
+    const int64_t depth = graph[node.operands[kQuery]].shape().back().estimate();
+    if (!is_cached || depth < costs.rates.cached_score_fmas) continue;
     is_shared[id] = true;
     const Node& shift = graph[node.operands[kShift]];
     for (NodeId other = 0; other < id; ++other) {
@@ -60,8 +56,9 @@ bool suits_gpu(const Graph& graph, const Node& node, const Target& target) {
   const int64_t queries = query.shape().end()[-2].estimate();
   const int64_t keys = graph[node.operands[kKey]].shape().end()[-2].estimate();
   const int64_t depth = query.shape().back();
-  const bool is_long = queries >= kMinGpuQueries && std::max(queries, keys) >= 2 * depth;
-  const bool is_large = is_long && score_bytes(graph, node) > CostModel(target).caches.level2_bytes;
+  const CostModel costs(target);
+  const bool is_long = queries >= costs.gpu.min_block_rows && std::max(queries, keys) >= 2 * depth;
+  const bool is_large = is_long && score_bytes(graph, node) > costs.caches.level2_bytes;
   // Masks are mostly Bools, and dropout counts in 64 bits.
   const bool holds_mask = graph[node.operands[kBias]].rank() == 0 || target.holds(DType::Bool);
   const bool holds_dropout = graph[node.operands[kDropout]].rank() == 0 || target.holds(DType::U64);
@@ -74,7 +71,7 @@ bool is_worth_fusing(const Graph& graph, const Node& node, const Target& target)
   const Node& value = graph[node.operands[kValue]];
   if (query.elements() == 0 || value.elements() == 0) return false;
   const int64_t keys = value.shape().end()[-2].estimate();
-  const int64_t most = std::clamp(keys / kMinGrowth, kMaxCheapFeatures, kMaxFeatures);
+  const int64_t most = std::clamp(keys / kMinGrowth, CostModel(target).rates.stored_score_fmas, kMaxFeatures);
   const auto fits = [&](Size features) { return features > 1 && features <= most; };
   if (!fits(query.shape().back()) || !fits(value.shape().back()) || target.max_arguments < kMinArguments) return false;
   return !target.is_gpu() || suits_gpu(graph, node, target);

@@ -15,12 +15,11 @@
 namespace tenun {
 namespace {
 
+/// These bound the rounding error of a sum.
 constexpr int64_t kLongestRun = 2048;
 /// A CPU's schedule for a matmul sums in blocks, and a GPU's does not.
 constexpr int64_t kLongestMatmul = int64_t{1} << 19;
 constexpr int64_t kLongestGpuMatmul = 8192;
-constexpr int64_t kShortestGpuMatmul = 64;
-constexpr int64_t kShortestGpuRun = 256;
 
 /// A GPU with r results to work on, and room for t threads, is busy for about r / (r + t) of the time. More parts
 /// raise that, at the price of a launch and of moving their results.
@@ -35,15 +34,15 @@ int64_t gpu_matmul_run(const Node& node, int64_t length, const Target& target) {
     return kLongestGpuMatmul;
   // The run will be the next divisor below this.
   const auto run = static_cast<int64_t>(std::numbers::sqrt2 * static_cast<double>(length) / parts);
-  return std::clamp(run, kShortestGpuMatmul, kLongestGpuMatmul);
+  return std::clamp(run, costs.gpu.min_matmul_run, kLongestGpuMatmul);
 }
 
 /// A team of threads shares a run, but has no more than 32 members where it reads across the reduced indices.
 int64_t gpu_reduction_run(const Node& node, int64_t length, const Target& target) {
   if (length <= kLongestRun) return length;
-  return std::clamp(
-      length / ceil_div(CostModel(target).gpu.busy_threads, std::max<int64_t>(node.elements().estimate(), 1)),
-      kShortestGpuRun, kLongestRun);
+  const CostModel::Gpu gpu = CostModel(target).gpu;
+  const int64_t parts = ceil_div(gpu.busy_threads, std::max<int64_t>(node.elements().estimate(), 1));
+  return std::clamp(length / parts, gpu.min_reduction_run, kLongestRun);
 }
 
 /// Whether a matmul is really at least `least` of them.

@@ -40,6 +40,9 @@ struct CostModel {
     int64_t recompute_loads = 2;
     /// Up to here, reading a matmul's weights from memory takes longer than multiplying them.
     int64_t memory_bound_rows = 24;
+    /// The multiply-adds that take as long as keeping one of attention's scores: in a cache, and in memory.
+    int64_t cached_score_fmas = 64;
+    int64_t stored_score_fmas = 256;
   };
 
   struct Launches {
@@ -88,6 +91,10 @@ struct CostModel {
     /// Of a thread's registers, for the sums of a matmul and for each factor's way to shared memory.
     int64_t sum_bytes = 256;
     int64_t fetched_bytes = 64;
+    /// Shorter parts of a sum do not pay for storing their results.
+    int64_t min_matmul_run = 64;
+    int64_t min_reduction_run = 256;
+    int64_t min_block_rows = 16;  ///< With fewer, most of a block would be empty.
   };
 
   /// What it costs a CPU to read so many bytes again, as a share of reading them from memory.
