@@ -5,6 +5,7 @@
 #include "execute/stats.h"
 #include "platform/dump.h"
 #include "platform/interrupt.h"
+#include "platform/system.h"
 #include "platform/text.h"
 #include "platform/thread_pool.h"
 
@@ -22,11 +23,12 @@ struct KernelKey {
 std::string symbol(const Digest& key) { return text("k{}", key); }
 
 template <typename Jobs, typename Work>
-void in_parallel(Jobs& jobs, const Work& work) {
+void in_parallel(Jobs& jobs, CompileWatch& watch, const Work& work) {
   const int64_t batch = int64_t{16} * thread_count();  // Ctrl-C is heeded between batches.
   std::vector<std::exception_ptr> failures(jobs.size());
   for (int64_t first = 0; first < std::ssize(jobs); first += batch) {
     throw_if_interrupted();
+    const auto start = std::chrono::steady_clock::now();
     parallel_for(std::min<int64_t>(batch, std::ssize(jobs) - first), [&](int64_t task, int /*thread*/) {
       try {
         work(jobs[first + task]);
@@ -34,6 +36,9 @@ void in_parallel(Jobs& jobs, const Work& work) {
         failures[first + task] = std::current_exception();
       }
     });
+    if (watch.add(start, std::chrono::steady_clock::now())) {
+      warn("compiling kernels for this program. They are kept on disk, so later runs start sooner.");
+    }
   }
   for (const std::exception_ptr& failure : failures) {
     if (failure) std::rethrow_exception(failure);
@@ -95,7 +100,7 @@ std::vector<KernelHandle> KernelCache::get(std::span<const Nest* const> nests,
 }
 
 void KernelCache::choose_schedules(std::span<Tuner::Choice* const> choices) {
-  in_parallel(choices, [&](Tuner::Choice* choice) {
+  in_parallel(choices, watch_, [&](Tuner::Choice* choice) {
     choice->candidates = candidate_schedules(*choice->nest, target_);
     choice->chosen = candidate_.value_or(0) % choice->candidates.size();
   });
@@ -129,7 +134,7 @@ void KernelCache::write_kernel(Job& job) const {
 }
 
 std::vector<KernelHandle> KernelCache::build(std::vector<Job> jobs) {
-  in_parallel(jobs, [&](Job& job) { write_kernel(job); });
+  in_parallel(jobs, watch_, [&](Job& job) { write_kernel(job); });
   std::map<Digest, KernelHandle> entries;
   std::vector<Job*> missing;
   for (Job& job : jobs) {
@@ -143,7 +148,7 @@ std::vector<KernelHandle> KernelCache::build(std::vector<Job> jobs) {
       missing.push_back(&job);
     }
   }
-  in_parallel(missing, [&](Job* job) {
+  in_parallel(missing, watch_, [&](Job* job) {
     std::optional<std::string> binary = dumping() ? std::nullopt : disk_.find(job->key);
     job->compiled = !binary;
     job->binary = binary ? *std::move(binary) : device_.compile(job->kernel, symbol(job->key));

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "backend/kernel/compile_watch.h"
 #include "backend/kernel/kernel_options.h"
 #include "backend/kernel/tuner.h"
 #include "execute/compiled_kernel.h"
@@ -50,6 +51,7 @@ class KernelCache {
   DiskCache disk_;
   std::string fingerprint_;
   Tuner tuner_;
+  CompileWatch watch_;
   Entries by_nest_;
   Entries by_kernel_;
   size_t forget_at_ = 0;
