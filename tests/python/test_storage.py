@@ -59,16 +59,6 @@ def test_a_small_view_of_a_large_storage():
     assert host.to("tenun")[200:202, ::7].cpu().equal(host[200:202, ::7])
 
 
-def test_a_view_with_wide_gaps_is_read_with_its_order_of_strides():
-    def views(x):
-        return x[::9, 3::11], x[2:, 1::50, ::2].permute(2, 0, 1), x[:, 7, :1].expand(4, -1, 3)
-
-    x = sample(70, 300, 20)
-    for actual, expected in zip(views(x.to("tenun") + 0), views(x), strict=True):
-        assert torch.equal(actual.cpu(), expected)
-        assert actual.cpu().stride() == expected.clone().stride()
-
-
 def test_lazy_conjugates_and_negations():
     def compute(z):
         z.conj()[0] = 1 + 2j

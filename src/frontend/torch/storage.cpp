@@ -22,8 +22,6 @@ constexpr std::array<at::ScalarType, kDTypes.size()> kScalarTypes = {
 
 // A view is downloaded with its whole storage, which needs no kernel, unless that wastes more than this many bytes.
 constexpr int64_t kWastedDownloadBytes = int64_t{1} << 16;
-// A view with gaps of more than this many bytes is worth a kernel that packs it first.
-constexpr size_t kSkippedDownloadBytes = size_t{1} << 20;
 // Fewer bytes are copied rather than shared with the host.
 constexpr size_t kMinSharedBytes = size_t{1} << 16;
 
@@ -150,14 +148,6 @@ c10::Storage download_storage(const c10::Storage& storage) {
   if (const Tensor value = variable_of(storage).get()) return download_value(value);
   c10::Storage host = host_storage(storage.nbytes());
   std::ranges::fill(bytes_of(host), std::byte{0});
-  return host;
-}
-
-/// A dense CPU tensor with the same order of strides.
-at::Tensor download_packed(const at::Tensor& tensor) {
-  at::Tensor host = host_view(download_value(ops::permute(read(tensor), nesting(tensor))), tensor, 0);
-  host.unsafeGetTensorImpl()->set_sizes_and_strides(tensor.sizes(),
-                                                    to_dims(strides_of(to_sizes(tensor.sizes()), nesting(tensor))));
   return host;
 }
 
@@ -301,8 +291,6 @@ at::Tensor download(const at::Tensor& tensor) {
   const size_t spanned = spanned_bytes(tensor);
   const Tensor whole = variable_of(storage).get();
   const bool is_sliceable = whole && to_scalar_type(whole.dtype()) == c10::toRealValueType(tensor.scalar_type());
-  const bool is_scattered = spanned > 4 * tensor.nbytes() + kSkippedDownloadBytes;
-  if (is_scattered && is_sliceable && !tensor.is_complex() && is_plain(tensor)) return download_packed(tensor);
   if (!is_sliceable || storage.nbytes() - spanned <= std::max<size_t>(kWastedDownloadBytes, spanned)) {
     return host_view(download_storage(storage), tensor, tensor.storage_offset());
   }
