@@ -206,6 +206,19 @@ bool LoopWriter::moves_as_vector(int array, const Index& index, const Site& site
          site.lanes * size_of(nest_.arrays[array].dtype) <= target.vector_bytes;
 }
 
+/// Offsets that come from data or from a division often follow each other, as inside a padded image. A CPU then reads
+/// them several times as fast in one vector, so it looks.
+Value LoopWriter::gather(int array, Value offsets, int lanes, Value mask) {
+  constexpr int kMinLanes = 8;
+  if (builder_.target().is_gpu() || offsets.type.lanes < kMinLanes) return builder_.load(array, offsets, lanes, mask);
+  const Value first = builder_.extract(offsets, 0);
+  const Value is_run = combine_lanes(Op::And, equal(offsets, first + builder_.lane_numbers(offsets.type)));
+  const Value result = builder_.variable(builder_.constant({nest_.arrays[array].dtype, 0}, lanes));
+  builder_.when(is_run, [&] { builder_.write(result, builder_.load(array, first, lanes, mask)); });
+  builder_.when(~is_run, [&] { builder_.write(result, builder_.load(array, offsets, lanes, mask)); });
+  return builder_.read(result);
+}
+
 Value LoopWriter::reversed(Value vector) {
   if (vector.type.lanes == 1) return vector;
   std::vector<int> lanes = row_major(vector.type.lanes);
@@ -233,7 +246,7 @@ Value LoopWriter::load_alternate(int array, Value first, int lanes, Value mask) 
 Value LoopWriter::load(int array, const Index& index, const Site& site, Value check) {
   const Value mask = both(check, site.mask);
   const std::optional<Strided> strided = as_strided(index);
-  if (!strided) return builder_.load(array, value_of(index), site.lanes, mask);
+  if (!strided) return gather(array, value_of(index), site.lanes, mask);
   const auto [first, stride] = *strided;
   if (stride == 0 && check.type.lanes == 1) return builder_.load(array, first, 1, check);
   if (stride == 1 && moves_as_vector(array, index, site, mask)) return builder_.load(array, first, site.lanes, mask);
