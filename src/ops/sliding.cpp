@@ -43,6 +43,16 @@ Tensor slide(Aggregate aggregate, const Tensor& x, const std::vector<Window>& wi
   return prim::contract(std::move(result), std::move(contraction), x);
 }
 
+/// Each element along `dim` is followed by `period - 1` zeros.
+Tensor with_zeros_between(const Tensor& x, int dim, int64_t period) {
+  const Tensor column = unsqueeze(x, dim + 1);
+  Shape spread = column.shape();
+  spread[dim + 1] = period;
+  Shape joined = x.shape();
+  joined[dim] *= period;
+  return reshape(prim::pad(column, std::move(spread), Sizes(column.rank()), {x.dtype(), 0}), std::move(joined));
+}
+
 }  // namespace
 
 Tensor reduce_windows(Aggregate aggregate, const Tensor& x, const Sliding& sliding) {
@@ -71,37 +81,52 @@ Tensor average_windows(const Tensor& x, const Sliding& sliding, bool counts_padd
   return sums / slide(Aggregate::Sum, prim::constant(Scalar::from_integer(x.dtype(), 1), counted), windows, result);
 }
 
+// With a stride s, position s * q + r gets tap s * t + r of window q - t, for each t. With a stride of 1 and a dilation
+// d, position q gets tap t of window q - d * t.
 Tensor add_windows(const Tensor& taps, const Shape& shape, const Sliding& sliding) {
-  // Read as the windows would read them, a value's own positions say where each tap belongs.
-  const int first = static_cast<int>(shape.size() - sliding.windows.size());
-  const Tensor base = zeros(taps.dtype(), shape);
-  const Shape counts = result_shape(base, sliding);
-  const Shape plane(shape.begin() + first, shape.end());
-  Shape padded = plane;
-  Sizes before;
-  for (size_t axis = 0; axis < plane.size(); ++axis) {
-    padded[axis] += before.emplace_back(sliding.windows[axis].padding) + sliding.after[axis];
-  }
-  Shape read(2 * plane.size());
-  Strides strides(read.size());
-  const Strides dense = row_major_strides(padded);
-  for (size_t axis = 0; axis < plane.size(); ++axis) {
-    const Window& window = sliding.windows[axis];
-    read[axis] = window.size;
-    read[plane.size() + axis] = counts[first + axis];
-    strides[axis] = element_count({dense[axis], window.dilation});
-    strides[plane.size() + axis] = element_count({dense[axis], window.stride});
-  }
-  const Tensor table = prim::pad(prim::iota(DType::I64, plane), padded, before, Scalar::from_integer(DType::I64, -1));
-  const auto middle = read.begin() + std::ssize(plane);
-  const Shape matrix{element_count({read.begin(), middle}), element_count({middle, read.end()})};
-  Shape rows(shape.begin(), shape.begin() + first);
-  Shape expected = rows;
-  expected.insert(expected.end(), matrix.begin(), matrix.end());
+  const int axes = static_cast<int>(sliding.windows.size());
+  const int first = static_cast<int>(shape.size()) - axes;
+  const Shape counts = result_shape(zeros(taps.dtype(), shape), sliding);
+  const Shape leading(shape.begin(), shape.begin() + first);
+  Shape unfolded = leading;
+  for (const Window& window : sliding.windows) unfolded.push_back(window.size);
+  Shape expected = leading;
+  expected.push_back(element_count({unfolded.begin() + first, unfolded.end()}));
+  expected.push_back(element_count({counts.begin() + first, counts.end()}));
   expect_shape(kName, "tensor of taps", taps, expected);
-  rows.push_back(element_count(plane));
-  const Tensor places = reshape(prim::view(table, read, strides), matrix);
-  return reshape(put_unchecked(reshape(base, rows), first, places, taps, Aggregate::Sum), shape);
+  unfolded.insert(unfolded.end(), counts.begin() + first, counts.end());
+  Tensor source = reshape(taps, unfolded);
+
+  const int indices = first + 3 * axes;
+  Contraction contraction{Aggregate::Sum, {}, {std::vector(first + 2 * axes, Affine{Sizes(indices)})}};
+  std::vector<Affine>& map = contraction.maps[0];
+  for (int dim = 0; dim < first; ++dim) map[dim] = index_map(dim, indices);
+  Shape split = leading;
+  Shape joined = leading;
+  Sizes before(first);
+  for (int axis = 0; axis < axes; ++axis) {
+    Window window = sliding.windows[axis];
+    if (window.stride > 1 && window.dilation > 1) {
+      source = with_zeros_between(source, first + axis, window.dilation);
+      window = {window.span(), window.stride, window.padding};
+    }
+    const int q = first + 2 * axis;
+    const int r = q + 1;
+    const int t = first + 2 * axes + axis;
+    Sizes& of_tap = map[first + axis].coefficients;
+    Sizes& of_window = map[first + axes + axis].coefficients;
+    of_tap[t] = window.stride;
+    of_tap[r] = 1;
+    of_window[q] = 1;
+    of_window[t] = -window.dilation;
+    contraction.reduced.push_back(ceil_div(window.size, window.stride));
+    const Size steps = ceil_div(window.padding + shape[first + axis], window.stride);
+    split.insert(split.end(), {steps, window.stride});
+    joined.push_back(steps * window.stride);
+    before.push_back(-window.padding);
+  }
+  const Tensor sums = prim::contract(std::move(split), std::move(contraction), source);
+  return prim::pad(reshape(sums, std::move(joined)), shape, std::move(before), {sums.dtype(), 0});
 }
 
 Tensor label_greatest(const Tensor& x, const Sliding& sliding, const Tensor& labels) {

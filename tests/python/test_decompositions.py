@@ -21,7 +21,7 @@ CALLS = {
     "weight_norm": lambda x: torch._weight_norm(x, x[:, 1:2], 0),
     "aminmax": lambda x: x.aminmax(dim=1),
     "channel_shuffle": lambda x: F.channel_shuffle(x.view(1, 4, 4), 2),
-    "unfold_and_fold": lambda x: F.fold(F.unfold(x[None], 2, padding=1, stride=2), (4, 4), 2, padding=1, stride=2),
+    "unfold": lambda x: F.unfold(x[None], 2, padding=1, stride=2),
     "glu": F.glu,
     "hardshrink": F.hardshrink,
     "softshrink": F.softshrink,

@@ -1,5 +1,7 @@
 """Padding, resizing and sampling."""
 
+import random
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -68,3 +70,22 @@ def test_fractional_max_pooling(shape, sizes):
     phases = sample(*(1, *shape)[-len(sizes) - 2 : -len(sizes)], len(sizes)).sigmoid()
     assert_matches_cpu(lambda x, phases: pool(x, window, sizes, phases), x.requires_grad_(), phases)
     assert_refused_like_cpu(lambda x, phases: pool(x, window, shape[-len(sizes) :], phases), x.detach(), phases)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_folds_windows_of_any_stride_and_dilation(seed):
+    draw = random.Random(seed)
+    kernel, stride, dilation, padding = ([draw.randint(least, 4) for _ in range(2)] for least in (1, 1, 1, 0))
+    options = {"kernel_size": kernel, "stride": stride, "dilation": dilation, "padding": padding}
+    image = sample(*(2, 3, 14, 19)[seed % 2 :], dtype=torch.float64)
+    assert_matches_cpu(lambda x: F.fold(x, (14, 19), **options), F.unfold(image, **options).requires_grad_())
+
+
+@pytest.mark.parametrize(("rows", "windows", "stride"), [(8, 10, 1), (7, 9, 1), (8, 9, 0)])
+def test_refuses_columns_that_do_not_fit_their_image(rows, windows, stride):
+    assert_refused_like_cpu(lambda x: F.fold(x, (4, 4), 2, stride=stride), sample(1, rows, windows))
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate", "circular"])
+def test_pads_rows_that_are_longer_than_a_vector(mode):
+    assert_matches_cpu(lambda x: F.pad(x, (3, 17, 2, 0), mode), sample(2, 5, 70).requires_grad_())

@@ -125,7 +125,7 @@ void vector_norm(Call& call, const Kernel& real) {
 
 const ComplexOperators kOperators = {
     {"cat", linear("p")},
-    {"flip roll tril triu gather index_select take index.Tensor masked_select embedding", linear("x")},
+    {"flip roll tril triu gather index_select take index.Tensor masked_select embedding col2im", linear("x")},
     {"reflection_pad1d reflection_pad2d reflection_pad3d", linear("x")},
     {"replication_pad1d replication_pad2d replication_pad3d", linear("x")},
     {"reflection_pad1d_backward reflection_pad2d_backward reflection_pad3d_backward", linear("xx")},

@@ -27,7 +27,6 @@ constexpr std::array kDecomposed = {
     "_weight_norm_interface",
     "aminmax",
     "channel_shuffle",
-    "col2im",
     "glu",
     "glu_backward",
     "hardshrink",

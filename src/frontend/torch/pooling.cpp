@@ -3,7 +3,9 @@
 #include "ops/pooling.h"
 
 #include "frontend/torch/call.h"
+#include "ops/arithmetic.h"
 #include "ops/movement.h"
+#include "ops/sliding.h"
 
 namespace tenun::bridge {
 namespace {
@@ -143,7 +145,31 @@ void max_unpool(Call& call) {
   call.give_in_format_of(ops::unpool(values, call.value(1), sizes, Aggregate::Assign), call.tensor(0));
 }
 
+void fold(Call& call) {
+  const Tensor columns = call.value(0);
+  const std::array lists = {call.integers(1), call.integers(2), call.integers(3), call.integers(4), call.integers(5)};
+  const auto& [image, kernel, dilation, padding, stride] = lists;
+  const bool has_pairs = std::ranges::all_of(lists, [](const Sizes& list) { return list.size() == 2; });
+  const bool has_rank = columns.rank() == 2 || columns.rank() == 3;
+  if (!has_pairs || !has_rank || !is_float(columns.dtype())) throw Unsupported();
+  Shape shape(columns.shape().begin(), columns.shape().end() - 1);
+  ops::Sliding sliding{{}, padding};
+  for (int axis = 0; axis < 2; ++axis) {
+    sliding.windows.push_back({kernel[axis], stride[axis], padding[axis], dilation[axis]});
+    sliding.windows.back().check("fold");
+  }
+  const Size taps = element_count(kernel);
+  if (shape.back() == 0 || shape.back() % taps != 0 || std::ranges::min(image) < 1) throw Unsupported();
+  shape.back() /= taps;
+  Shape by_channel = shape;
+  by_channel.insert(by_channel.end(), {taps, columns.shape().back()});
+  shape.insert(shape.end(), image.begin(), image.end());
+  call.give(
+      prim::cast(ops::add_windows(ops::reshape(ops::widen(columns), by_channel), shape, sliding), columns.dtype()));
+}
+
 const Operators kOperators = {
+    {"col2im", fold},
     {"max_pool2d_with_indices", max_pool<2>},
     {"max_pool3d_with_indices", max_pool<3>},
     {"max_pool2d_with_indices_backward", max_pool_backward<2>},
