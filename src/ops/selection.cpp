@@ -45,10 +45,9 @@ Size read_integer(const Tensor& x) { return GraphBuilder::read_sizes(cast(x, DTy
 
 Size greatest_bin(const Tensor& x) {
   if (const auto& range = x.known_range(); range && range->first >= 0) return range->second;
-  const Tensor bins = cast(x, DType::I64);
   const UsageError failure("bincount: the input must not be negative");
-  return read_integer(require_all(reduce(Aggregate::Max, bins, {0}, false), bins >= constant(bins, 0),
-                                  std::make_exception_ptr(failure)));
+  return read_integer(
+      require_all(reduce(Aggregate::Max, x, {0}, false), x >= constant(x, 0), std::make_exception_ptr(failure)));
 }
 
 /// How often each number below `size` occurs in the I64 vector `bins`.
@@ -130,7 +129,8 @@ Tensor repeated_positions(const Tensor& counts, std::optional<int64_t> total) {
     const Tensor agrees = equal(last_total(ends), prim::parameter(Scalar::from_integer(DType::I64, *total)));
     ends = require_all(ends, agrees, std::make_exception_ptr(differs));
   }
-  return search_sorted(ends, prim::iota(DType::I64, {total ? Size(*total) : read_integer(last_total(ends))}), true);
+  // A place's position is the number of runs that have ended by then.
+  return prim::scan(count_bins(ends, total ? Size(*total) : read_integer(last_total(ends))), 0, Aggregate::Sum);
 }
 
 Tensor count_occurrences(const Tensor& x, const Tensor& weights, int64_t least) {

@@ -5,6 +5,7 @@
 #include "schedule/cpu/matmul.h"
 #include "schedule/cpu/narrow.h"
 #include "schedule/cpu/row_scatter.h"
+#include "schedule/cpu/scan.h"
 #include "schedule/cpu/serial.h"
 #include "schedule/cpu/sort.h"
 #include "schedule/cpu/stream.h"
@@ -22,7 +23,7 @@ enum class Algorithm : uint8_t { Stream, NarrowMatmul, Matmul, Scan, RowScatter,
 Algorithm algorithm_for(const Nest& nest, const Target& target) {
   if (nest.ordering) return Algorithm::Sort;
   if (is_attention(nest)) return Algorithm::Attention;
-  if (target.is_gpu() && nest.is_scan()) return Algorithm::Scan;
+  if (nest.is_scan()) return Algorithm::Scan;
   if (!target.is_gpu() && cpu::is_row_scatter(nest)) return Algorithm::RowScatter;
   if (nest.axes_with(Role::Column).empty()) return Algorithm::Stream;
   if (nest.axes_with(Role::Row).empty()) {
@@ -75,7 +76,9 @@ std::vector<Schedule> candidate_schedules(const Nest& nest, const Target& target
       return gpu::attention_schedules(nest, target);
     case Algorithm::RowScatter:
     case Algorithm::Sort: return {Schedule()};
-    case Algorithm::Scan: return gpu::scan_schedules(nest, target);
+    case Algorithm::Scan:
+      if (!target.is_gpu()) return {cpu_stream_schedule(nest, target)};
+      return gpu::scan_schedules(nest, target);
     case Algorithm::NarrowMatmul: return {cpu::choose_narrow_schedule(nest, target)};
     case Algorithm::Stream:
       if (!target.is_gpu()) return {cpu_stream_schedule(nest, target)};
@@ -94,7 +97,7 @@ kernel::Kernel apply_schedule(const Nest& nest, const Schedule& schedule, const 
       return (target.is_gpu() ? gpu::write_attention : cpu::write_attention)(nest, schedule, target);
     case Algorithm::RowScatter: return cpu::write_row_scatter(nest, target);
     case Algorithm::Sort: return cpu::write_sort(nest, target);
-    case Algorithm::Scan: return gpu::write_scan(nest, schedule, target);
+    case Algorithm::Scan: return (target.is_gpu() ? gpu::write_scan : cpu::write_scan)(nest, schedule, target);
     case Algorithm::NarrowMatmul: return cpu::write_stream(nest, schedule, target);
     case Algorithm::Stream:
       return (target.is_gpu() ? gpu::write_stream : cpu::write_stream)(without_columns(nest), schedule, target);

@@ -1,6 +1,7 @@
 """Sorting and searching, and operators whose shapes depend on values."""
 
 import math
+import os
 
 import pytest
 import torch
@@ -30,6 +31,13 @@ def test_the_greatest_integer_is_told_from_padding():
 @pytest.mark.parametrize("count", [0, 1, 200])
 def test_topk_of_long_rows(count):
     assert_matches_cpu(lambda x: (x.topk(count), x.topk(count, largest=False)), sample(2, 1000).requires_grad_())
+
+
+def test_top_one_of_short_rows_is_the_first_among_equals():
+    x = torch.stack([SPECIAL, SPECIAL.nan_to_num(0, 2, 0)])
+    for largest in (False, True):
+        expected = x.sort(descending=largest, stable=True).indices[:, :1]
+        assert x.to("tenun").topk(1, largest=largest).indices.cpu().equal(expected)
 
 
 def test_order_statistics_with_nan():
@@ -101,3 +109,20 @@ def test_no_slices_have_no_distinct_ones_and_no_counts():
     x = torch.ones(2, 0, 3)
     assert_matches_cpu(lambda x: [x.unique(True, True, True, 1), x.unique_consecutive(True, True, -2), x.histc(4)], x)
     assert_refused_like_cpu(lambda x: x.unique(dim=0), x)
+
+
+@pytest.mark.parametrize(("shape", "dim"), [((3, 5003), 1), ((2, 2049, 3), 1), ((70, 6), 1)])
+def test_scans_of_whole_numbers_are_exact(shape, dim):
+    def scan(x):
+        return x.cumsum(dim) + x, x.long().cumsum(dim), x.cummax(dim), (x.sign() * 2 + 1).sign().cumprod(dim)
+
+    assert_matches_cpu(scan, sample(*shape).round())
+
+
+@pytest.mark.skipif(os.environ["TENUN_DEVICE"] != "cpu", reason="other devices scan in another order")
+def test_a_cpus_sums_of_weights_never_decrease_and_its_products_keep_their_order():
+    weights = sample(4, 5003).relu() ** 6
+    steps = weights.to("tenun").cumsum(1).cpu().diff()
+    assert (steps >= 0).all()
+    assert (steps[weights[:, 1:] == 0] == 0).all()
+    assert_matches_cpu(lambda x: x.cumprod(1), torch.tensor([0.0] + [1e30] * 2100).repeat(64, 1))

@@ -112,7 +112,7 @@ def test_autocast_computes_in_float32_and_keeps_the_type_of_the_input():
     torch.testing.assert_close(moved(actual, "cpu"), (convolved.bfloat16(), pooled.bfloat16(), kept))
 
 
-@pytest.mark.skipif(os.environ.get("TENUN_DEVICE", "cpu") != "cpu", reason="only a CPU's kernels serve all sizes")
+@pytest.mark.skipif(os.environ["TENUN_DEVICE"] != "cpu", reason="only a CPU's kernels serve all sizes")
 def test_other_numbers_of_boxes_compile_nothing():
     x = sample(2, 16, 20, 20).to("tenun")
     counts = set()

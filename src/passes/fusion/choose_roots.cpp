@@ -21,7 +21,7 @@ struct Demand {
   bool repeated = false;  ///< Some reader comes back to each element again and again.
   bool reread = false;    ///< Not all of those are matmuls that copy each element once, for a block of their results.
   bool streamed = false;  ///< A contraction that is no matmul does so, and makes no copy of its own.
-  bool serial = false;    ///< A scan or a scatter takes its elements one by one, in the order of memory.
+  bool serial = false;    ///< A scatter takes its elements one by one, in the order of memory.
   bool stored = false;
 };
 
@@ -59,7 +59,7 @@ bool copies_once(const Graph& graph, const Node& node, size_t operand) {
 
 bool runs_along_memory(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
-  if (node.op != Op::Scan && node.op != Op::Scatter) return false;
+  if (node.op != Op::Scatter) return false;
   const Node& domain = graph[domain_of(graph, id)];
   const auto inner = std::ranges::find(domain.layout, node.get<Indexing>().axis) + 1;
   return std::all_of(inner, domain.layout.end(), [&](int dim) { return is_identical(domain.shape()[dim], 1); });

@@ -114,6 +114,7 @@ class Sorter {
     const Size block = block_for(length_of(x), count);
     if (block >= kMinBlock && count * block < length_of(x)) return order_best_blocks(x, count, block);
     const Expr keys = keys_of(x, descending_);
+    if (is_identical(count, 1)) return find_least(keys);
     if (sorts_integers_) return columns(by_method(Sorting::Method::Any, keys, zero(keys), length_of(x)), 0, count);
     if (is_short(x)) return count_ranks(keys, count);
     const int64_t parts = cpu_ != nullptr ? parts_for_threads(keys, count) : parts_to_count(keys);
@@ -176,6 +177,12 @@ class Sorter {
     const Expr width = literal(places, static_cast<double>(block));
     const Expr which = apply(Op::Div, {places, width});
     return (gather(chosen, which) - which) * width + places;
+  }
+
+  Expr find_least(Expr keys) const {
+    const Expr place = positions(keys, index_, Shape(keys.node().shape()), 1);
+    const Expr is_least = keys <= reduce(Aggregate::Min, keys, {1});
+    return reduce(Aggregate::Min, select(is_least, place, constant(keys, Scalar::highest(index_))), {1});
   }
 
   /// A key's rank is the number of those that go before it.

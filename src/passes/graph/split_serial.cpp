@@ -94,13 +94,19 @@ NodeId add_scan(Graph& graph, NodeId source, Indexing along, int64_t longest) {
   return slice(graph, reshape(graph, joined, Shape(graph[padded].shape())), axis, 0, length);
 }
 
-/// Chunks double a scan's work. On a CPU, that pays only for less rounding, or for far more threads than rows.
+/// Chunks double a scan's work. On a CPU, that pays only for far more threads than rows, or for a sum so long that its
+/// kernel's own blocks round too much.
 bool stays_whole(const Node& scan, const Target& target) {
+  constexpr int64_t kLongestBlockedSum = 4096 * kLongestScan;
+  // Rows that lie side by side are shared among threads in strips of about this width.
+  constexpr int64_t kStrip = 64;
   const auto [axis, aggregate] = scan.get<Indexing>();
-  const bool rounds = is_float(scan.dtype()) && (aggregate == Aggregate::Sum || aggregate == Aggregate::Product);
-  if (target.is_gpu() || target.max_iterations < INT64_MAX || rounds || axis != scan.rank() - 1) return false;
-  const int64_t rows = element_count({scan.shape().begin(), scan.shape().end() - 1}).estimate();
-  return 2 * rows >= target.threads;
+  if (target.is_gpu() || target.max_iterations < INT64_MAX) return false;
+  const Shape& shape = scan.shape();
+  if (is_float(scan.dtype()) && aggregate == Aggregate::Sum && shape[axis] > kLongestBlockedSum) return false;
+  const int64_t outer = element_count({shape.begin(), shape.begin() + axis}).estimate();
+  const int64_t inner = element_count({shape.begin() + axis + 1, shape.end()}).estimate();
+  return 2 * outer * ceil_div(inner, kStrip) >= target.threads;
 }
 
 }  // namespace

@@ -212,9 +212,8 @@ class StreamWriter {
         group_(stored_group(nest)) {}
 
   kernel::Kernel write() {
-    const std::vector<int> kept = nest_.is_scan() ? nest_.axes_with(Role::Parallel) : kept_axes(nest_);
+    const std::vector<int> kept = kept_axes(nest_);
     const auto finish = [&](std::vector<Site>& sites) {
-      if (nest_.is_scan()) return scan(sites[0]);
       lookahead_.fetch(sites, stored_terms(nest_), true);
       if (!nest_.reductions.empty()) reduce(sites, Role::Reduced);
       if (std::ssize(sites) > group_ && across_axis(nest_, schedule_.vector_axis) >= 0) transpose(sites);
@@ -304,16 +303,6 @@ class StreamWriter {
       result.push_back(builder_.shuffle(rows[row / 2], rows[(row + lanes) / 2], picks));
     }
     return result;
-  }
-
-  void scan(const Site& site) {
-    const Reduction& reduction = nest_.reductions[0];
-    const Value total = start_total(writer_, nest_, reduction, schedule_.lanes);
-    writer_.sweep(spans(nest_.axes_with(Role::Serial), builder_.index(0)), {site}, [&](std::vector<Site>& points) {
-      const Value next = accumulate(writer_, reduction, builder_.read(total), points[0]);
-      builder_.write(total, points[0].values[result_of(nest_, reduction)] = next);
-      writer_.finish_point(points[0]);
-    });
   }
 
   /// Runs the reductions over the Reduced axes, or those over the Inner ones, and leaves their results in the sites.

@@ -1,7 +1,6 @@
 #include "schedule/nest/reduction.h"
 
 #include <algorithm>
-#include <numeric>
 
 namespace tenun {
 
@@ -35,7 +34,8 @@ kernel::Value scan_lanes(Aggregate aggregate, kernel::Value vector) {
   const kernel::Value neutral = builder.constant(identity(aggregate, vector.dtype()), lanes);
   for (int reach = 1; reach < lanes; reach *= 2) {
     std::vector<int> earlier(lanes);
-    std::iota(earlier.begin(), earlier.end(), lanes - reach);
+    for (int lane = 0; lane < lanes; ++lane)
+      earlier[lane] = (lane & reach) == 0 ? lane : lanes + lane / reach * reach - 1;
     vector = builder.compute(combiner(aggregate), {builder.shuffle(neutral, vector, earlier), vector});
   }
   return vector;
