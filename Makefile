@@ -69,10 +69,14 @@ bench: install
 	@$(UV_INSTALL) --group bench $(SAME_TORCH)
 	@$(UV_INSTALL) --no-deps openvino # Its one other dependency only reports usage to its makers.
 	$(BIN)/python bench/speed.py --json build/speed.json $(ARGS)
-	$(BIN)/python bench/chart.py build/speed.json $(if $(ARGS),build,docs)/speed.svg
-ifeq ($(ARGS),)
+ifneq ($(ARGS),)
+	$(BIN)/python bench/chart.py build/speed.svg build/speed.json
+else
 	$(BIN)/python bench/limits.py
 	TENUN_DEVICE=cpu $(BIN)/python bench/matmul.py
+	@$(UV_INSTALL) --group networks $(SAME_TORCH)
+	$(BIN)/python bench/everyday.py --json build/everyday.json
+	$(BIN)/python bench/chart.py docs/speed.svg build/speed.json build/everyday.json
 endif
 
 conformance: CUDA_GRAPHS := 1000
