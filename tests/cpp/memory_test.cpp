@@ -59,5 +59,23 @@ TEST(Weights, AreStreamedIfNoCacheHoldsThemAndFewRowsReadThem) {
   EXPECT_FALSE(is_streamed(layer(64, 50'000)));
 }
 
+TEST(Updates, FromTheirOwnBaseDoNotCopyIt) {
+  const auto points_of_steps = [](int offset) {
+    const std::string source = text(R"(
+      %x = input f32[100,50] slot 0 donated
+      %row = view f32[50] %x strides [1] offset {}
+      %part = neg f32[50] %row
+      %y = update f32[100,50] %x %part strides [1] offset 0
+      return %y)",
+                                    offset);
+    std::vector<int64_t> points;
+    for (const Plan::Step& step : make_plan(parse_graph(source), kCpu, "").steps)
+      points.push_back(step.nest.points(row_major(step.nest.rank())));
+    return points;
+  };
+  EXPECT_EQ(points_of_steps(4900), (std::vector<int64_t>{50, 50}));
+  EXPECT_EQ(points_of_steps(0), std::vector<int64_t>{50});
+}
+
 }  // namespace
 }  // namespace tenun::test

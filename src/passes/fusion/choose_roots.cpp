@@ -121,6 +121,31 @@ bool worth_storing(const Graph& graph, const Node& node, const Demand& demand, c
                                 expression.reads > costs.rates.recompute_loads);
 }
 
+/// Whether an update's small part is computed from other places of its base, as a border is in `x[0] = x[-2]`. Unless
+/// the part is stored first, the whole base has to be copied.
+bool reads_own_base(const Graph& graph, const Node& update, const std::vector<bool>& is_root) {
+  constexpr int64_t kMinShrinkage = 4;
+  const NodeId base = update.operands[0];
+  const NodeId part = update.operands[1];
+  if (kMinShrinkage * graph[part].elements().estimate() > update.elements().estimate()) return false;
+  const Placement& written = update.get<Placement>();
+  std::set<NodeId> seen;
+  for (std::vector<NodeId> waiting = {part}; !waiting.empty();) {
+    const NodeId id = waiting.back();
+    waiting.pop_back();
+    if (is_root[id] || !seen.insert(id).second) continue;
+    const Node& node = graph[id];
+    if (node.op == Op::View && node.operands[0] == base) {
+      const Placement& read = node.get<Placement>();
+      const bool is_in_step =
+          is_identical(read.offset, written.offset) && std::ranges::equal(read.strides, written.strides, is_identical);
+      if (!is_in_step) return true;
+    }
+    waiting.insert(waiting.end(), node.operands.begin(), node.operands.end());
+  }
+  return false;
+}
+
 }  // namespace
 
 std::vector<bool> choose_roots(const Graph& graph, const Target& target, Optimizations enabled) {
@@ -143,6 +168,7 @@ std::vector<bool> choose_roots(const Graph& graph, const Target& target, Optimiz
       expression.depth = std::max(expression.depth, inner.depth + 1);
       expression.sole_reader = expression.sole_reader || (inner.sole_reader && as_large);
     }
+    if (node.op == Op::Update && reads_own_base(graph, node, is_root)) is_root[node.operands[1]] = true;
     if (node.op != Op::Input) {
       const bool is_kept_apart = is_elementwise(node.op) && !enabled.has(Optimization::InlineElementwise);
       is_root[id] = is_kept_apart || demand.stored || info(node.op).op_class == OpClass::Anchor ||

@@ -69,6 +69,13 @@ class Fuser {
     return reads;
   }
 
+  /// Whether the group reads an update's base at other places than it writes, so that the base would have to be copied.
+  bool reads_base_elsewhere(int group, const Node& update, const Nest& alone) const {
+    return std::ranges::any_of(reads_[group], [&](const Read& read) {
+      return read.node == update.operands[0] && read.index && *read.index != alone.stores[0].index;
+    });
+  }
+
   bool can_join(NodeId id, const std::vector<Read>& reads, const Nest& alone, int group) const {
     const Node& node = graph_[id];
     const NodeId first = groups_[group].members[0];
@@ -76,6 +83,7 @@ class Fuser {
     if (node.op == Op::Composite || leader.op == Op::Composite) return false;
     if (node.op == Op::Sort || leader.op == Op::Sort) return false;
     if (node.op == Op::Scan || node.op == Op::Scatter || leader.op == Op::Scatter) return false;
+    if (node.op == Op::Update && reads_base_elsewhere(group, node, alone)) return false;
     if (sizes_[group].terms + alone.terms.size() > kMaxTerms) return false;
     if (sizes_[group].arrays + std::ssize(alone.arrays) > target_.max_arguments) return false;
     if (!is_identical(graph_[domain_of(graph_, id)].elements(), graph_[domain_of(graph_, first)].elements()))
@@ -114,6 +122,7 @@ class Fuser {
     if (group_of_[id] == std::ssize(groups_)) {
       groups_.emplace_back();
       sizes_.emplace_back();
+      reads_.emplace_back();
     }
     groups_[group_of_[id]].members.push_back(id);
     for (const NodeId array : lower(graph_, is_root_, {{id}, {id}}).arrays) needed_[array] = true;
@@ -145,7 +154,9 @@ class Fuser {
     if (joined == candidates.end()) {
       groups_.emplace_back();
       sizes_.push_back({.has_nested_reduction = alone.nest.has_nested_reduction()});
+      reads_.emplace_back();
     }
+    reads_[group].insert(reads_[group].end(), reads.begin(), reads.end());
     groups_[group].members.push_back(id);
     sizes_[group].terms += alone.nest.terms.size();
     sizes_[group].arrays += std::ssize(alone.arrays);
@@ -161,7 +172,8 @@ class Fuser {
   const Target& target_;
   bool may_join_;
   std::vector<Group> groups_;
-  std::vector<KernelSize> sizes_;  ///< By group.
+  std::vector<KernelSize> sizes_;         ///< By group.
+  std::vector<std::vector<Read>> reads_;  ///< By group.
   std::vector<int> group_of_;
   std::vector<bool> needed_;  ///< Outside its own group.
   std::map<Read, int> last_reader_;
