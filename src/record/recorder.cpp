@@ -11,6 +11,7 @@
 #include "execute/stats.h"
 #include "platform/error.h"
 #include "platform/interrupt.h"
+#include "platform/prefetch.h"
 #include "platform/system.h"
 #include "record/index_range.h"
 #include "record/uncut_scope.h"
@@ -263,6 +264,8 @@ std::shared_ptr<Tensor::Value> Recorder::make_value(const ValueType& type) {
   if (spare_values_.empty()) return std::make_shared<Value>(Value{type});
   std::shared_ptr<Value> value = std::move(spare_values_.back());
   spare_values_.pop_back();
+  constexpr int kAhead = 4;
+  if (spare_values_.size() >= kAhead) prefetch(spare_values_.end()[-kAhead].get());
   value->type = type;
   return value;
 }
