@@ -7,9 +7,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 #endif
-#ifdef __linux__
-#include <sched.h>
-#endif
 
 #include <algorithm>
 #include <array>
@@ -17,7 +14,6 @@
 #include <filesystem>
 #include <iostream>
 #include <new>
-#include <thread>
 
 #include "platform/cgroup.h"
 
@@ -32,17 +28,6 @@ std::optional<std::string> environment_variable(const char* name) {
 }
 
 void warn(std::string_view message) { std::cerr << "tenun: " << message << '\n'; }
-
-int usable_cores() {
-  auto cores = static_cast<int64_t>(std::thread::hardware_concurrency());
-#ifdef __linux__
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = CPU_COUNT(&allowed);
-  static const std::optional<int64_t> quota = cgroup_cores();
-  cores = std::min(cores, quota.value_or(cores));
-#endif
-  return static_cast<int>(std::max<int64_t>(cores, 1));
-}
 
 int64_t level2_cache_bytes() {
 #ifdef _SC_LEVEL2_CACHE_SIZE

@@ -14,9 +14,6 @@ std::optional<std::string> environment_variable(const char* name);
 /// Writes one line to the standard error stream.
 void warn(std::string_view message);
 
-/// The cores that this process may use, by its affinity and its container's quota.
-int usable_cores();
-
 /// The size of one core's second-level cache.
 int64_t level2_cache_bytes();
 

@@ -14,6 +14,7 @@
 #include <thread>
 #include <vector>
 
+#include "platform/cores.h"
 #include "platform/system.h"
 
 namespace tenun {

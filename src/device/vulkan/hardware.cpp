@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "emit/c_source.h"
+#include "platform/cores.h"
 #include "platform/error.h"
-#include "platform/system.h"
 
 namespace tenun::vulkan {
 namespace {

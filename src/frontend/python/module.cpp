@@ -15,6 +15,7 @@
 #include "frontend/python/program_line.h"
 #include "frontend/python/tile.h"
 #include "frontend/python/xla.h"
+#include "platform/cores.h"
 #include "platform/error.h"
 #include "platform/system.h"
 #include "platform/thread_pool.h"
