@@ -63,6 +63,8 @@ struct CostModel {
     int64_t per_thread = 8;
     /// The share of a task for which a thread waits at the end, since cores differ in speed.
     double unevenness = 0.35;
+    /// Work is cut anew where its tasks would leave more than this many threads idle on average.
+    double max_idle_threads = 1;
   };
 
   /// Of a CPU's core, for whole vectors.

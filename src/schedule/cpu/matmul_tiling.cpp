@@ -26,6 +26,31 @@ double tile_cycles(const CostModel::Core& core, int64_t rows, int vectors) {
   return std::max(static_cast<double>(rows * vectors) / core.fmas_per_cycle, static_cast<double>(core.fma_latency));
 }
 
+/// How tiles of one size share out the results of a matmul.
+struct Division {
+  Division(const Shape& extents, const Shape& sizes, const Target& target) : tasks(tile_count(extents, sizes)) {
+    int64_t whole_tiles = 1;
+    double work = 1;  // In whole tiles.
+    for (size_t place = 0; place < extents.size(); ++place) {
+      const int64_t extent = extents[place];
+      const int64_t size = std::min<int64_t>(sizes[place], extent);
+      whole_tiles *= extent / size;
+      work *= static_cast<double>(extent) / static_cast<double>(size);
+    }
+    // The short tiles at the edges are no relief to the threads that get whole ones.
+    const auto count = static_cast<double>(tasks);
+    const auto even_rounds = static_cast<double>(ceil_div(tasks, target.threads));
+    const auto whole_rounds = static_cast<double>(ceil_div(whole_tiles, target.threads));
+    const double busiest = std::max(even_rounds, whole_rounds * count / work);
+    idles = static_cast<double>(target.threads) - count / busiest > CostModel(target).tasks.max_idle_threads;
+    rounds = idles ? busiest : even_rounds;
+  }
+
+  int64_t tasks;
+  double rounds;  ///< The time of the busiest thread, in tasks of the mean size.
+  bool idles;
+};
+
 }  // namespace
 
 Schedule choose_matmul_schedule(const MatmulForm& form, const Target& target) {
@@ -45,14 +70,14 @@ Schedule choose_matmul_schedule(const MatmulForm& form, const Target& target) {
   best.unroll[column] = registers.vectors;
   best.unroll[reduced.back()] = std::max(8 / registers.vectors, 2);
   // Either factor may be copied in vectors along its last axis, so that axis is cut into whole vectors.
-  const auto fit = [&](const std::vector<int>& axes, int64_t points) {
+  const auto fit = [&](const std::vector<int>& axes, int64_t points, bool in_vectors = true) {
     Shape extents = typical_extents(nest, axes);
     for (size_t place = 0; place < axes.size(); ++place) {
       // An extent may be twice its estimate.
       if (nest.axes[axes[place]].varies()) extents[place] *= 2;
     }
     Shape grains(axes.size(), 1);
-    if (extents.back() > points) grains.back() = registers.lanes;
+    if (in_vectors && extents.back() > points) grains.back() = registers.lanes;
     Shape sizes = fit_tile(extents, grains, points);
     // A block has no gaps: only its outermost axis of more than one position may end early.
     for (size_t place = 0; place < axes.size(); ++place) {
@@ -90,42 +115,62 @@ Schedule choose_matmul_schedule(const MatmulForm& form, const Target& target) {
   const auto depth = static_cast<double>(element_count(depths));
   const double lanes = registers.lanes;
   double least = HUGE_VAL;
+  const Shape row_extents = typical_extents(nest, rows);
+  const auto divide = [&](const Shape& sizes, int64_t width) {
+    Shape extents = row_extents;
+    Shape tile = sizes;
+    extents.push_back(panels * registers.columns());
+    tile.push_back(width);
+    extents.push_back(static_cast<int64_t>(whole.batch));
+    tile.push_back(1);
+    return Division(extents, tile, target);
+  };
+  const auto consider = [&](const Shape& sizes, int64_t width) {
+    const int64_t height = element_count(sizes);
+    const auto row_blocks = static_cast<double>(tile_count(row_extents, sizes));
+    const auto column_blocks = static_cast<double>(ceil_div(columns, width));
+    const double bytes =
+        (static_cast<double>(height * width) + depth * static_cast<double>(height + (packed ? 0 : width))) *
+        static_cast<double>(size_of(dtype));
+    const double spill = std::max(bytes - static_cast<double>(costs.caches.resident_bytes), 0.0) /
+                         static_cast<double>(costs.caches.level2_bytes);
+    const Division division = divide(sizes, width);
+    const auto tasks = static_cast<double>(division.tasks);
+    for (int tile_rows = registers.rows; 3 * tile_rows >= 2 * registers.rows; --tile_rows) {
+      const int64_t tiles = height / tile_rows;
+      const double multiply =
+          (static_cast<double>(tiles) * (tile_cycles(core, tile_rows, registers.vectors) + core.loop_cycles) +
+           tile_cycles(core, height % tile_rows, registers.vectors)) /
+          static_cast<double>(height * registers.columns());
+      const double cycles = whole.batch * whole.depth *
+                                (whole.rows * whole.columns *
+                                     (multiply * (1 + core.spill_slowdown * spill) + core.sums_cycles / lanes / depth) +
+                                 whole.rows * column_blocks * (direct ? core.fetch_cycles : core.copy_cycles) / lanes +
+                                 whole.columns * row_blocks * (packed ? core.fetch_cycles : core.copy_cycles) / lanes) +
+                            tasks * costs.tasks.start_cycles;
+      // The last round of tasks may leave threads idle, and so does any unevenness between them.
+      const double rounds = division.rounds + (tasks > 1 ? costs.tasks.unevenness : 0);
+      const double time = cycles / tasks * rounds + (tasks > 1 ? costs.tasks.wake_cycles : 0);
+      if (time >= least) continue;
+      least = time;
+      adopt(rows, sizes);
+      best.tile[column] = width;
+      best.unroll[rows.back()] = tile_rows;
+    }
+  };
+  // A first factor that is read along its depth can be cut at any row.
+  const bool cuts_anywhere = form.lies_in_groups(0) && !nest.has_runtime_sizes;
   for (const int64_t limit : kRowLimits) {
     const Shape sizes = fit(rows, limit);
-    const int64_t height = element_count(sizes);
-    const auto row_blocks = static_cast<double>(tile_count(typical_extents(nest, rows), sizes));
     for (int64_t most = 1; most * registers.columns() <= kMaxColumns; most *= 2) {
       const int64_t width = ceil_div(panels, ceil_div(panels, most)) * registers.columns();
-      const auto column_blocks = static_cast<double>(ceil_div(columns, width));
-      const double bytes =
-          (static_cast<double>(height * width) + depth * static_cast<double>(height + (packed ? 0 : width))) *
-          static_cast<double>(size_of(dtype));
-      const double spill = std::max(bytes - static_cast<double>(costs.caches.resident_bytes), 0.0) /
-                           static_cast<double>(costs.caches.level2_bytes);
-      const double tasks = whole.batch * row_blocks * column_blocks;
-      const auto threads = static_cast<double>(target.threads);
-      for (int tile_rows = registers.rows; 3 * tile_rows >= 2 * registers.rows; --tile_rows) {
-        const int64_t tiles = height / tile_rows;
-        const double multiply =
-            (static_cast<double>(tiles) * (tile_cycles(core, tile_rows, registers.vectors) + core.loop_cycles) +
-             tile_cycles(core, height % tile_rows, registers.vectors)) /
-            static_cast<double>(height * registers.columns());
-        const double cycles =
-            whole.batch * whole.depth *
-                (whole.rows * whole.columns *
-                     (multiply * (1 + core.spill_slowdown * spill) + core.sums_cycles / lanes / depth) +
-                 whole.rows * column_blocks * (direct ? core.fetch_cycles : core.copy_cycles) / lanes +
-                 whole.columns * row_blocks * (packed ? core.fetch_cycles : core.copy_cycles) / lanes) +
-            tasks * costs.tasks.start_cycles;
-        // The last round of tasks may leave threads idle, and so does any unevenness between them.
-        const double rounds = std::ceil(tasks / threads) + (tasks > 1 ? costs.tasks.unevenness : 0);
-        const double time = cycles / tasks * rounds + (tasks > 1 ? costs.tasks.wake_cycles : 0);
-        if (time >= least) continue;
-        least = time;
-        adopt(rows, sizes);
-        best.tile[column] = width;
-        best.unroll[rows.back()] = tile_rows;
-      }
+      consider(sizes, width);
+      const Division division = divide(sizes, width);
+      if (!division.idles || !cuts_anywhere) continue;
+      // Equal blocks of rows, as many as fill the last round.
+      const int64_t blocks = tile_count(row_extents, sizes) * round_up(division.tasks, target.threads) / division.tasks;
+      const int64_t height = ceil_div(static_cast<int64_t>(whole.rows), blocks);
+      consider(fit(rows, std::max<int64_t>(height, registers.rows), /*in_vectors=*/false), width);
     }
   }
   return best;

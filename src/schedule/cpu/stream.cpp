@@ -379,7 +379,16 @@ class StreamWriter {
 
 int64_t points_a_task(int64_t points, int64_t work_a_point, const Target& target) {
   const CostModel::Tasks tasks = CostModel(target).tasks;
-  return std::max(ceil_div(tasks.min_work, work_a_point), ceil_div(points, target.threads * tasks.per_thread));
+  const int64_t size =
+      std::max(ceil_div(tasks.min_work, work_a_point), ceil_div(points, target.threads * tasks.per_thread));
+  const int64_t whole_rounds = points / size / target.threads;
+  if (whole_rounds == 0) return size;
+  // The tasks of a last round that would leave threads idle are spread over the other rounds.
+  const auto busiest_share = [&](int64_t each) { return ceil_div(ceil_div(points, each), target.threads) * each; };
+  const int64_t larger = ceil_div(points, whole_rounds * target.threads);
+  const double busy_threads = static_cast<double>(points) / static_cast<double>(busiest_share(size));
+  const bool idles = static_cast<double>(target.threads) - busy_threads > tasks.max_idle_threads;
+  return idles && busiest_share(larger) < busiest_share(size) ? larger : size;
 }
 
 Schedule choose_stream_schedule(const Nest& nest, const Target& target) {
