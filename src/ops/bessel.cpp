@@ -83,6 +83,29 @@ Complex hankel_far(int order, const Tensor& x) {
   return mean * wave * Complex{std::numbers::inv_sqrtpi / sqrt(x)};
 }
 
+/// The power series of the solution of `y'' = x y` that starts with `x ^ power`, for a power of 0 or 1.
+Tensor airy_series(int power, const Tensor& x) {
+  const Tensor cube = x * x * x;
+  Tensor total = constant(x, 1);
+  for (int term = near_terms(x); term > 0; --term)
+    total = total * cube * (1.0 / ((3 * term + power) * (3 * term + power - 1))) + 1;
+  return power == 0 ? total : total * x;
+}
+
+/// The leading term of K over K itself, for the order 1/3, by Temme's continued fraction.
+Complex airy_correction(const Complex& z) {
+  const auto number = [&](double value) { return Complex{constant(z.real, value)}; };
+  Complex ratio = number(0);
+  Complex total = number(1);
+  for (int term = is_double(z.real) ? 80 : 14; term > 0; --term) {
+    const Complex divisor = z + z + number(2 * term) - ratio * number((term + 0.5) * (term + 0.5) - 1.0 / 9);
+    const Tensor scale = 1.0 / (divisor.imaginary ? squared_magnitude(divisor) : divisor.real);
+    ratio = divisor.imaginary ? conjugate(divisor) * Complex{scale} : Complex{scale};
+    total = total * ratio * number(((term - 0.5) * (term - 0.5) - 1.0 / 9) / term) + number(1);
+  }
+  return total;
+}
+
 }  // namespace
 
 Tensor bessel_j(int order, const Tensor& x) {
@@ -129,6 +152,27 @@ Tensor bessel_k(int order, const Tensor& x, bool scaled) {
 Tensor spherical_bessel_j0(const Tensor& x) {
   const Tensor quotient = where(is_equal_to(x, 0), constant(x, 1), prim::unary(Op::Sin, x) / x);
   return where(is_equal_to(abs(x), INFINITY), constant(x, 0), quotient);
+}
+
+Tensor airy_ai(const Tensor& x) {
+  constexpr double kValueAtZero = 0.35502805388781723926;
+  constexpr double kSlopeAtZero = -0.25881940379280679841;
+  constexpr double kFarAiryDecay = 2;
+  // The correction is 1 long before this, and the squares in it stay finite.
+  constexpr double kMaxCorrected = 1e18;
+  const Tensor near = airy_series(0, x) * kValueAtZero + airy_series(1, x) * kSlopeAtZero;
+  const Tensor root = sqrt(abs(x));
+  const Tensor phase = abs(x) * root * 2 / 3;
+  const Tensor bounded = minimum(phase, constant(x, kMaxCorrected));
+  const Tensor amplitude = std::numbers::inv_sqrtpi / sqrt(root);
+  const Tensor decaying = exp(-phase) * 0.5 / airy_correction({bounded}).real;
+  const Complex correction = airy_correction({constant(x, 0), bounded});
+  const Tensor angle = phase + pi / 4;
+  const Tensor wave =
+      prim::unary(Op::Sin, angle) * correction.real + prim::unary(Op::Cos, angle) * correction.imaginary;
+  const Tensor far = amplitude * where(is_below(x, 0), wave / squared_magnitude(correction), decaying);
+  const Tensor is_near = is_below(x, kFarAiryDecay) & is_below(-x, kFarOscillation);
+  return where(is_equal_to(x, INFINITY), constant(x, NAN), where(is_near, near, far));
 }
 
 }  // namespace tenun::ops

@@ -14,5 +14,7 @@ Tensor bessel_i(int order, const Tensor& x, bool scaled);
 Tensor bessel_k(int order, const Tensor& x, bool scaled);
 /// `sin(x) / x`, with its limits.
 Tensor spherical_bessel_j0(const Tensor& x);
+/// Airy's function Ai, a Bessel function of the order 1/3. It is NaN at both infinities, as in PyTorch.
+Tensor airy_ai(const Tensor& x);
 
 }  // namespace tenun::ops

@@ -5,8 +5,12 @@
 
 #include <algorithm>
 
+#include "ops/loop.h"
+#include "ops/matmul.h"
+#include "ops/movement.h"
 #include "ops/pointwise.h"
 #include "ops/reduce.h"
+#include "ops/triangular.h"
 #include "ops/trigonometry.h"
 
 namespace tenun::ops {
@@ -30,9 +34,69 @@ Complex reflected(const Complex& c, const Complex& column, const Complex& scale,
   return where((row >= number) & is_nonzero(scale), c - v * shares, c);
 }
 
+Complex permuted(const Complex& z, const std::vector<int>& order) {
+  return each_part(z, [&](const Tensor& part) { return permute(part, order); });
+}
+
+Complex reshaped(const Complex& z, const Shape& shape) {
+  return each_part(z, [&](const Tensor& part) { return reshape(part, shape); });
+}
+
+/// These two take the matrices in the last two dimensions.
+Complex times(const Complex& a, const Complex& b) {
+  return bilinear(a, b, [](const Tensor& x, const Tensor& y) { return matmul("qr", x, y); });
+}
+
+Complex flipped(const Complex& a) {
+  return each_part(conjugate(a), [](const Tensor& part) { return transpose(part, -1, -2); });
+}
+
+/// The product of a panel's reflections is `1 - V T V*`, where T solves `(1 + S U) T = S`, with the scales on the
+/// diagonal of S and the part of `V* V` above its diagonal in U. So Q is applied by matmuls, a panel at a time.
+Complex multiply_by_panels(const Qr& qr, const Complex& c, bool by_adjoint) {
+  const Size rows = qr.factors.dim(0);
+  const Size batch = qr.factors.dim(2);
+  // Solving for T takes the cube of the width, and no matmul, so only long reflections repay a wide panel.
+  const int64_t widest = std::clamp<int64_t>(rows.estimate() / 8, 16, 64);
+  const Size panels = ceil_div(qr.scales.dim(0), widest);
+  const Size width = ceil_div(qr.scales.dim(0), panels);
+  // From [length, reflections, batch] to [panels, batch, length, width].
+  const auto in_panels = [&](const Complex& z) {
+    const auto pad = [&](const Tensor& part) {
+      return prim::pad(part, {z.dim(0), panels * width, batch}, Sizes(3), {part.dtype(), 0});
+    };
+    return permuted(reshaped(each_part(z, pad), {z.dim(0), panels, width, batch}), {1, 3, 0, 2});
+  };
+  const auto batch_last = [&](const Complex& z) {
+    return permuted(reshaped(z, {panels * batch, z.dim(2), width}), {1, 2, 0});
+  };
+  const Complex stored = corner(qr.factors, rows, qr.scales.dim(0));
+  const Tensor is_used = (row_numbers(stored) > column_numbers(stored)) & is_nonzero(transposed(qr.scales));
+  const Complex v = in_panels(where(is_used, stored, identity_like(stored, rows, stored.dim(1))));
+  const Complex scales = transposed(batch_last(in_panels(transposed(qr.scales))));
+  const Complex solution =
+      solve_triangular(scales * batch_last(times(flipped(v), v)), {.is_upper = true, .has_unit_diagonal = true},
+                       scales * identity_like(scales, width, width));
+  const Complex t = reshaped(permuted(solution, {2, 0, 1}), {panels, batch, width, width});
+
+  const auto reflect = [](const std::vector<Tensor>& states, const std::vector<Tensor>& slices) {
+    const Complex before = unstack_parts(states[0]);
+    const Complex shares = times(unstack_parts(slices[1]), before);
+    return LoopValues{{stack_parts(before - times(unstack_parts(slices[0]), shares))}, {}};
+  };
+  const auto sequence = [](const Complex& z) { return transpose(stack_parts(z), 0, 1); };
+  const Tensor first = stack_parts(permuted(v.imaginary ? with_imaginary(c) : c, {2, 0, 1}));
+  const Complex weighted = times(by_adjoint ? flipped(t) : t, flipped(v));
+  const LoopValues last = loop(panels, {first}, {sequence(v), sequence(weighted)}, !by_adjoint, reflect);
+  return permuted(unstack_parts(last.carried[0]), {1, 2, 0});
+}
+
 }  // namespace
 
 Complex Qr::multiply(const Complex& c, bool by_adjoint) const {
+  constexpr int64_t kMaxUnblockedRows = 16;
+  if (scales.dim(0) == 0 || c.real.elements() == 0) return c;
+  if (factors.dim(0).estimate() > kMaxUnblockedRows) return multiply_by_panels(*this, c, by_adjoint);
   const auto reflect = [&](const std::vector<Complex>& states, const Tensor& number) {
     const Complex scale = row_at(scales, number);
     return MatrixValues{

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <numeric>
 
 #include "ops/arithmetic.h"
@@ -22,7 +23,23 @@ struct Tap {
   double weight;
 };
 
-double filter_at(const Resampling& resampling, double distance) {
+constexpr double kLanczosLobes = 3;
+/// OpenCV's area filter leaves out an element of which no more than this is covered.
+constexpr double kSliver = 1e-3;
+
+double sinc(double x) { return x == 0 ? 1 : std::sin(std::numbers::pi * x) / (std::numbers::pi * x); }
+
+/// The distance in elements from which on the filter is zero.
+double reach_of(const Resampling& resampling) {
+  if (resampling.filter == Filter::Area) return (resampling.stretch + 1) / 2;
+  if (resampling.filter == Filter::Lanczos) return kLanczosLobes * resampling.stretch;
+  return (resampling.filter == Filter::Cubic ? 2 : 1) * resampling.stretch;
+}
+
+double filter_at(const Resampling& resampling, double elements) {
+  if (resampling.filter == Filter::Area) return std::min(1.0, reach_of(resampling) - elements);
+  const double distance = elements / resampling.stretch;
+  if (resampling.filter == Filter::Lanczos) return sinc(distance) * sinc(distance / kLanczosLobes);
   if (resampling.filter == Filter::Linear) return std::max(0.0, 1 - distance);
   const double slope = resampling.cubic_slope;
   if (distance < 1) return ((slope + 2) * distance - (slope + 3)) * distance * distance + 1;
@@ -31,7 +48,7 @@ double filter_at(const Resampling& resampling, double distance) {
 
 /// The taps of the new element `to`, with each source once.
 void append_taps(const Resampling& resampling, int64_t to, int64_t length, std::vector<Tap>& taps) {
-  const double reach = (resampling.filter == Filter::Cubic ? 2 : 1) * resampling.stretch;
+  const double reach = reach_of(resampling);
   const double centre = std::clamp(resampling.coordinates[to], -reach, static_cast<double>(length - 1) + reach);
   const auto inside = [&](int64_t position) { return std::clamp<int64_t>(position, 0, length - 1); };
   if (resampling.filter == Filter::Nearest) return taps.push_back({to, inside(std::llround(std::floor(centre))), 1});
@@ -40,10 +57,11 @@ void append_taps(const Resampling& resampling, int64_t to, int64_t length, std::
   for (int64_t from = std::llround(std::floor(centre - reach)) + 1; static_cast<double>(from) < centre + reach;
        ++from) {
     if (resampling.excludes_outside && inside(from) != from) continue;
-    const double weight = filter_at(resampling, std::abs(static_cast<double>(from) - centre) / resampling.stretch);
+    const double weight = filter_at(resampling, std::abs(static_cast<double>(from) - centre));
+    total += weight;
+    if (resampling.filter == Filter::Area && weight <= kSliver) continue;
     if (taps.size() == first || taps.back().from != inside(from)) taps.push_back({to, inside(from), 0});
     taps.back().weight += weight;
-    total += weight;
   }
   for (Tap& tap : std::span(taps).subspan(first)) tap.weight = total == 0 ? 0 : tap.weight / total;
 }

@@ -7,7 +7,8 @@
 /// Reading a tensor between its elements. Element `i` of a dimension lies at the coordinate `i`.
 namespace tenun::ops {
 
-enum class Filter : uint8_t { Nearest, Linear, Cubic };
+/// Lanczos's filter has three lobes. Area weighs each element by how much of it the new element covers.
+enum class Filter : uint8_t { Nearest, Linear, Cubic, Lanczos, Area };
 
 /// How one dimension is resized. Frameworks differ in where they put the new elements, so the caller says.
 struct Resampling {

@@ -6,6 +6,7 @@
 #include "ops/movement.h"
 #include "ops/pointwise.h"
 #include "ops/reduce.h"
+#include "ops/sorting.h"
 #include "platform/error.h"
 
 namespace tenun::ops {
@@ -84,6 +85,33 @@ Tensor histogram(const Tensor& x, int64_t bins, double from, double to) {
   const Tensor is_inside = (all >= least) & (all <= most);
   const Tensor places = where(is_inside, minimum(bin, constant(bin, static_cast<double>(bins - 1))), constant(bin, -1));
   return prim::scatter(zeros(DType::I64, {bins}), places, cast(is_inside, DType::I64), 0, Aggregate::Sum);
+}
+
+Tensor grid_histogram(const Tensor& points, const std::vector<Tensor>& edges, const Tensor& weights) {
+  Shape shape;
+  Tensor cell = zeros(DType::I64, {points.dim(0)});
+  Tensor is_inside = prim::constant({DType::Bool, 1});
+  for (const Tensor& along : edges) {
+    const Tensor x = select(points, 1, std::ssize(shape));
+    const Size bins = along.dim(0) - 1;
+    is_inside = is_inside & (x >= select(along, 0, 0)) & (x <= select(along, 0, bins));
+    cell = cell * size_constant(cell, bins) + search_sorted(slice(along, 0, 1, bins - 1), x, true);
+    shape.push_back(bins);
+  }
+  const Tensor terms = weights ? weights : prim::constant({DType::I64, 1}, cell.shape());
+  const Tensor totals = prim::scatter(zeros(terms.dtype(), {element_count(shape)}),
+                                      where(is_inside, cell, constant(cell, -1)), terms, 0, Aggregate::Sum);
+  return reshape(cast(totals, points.dtype()), shape);
+}
+
+Tensor histogram_density(const Tensor& totals, const std::vector<Tensor>& edges) {
+  Tensor density = totals / sum(totals, row_major(totals.rank()), false);
+  for (int axis = 0; axis < totals.rank(); ++axis) {
+    Shape shape(totals.rank() - axis, 1);
+    shape[0] = totals.dim(axis);
+    density = density / reshape(slice(edges[axis], 0, 1, shape[0]) - slice(edges[axis], 0, 0, shape[0]), shape);
+  }
+  return density;
 }
 
 }  // namespace tenun::ops

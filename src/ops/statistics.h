@@ -33,4 +33,10 @@ Tensor running_log_sum_exp(Tensor x, int dim);
 /// the elements, and that reaches one further each way if they are all equal.
 Tensor histogram(const Tensor& x, int64_t bins, double from, double to);
 
+/// For float `points` [count, axes] and a vector of ascending `edges` for each axis: how many lie in each cell of that
+/// grid, or the sum of their `weights`. A bin includes its first edge, and the last bin both.
+Tensor grid_histogram(const Tensor& points, const std::vector<Tensor>& edges, const Tensor& weights);
+/// Such a histogram, scaled so that its integral is 1.
+Tensor histogram_density(const Tensor& totals, const std::vector<Tensor>& edges);
+
 }  // namespace tenun::ops

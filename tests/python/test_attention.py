@@ -9,6 +9,7 @@ from math import inf, nan
 import pytest
 import torch
 import torch.nn.functional as F
+from device_checks import assert_matches_cpu, sample
 from layer_checks import FLOATS, TOLERANCES, randn
 
 attention = F.scaled_dot_product_attention
@@ -187,3 +188,17 @@ def test_check_mode_raises_no_alarm():
             x.grad.cpu()
     """
     run_script(body, TENUN_CHECK="1")
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_the_cpus_fused_operator(causal):
+    def attend(query, key, value, mask):
+        fused = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+        output, log_sum_exp = fused(query, key, value, is_causal=causal, attn_mask=mask)
+        return output, log_sum_exp, torch.tensor(output.stride() + log_sum_exp.stride(), device=query.device)
+
+    shapes = [(2, 4, 3, 8), (2, 2, 5, 8), (2, 2, 5, 8)]
+    tensors = [sample(*shape, dtype=torch.float64, seed=seed).requires_grad_() for seed, shape in enumerate(shapes)]
+    mask = sample(3, 5, dtype=torch.float64)
+    mask[1] = -torch.inf
+    assert_matches_cpu(attend, *tensors, mask)

@@ -117,3 +117,23 @@ def test_matrix_exponentials_of_different_norms(dtype):
     a = (matrices(4, 5, 5, dtype=dtype) * scales).requires_grad_(dtype == torch.float64)
     assert_matches_cpu(lambda a: [linalg.matrix_exp(a), linalg.matrix_exp(a[:, :1, :1])], a)
     assert_refused_like_cpu(linalg.matrix_exp, a[:, :2].detach())
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((2, 5, 3), torch.float64), ((90, 67), torch.float64), ((2, 20, 18), torch.complex128)]
+)
+def test_given_factors_are_expanded_at_any_size(shape, dtype):
+    def expanded(a, factors, scales, lu, pivots):
+        applied = [torch.ormqr(factors, scales, a), torch.ormqr(factors, scales, a.mT, left=False, transpose=True)]
+        return *applied, linalg.householder_product(factors, scales[..., :-1]), *torch.lu_unpack(lu, pivots)
+
+    a = matrices(*shape, dtype=dtype)
+    factors, scales = torch.geqrf(a)
+    factors[..., 0, :] = torch.nan
+    assert_matches_cpu(expanded, a, factors, scales, *linalg.lu_factor(a))
+
+
+def test_reflections_that_do_not_fit_are_refused():
+    assert_refused_like_cpu(linalg.householder_product, matrices(2, 3), matrices(2))
+    assert_refused_like_cpu(linalg.householder_product, matrices(4, 2), matrices(3))
+    assert_refused_like_cpu(torch.ormqr, matrices(4, 2), matrices(2), matrices(3, 3))

@@ -15,33 +15,33 @@ pytestmark = pytest.mark.filterwarnings("ignore:tenun runs")
 
 
 def test_is_counted_each_time_and_announced_once():
-    x = sample(3).to("tenun")
+    x = sample(3).long().to("tenun")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for _ in range(3):
-            torch.special.airy_ai(x)
-    assert ["aten::special_airy_ai" in str(warning.message) for warning in caught] == [True]
-    assert tenun.stats()["fallbacks"]["aten::special_airy_ai"] == 3
+            torch.lcm(x, x)
+    assert ["aten::lcm" in str(warning.message) for warning in caught] == [True]
+    assert tenun.stats()["fallbacks"]["aten::lcm"] == 3
 
 
 def test_can_be_forbidden(monkeypatch):
     monkeypatch.setenv("TENUN_FALLBACK", "error")
-    x, before = sample(3).to("tenun"), tenun.stats()["fallbacks"]
-    with pytest.raises(RuntimeError, match=r"aten::special_airy_ai.*TENUN_FALLBACK=error"):
-        torch.special.airy_ai(x, out=x)
-    assert x.cpu().equal(sample(3))
+    x, before = sample(3).long().to("tenun"), tenun.stats()["fallbacks"]
+    with pytest.raises(RuntimeError, match=r"aten::lcm.*TENUN_FALLBACK=error"):
+        torch.lcm(x, x + 1, out=x)
+    assert x.cpu().equal(sample(3).long())
     assert tenun.stats()["fallbacks"] == before
 
 
 CALLS = {
     "gradient": lambda x: torch.linalg.inv(x[:, :3]),
     "gradient_on_the_host": lambda x: torch.linalg.householder_product(x.t(), x[0, :3]),
-    "write_into_a_view": lambda x: torch.special.airy_ai(x[:, 0].abs(), out=x.t()[1]),
-    "resized_out": lambda x: torch.special.airy_ai(x, out=x.new_empty(0)),
+    "write_into_a_view": lambda x: torch.linalg.svdvals(x.abs(), out=x.t()[1]),
+    "resized_out": lambda x: torch.linalg.svdvals(x, out=x.new_empty(0)),
     "several_results": lambda x: torch.geqrf(x),
-    "list_of_results": lambda x: torch.histogramdd(x[:, :2], bins=[2, 2]),
-    "optional_tensor": lambda x: torch.histogram(x[0], 3, weight=x[1]),
-    "empty": lambda x: torch.special.airy_ai(x[:0]),
+    "list_of_results": lambda x: torch._histogramdd_bin_edges(x[:, :0], bins=[]),
+    "optional_tensor": lambda x: torch.batch_norm_update_stats(x, None, None, 0.3),
+    "empty": lambda x: torch.linalg.svdvals(x[:0]),
     "cpu_scalar": lambda x: torch.gcd(x.long(), torch.tensor(6)),
     "device_argument": lambda x: torch.tril_indices(3, 3, device=x.device),
     "complex": lambda x: torch.linalg.svdvals(torch.complex(x, x).conj()),
@@ -78,7 +78,7 @@ def test_writes_back_statistics_that_the_schema_does_not_declare():
 def test_refuses_what_the_cpu_refuses():
     assert_refused_like_cpu(torch.linalg.cholesky, -torch.eye(2))
     with pytest.raises(RuntimeError, match="same device"):
-        torch.histogram(sample(3).to("tenun"), 2, weight=sample(3))
+        torch.lcm(sample(3).long().to("tenun"), sample(3).long())
 
 
 def run_python(code, **settings):

@@ -89,3 +89,13 @@ def test_refuses_columns_that_do_not_fit_their_image(rows, windows, stride):
 @pytest.mark.parametrize("mode", ["reflect", "replicate", "circular"])
 def test_pads_rows_that_are_longer_than_a_vector(mode):
     assert_matches_cpu(lambda x: F.pad(x, (3, 17, 2, 0), mode), sample(2, 5, 70).requires_grad_())
+
+
+@pytest.mark.parametrize("mode", ["inter-area", "lanczos"])
+@pytest.mark.parametrize("options", [{"size": (4, 1000)}, {"size": (11, 77)}, {"scale_factor": 0.45}])
+def test_area_and_lanczos_resizing(mode, options):
+    is_lanczos = mode == "lanczos"
+    if not hasattr(torch.ops.aten, "_upsample_lanczos2d_aa" if is_lanczos else "_upsample_inter_area2d"):
+        pytest.skip("this PyTorch lacks the mode")
+    x = sample(1, 2, 7, 1001, dtype=torch.float64 if is_lanczos else torch.float32).requires_grad_(is_lanczos)
+    assert_matches_cpu(lambda x: torch.nn.functional.interpolate(x, mode=mode, antialias=is_lanczos, **options), x)

@@ -84,3 +84,11 @@ def test_scans(scan):
 
 def test_a_long_running_sum_does_not_stall():
     assert torch.ones(1 << 25, device="tenun").cumsum(0)[-1].item() == 1 << 25
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8, torch.bool])
+def test_hashes_are_the_cpus(dtype):
+    x = sample(3, 300, dtype=dtype)
+    assert_matches_cpu(
+        lambda x: [torch.hash_tensor(x), torch.hash_tensor(x, 0, keepdim=True), x[0, 0].hash_tensor()], x
+    )

@@ -123,3 +123,9 @@ def test_the_parts_of_floats_are_exact(dtype):
         return *x.frexp(), x[:, None].nextafter(x)
 
     torch.testing.assert_close([y.cpu() for y in parts(x.to("tenun"))], parts(x), rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_airy_ai(dtype):
+    special = torch.tensor([torch.nan, torch.inf, -torch.inf, -0.0, 110, 1e30], dtype=dtype)
+    assert_matches_cpu(torch.special.airy_ai, torch.cat([torch.linspace(-15, 15, 601, dtype=dtype), special]))

@@ -10,7 +10,8 @@
 #include "frontend/torch/generator.h"
 #include "frontend/torch/scope.h"
 #include "frontend/torch/whole_layers.h"
-#include "ops/primitives.h"
+#include "ops/movement.h"
+#include "ops/pointwise.h"
 
 namespace tenun::bridge {
 namespace {
@@ -97,6 +98,56 @@ void register_layer(torch::Library& library) { library.impl("scaled_dot_product_
 // Inference mode skips the first key.
 TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, library) { register_layer(library); }
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) { register_layer(library); }
+
+/// The arguments of PyTorch's fused operator for the CPU, which graphs that were traced there call. The query is at
+/// `first`, and the last four are dropout's probability, whether the mask is causal, the mask and the scale.
+ops::Attention flash_arguments(const Call& call, size_t first) {
+  const size_t last = call.size() - 1;
+  const Tensor query = call.value(first);
+  const Tensor key = call.value(first + 1);
+  const Tensor value = call.value(first + 2);
+  const Tensor mask = call.value(last - 1);
+  const bool are_alike = query.rank() == 4 && key.rank() == 4 && key.shape() == value.shape() &&
+                         query.dim(0) == key.dim(0) && query.elements() > 0 && key.elements() > 0;
+  const bool takes_mask = !mask || (mask.dtype() == query.dtype() && (mask.rank() == 2 || mask.rank() == 4));
+  if (!are_alike || !takes_mask || call.real(last - 3) != 0) throw Unsupported();
+  return {query, key, value, mask, call.flag(last - 2), call[last].toOptional<double>(), query.dim(1) != key.dim(1)};
+}
+
+/// Dense strides by which dimension 1, the heads, lies within dimension 2.
+c10::DimVector strides_with_heads_inside(const Tensor& x) {
+  Layout layout = row_major(x.rank());
+  std::swap(layout[1], layout[2]);
+  return to_dims(strides_of(x.shape(), layout));
+}
+
+void flash_attention(Call& call) {
+  const ops::Attention arguments = flash_arguments(call, 0);
+  const auto [output, shift, scale] = ops::attention(arguments);
+  call.give_like(prim::cast(output, arguments.query.dtype()), call.tensor(0));
+  const Tensor logarithm = ops::where(ops::is_nonzero(scale), ops::binary(Op::Sub, shift, ops::log(scale)), shift);
+  const Tensor log_sum_exp = ops::select(logarithm, -1, 0);
+  call.give({log_sum_exp, strides_with_heads_inside(log_sum_exp)});
+}
+
+void flash_attention_backward(Call& call) {
+  const ops::Attention arguments = flash_arguments(call, 1);
+  const Tensor output = ops::widen(call.value(4));
+  const Tensor shift = ops::unsqueeze(call.value(5), -1);
+  const Shape rows{arguments.query.dim(0), arguments.query.dim(1), arguments.query.dim(2), 1};
+  if (output.type() != ops::widen(arguments.query).type() || shift.type() != ValueType{output.dtype(), rows}) {
+    throw Unsupported();
+  }
+  const ops::AttentionGradients gradients =
+      ops::attention_backward(call.value(0), arguments, {output, shift, ops::expand(ops::constant(shift, 1), rows)});
+  for (const Tensor& gradient : {gradients.query, gradients.key, gradients.value})
+    call.give({gradient, strides_with_heads_inside(gradient)});
+}
+
+const Operators kOperators = {
+    {"_scaled_dot_product_flash_attention_for_cpu", flash_attention},
+    {"_scaled_dot_product_flash_attention_for_cpu_backward", flash_attention_backward},
+};
 
 /// `TransformerEncoder` asks whether its padded batch can become a nested tensor, which none on the device can.
 bool can_be_nested(const at::Tensor& /*batch*/, const at::Tensor& /*mask*/) { return false; }

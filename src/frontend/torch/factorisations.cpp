@@ -7,7 +7,9 @@
 #include <ATen/ops/arange.h>
 
 #include "frontend/torch/matrices.h"
+#include "ops/creation.h"
 #include "ops/lu.h"
+#include "ops/movement.h"
 #include "ops/pointwise.h"
 #include "ops/qr.h"
 #include "ops/triangular.h"
@@ -84,14 +86,16 @@ void lu_in_parts(Call& call) {
 
 void lu_unpack(Call& call) {
   const Batch batch(call.tensor(0));
-  const Lu unmoved{batch.matrices(call.tensor(0)), {}, {}};
-  const auto give = [&](bool is_wanted, const auto& part) {
-    if (!is_wanted) return give_nothing(call);
-    batch.give_matrices(call, part(), Order::RowMajor);
-  };
-  give(call.flag(3), [&] { return given_factors(call, batch).permutation(); });
-  give(call.flag(2), [&] { return unmoved.lower(); });
-  give(call.flag(2), [&] { return unmoved.upper(); });
+  if (call.flag(3)) batch.give_matrices(call, given_factors(call, batch).permutation(), Order::RowMajor);
+  if (!call.flag(3)) give_nothing(call);
+  // The triangles take no steps, so their batch stays in front.
+  const Complex factors = read_parts(call.tensor(0));
+  const Size inner = std::min(factors.dim(-2), factors.dim(-1));
+  const Complex below = each_part(factors, [&](const Tensor& x) { return lower_triangle(slice(x, -1, 0, inner), -1); });
+  const Tensor is_diagonal = eye(DType::Bool, below.dim(-2), inner);
+  const Complex lower{where(is_diagonal, constant(below.real, 1), below.real), below.imaginary};
+  const Complex upper = each_part(factors, [&](const Tensor& x) { return upper_triangle(slice(x, -2, 0, inner), 0); });
+  for (const Complex& triangle : {lower, upper}) call.flag(2) ? call.give_parts(triangle) : give_nothing(call);
 }
 
 void lu_solve(Call& call) {
@@ -213,20 +217,35 @@ void qr_in_parts(Call& call) {
   batch.give_matrices(call, upper_part(corner(qr.factors, inner, a.dim(1))));
 }
 
-void multiply_by_q(Call& call) {
+/// The first two arguments.
+Qr given_reflections(const Call& call, const Batch& batch) {
   const at::Tensor& factors = call.tensor(0);
   const at::Tensor& scales = call.tensor(1);
+  const bool is_alike =
+      factors.dtype() == scales.dtype() && scales.dim() > 0 && has_shape(scales, batch.followed_by({scales.size(-1)}));
+  if (!is_alike || scales.size(-1) > std::min(factors.size(-2), factors.size(-1))) throw Unsupported();
+  return {batch.matrices(factors), batch.columns(scales)};
+}
+
+void householder_product(Call& call) {
+  const Batch batch(call.tensor(0));
+  const Qr qr = given_reflections(call, batch);
+  const Complex& a = qr.factors;
+  if (a.dim(0) < a.dim(1)) throw Unsupported();
+  batch.give_matrices(call, qr.multiply(identity_like(a, a.dim(0), a.dim(1)), false));
+}
+
+void multiply_by_q(Call& call) {
+  const at::Tensor& factors = call.tensor(0);
   const at::Tensor& other = call.tensor(2);
   const bool is_left = call.flag(3);
   const Batch batch(factors);
-  const bool is_alike = factors.dtype() == scales.dtype() && factors.dtype() == other.dtype() && scales.dim() > 0 &&
-                        has_shape(scales, batch.followed_by({scales.size(-1)})) &&
-                        Batch(other).shape() == batch.shape();
-  if (!is_alike || scales.size(-1) != std::min(factors.size(-2), factors.size(-1)) ||
+  const Qr qr = given_reflections(call, batch);
+  const bool is_alike = factors.dtype() == other.dtype() && Batch(other).shape() == batch.shape();
+  if (!is_alike || qr.scales.dim(0) != std::min(factors.size(-2), factors.size(-1)) ||
       other.size(is_left ? -2 : -1) != factors.size(-2)) {
     throw Unsupported();
   }
-  const Qr qr{batch.matrices(factors), batch.columns(scales)};
   const auto turned = [&](const Complex& value) { return is_left ? value : adjoint(value); };
   batch.give_matrices(call, turned(qr.multiply(turned(batch.matrices(other)), call.flag(4) == is_left)));
 }
@@ -234,7 +253,7 @@ void multiply_by_q(Call& call) {
 const Operators kOperators = {
     {"linalg_lu_factor_ex", where_faster(kLuAlone, 0, lu_factor)},
     {"linalg_lu", where_faster(kLuAlone, 0, lu_in_parts)},
-    {"lu_unpack", where_faster(kUnpivoted, 0, lu_unpack)},
+    {"lu_unpack", except_large_batches(17, kMaxElements, lu_unpack)},
     {"linalg_lu_solve", where_faster(kPivoted, 0, lu_solve)},
     {"_linalg_solve_ex", where_faster(kPivoted, 0, solve)},
     {"linalg_inv_ex", where_faster(kPivoted, 0, inverse)},
@@ -247,7 +266,8 @@ const Operators kOperators = {
     {"triangular_solve", where_faster(kSubstitution, 1, triangular_solve)},
     {"geqrf", where_faster(kUnpivoted, 0, reflections)},
     {"linalg_qr", where_faster(kUnpivoted, 0, qr_in_parts)},
-    {"ormqr", where_faster(kUnpivoted, 0, multiply_by_q)},
+    {"ormqr", except_large_batches(17, 63, multiply_by_q)},
+    {"linalg_householder_product", except_large_batches(13, 63, householder_product)},
 };
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "frontend/torch/fallback.h"
 
+#include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/linalg_householder_product.h>
 #include <torch/library.h>
 
@@ -78,9 +79,16 @@ void announce(const std::string& name) {
 }
 
 /// The backward pass of this operator undoes the reflections one by one, which takes many small kernels and magnifies
-/// their rounding. Falling back above autograd keeps that pass on the CPU too.
+/// their rounding. So a call that is differentiated falls back above autograd, which keeps that pass on the CPU too.
 at::Tensor householder_product(const at::Tensor& reflectors, const at::Tensor& factors) {
   TORCH_CHECK(reflectors.device() == factors.device(), "Expected all tensors to be on the same device");
+  const auto is_differentiated = [](const at::Tensor& x) {
+    return (at::GradMode::is_enabled() && x.requires_grad()) || x._fw_grad(/*level=*/0).defined();
+  };
+  if (!is_differentiated(reflectors) && !is_differentiated(factors)) {
+    const at::AutoDispatchBelowADInplaceOrView below_autograd;
+    return at::linalg_householder_product(reflectors, factors);
+  }
   const at::Tensor product = at::linalg_householder_product(reflectors.cpu(), factors.cpu());
   announce("aten::linalg_householder_product");
   return product.to(kDevice);

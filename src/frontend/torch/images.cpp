@@ -3,6 +3,7 @@
 #include <ATen/native/UpSample.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "frontend/torch/call.h"
 #include "frontend/torch/numbers.h"
@@ -43,7 +44,7 @@ void pad(Call& call) {
   call.give_in_format_of(x, input);
 }
 
-enum class Method : uint8_t { Nearest, NearestExact, Linear, Cubic, SmoothLinear, SmoothCubic };
+enum class Method : uint8_t { Nearest, NearestExact, Linear, Cubic, SmoothLinear, SmoothCubic, Lanczos, Area };
 
 /// One dimension of a resizing.
 struct Stretch {
@@ -51,7 +52,24 @@ struct Stretch {
   int64_t to;
   std::optional<double> factor;
   bool aligns_corners;
+
+  double growth() const { return factor > 0 ? *factor : static_cast<double>(to) / static_cast<double>(from); }
 };
+
+/// OpenCV's `INTER_AREA` takes means over areas unless some axis `grows`. Then it blends two neighbours along each.
+ops::Resampling area_resampling(const Stretch& stretch, bool grows) {
+  const double width = 1 / stretch.growth();
+  ops::Resampling result{.coordinates = {}};
+  if (!grows) result = {.coordinates = {}, .filter = ops::Filter::Area, .stretch = width, .excludes_outside = true};
+  for (int64_t position = 0; position < stretch.to; ++position) {
+    const double start = static_cast<double>(position) * width;
+    const double first = std::floor(start);
+    const double beyond = std::max(0.0, static_cast<double>(position + 1) - (first + 1) * stretch.growth());
+    const auto share = static_cast<float>(beyond);
+    result.coordinates.push_back(grows ? first + (share - std::floor(share)) : start + (width - 1) / 2);
+  }
+  return result;
+}
 
 /// PyTorch computes coordinates in `Real`, and its rounding decides which neighbour is nearest. Where its kernels
 /// disagree with each other, the choice among them is left to it.
@@ -61,8 +79,9 @@ ops::Resampling resampling_of(Method method, const Stretch& stretch) {
   const Real scale = at::native::area_pixel_compute_scale<Real>(from, to, aligns_corners, factor);
   const bool is_nearest = method == Method::Nearest || method == Method::NearestExact;
   const bool is_cubic = method == Method::Cubic || method == Method::SmoothCubic;
-  const bool is_smooth = method == Method::SmoothLinear || method == Method::SmoothCubic;
+  const bool is_smooth = method == Method::SmoothLinear || method == Method::SmoothCubic || method == Method::Lanczos;
   ops::Resampling result{{}, is_nearest ? ops::Filter::Nearest : is_cubic ? ops::Filter::Cubic : ops::Filter::Linear};
+  if (method == Method::Lanczos) result.filter = ops::Filter::Lanczos;
   if (is_smooth) result = {{}, result.filter, -0.5, std::max<double>(scale, 1), true};
   const bool is_unshifted = method == Method::Nearest || (aligns_corners && !is_smooth);
   for (int64_t position = 0; position < to; ++position) {
@@ -81,7 +100,7 @@ ops::Resampling resampling_of(Method method, const Stretch& stretch) {
 }
 
 /// The arguments are the input and its new sizes, or the gradient, those sizes and the input's shape. Then come
-/// `align_corners`, unless the method is a nearest one, and a factor for each axis.
+/// `align_corners`, unless the method is a nearest one or Area, and a factor for each axis.
 template <Method kMethod, int kAxes, bool kIsGradient>
 void resize(Call& call) {
   constexpr bool kIsNearest = kMethod == Method::Nearest || kMethod == Method::NearestExact;
@@ -98,18 +117,23 @@ void resize(Call& call) {
   output.insert(output.end(), sizes.begin(), sizes.end());
   if (kIsGradient && x.shape() != output) throw Unsupported();
   const size_t factors = call.size() - kAxes;
+  const auto stretch_of = [&](int dim) {
+    return Stretch{input[dim], output[dim], call[factors + dim - 2].toOptional<double>(),
+                   !kIsNearest && kMethod != Method::Area && call.flag(factors - 1)};
+  };
+  const bool grows = stretch_of(2).growth() > 1 || stretch_of(kAxes + 1).growth() > 1;
   // The last dimension is read element by element, so it is resized where the image is smaller.
   const bool shrinks = element_count(kIsGradient ? input : output) < x.elements();
   for (int turn = 0; turn < kAxes; ++turn) {
     const int dim = shrinks ? 2 + turn : kAxes + 1 - turn;
-    const Stretch stretch{input[dim], output[dim], call[factors + dim - 2].toOptional<double>(),
-                          !kIsNearest && call.flag(factors - 1)};
+    const Stretch stretch = stretch_of(dim);
     if (stretch.from == stretch.to) {
       if (kMethod != Method::Linear && stretch.factor.value_or(1) != 1) throw Unsupported();
       continue;
     }
+    const auto in_precision = dtype == DType::F64 ? resampling_of<double> : resampling_of<float>;
     const ops::Resampling along =
-        (dtype == DType::F64 ? resampling_of<double> : resampling_of<float>)(kMethod, stretch);
+        kMethod == Method::Area ? area_resampling(stretch, grows) : in_precision(kMethod, stretch);
     x = kIsGradient ? ops::resample_gradient(x, dim, stretch.from, along) : ops::resample(x, dim, along);
   }
   call.give_in_format_of(prim::cast(x, dtype), call.tensor(0));
@@ -164,6 +188,12 @@ Operators operators_over() {
     add("upsample_bicubic{}d", resize<Cubic, kAxes, false>, resize<Cubic, kAxes, true>);
     add("_upsample_bilinear{}d_aa", resize<SmoothLinear, kAxes, false>, resize<SmoothLinear, kAxes, true>);
     add("_upsample_bicubic{}d_aa", resize<SmoothCubic, kAxes, false>, resize<SmoothCubic, kAxes, true>);
+#if __has_include(<ATen/ops/_upsample_lanczos2d_aa.h>)
+    add("_upsample_lanczos{}d_aa", resize<Lanczos, kAxes, false>, resize<Lanczos, kAxes, true>);
+#endif
+#if __has_include(<ATen/ops/_upsample_inter_area2d.h>)
+    entries.push_back({"_upsample_inter_area2d", resize<Area, kAxes, false>});
+#endif
   }
   return Operators(std::move(entries));
 }

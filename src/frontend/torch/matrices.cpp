@@ -50,6 +50,17 @@ Kernel where_faster(Crossover crossover, size_t position, Kernel kernel) {
   };
 }
 
+Kernel except_large_batches(int64_t least_rows, int64_t most_rows, Kernel kernel) {
+  constexpr int64_t kMinElements = 1 << 16;
+  return [least_rows, most_rows, kernel = std::move(kernel)](Call& call) {
+    const at::Tensor& a = call.tensor(0);
+    const bool is_large = element_count(leading_dims(a)) > 1 && a.numel() >= kMinElements;
+    const bool is_slower =
+        is_large && a.size(-2) >= least_rows && a.size(-2) <= most_rows && Recorder::instance().has_host_memory();
+    is_slower && !fallback_is_error() ? call.decline() : kernel(call);
+  };
+}
+
 Batch::Batch(const at::Tensor& matrices) : shape_(leading_dims(matrices)) {}
 
 Batch::Batch(const at::Tensor& a, const at::Tensor& b, bool is_left)

@@ -20,6 +20,10 @@ struct Crossover {
 /// factors or solves with are the argument at `position`.
 Kernel where_faster(Crossover crossover, size_t position, Kernel kernel);
 
+/// `kernel`, except on large batches whose matrices have from `least_rows` to `most_rows` rows, where the host's memory
+/// is the device's. For those, moving the batch to the back and to the front again costs more than LAPACK does.
+Kernel except_large_batches(int64_t least_rows, int64_t most_rows, Kernel kernel);
+
 /// The dimensions before the matrices, which are one dimension in `ops`.
 class Batch {
  public:

@@ -152,6 +152,14 @@ void log_cumulative_sum_exp(Call& call) {
   call.give(x.rank() == 0 ? x : prim::cast(ops::running_log_sum_exp(ops::widen(x), dim), x.dtype()));
 }
 
+/// PyTorch's only hash is the exclusive or of the elements' bits, as int64 or float64.
+void hash_tensor(Call& call) {
+  const Reduction input(call);
+  if (call.integer(3) != 0 || input.x.elements() == 0) throw Unsupported();
+  const Tensor wide = prim::cast(input.x, is_float(input.x.dtype()) ? DType::F64 : DType::I64);
+  call.give(ops::reduce_xor(prim::bitcast(wide, DType::U64), input.dims, input.keep));
+}
+
 void histc(Call& call) {
   const Tensor x = call.value(0);
   const double least = call.real(2);
@@ -190,6 +198,7 @@ const Operators kOperators = {
     {"cumsum", cumulate<Aggregate::Sum>},
     {"cumprod", cumulate<Aggregate::Product>},
     {"nansum", nansum},
+    {"hash_tensor", hash_tensor},
     {"mean mean.dim", mean},
     {"count_nonzero.dim_IntList", count_nonzero},
     {"any any.dim any.dims", any_or_all<Aggregate::Max>},

@@ -87,6 +87,7 @@ const Operators kElementwise(elementwise_operators({
     {"special_bessel_y0", "x", AsFloats, [](X x) { return ops::bessel_y(0, in_full_precision(x)); }},
     {"special_bessel_y1", "x", AsFloats, [](X x) { return ops::bessel_y(1, in_full_precision(x)); }},
     {"special_spherical_bessel_j0", "x", AsFloats, [](X x) { return ops::spherical_bessel_j0(in_full_precision(x)); }},
+    {"special_airy_ai", "x", AsFloats, [](X x) { return ops::airy_ai(in_full_precision(x)); }},
     {"special_zeta", "xx", AsFloats, [](X x) { return ops::hurwitz_zeta(in_full_precision(x), x[1]); }},
     {"igamma", "xx", Floats, [](X x) { return incomplete_gamma(x).lower; }},
     {"igammac", "xx", Floats, [](X x) { return incomplete_gamma(x).upper; }},
