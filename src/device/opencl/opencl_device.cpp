@@ -83,6 +83,8 @@ class OpenClDevice final : public Device {
 
   /// Empty if the driver hands out no binaries.
   std::string compile(const kernel::Kernel& kernel, const std::string& name) const override {
+    // One at a time, until the program is released: OpenCL allows more, but not every driver's compiler survives it.
+    const std::scoped_lock lock(compiler_);
     const Owned<cl_program> program = from_source(kernel, name);
     size_t size = 0;
     if (api().clGetProgramInfo(program.get(), CL_PROGRAM_BINARY_SIZES, sizeof size, &size, nullptr) != CL_SUCCESS)
@@ -96,6 +98,7 @@ class OpenClDevice final : public Device {
 
   std::unique_ptr<Program> load(const kernel::Kernel& kernel, const std::string& name,
                                 std::string_view binary) override {
+    const std::scoped_lock lock(compiler_);
     auto result = std::make_unique<KernelProgram>();
     result->program = from_binary(binary);
     if (!result->program) result->program = from_source(kernel, name);
@@ -123,9 +126,7 @@ class OpenClDevice final : public Device {
   void wait() override { queue_.wait(); }
 
  private:
-  /// One at a time: OpenCL allows more, but not every driver's compiler survives it.
   cl_int build(cl_program program) const {
-    const std::scoped_lock lock(compiler_);
     return api().clBuildProgram(program, 1, &adapter_.device, adapter_.build_options.c_str(), nullptr, nullptr);
   }
 
