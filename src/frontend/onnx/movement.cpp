@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include "frontend/onnx/operators.h"
 #include "ops/creation.h"
@@ -66,9 +67,9 @@ Tensor unsqueeze_at(Call& call) {
 }
 
 Tensor transposed(Call& call) {
-  const Layout forward = row_major(call[0].rank());
-  return permute(call[0],
-                 normalize_axes(call.integers("perm", Integers(forward.rbegin(), forward.rend())), call[0].rank()));
+  Integers backward(call[0].rank());
+  std::iota(backward.rbegin(), backward.rend(), 0);
+  return permute(call[0], normalize_axes(call.integers("perm", backward), call[0].rank()));
 }
 
 Values split_up(Call& call) {
