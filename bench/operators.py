@@ -28,7 +28,7 @@ import tenun.torch
 Arguments = tuple[Any, tuple[Any, ...], dict[str, Any]]
 TURNS = 3
 TURN_SECONDS = 0.01
-#: PyTorch's time for one call. A quicker call does no large work, and a slower one is tried again at a smaller size.
+#: PyTorch's time for one call. A quicker call does no large work, and a slower one would hold up the sweep.
 MIN_SECONDS, MAX_SECONDS = 2e-5, 0.2
 MAX_SAMPLES = 8
 

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "ops/approximation.h"
 #include "ops/complex.h"
 #include "ops/pointwise.h"
 
@@ -17,9 +18,6 @@ using std::numbers::pi;
 // Where the integral takes over.
 constexpr double kFarOscillation = 3;
 constexpr double kFarDecay = 1.5;
-
-bool is_double(const Tensor& x) { return x.dtype() == DType::F64; }
-Tensor is_below(const Tensor& x, double limit) { return x < constant(x, limit); }
 
 double harmonic_number(int count) {
   double total = 0;
@@ -85,10 +83,8 @@ Complex hankel_far(int order, const Tensor& x) {
 
 /// The power series of the solution of `y'' = x y` that starts with `x ^ power`, for a power of 0 or 1.
 Tensor airy_series(int power, const Tensor& x) {
-  const Tensor cube = x * x * x;
-  Tensor total = constant(x, 1);
-  for (int term = near_terms(x); term > 0; --term)
-    total = total * cube * (1.0 / ((3 * term + power) * (3 * term + power - 1))) + 1;
+  const auto ratio = [&](int term) { return 1.0 / ((3 * term + power) * (3 * term + power - 1)); };
+  const Tensor total = series(x * x * x, near_terms(x), ratio);
   return power == 0 ? total : total * x;
 }
 
@@ -124,10 +120,8 @@ Tensor bessel_y(int order, const Tensor& x) {
 
 Tensor bessel_i(int order, const Tensor& x, bool scaled) {
   const Tensor size = abs(x);
-  const Tensor inverse = 1.0 / size;
-  Tensor asymptotic = constant(x, 1);
-  for (int term = is_double(x) ? 24 : 12; term > 0; --term)
-    asymptotic = asymptotic * inverse * (((2 * term - 1) * (2 * term - 1) - 4 * order) / (8.0 * term)) + 1;
+  const auto ratio = [&](int term) { return ((2 * term - 1) * (2 * term - 1) - 4 * order) / (8.0 * term); };
+  const Tensor asymptotic = series(1.0 / size, is_double(x) ? 24 : 12, ratio);
   const Tensor near = first_kind_near(order, size, 1, is_double(x) ? 36 : 17);
   const Tensor far = asymptotic / (sqrt(size) * std::sqrt(2 * pi));
   const Tensor is_near = is_below(size, is_double(x) ? 20 : 9);

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "ops/approximation.h"
 #include "ops/pointwise.h"
 #include "ops/trigonometry.h"
 
@@ -15,10 +16,6 @@ namespace {
 
 using std::numbers::ln2;
 using std::numbers::pi;
-
-/// From here on, one is lost beside the square of a number, and beside its exponential.
-constexpr double kLarge = 0x1p27;
-constexpr double kLargeExponent = 20;
 
 Tensor cosine(const Tensor& x) { return prim::unary(Op::Cos, x); }
 Tensor sine(const Tensor& x) { return prim::unary(Op::Sin, x); }

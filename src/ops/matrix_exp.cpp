@@ -7,16 +7,12 @@
 #include <cmath>
 
 #include "ops/creation.h"
-#include "ops/matmul.h"
+#include "ops/matrix_steps.h"
 #include "ops/pointwise.h"
 #include "ops/reduce.h"
 
 namespace tenun::ops {
 namespace {
-
-Complex times(const Complex& a, const Complex& b) {
-  return bilinear(a, b, [](const Tensor& x, const Tensor& y) { return matmul("matrix_exp", x, y); });
-}
 
 Complex taylor_polynomial(const Complex& a) {
   const Complex square = times(a, a);

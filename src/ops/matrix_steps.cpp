@@ -4,6 +4,7 @@
 
 #include "ops/indexing.h"
 #include "ops/loop.h"
+#include "ops/matmul.h"
 #include "ops/movement.h"
 #include "ops/reduce.h"
 
@@ -43,6 +44,18 @@ std::vector<Complex> with_parts(std::vector<Complex> states, const std::vector<T
 }
 
 }  // namespace
+
+Complex reshaped(const Complex& z, const Shape& shape) {
+  return each_part(z, [&](const Tensor& part) { return reshape(part, shape); });
+}
+
+Complex permuted(const Complex& z, const std::vector<int>& order) {
+  return each_part(z, [&](const Tensor& part) { return permute(part, order); });
+}
+
+Complex times(const Complex& a, const Complex& b) {
+  return bilinear(a, b, [](const Tensor& x, const Tensor& y) { return matmul("matmul", x, y); });
+}
 
 Tensor row_numbers(const Complex& a) { return prim::iota(DType::I32, {a.dim(0), 1, 1}); }
 Tensor column_numbers(const Complex& a) { return prim::iota(DType::I32, {1, a.dim(1), 1}); }

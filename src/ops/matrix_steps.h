@@ -11,6 +11,11 @@
 /// finishes, and then updates whole matrices, whatever that leaves in their finished parts.
 namespace tenun::ops {
 
+/// For matrices with their batch anywhere. `times` multiplies those in the last two dimensions.
+Complex reshaped(const Complex& z, const Shape& shape);
+Complex permuted(const Complex& z, const std::vector<int>& order);
+Complex times(const Complex& a, const Complex& b);
+
 /// The I32 positions along the rows and the columns, as they broadcast to `a`.
 Tensor row_numbers(const Complex& a);
 Tensor column_numbers(const Complex& a);

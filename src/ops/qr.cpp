@@ -6,7 +6,6 @@
 #include <algorithm>
 
 #include "ops/loop.h"
-#include "ops/matmul.h"
 #include "ops/movement.h"
 #include "ops/pointwise.h"
 #include "ops/reduce.h"
@@ -34,19 +33,7 @@ Complex reflected(const Complex& c, const Complex& column, const Complex& scale,
   return where((row >= number) & is_nonzero(scale), c - v * shares, c);
 }
 
-Complex permuted(const Complex& z, const std::vector<int>& order) {
-  return each_part(z, [&](const Tensor& part) { return permute(part, order); });
-}
-
-Complex reshaped(const Complex& z, const Shape& shape) {
-  return each_part(z, [&](const Tensor& part) { return reshape(part, shape); });
-}
-
-/// These two take the matrices in the last two dimensions.
-Complex times(const Complex& a, const Complex& b) {
-  return bilinear(a, b, [](const Tensor& x, const Tensor& y) { return matmul("qr", x, y); });
-}
-
+/// The adjoint of matrices in the last two dimensions.
 Complex flipped(const Complex& a) {
   return each_part(conjugate(a), [](const Tensor& part) { return transpose(part, -1, -2); });
 }

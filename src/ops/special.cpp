@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "ops/approximation.h"
 #include "ops/loop.h"
 #include "ops/pointwise.h"
 
@@ -16,8 +17,6 @@ constexpr std::array kBernoulli = {1.0 / 6,  -1.0 / 30,     1.0 / 42, -1.0 / 30,
                                    5.0 / 66, -691.0 / 2730, 7.0 / 6,  -3617.0 / 510};
 constexpr int kFar = 10;
 
-bool is_double(const Tensor& x) { return x.dtype() == DType::F64; }
-Tensor is_below(const Tensor& x, double limit) { return x < constant(x, limit); }
 Tensor is_whole(const Tensor& x) { return equal(x, round_with(Op::Round, x)); }
 Tensor erf(const Tensor& x) { return prim::unary(Op::Erf, x); }
 

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "ops/approximation.h"
 #include "ops/pointwise.h"
 
 namespace tenun::ops {
@@ -10,10 +11,6 @@ namespace {
 
 using std::numbers::ln2;
 using std::numbers::pi;
-
-/// From here on, one is lost beside the square of a number, and beside its exponential long before.
-constexpr double kLarge = 0x1p27;
-constexpr double kLargeExponent = 20;
 
 /// The lesser magnitude over the greater: 0 for two zeros, and 1 for two infinities.
 Tensor ratio_of(const Tensor& a, const Tensor& b) {

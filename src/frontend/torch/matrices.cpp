@@ -3,6 +3,7 @@
 #include <ATen/ops/_linalg_check_errors.h>
 
 #include "frontend/torch/fallback.h"
+#include "ops/matrix_steps.h"
 #include "ops/movement.h"
 #include "record/recorder.h"
 
@@ -32,14 +33,6 @@ bool is_faster(const Call& call, const at::Tensor& a, Crossover crossover) {
 int64_t padded_count(int64_t count) {
   constexpr int64_t kLanes = 16;
   return count < 8 * kLanes ? count : (ceil_div(count, kLanes) | 1) * kLanes;
-}
-
-Complex reshaped(const Complex& value, const Shape& shape) {
-  return ops::each_part(value, [&](const Tensor& part) { return ops::reshape(part, shape); });
-}
-
-Complex permuted(const Complex& value, const std::vector<int>& order) {
-  return ops::each_part(value, [&](const Tensor& part) { return ops::permute(part, order); });
 }
 
 }  // namespace

@@ -173,6 +173,11 @@ size_t spanned_bytes(const at::Tensor& tensor) {
   return spanned;
 }
 
+/// Whether the value of a tensor's storage has the type of its elements, or of their parts.
+bool holds_elements_of(const Tensor& whole, const at::Tensor& tensor) {
+  return whole && to_scalar_type(whole.dtype()) == c10::toRealValueType(tensor.scalar_type());
+}
+
 /// Whether a CPU tensor is the only way to its memory. A storage over memory that is not PyTorch's cannot be resized.
 bool is_sole_owner(const at::Tensor& host) {
   return host.use_count() == 1 && host.storage().use_count() == 1 && host.storage().resizable() && covers_storage(host);
@@ -290,8 +295,8 @@ at::Tensor download(const at::Tensor& tensor) {
   const c10::Storage& storage = tensor.storage();
   const size_t spanned = spanned_bytes(tensor);
   const Tensor whole = variable_of(storage).get();
-  const bool is_sliceable = whole && to_scalar_type(whole.dtype()) == c10::toRealValueType(tensor.scalar_type());
-  if (!is_sliceable || storage.nbytes() - spanned <= std::max<size_t>(kWastedDownloadBytes, spanned)) {
+  if (!holds_elements_of(whole, tensor) ||
+      storage.nbytes() - spanned <= std::max<size_t>(kWastedDownloadBytes, spanned)) {
     return host_view(download_storage(storage), tensor, tensor.storage_offset());
   }
   const int64_t parts = tensor.is_complex() ? 2 : 1;
@@ -303,8 +308,7 @@ at::Tensor share(const at::Tensor& tensor) {
   using Bytes = std::shared_ptr<const std::byte>;
   if (tensor.nbytes() < kMinSharedBytes || spanned_bytes(tensor) < kMinSharedBytes) return download(tensor);
   const Tensor whole = variable_of(tensor.storage()).get();
-  const bool has_elements = whole && to_scalar_type(whole.dtype()) == c10::toRealValueType(tensor.scalar_type());
-  const Bytes bytes = has_elements ? Recorder::instance().share(whole) : nullptr;
+  const Bytes bytes = holds_elements_of(whole, tensor) ? Recorder::instance().share(whole) : nullptr;
   if (!bytes) return download(tensor);
   const auto release = [](void* holder) { delete static_cast<Bytes*>(holder); };
   c10::DataPtr data(const_cast<std::byte*>(bytes.get()), new Bytes(bytes), release, c10::kCPU);

@@ -125,6 +125,7 @@ Schedule choose_matmul_schedule(const MatmulForm& form, const Target& target) {
     tile.push_back(1);
     return Division(extents, tile, target);
   };
+  // Keeps these tiles if they are the fastest so far, and says how they divide.
   const auto consider = [&](const Shape& sizes, int64_t width) {
     const int64_t height = element_count(sizes);
     const auto row_blocks = static_cast<double>(tile_count(row_extents, sizes));
@@ -157,6 +158,7 @@ Schedule choose_matmul_schedule(const MatmulForm& form, const Target& target) {
       best.tile[column] = width;
       best.unroll[rows.back()] = tile_rows;
     }
+    return division;
   };
   // A first factor that is read along its depth can be cut at any row.
   const bool cuts_anywhere = form.lies_in_groups(0) && !nest.has_runtime_sizes;
@@ -164,8 +166,7 @@ Schedule choose_matmul_schedule(const MatmulForm& form, const Target& target) {
     const Shape sizes = fit(rows, limit);
     for (int64_t most = 1; most * registers.columns() <= kMaxColumns; most *= 2) {
       const int64_t width = ceil_div(panels, ceil_div(panels, most)) * registers.columns();
-      consider(sizes, width);
-      const Division division = divide(sizes, width);
+      const Division division = consider(sizes, width);
       if (!division.idles || !cuts_anywhere) continue;
       // Equal blocks of rows, as many as fill the last round.
       const int64_t blocks = tile_count(row_extents, sizes) * round_up(division.tasks, target.threads) / division.tasks;
