@@ -77,6 +77,8 @@ class Backend {
   virtual void wait() {}
   /// Whether a forked child can go on using it.
   virtual bool survives_fork() const { return true; }
+  /// Whether it computes the composites that factor matrices and solve with them, which come without a definition.
+  virtual bool runs_matrix_routines() const { return false; }
 };
 
 }  // namespace tenun

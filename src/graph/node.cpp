@@ -73,7 +73,8 @@ std::string_view to_text(Sorting::Method method) {
 }
 
 std::string_view to_text(Composite::Function function) {
-  constexpr std::array<std::string_view, 2> kNames = {"attention", "attention_gradient"};
+  constexpr std::array<std::string_view, 7> kNames = {
+      "attention", "attention_gradient", "lu", "cholesky", "qr", "solve", "reflect"};
   return kNames[static_cast<int>(function)];
 }
 

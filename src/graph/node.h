@@ -86,8 +86,12 @@ std::string_view to_text(Sorting::Method method);
 /// composite(definition, arguments...): the value of `definition`, which is made of plain primitives. The node says
 /// what that means as a function of the arguments, so that a pass may compute it from those by a better algorithm. Any
 /// backend may just take the definition. A function with several results has a node for each.
+///
+/// The functions from Lu on are the matrix routines. Their definitions are loops, which take longer to record than a
+/// small matrix takes to factor. So they are recorded only for a backend that `runs_matrix_routines`, with a blank in
+/// the definition's place.
 struct Composite {
-  enum class Function : uint8_t { Attention, AttentionGradient };
+  enum class Function : uint8_t { Attention, AttentionGradient, Lu, Cholesky, Qr, Solve, Reflect };
   Function function = Function::Attention;
   int result = 0;
   std::vector<int64_t> options = {};  ///< In the function's own terms. None is a size.

@@ -11,7 +11,8 @@ namespace tenun {
 enum class Optimization : uint8_t {
   NarrowFactors,
   FuseAttention,
-  SortKernels,  ///< Radix sort, merging and partitioning on a CPU.
+  SortKernels,     ///< Radix sort, merging and partitioning on a CPU.
+  MatrixRoutines,  ///< Factoring and solving in one kernel on a CPU.
   Winograd,
   PrepareWeights,
   HoistSmall,
@@ -26,10 +27,11 @@ enum class Optimization : uint8_t {
   RememberSizes,  ///< Keeping on disk which sizes vary and which recur.
 };
 
-inline constexpr std::array<std::string_view, 15> kOptimizationNames = {
-    "narrow_factors", "fuse_attention",     "sort_kernels",        "winograd",       "prepare_weights",
-    "hoist_small",    "inline_elementwise", "inline_transforms",   "fuse",           "donation",
-    "mark_streams",   "slice_steps",        "matmul_instructions", "symbolic_plans", "remember_sizes"};
+inline constexpr std::array<std::string_view, 16> kOptimizationNames = {
+    "narrow_factors",  "fuse_attention", "sort_kernels",       "matrix_routines",     "winograd",
+    "prepare_weights", "hoist_small",    "inline_elementwise", "inline_transforms",   "fuse",
+    "donation",        "mark_streams",   "slice_steps",        "matmul_instructions", "symbolic_plans",
+    "remember_sizes"};
 
 /// Those that are switched on. By default, all are.
 class Optimizations {

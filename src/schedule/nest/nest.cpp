@@ -136,14 +136,15 @@ std::vector<TermId> Nest::all_factors() const {
 }
 
 void simplify_axes(Nest& nest) {
+  if (nest.routine) return;
   while (split_once(nest)) {
   }
   for (int axis = nest.rank() - 2; axis >= 0; --axis) merge_with_next(nest, axis);
 }
 
 std::string to_text(const Nest& nest) {
-  constexpr std::array<std::string_view, 10> kRoles = {"parallel", "row",   "column", "reduced", "inner",
-                                                       "serial",   "query", "key",    "depth",   "width"};
+  constexpr std::array<std::string_view, 11> kRoles = {"parallel", "row", "column", "reduced", "inner", "serial",
+                                                       "query",    "key", "depth",  "width",   "matrix"};
   std::string lines;
   for (int axis = 0; axis < nest.rank(); ++axis) {
     const auto [extent, role, size, estimate] = nest.axes[axis];
@@ -161,6 +162,10 @@ std::string to_text(const Nest& nest) {
     const auto& [method, key, first, count, scratch, tasks, starts] = *nest.ordering;
     lines += text("order by %{} {} first %{} count %{} scratch @{} tasks {} starts %{} %{}\n", key, method, first,
                   count, scratch, tasks, starts[0], starts[1]);
+  }
+  if (nest.routine) {
+    const auto& [function, options, arguments, results, limits] = *nest.routine;
+    lines += text("{} {} of {} gives {} within {}\n", function, options, arguments, results, limits);
   }
   for (const auto& [array, index, value, condition] : nest.stores) {
     lines += text("store @{}[{}] %{}{}\n", array, index, value, condition == kNoTerm ? "" : text(" if %{}", condition));

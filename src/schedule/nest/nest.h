@@ -21,8 +21,9 @@ enum class Role : uint8_t {
   // Attention has these beside Parallel axes. Each of its reductions runs over one kind of them: see attention.h.
   Query,
   Key,
-  Depth,  ///< The features of a query and a key.
-  Width,  ///< Those of a value.
+  Depth,   ///< The features of a query and a key.
+  Width,   ///< Those of a value.
+  Matrix,  ///< The rows or the columns of a routine's matrices.
 };
 
 /// The position of a term in its nest.
@@ -112,6 +113,16 @@ struct Ordering {
   std::array<TermId, 2> starts = {kNoTerm, kNoTerm};
 };
 
+/// Makes a nest a matrix routine, which takes whole matrices at each point of its one Parallel axis. Its stores have no
+/// values of their own.
+struct Routine {
+  Composite::Function function = Composite::Function::Lu;
+  std::vector<int64_t> options;
+  std::vector<TermId> arguments;  ///< By slot, or kNoTerm.
+  std::vector<int> results;       ///< The slot of each store.
+  std::vector<int64_t> limits;    ///< By axis, a near bound on its extent.
+};
+
 /// What one kernel computes, with nothing yet said of how: loops, outermost first, around scalar expressions. At each
 /// point of the axes that are not reduced, the reductions run, then all values are computed, then all are stored.
 struct Nest {
@@ -127,6 +138,7 @@ struct Nest {
   /// false for earlier queries and for later keys.
   TermId support = kNoTerm;
   std::optional<Ordering> ordering = std::nullopt;
+  std::optional<Routine> routine = std::nullopt;
 
   int rank() const { return static_cast<int>(axes.size()); }
   TermId add(Term term) {
