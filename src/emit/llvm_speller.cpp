@@ -77,6 +77,12 @@ llvm::Value* LlvmSpeller::spell(const Instruction& instruction) {
       if (target_.has_fma) return ir_.CreateIntrinsic(llvm::Intrinsic::fma, {a->getType()}, {a, b, c});
       return ir_.CreateFAdd(ir_.CreateFMul(a, b), c);
     case Opcode::Dot: return dot(instruction, a, b, c);
+    case Opcode::LaneBits: {
+      const int lanes = kernel_.body[instruction.operands[0]].type.lanes;
+      return ir_.CreateZExt(ir_.CreateBitCast(a, ir_.getIntNTy(lanes)), ir_.getInt64Ty());
+    }
+    case Opcode::CountOnes: return ir_.CreateUnaryIntrinsic(llvm::Intrinsic::ctpop, a);
+    case Opcode::LowestOne: return ir_.CreateBinaryIntrinsic(llvm::Intrinsic::cttz, a, ir_.getTrue());
     case Opcode::Load: {
       llvm::Value* value = load(instruction, a, b);
       return instruction.type.dtype == DType::Bool ? ir_.CreateIsNotNull(value) : value;

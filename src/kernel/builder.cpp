@@ -126,6 +126,8 @@ Value Builder::fma(Value a, Value b, Value c) {
 
 Value Builder::dot(Value a, Value b, Value c) { return pure({Opcode::Dot, c.type, {a.id, b.id, c.id}}); }
 
+Value Builder::lane_bits(Value mask) { return pure({Opcode::LaneBits, {DType::I64}, {mask.id, kNone, kNone}}); }
+
 /// The operand that an instruction would merely pass on, if any.
 Value Builder::simplified(Op op, std::span<const Value> operands) {
   const auto is = [&](size_t position, int64_t number) {
@@ -221,6 +223,15 @@ void Builder::loop(Value count, const std::function<void(Value)>& body, int64_t 
   if (known && known->to_integer() <= 0) return;
   if (known && known->to_integer() == 1) return body(index(0));
   block({Opcode::Loop, {index_type_}, {count.id, kNone, kNone}, most}, body);
+}
+
+void Builder::each_set_bit(Value bits, const std::function<void(Value)>& body) {
+  const Value rest = variable(bits);
+  loop(pure({Opcode::CountOnes, bits.type, {bits.id, kNone, kNone}}), [&](Value /*counter*/) {
+    const Value before = read(rest);
+    write(rest, before & (before - literal(before, 1)));
+    body(pure({Opcode::LowestOne, bits.type, {before.id, kNone, kNone}}));
+  });
 }
 
 void Builder::when(Value condition, const std::function<void()>& body) {

@@ -56,6 +56,7 @@ class Builder {
   /// The factors are converted to the type of `c`.
   Value fma(Value a, Value b, Value c);
   Value dot(Value a, Value b, Value c);
+  Value lane_bits(Value mask);
 
   /// One native instruction. Unlike `compute`, its result is undefined for an integer Div or Rem by zero or with
   /// overflow, a shift by the width or more, and a Cast of a float that the integer cannot hold. It takes no Max or
@@ -80,6 +81,8 @@ class Builder {
 
   /// `most` bounds a count that is no constant.
   void loop(Value count, const std::function<void(Value)>& body, int64_t most = 0);
+  /// Runs `body` with the position of each bit that is set in an I64, from the lowest on. Not for GPUs.
+  void each_set_bit(Value bits, const std::function<void(Value)>& body);
   void when(Value condition, const std::function<void()>& body);
 
   Kernel finish(int64_t tasks, int64_t threads = 1) const;

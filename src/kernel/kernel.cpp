@@ -7,10 +7,13 @@
 namespace tenun::kernel {
 namespace {
 
-constexpr std::array<std::string_view, 24> kOpcodeNames = {
-    "constant",       "task",    "thread",   "lanes",        "splat", "extract", "shuffle",  "exchange",
-    "compute",        "fma",     "dot",      "fragment_fma", "load",  "store",   "prefetch", "load_fragment",
-    "store_fragment", "barrier", "variable", "read",         "write", "loop",    "if",       "end"};
+constexpr std::array<std::string_view, 27> kOpcodeNames = {
+    "constant", "task",      "thread",     "lanes",         "splat",
+    "extract",  "shuffle",   "exchange",   "compute",       "fma",
+    "dot",      "lane_bits", "count_ones", "lowest_one",    "fragment_fma",
+    "load",     "store",     "prefetch",   "load_fragment", "store_fragment",
+    "barrier",  "variable",  "read",       "write",         "loop",
+    "if",       "end"};
 constexpr std::array<std::string_view, 3> kSpaceNames = {"input", "output", "shared"};
 constexpr std::array<std::string_view, 6> kFragmentNames = {"", "left", "left'", "right", "right'", "sums"};
 

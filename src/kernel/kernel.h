@@ -57,6 +57,10 @@ enum class Opcode : uint8_t {
   Fma,       ///< (a, b, c): a * b + c on floats, rounded once where the target `has_fma`.
   Dot,       ///< (a, b, c): one of a CPU's `matmul_instructions`. Each lane of c gains the products of the k lanes of a
              ///< with its own k consecutive lanes of b. Subnormal numbers count as zero.
+  // The next three are for CPUs, and give an I64.
+  LaneBits,       ///< (Bool vector): bit n is lane n.
+  CountOnes,      ///< (I64): the number of bits that are set.
+  LowestOne,      ///< (I64 other than zero): the position of the lowest of them.
   FragmentFma,    ///< (left, right, sums): the matrix product plus the sums.
   Load,           ///< (offset, mask): consecutive elements of array `immediate`.
   Store,          ///< (offset, mask, value)

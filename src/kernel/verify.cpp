@@ -62,6 +62,10 @@ bool types_agree(const Kernel& kernel, const Instruction& instruction) {
     case Opcode::Dot:
       return types.size() == 3 && types[0].lanes > 1 && types[1].lanes == types[0].lanes * type.lanes &&
              types[2] == type;
+    case Opcode::LaneBits:
+      return types.size() == 1 && types[0].dtype == DType::Bool && types[0].lanes <= 64 && type == Type{DType::I64};
+    case Opcode::CountOnes:
+    case Opcode::LowestOne: return types == std::vector{type} && type == Type{DType::I64};
     case Opcode::FragmentFma:
       return types.size() == 3 && types[0].is_left() && types[1].is_right() && type.fragment == Fragment::Sums &&
              types[0].unit == type.unit && types[1].unit == type.unit && types[2] == type;

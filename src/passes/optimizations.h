@@ -21,17 +21,18 @@ enum class Optimization : uint8_t {
   Fuse,
   Donation,  ///< Overwriting the inputs that nothing else holds.
   MarkStreams,
+  SkipZeros,  ///< Leaving out a matmul's products with the zeros that a ReLU made, on a CPU.
   SliceSteps,
   MatmulInstructions,  ///< Dot instructions and matrix units.
   SymbolicPlans,
   RememberSizes,  ///< Keeping on disk which sizes vary and which recur.
 };
 
-inline constexpr std::array<std::string_view, 16> kOptimizationNames = {
-    "narrow_factors",  "fuse_attention", "sort_kernels",       "matrix_routines",     "winograd",
-    "prepare_weights", "hoist_small",    "inline_elementwise", "inline_transforms",   "fuse",
-    "donation",        "mark_streams",   "slice_steps",        "matmul_instructions", "symbolic_plans",
-    "remember_sizes"};
+inline constexpr std::array<std::string_view, 17> kOptimizationNames = {
+    "narrow_factors",  "fuse_attention", "sort_kernels",       "matrix_routines",   "winograd",
+    "prepare_weights", "hoist_small",    "inline_elementwise", "inline_transforms", "fuse",
+    "donation",        "mark_streams",   "skip_zeros",         "slice_steps",       "matmul_instructions",
+    "symbolic_plans",  "remember_sizes"};
 
 /// Those that are switched on. By default, all are.
 class Optimizations {

@@ -93,6 +93,9 @@ Plan make_plan(const Graph& graph, const Target& target, std::string_view name, 
   laps.restart();
   Plan plan = plan_memory(current, is_root, groups, target, preconditions);
   if (enabled.has(Optimization::MarkStreams)) mark_streams(plan, target);
+  if (target.is_gpu() || !enabled.has(Optimization::SkipZeros)) {
+    for (Plan::Step& step : plan.steps) step.nest.has_sparse_factor = false;
+  }
   laps.note("plan_memory");
   if (dumping()) dump(text("{}/passes.txt", name), laps.lines());
   return plan;

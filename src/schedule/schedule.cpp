@@ -85,7 +85,7 @@ std::vector<Schedule> candidate_schedules(const Nest& nest, const Target& target
       return gpu::stream_schedules(without_columns(nest), target);
     case Algorithm::Matmul: break;
   }
-  if (!target.is_gpu()) return {cpu::choose_matmul_schedule({nest, target}, target)};
+  if (!target.is_gpu()) return cpu::matmul_schedules({nest, target}, target);
   std::vector<Schedule> schedules = gpu::matmul_schedules(nest, target);
   if (schedules.empty()) throw DeviceError("no schedule of a matmul fits a device with {}", target);
   return schedules;

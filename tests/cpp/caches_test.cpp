@@ -116,7 +116,7 @@ class RiggedDevice final : public Device {
 };
 
 TEST_F(Caches, TheTunerKeepsItsWinnerAndLeavesSmallNestsAlone) {
-  const Nest large{{{100'000'000}}, {}, {}, {}, {}};
+  const Nest large{{{1'000'000'000}}, {}, {}, {}, {}};
   const Nest small{{{1000}}, {}, {}, {}, {}};
   const std::vector<Schedule> candidates = {{{1}, {1}}, {{2}, {1}}, {{3}, {1}}};
   std::vector<std::shared_ptr<const Program>> programs = {std::make_shared<Program>(), nullptr,

@@ -1,6 +1,7 @@
 #include "backend/kernel/trial.h"
 
 #include <algorithm>
+#include <random>
 
 namespace tenun {
 namespace {
@@ -13,10 +14,24 @@ constexpr int64_t kLongestBurst = 32;
 constexpr int kRounds = 4;
 constexpr double kHopeless = 1.5;
 
-/// Zeros are safe as data and as indices.
-std::shared_ptr<Buffer> zeros(Device& device, size_t bytes) {
+constexpr size_t kSeedBytes = 1 << 16;
+
+/// Zeros are safe as data and as indices. Some floats are ones, so that a schedule which skips zeros skips as many as
+/// after a ReLU.
+std::vector<std::byte> seed_for(DType dtype) {
+  constexpr double kOnes = 0.3;
+  std::vector<float> numbers(kSeedBytes / sizeof(float));
+  std::minstd_rand engine;
+  if (dtype == DType::F32) std::ranges::generate(numbers, [&] { return std::bernoulli_distribution(kOnes)(engine); });
+  const auto bytes = std::as_bytes(std::span(numbers));
+  return {bytes.begin(), bytes.end()};
+}
+
+std::shared_ptr<Buffer> filled(Device& device, DType dtype, int64_t elements) {
+  const size_t bytes = elements * size_of(dtype);
   std::shared_ptr<Buffer> buffer = device.memory().allocate(bytes);
-  const std::vector<std::byte> seed(std::min<size_t>(bytes, 1 << 16));
+  std::vector<std::byte> seed = seed_for(dtype);
+  seed.resize(std::min(bytes, kSeedBytes));
   device.memory().upload({buffer.get()}, seed);
   for (size_t done = seed.size(); done < bytes; done *= 2) {
     device.copy({buffer.get(), done}, {buffer.get()}, std::min(done, bytes - done));
@@ -36,7 +51,7 @@ Trial::Trial(Device& device, const Nest& nest, std::span<const int64_t> sizes) :
   }
   for (const Store& store : nest.stores) reach(store.array, store.index);
   for (size_t array = 0; array < elements.size(); ++array) {
-    buffers_.push_back(zeros(device, elements[array] * size_of(nest.arrays[array].dtype)));
+    buffers_.push_back(filled(device, nest.arrays[array].dtype, elements[array]));
   }
   if (!nest.has_runtime_sizes) return;
   device.memory().upload({buffers_.back().get()}, std::as_bytes(sizes).first(buffers_.back()->bytes()));

@@ -18,8 +18,12 @@ using Seconds = std::chrono::duration<double>;
 /// A nest is worth tuning from this much work on, and from this share of all the new nests' work.
 constexpr double kMinWork = 1e7;
 constexpr double kMinShare = 0.002;
+/// A CPU's first candidate is seldom far from the best, so it gets a share of the budget and tunes only larger nests.
+constexpr double kCpuShare = 0.05;
 /// A later candidate must win by this factor, which the noise of timing rarely gives it.
 constexpr double kMargin = 1.02;
+
+double share_for(const Device& device) { return device.target().is_gpu() ? 1 : kCpuShare; }
 
 /// In multiply-adds of a matmul. A point of any other nest moves about one element.
 double work_of(const Tuner::Choice& choice, const Target& target) {
@@ -32,7 +36,7 @@ double work_of(const Tuner::Choice& choice, const Target& target) {
 }  // namespace
 
 Tuner::Tuner(Device& device, DiskCache& disk, std::string context, Seconds budget)
-    : device_(device), disk_(disk), context_(std::move(context)), budget_(budget) {}
+    : device_(device), disk_(disk), context_(std::move(context)), budget_(share_for(device) * budget) {}
 
 Seconds Tuner::default_budget() {
   const std::string setting = environment_variable("TENUN_TUNE_SECONDS").value_or("5");
@@ -48,11 +52,12 @@ void Tuner::choose(std::span<Choice* const> choices, const Build& build) {
   if (budget_.count() == 0) return;
   const Deadline deadline = Clock::now() + budget_;
   const auto work = [&](const Choice* choice) { return work_of(*choice, device_.target()); };
+  const double min_work = kMinWork / share_for(device_);
   double all_work = 0;
   std::vector<Choice*> open;
   for (Choice* choice : choices) {
     all_work += work(choice);
-    if (choice->candidates.size() > 1 && work(choice) >= kMinWork && !recall(*choice)) open.push_back(choice);
+    if (choice->candidates.size() > 1 && work(choice) >= min_work && !recall(*choice)) open.push_back(choice);
   }
   std::ranges::stable_sort(open, std::greater(), work);
   for (std::span<Choice* const> left = open; !left.empty();) {

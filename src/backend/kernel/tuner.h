@@ -27,7 +27,8 @@ class Tuner {
   using Programs = std::vector<std::shared_ptr<const Program>>;
   using Build = std::function<std::vector<Programs>(std::span<Choice* const>)>;
 
-  /// `context` holds all beside the nest that a choice depends on. The budget is for each plan.
+  /// `context` holds all beside the nest that a choice depends on. The budget is for each plan, and a CPU
+  /// gets a twentieth of it.
   Tuner(Device& device, DiskCache& disk, std::string context, std::chrono::duration<double> budget);
 
   /// TENUN_TUNE_SECONDS, or else 5 seconds. Throws UsageError if the variable holds no such number.

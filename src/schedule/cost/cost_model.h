@@ -73,8 +73,11 @@ struct CostModel {
     int64_t fma_latency = 4;
     double copy_cycles = 4;     ///< Into scratch memory.
     double fetch_cycles = 1.5;  ///< From where a factor lies.
-    double sums_cycles = 0.5;   ///< To add to the sums of earlier blocks.
-    double loop_cycles = 0.2;   ///< For each step of a register tile.
+    double find_zeros_cycles = 4;
+    double sums_cycles = 0.5;  ///< To add to the sums of earlier blocks.
+    double loop_cycles = 0.2;  ///< For each step of a register tile.
+    /// The share of a tile's steps at which a ReLU has made all its rows zero, as in pretrained ResNets.
+    double skipped_steps = 0.4;
     /// How much multiplying slows down for each second-level cache's worth of a task's data that does not stay there.
     double spill_slowdown = 0.05;
   };

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
 #include <set>
 
 #include "schedule/cost/cost_model.h"
 #include "schedule/cpu/lookahead.h"
+#include "schedule/cpu/zero_skipping.h"
 #include "schedule/nest/accesses.h"
 #include "schedule/nest/reduction.h"
 
@@ -58,7 +60,9 @@ class MatmulWriter {
                        : scratch(form.step_type(1), schedule.tile[column_] * depth_ * group_)),
         sums_(scratch(form.accumulator,
                       has_one_block_ ? Size(tile_rows_ * width_)
-                                     : round_up(height_, tile_rows_) * round_up(schedule.tile[column_], width_))) {}
+                                     : round_up(height_, tile_rows_) * round_up(schedule.tile[column_], width_))) {
+    if (form.skips_zeros) zeros_.emplace(builder_, schedule.lanes, max_tiles(), depth_, depth_granule());
+  }
 
   kernel::Kernel write() {
     std::vector<int> axes = nest_.axes_with(Role::Parallel);
@@ -131,7 +135,7 @@ class MatmulWriter {
   }
 
   bool copies_along_rows() const {
-    if (group_ > 1 && form_.lies_in_groups(0)) return false;
+    if (form_.skips_zeros || (group_ > 1 && form_.lies_in_groups(0))) return false;
     const auto cost = [&](int axis) { return vector_cost(nest_, {factors_[0]}, axis, lanes_along(axis)); };
     return cost(row_axes_.back()) < cost(depth_axes_.back());
   }
@@ -285,15 +289,17 @@ class MatmulWriter {
       builder_.when(has_stored_row(tile, rows), compute);
     };
     // A panel stays in the first-level cache while the rows stream past it.
-    builder_.loop(panel_count(),
-                  [&](Value panel) { builder_.loop(tiles, [&](Value number) { do_tile(number, panel); }); });
+    builder_.loop(panel_count(), [&](Value panel) {
+      if (zeros_) zeros_->begin_panel();
+      builder_.loop(tiles, [&](Value number) { do_tile(number, panel); });
+    });
   }
 
-  /// How far the innermost loop is unrolled: a number that divides the points of every block.
-  int64_t steps_at_once(const std::vector<Span>& block) const {
+  /// A number that divides the points of every block.
+  int64_t depth_granule() const {
     int64_t common = 1;
-    for (const Span& span : block) common *= common_divisor(span.size, nest_.axes[span.axis].factor());
-    return common_divisor(common, schedule_.unroll[depth_axes_.back()]);
+    for (const int axis : depth_axes_) common *= common_divisor(schedule_.tile[axis], nest_.axes[axis].factor());
+    return common;
   }
 
   /// One row of a tile's results.
@@ -336,8 +342,8 @@ class MatmulWriter {
     return ((has_one_block_ ? 0 : (tile.panel * max_tiles() + tile.number) * tile_rows_) + row) * width_;
   }
 
-  /// A tile's loop has a turn for each row. In each it asks for that row's results, and its share of the next factors.
-  void look_ahead(const Block& block, const Tile& tile, const Index& turn) {
+  /// Asks for a tile's share of the next factors, in one of the `turns` of its loop.
+  void fetch_factors(const Block& block, const Tile& tile, const Index& turn, int64_t turns) {
     if (form_.has_panels) {
       // Panels that are copied are all needed as soon as the next block begins.
       Value first = writer_.value_of(stored_panel(block.next, packed_ ? Index() : tile.panel));
@@ -348,19 +354,21 @@ class MatmulWriter {
       const int array = nest_.terms[factors_[1]].source;
       Lookahead panel(writer_, nest_);
       panel.add_run(array, writer_.bind(first, nest_.arrays[array].elements), depth_ * width_ * group_);
-      panel.fetch(tile.number * tile_rows_ + turn, max_tiles() * tile_rows_);
+      panel.fetch(tile.number * turns + turn, max_tiles() * turns);
     }
     Lookahead factors(writer_, nest_);
     // Where rows vary, a block may have room for far more than there are.
     if (!rows_vary()) factors.add_loads(form_.has_panels ? std::vector{factors_[0]} : factors_, block.next);
     const Index number = tile.panel * max_tiles() + tile.number;
-    factors.fetch(number * tile_rows_ + turn, max_tiles() * max_panels() * tile_rows_);
-    builder_.when(block.is_last, [&] {
-      Lookahead results(writer_, nest_);
-      results.add_loads(stored_terms(nest_), row_of(tile, turn));
-      results.add_stores(row_of(tile, turn));
-      results.fetch(0, 1);
-    });
+    factors.fetch(number * turns + turn, max_tiles() * max_panels() * turns);
+  }
+
+  /// Asks for what the epilogue of one of a tile's rows loads and stores.
+  void fetch_results(const Tile& tile, const Index& row) {
+    Lookahead results(writer_, nest_);
+    results.add_loads(stored_terms(nest_), row_of(tile, row));
+    results.add_stores(row_of(tile, row));
+    results.fetch(0, 1);
   }
 
   /// Memory is fastest when it is read at an even pace, in one stream. So the tiles of a block take turns to ask for
@@ -382,12 +390,11 @@ class MatmulWriter {
     std::vector<Value> totals;
     for (int64_t each = 0; each < rows * vectors; ++each)
       totals.push_back(builder_.variable(builder_.constant({form_.accumulator, 0}, lanes)));
-    const int64_t unroll = steps_at_once(block.spans);
     const Value right_start =
         writer_.value_of(packed_ ? stored_panel(block.spans, tile.panel) : tile.panel * (depth_ * width_ * group_));
     std::vector<Value> left_starts;
     for (int64_t row = 0; row < rows; ++row) left_starts.push_back(writer_.value_of(row_place(block, tile, row)));
-    const auto take_steps = [&](Value counter) {
+    const auto take_steps = [&](Value counter, int64_t unroll) {
       const Value passed = counter * builder_.index(unroll * width_ * group_);
       for (int64_t turn = 0; turn < unroll; ++turn) {
         const Index step = writer_.bind(counter, depth_) * unroll + turn;
@@ -408,19 +415,34 @@ class MatmulWriter {
         }
       }
     };
-    const Value iterations = builder_.raw(Op::Div, points(block.spans), builder_.index(unroll));
+    const int64_t unroll = common_divisor(depth_granule(), schedule_.unroll[depth_axes_.back()]);
+    const Value steps = points(block.spans);
+    const Value iterations = builder_.raw(Op::Div, steps, builder_.index(unroll));
     if (form_.is_streaming) {
       const Value before = writer_.value_of(tile.number) * iterations;
       builder_.loop(iterations, [&](Value counter) {
         stream_ahead(right_start, before + counter, unroll);
-        take_steps(counter);
+        take_steps(counter, unroll);
       });
+    } else if (zeros_) {
+      const Value number = writer_.value_of(tile.number);
+      builder_.when(equal(writer_.value_of(tile.panel), builder_.index(0)),
+                    [&] { zeros_->find_steps(number, left_, left_starts, steps); });
+      fetch_factors(block, tile, 0, 1);
+      builder_.when(block.is_last, [&] {
+        for (int64_t row = 0; row < rows; ++row) fetch_results(tile, row);
+      });
+      zeros_->each_step(number, steps, [&](Value step) { take_steps(step, 1); });
+      zeros_->end_tile(std::span(totals).first(vectors));
     } else {
       const Value share = builder_.index(ceil_div(depth_ / unroll, tile_rows_));
+      // The loop has a turn for each row, so that it asks for memory at an even pace.
       builder_.loop(builder_.index(tile_rows_), [&](Value turn) {
-        look_ahead(block, tile, writer_.bind(turn, tile_rows_));
+        const Index row = writer_.bind(turn, tile_rows_);
+        fetch_factors(block, tile, row, tile_rows_);
+        builder_.when(block.is_last, [&] { fetch_results(tile, row); });
         builder_.loop(builder_.compute(Op::Min, {share, iterations - turn * share}),
-                      [&](Value counter) { take_steps(turn * share + counter); });
+                      [&](Value counter) { take_steps(turn * share + counter, unroll); });
       });
     }
     const auto each_total = [&](const std::function<void(Value, Value)>& body) {
@@ -474,6 +496,7 @@ class MatmulWriter {
   int left_;
   int right_;
   int sums_;
+  std::optional<ZeroSkipping> zeros_;
   Site base_;
   std::vector<Span> kept_;
   std::vector<Span> rows_;

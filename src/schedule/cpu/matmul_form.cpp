@@ -118,6 +118,10 @@ MatmulForm::MatmulForm(Nest original, const Target& target)
   is_packed = has_panels && (right == step_type(1) || has_few_rows);
   is_direct = lies_in_rows(*this, costs);
   is_streaming = is_packed && has_few_rows;
+  skips_zeros = nest.has_sparse_factor && !has_few_rows && group == 1 && is_float(accumulator) && lies_in_groups(0);
+  // Fewer rows are all zero more often, but the sums must still outnumber the multiply-adds that are under way.
+  const auto min_sums = static_cast<int64_t>(1.5 * costs.core.fmas_per_cycle) * costs.core.fma_latency;
+  if (skips_zeros) registers.rows = std::min<int>(registers.rows, ceil_div(min_sums, registers.vectors));
 }
 
 DType MatmulForm::step_type(size_t factor) const { return group > 1 ? factor_of(nest, factor).dtype : accumulator; }

@@ -25,6 +25,8 @@ struct MatmulForm {
   bool is_direct = false;
   /// Whether there are so few rows that reading the panels takes longer than multiplying them.
   bool is_streaming = false;
+  /// Whether a register tile leaves out the steps at which all its rows are zero. See zero_skipping.h.
+  bool skips_zeros = false;
 
   int group_axis() const { return nest.axes_with(Role::Reduced).back(); }
   /// The type in which a step takes a factor.

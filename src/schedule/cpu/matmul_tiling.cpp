@@ -51,10 +51,7 @@ struct Division {
   bool idles;
 };
 
-}  // namespace
-
-Schedule choose_matmul_schedule(const MatmulForm& form, const Target& target) {
-  const CostModel costs(target);
+Schedule cheapest_schedule(const MatmulForm& form, const Target& target, const CostModel& costs) {
   const CostModel::Core& core = costs.core;
   const Nest& nest = form.nest;
   const std::vector<int> rows = nest.axes_with(Role::Row);
@@ -64,7 +61,6 @@ Schedule choose_matmul_schedule(const MatmulForm& form, const Target& target) {
   const DType dtype = form.accumulator;
   const RegisterTile& registers = form.registers;
   const bool packed = form.is_packed;
-  const bool direct = form.is_direct;
 
   Schedule best{Shape(nest.rank(), 1), Shape(nest.rank(), 1), column, registers.lanes};
   best.unroll[column] = registers.vectors;
@@ -113,6 +109,8 @@ Schedule choose_matmul_schedule(const MatmulForm& form, const Target& target) {
   const Volume whole{points(nest.axes_with(Role::Parallel)), points(rows),
                      static_cast<double>(panels * registers.columns()), points(reduced)};
   const auto depth = static_cast<double>(element_count(depths));
+  const double left_cycles =
+      (form.is_direct ? core.fetch_cycles : core.copy_cycles) + (form.skips_zeros ? core.find_zeros_cycles : 0);
   const double lanes = registers.lanes;
   double least = HUGE_VAL;
   const Shape row_extents = typical_extents(nest, rows);
@@ -125,6 +123,7 @@ Schedule choose_matmul_schedule(const MatmulForm& form, const Target& target) {
     tile.push_back(1);
     return Division(extents, tile, target);
   };
+  const int64_t min_tile_rows = form.skips_zeros ? registers.rows : ceil_div(2 * registers.rows, 3);
   // Keeps these tiles if they are the fastest so far, and says how they divide.
   const auto consider = [&](const Shape& sizes, int64_t width) {
     const int64_t height = element_count(sizes);
@@ -137,16 +136,20 @@ Schedule choose_matmul_schedule(const MatmulForm& form, const Target& target) {
                          static_cast<double>(costs.caches.level2_bytes);
     const Division division = divide(sizes, width);
     const auto tasks = static_cast<double>(division.tasks);
-    for (int tile_rows = registers.rows; 3 * tile_rows >= 2 * registers.rows; --tile_rows) {
+    for (int tile_rows = registers.rows; tile_rows >= min_tile_rows; --tile_rows) {
       const int64_t tiles = height / tile_rows;
+      // The first tile of a panel skips nothing.
+      const double skipped =
+          form.skips_zeros ? core.skipped_steps * (1 - 1 / std::max(1.0, static_cast<double>(tiles))) : 0;
       const double multiply =
+          (1 - skipped) *
           (static_cast<double>(tiles) * (tile_cycles(core, tile_rows, registers.vectors) + core.loop_cycles) +
            tile_cycles(core, height % tile_rows, registers.vectors)) /
           static_cast<double>(height * registers.columns());
       const double cycles = whole.batch * whole.depth *
                                 (whole.rows * whole.columns *
                                      (multiply * (1 + core.spill_slowdown * spill) + core.sums_cycles / lanes / depth) +
-                                 whole.rows * column_blocks * (direct ? core.fetch_cycles : core.copy_cycles) / lanes +
+                                 whole.rows * column_blocks * left_cycles / lanes +
                                  whole.columns * row_blocks * (packed ? core.fetch_cycles : core.copy_cycles) / lanes) +
                             tasks * costs.tasks.start_cycles;
       // The last round of tasks may leave threads idle, and so does any unevenness between them.
@@ -175,6 +178,36 @@ Schedule choose_matmul_schedule(const MatmulForm& form, const Target& target) {
     }
   }
   return best;
+}
+
+}  // namespace
+
+std::vector<Schedule> matmul_schedules(const MatmulForm& form, const Target& target) {
+  const CostModel usual(target);
+  std::vector<Schedule> schedules = {cheapest_schedule(form, target, usual)};
+  // A trial has no masks to go by, and a kernel for sizes that vary must suit them all.
+  if (!store_conditions(form.nest).empty() || form.nest.has_runtime_sizes) return schedules;
+  const auto offer = [&](Schedule schedule) {
+    if (std::ranges::count(schedules, schedule) == 0) schedules.push_back(std::move(schedule));
+  };
+  // The others are the cheapest where the figures that differ most between processors are off by a factor.
+  constexpr double kFactor = 4;
+  CostModel slow_memory = usual;
+  slow_memory.core.copy_cycles *= kFactor;
+  slow_memory.core.fetch_cycles *= kFactor;
+  offer(cheapest_schedule(form, target, slow_memory));
+  CostModel uneven_cores = usual;
+  uneven_cores.tasks.unevenness *= kFactor;
+  uneven_cores.core.spill_slowdown *= kFactor;
+  offer(cheapest_schedule(form, target, uneven_cores));
+  if (form.skips_zeros) {
+    // A core that issues many instructions at once keeps up with a lower tile, which skips more.
+    Schedule lower = schedules[0];
+    Size& rows = lower.unroll[form.nest.axes_with(Role::Row).back()];
+    rows = ceil_div(2 * rows, 3);
+    offer(std::move(lower));
+  }
+  return schedules;
 }
 
 }  // namespace tenun::cpu

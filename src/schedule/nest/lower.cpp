@@ -1,6 +1,7 @@
 #include "schedule/nest/lower.h"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 
 #include "schedule/nest/lower_attention.h"
@@ -18,6 +19,24 @@ Position placed(const Placement& placement, const Shape& part, const Shape& whol
       unflatten(flatten(variables(part), placement.strides) + placement.offset, whole, row_major(whole.size()));
   for (Index& index : result) index = substitute(index, position);
   return result;
+}
+
+/// A number that is bound at each run, as a clamp's limits are, may be.
+bool may_be_zero_everywhere(const Graph& graph, NodeId id) {
+  while (graph[id].op == Op::View) id = graph[id].operands[0];
+  return graph[id].op == Op::Constant ? graph[id].get<Scalar>().bits == 0 : graph[id].rank() == 0;
+}
+
+/// Whether a value is that of a ReLU, perhaps moved, capped or pooled since.
+bool is_rectified(const Graph& graph, NodeId id) {
+  for (;; id = graph[id].operands[0]) {
+    const Node& node = graph[id];
+    if (node.op == Op::Max)
+      return std::ranges::any_of(node.operands, std::bind_front(may_be_zero_everywhere, std::cref(graph)));
+    const bool pools = node.op == Op::Contract && node.get<Contraction>().aggregate == Aggregate::Max;
+    const bool keeps_zeros = node.op == Op::View || node.op == Op::Pad || node.op == Op::Pack || node.op == Op::Min;
+    if (!pools && !keeps_zeros) return false;
+  }
 }
 
 class Lowering {
@@ -70,6 +89,7 @@ class Lowering {
     if (const auto matmul = matmul_shape(node)) {
       for (const int dim : matmul->rows) roles[dim] = Role::Row;
       roles[matmul->column] = Role::Column;
+      nest_.has_sparse_factor = is_rectified(graph_, node.operands[1 - matmul->column_operand]);
     }
     if (node.op == Op::Scatter || node.op == Op::Scan) roles[node.get<Indexing>().axis] = Role::Serial;
     for (const int dim : domain.layout) {

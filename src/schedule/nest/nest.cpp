@@ -157,6 +157,7 @@ std::string to_text(const Nest& nest) {
     const auto& [aggregate, factors, over] = nest.reductions[id];
     lines += text("#{} = {} {} over {}\n", id, aggregate, factors, kRoles[static_cast<size_t>(over)]);
   }
+  if (nest.has_sparse_factor) lines += "sparse\n";
   if (nest.support != kNoTerm) lines += text("support %{}\n", nest.support);
   if (nest.ordering) {
     const auto& [method, key, first, count, scratch, tasks, starts] = *nest.ordering;

@@ -134,6 +134,8 @@ struct Nest {
   std::vector<Store> stores;
   /// Whether its last array holds some of its sizes. The ranges of its indices are then far wider than its arrays.
   bool has_runtime_sizes = false;
+  /// A hint that the first factor of its matmul is zero in many places, as after a ReLU.
+  bool has_sparse_factor = false;
   /// In attention, a Bool without which a query and a key add nothing to any reduction. Where it is false, it is also
   /// false for earlier queries and for later keys.
   TermId support = kNoTerm;
