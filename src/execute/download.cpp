@@ -1,6 +1,8 @@
 #include "execute/download.h"
 
-#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
 
 #include "platform/error.h"
 
@@ -18,12 +20,19 @@ Graph flattening(const ValueType& type, const Layout& layout) {
   return graph;
 }
 
-/// Copies elements into row-major order, and returns where the copy ends. The strides are in bytes.
-std::byte* copy_in_order(std::span<const int64_t> shape, std::span<const int64_t> strides, int64_t element_bytes,
-                         const std::byte* from, std::byte* to) {
-  for (int64_t position = 0; position < shape[0]; ++position, from += strides[0]) {
-    to = shape.size() == 1 ? std::copy_n(from, element_bytes, to)
-                           : copy_in_order(shape.subspan(1), strides.subspan(1), element_bytes, from, to);
+/// Copies elements into row-major order, and returns where the copy ends. The strides are in elements.
+/// Needs: two dimensions or more.
+template <int64_t kBytes>
+std::byte* copy_in_order(std::span<const int64_t> shape, std::span<const int64_t> strides, const std::byte* from,
+                         std::byte* to) {
+  const int64_t length = shape.back();
+  const int64_t step = strides.back() * kBytes;
+  for (int64_t position = 0; position < shape[0]; ++position, from += strides[0] * kBytes) {
+    if (shape.size() > 2) {
+      to = copy_in_order<kBytes>(shape.subspan(1), strides.subspan(1), from, to);
+      continue;
+    }
+    for (int64_t place = 0; place < length; ++place, to += kBytes) std::memcpy(to, from + place * step, kBytes);
   }
   return to;
 }
@@ -31,9 +40,10 @@ std::byte* copy_in_order(std::span<const int64_t> shape, std::span<const int64_t
 void reorder_on_host(Memory& memory, const ValueType& type, const Stored& stored, std::span<std::byte> to) {
   std::vector<std::byte> permuted(to.size());
   memory.download(permuted, stored.view());
-  std::vector<int64_t> strides = to_integers(strides_of(type.shape, stored.layout));
-  for (int64_t& stride : strides) stride *= size_of(type.dtype);
-  copy_in_order(to_integers(type.shape), strides, size_of(type.dtype), permuted.data(), to.data());
+  // A copy of a fixed size is one instruction, where any other is a call.
+  constexpr std::array kCopies = {copy_in_order<1>, copy_in_order<2>, copy_in_order<4>, copy_in_order<8>};
+  const auto copy = kCopies.at(std::countr_zero<unsigned>(size_of(type.dtype)));
+  copy(to_integers(type.shape), to_integers(strides_of(type.shape, stored.layout)), permuted.data(), to.data());
 }
 
 }  // namespace

@@ -209,3 +209,10 @@ def test_reads_rows_backwards(length, dtype):
         return x.flip(1), nn.functional.pad(x, (3, 20)).flip(0, 1), nn.functional.pad(x.flip(1), (5, 2))
 
     assert_matches_cpu(compute, (sample(3, length).abs() * 2).to(dtype))
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float16, torch.int32, torch.float64])
+@pytest.mark.parametrize("shape", [(5, 7), (2, 3, 4, 5)])
+def test_a_small_result_that_lies_in_another_order_is_read_in_its_own(shape, dtype):
+    x = torch.arange(torch.Size(shape).numel()).view(shape).to(dtype)
+    assert (x.to("tenun").transpose(0, -1).contiguous() + 1).cpu().equal(x.transpose(0, -1) + 1)
