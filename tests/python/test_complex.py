@@ -113,6 +113,11 @@ def test_values_and_gradients_are_the_cpus(name):
     assert_matches_cpu(CALLS[name], numbers(3, 4).requires_grad_(), numbers(3, 4, seed=1))
 
 
+def test_logaddexp_takes_infinities_and_nan():
+    z = torch.tensor([1 + 2j, -3j, 800 + 1j, complex(-math.inf, 1), complex(math.inf, 1), complex(1, math.nan)])
+    assert_matches_cpu(torch.logaddexp, z[:, None].cdouble(), z.cdouble())
+
+
 def test_tests_conversions_and_factories():
     def compute(z):
         made = [z.new_full((2,), 1j), torch.eye(2, dtype=z.dtype, device=z.device), torch.zeros_like(z)]

@@ -1,5 +1,7 @@
 // Elementwise operators on complex numbers, and those that make them from real ones.
 
+#include <cmath>
+#include <limits>
 #include <numbers>
 
 #include "frontend/torch/elementwise.h"
@@ -92,6 +94,19 @@ Complex logical(Z z) {
 
 Complex sigmoid(const Complex& z) { return reciprocal(exp(-z) + number(z, 1)); }
 
+/// Equal infinities have no difference. Of two negative ones, PyTorch gives the second.
+Complex log_of_exponentials(Z z) {
+  const Tensor is_rising = z[0].real < z[1].real;
+  const Complex lesser = where(is_rising, z[0], z[1]);
+  const Complex greater = where(is_rising, z[1], z[0]);
+  const auto are_both = [&](double x) { return is_equal_to(lesser.real, x) & is_equal_to(greater.real, x); };
+  const Complex usual = log1p(exp(lesser - greater)) + greater;
+  const Complex sum =
+      where(are_both(-HUGE_VAL), lesser, where(are_both(HUGE_VAL), log(exp(lesser) + exp(greater)), usual));
+  const Tensor nan = constant(sum.real, std::numeric_limits<double>::quiet_NaN());
+  return where(equal(z[0], z[0]) & equal(z[1], z[1]), sum, Complex{nan, nan});
+}
+
 const ComplexOperators kComplexOperators = {
     {"add.Tensor add.Scalar", pointwise("xxn", [](Z z) { return z[0] + scaled(z, z[1]); })},
     {"sub.Tensor sub.Scalar", pointwise("xxn", [](Z z) { return subtract(z, 0, 1); })},
@@ -121,6 +136,7 @@ const ComplexOperators kComplexOperators = {
     {"log1p", kUnary<log1p>},
     {"log2", pointwise("x", [](Z z) { return log(z[0]) / number(z[0], std::numbers::ln2); })},
     {"log10", pointwise("x", [](Z z) { return log(z[0]) / number(z[0], std::numbers::ln10); })},
+    {"logaddexp", pointwise("xx", log_of_exponentials)},
     {"sin", kUnary<sin>},
     {"cos", kUnary<cos>},
     {"tan", kUnary<tan>},
