@@ -28,6 +28,7 @@ bool is_reduced(Role role) { return role == Role::Reduced || role == Role::Inner
 std::string_view kind_of(const Nest& nest) {
   const auto has = [&](Role role) { return !nest.axes_with(role).empty(); };
   if (nest.ordering) return "sort";
+  if (nest.routine) return to_text(nest.routine->function);
   if (has(Role::Key)) return "attention";
   if (nest.has_nested_reduction()) return "nested reduction";
   if (has(Role::Column)) return "matmul";

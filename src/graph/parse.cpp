@@ -275,7 +275,7 @@ class Parser {
         line.expect("descending");
         return Sorting{line.integer<int>() != 0, line.named(Sorting::Method::Partition, "method")};
       case Op::Composite: {
-        const Composite::Function function = line.named(Composite::Function::AttentionGradient, "function");
+        const Composite::Function function = line.named(Composite::Function::Reflect, "function");
         line.expect("result");
         const int result = line.integer<int>();
         line.expect("options");

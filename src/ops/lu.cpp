@@ -10,11 +10,14 @@
 #include "ops/movement.h"
 #include "ops/pointwise.h"
 #include "ops/reduce.h"
+#include "ops/routines.h"
 #include "ops/triangular.h"
 #include "platform/error.h"
 
 namespace tenun::ops {
 namespace {
+
+using enum routine::Stage;
 
 constexpr Triangle kLower{.has_unit_diagonal = true};
 constexpr Triangle kUpper{.is_upper = true};
@@ -62,6 +65,10 @@ Complex signed_diagonal(const Lu& lu) {
 }  // namespace
 
 Lu lu_factor(const Complex& a) {
+  if (RoutineCall::takes({a})) {
+    const RoutineCall call(Composite::Function::Lu, {a});
+    return {call.matrices(), call.pivots(), call.info()};
+  }
   if (a.dim(0) > kMaxLuRows) throw UsageError("lu: {} has more than {} rows", a.real, kMaxLuRows);
   const Complex zero{constant(a.real, 0)};
   const auto eliminate = [&](const std::vector<Complex>& states, const Tensor& number) {
@@ -77,21 +84,30 @@ Lu lu_factor(const Complex& a) {
   const Tensor& places = last[1].real;
   const auto padded = [&](const Tensor& part) { return prim::pad(part, a.shape(), Sizes(3), {a.dtype(), 0}); };
   const Complex lower = each_part(moved(transposed(rows[1]), places), padded);
-  return {where(row_numbers(a) > column_numbers(a), lower, each_part(rows[0], padded)), rows[2].real, places};
+  const Complex factors = where(row_numbers(a) > column_numbers(a), lower, each_part(rows[0], padded));
+  return {factors, rows[2].real, first_failure(~is_nonzero(diagonal_of(factors))), places};
 }
 
 Lu Lu::from_pivots(const Complex& factors, const Tensor& pivots) {
   const Tensor is_valid = (pivots > constant(pivots, 0)) & (pivots <= size_constant(pivots, factors.dim(0)));
   const UsageError failure("this value comes from LU factors whose pivots are not from 1 to the number of rows");
-  const Complex checked{require_all(pivots, is_valid, std::make_exception_ptr(failure))};
+  return {factors, require_all(pivots, is_valid, std::make_exception_ptr(failure))};
+}
+
+Tensor Lu::places() const {
+  if (known_places) return known_places;
+  const Tensor rows = unmoved_places(factors);
+  if (const RoutineCall::Arguments given{.sides = {cast(rows, DType::F32)}, .vector = {pivots}};
+      RoutineCall::takes(given))
+    return cast(RoutineCall(Composite::Function::Solve, given, {kExchanges | kBackward}).matrices().real, DType::I32);
   const auto exchange = [&](const std::vector<Complex>& states, const Tensor& number) {
-    return MatrixValues{{{exchanged(states[0].real, number, row_at(checked, number).real - 1)}}};
+    return MatrixValues{{{exchanged(states[0].real, number, row_at({pivots}, number).real - 1)}}};
   };
-  return {factors, pivots, for_each_step(pivots.dim(0), false, {{unmoved_places(factors)}}, exchange).states[0].real};
+  return for_each_step(pivots.dim(0), false, {{rows}}, exchange).states[0].real;
 }
 
 Complex Lu::permutation() const {
-  const Complex ones{cast(equal(places, transpose(row_numbers(factors), 0, 1)), factors.dtype())};
+  const Complex ones{cast(equal(places(), transpose(row_numbers(factors), 0, 1)), factors.dtype())};
   return factors.imaginary ? with_imaginary(ones) : ones;
 }
 
@@ -104,16 +120,20 @@ Complex Lu::upper() const {
   return upper_part(corner(factors, std::min(factors.dim(0), factors.dim(1)), factors.dim(1)));
 }
 
-Tensor Lu::info() const { return first_failure(~is_nonzero(diagonal_of(factors))); }
-
 Complex Lu::solve(const Complex& b) const {
-  return solve_triangular(factors, kUpper, solve_triangular(factors, kLower, moved(b, places)));
+  if (const RoutineCall::Arguments given{factors, b, {pivots}}; RoutineCall::takes(given))
+    return RoutineCall(Composite::Function::Solve, given, {kExchanges, kUnitDiagonal, kBackward}).matrices();
+  return solve_triangular(factors, kUpper, solve_triangular(factors, kLower, moved(b, places())));
 }
 
 Complex Lu::solve_adjoint(const Complex& b) const {
+  if (const RoutineCall::Arguments given{factors, b, {pivots}}; RoutineCall::takes(given)) {
+    constexpr int64_t kAdjointOfL = kOfAdjoint | kBackward | kUnitDiagonal;
+    return RoutineCall(Composite::Function::Solve, given, {kOfAdjoint, kAdjointOfL, kExchanges | kBackward}).matrices();
+  }
   const Complex flipped = adjoint(factors);
   const Complex partial = solve_triangular(flipped, kUpper.transposed(), b);
-  return rows_of(solve_triangular(flipped, kLower.transposed(), partial), places);
+  return rows_of(solve_triangular(flipped, kLower.transposed(), partial), places());
 }
 
 Complex Lu::determinant() const { return product(signed_diagonal(*this), 0); }

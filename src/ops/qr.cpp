@@ -9,6 +9,7 @@
 #include "ops/movement.h"
 #include "ops/pointwise.h"
 #include "ops/reduce.h"
+#include "ops/routines.h"
 #include "ops/triangular.h"
 #include "ops/trigonometry.h"
 
@@ -83,6 +84,9 @@ Complex multiply_by_panels(const Qr& qr, const Complex& c, bool by_adjoint) {
 Complex Qr::multiply(const Complex& c, bool by_adjoint) const {
   constexpr int64_t kMaxUnblockedRows = 16;
   if (scales.dim(0) == 0 || c.real.elements() == 0) return c;
+  if (const RoutineCall::Arguments given{factors, c, scales}; RoutineCall::takes(given))
+    return RoutineCall(Composite::Function::Reflect, given, {by_adjoint ? routine::kByAdjoint : routine::kByQ})
+        .matrices();
   if (factors.dim(0).estimate() > kMaxUnblockedRows) return multiply_by_panels(*this, c, by_adjoint);
   const auto reflect = [&](const std::vector<Complex>& states, const Tensor& number) {
     const Complex scale = row_at(scales, number);
@@ -92,7 +96,18 @@ Complex Qr::multiply(const Complex& c, bool by_adjoint) const {
   return for_each_step(scales.dim(0), !by_adjoint, {c}, reflect).states[0];
 }
 
+Complex Qr::columns_of_q(Size count) const {
+  const Complex identity = identity_like(factors, factors.dim(0), count);
+  if (const RoutineCall::Arguments given{factors, identity, scales}; RoutineCall::takes(given))
+    return RoutineCall(Composite::Function::Reflect, given, {routine::kIdentityByQ}).matrices();
+  return multiply(identity, false);
+}
+
 Qr qr_factor(const Complex& a) {
+  if (RoutineCall::takes({a})) {
+    const RoutineCall call(Composite::Function::Qr, {a});
+    return {call.matrices(), call.scales()};
+  }
   const Tensor row = row_numbers(a);
   const Tensor column = column_numbers(a);
   const auto eliminate = [&](const std::vector<Complex>& states, const Tensor& number) {

@@ -12,6 +12,8 @@ struct Qr {
 
   /// `Q c`, or `Q* c`.
   Complex multiply(const Complex& c, bool by_adjoint) const;
+  /// The first columns of Q.
+  Complex columns_of_q(Size count) const;
 };
 
 Qr qr_factor(const Complex& a);

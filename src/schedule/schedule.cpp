@@ -4,6 +4,7 @@
 #include "schedule/cpu/attention.h"
 #include "schedule/cpu/matmul.h"
 #include "schedule/cpu/narrow.h"
+#include "schedule/cpu/routines.h"
 #include "schedule/cpu/row_scatter.h"
 #include "schedule/cpu/scan.h"
 #include "schedule/cpu/serial.h"
@@ -18,10 +19,11 @@
 namespace tenun {
 namespace {
 
-enum class Algorithm : uint8_t { Stream, NarrowMatmul, Matmul, Scan, RowScatter, Attention, Sort };
+enum class Algorithm : uint8_t { Stream, NarrowMatmul, Matmul, Scan, RowScatter, Attention, Sort, Routine };
 
 Algorithm algorithm_for(const Nest& nest, const Target& target) {
   if (nest.ordering) return Algorithm::Sort;
+  if (nest.routine) return Algorithm::Routine;
   if (is_attention(nest)) return Algorithm::Attention;
   if (nest.is_scan()) return Algorithm::Scan;
   if (!target.is_gpu() && cpu::is_row_scatter(nest)) return Algorithm::RowScatter;
@@ -75,6 +77,7 @@ std::vector<Schedule> candidate_schedules(const Nest& nest, const Target& target
       if (!target.is_gpu()) return {cpu::choose_attention_schedule(nest, target)};
       return gpu::attention_schedules(nest, target);
     case Algorithm::RowScatter:
+    case Algorithm::Routine:
     case Algorithm::Sort: return {Schedule()};
     case Algorithm::Scan:
       if (!target.is_gpu()) return {cpu_stream_schedule(nest, target)};
@@ -97,6 +100,7 @@ kernel::Kernel apply_schedule(const Nest& nest, const Schedule& schedule, const 
       return (target.is_gpu() ? gpu::write_attention : cpu::write_attention)(nest, schedule, target);
     case Algorithm::RowScatter: return cpu::write_row_scatter(nest, target);
     case Algorithm::Sort: return cpu::write_sort(nest, target);
+    case Algorithm::Routine: return cpu::write_routine(nest, target);
     case Algorithm::Scan: return (target.is_gpu() ? gpu::write_scan : cpu::write_scan)(nest, schedule, target);
     case Algorithm::NarrowMatmul: return cpu::write_stream(nest, schedule, target);
     case Algorithm::Stream:

@@ -1,5 +1,9 @@
 """LU, Cholesky and QR factorisations, and what is solved with them."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 from device_checks import assert_matches_cpu, assert_refused_like_cpu, sample
@@ -97,17 +101,134 @@ def test_mistakes_are_refused():
     assert_refused_like_cpu(lambda a, pivots: linalg.lu_solve(a, pivots, a).cpu(), a, torch.full((2, 3), 4).int())
 
 
-def test_many_small_systems_stay_on_the_device_and_a_large_one_goes_to_lapack(recwarn):
-    a, b = sample(16390, 8, 8) + 60 * torch.eye(8), sample(16390, 8, 2, seed=1)
-    assert_matches_cpu(linalg.solve, a, b)
-    assert_matches_cpu(linalg.cholesky, a[:2100])
-    assert_matches_cpu(linalg.inv, matrices(100, 100), falls_back=True)
+def factors_of(a):
+    return *linalg.lu_factor_ex(a), *linalg.lu(a), *torch.geqrf(a), *linalg.qr(a, "complete")
+
+
+def solutions_of(a, b):
+    factors, pivots = linalg.lu_factor(a)
+    lower = linalg.cholesky(a @ a.mH)
+    solved = [linalg.solve(a, b), linalg.lu_solve(factors, pivots, b, adjoint=True), torch.cholesky_solve(b, lower)]
+    return *solved, lower, torch.ormqr(*torch.geqrf(a), b), linalg.solve_triangular(lower.mH, b, upper=True)
+
+
+def well_conditioned(*shape, dtype):
+    """Unitary matrices, which still need their rows exchanged, with a little noise."""
+    return (
+        linalg.qr(matrices(*shape, dtype=dtype)).Q.contiguous() + matrices(*shape, dtype=dtype, seed=2) / shape[-1] / 20
+    )
+
+
+def assert_near_cpu(function, *arguments):
+    """For long chains of roundings. Each result is compared with its own greatest element."""
+    fallbacks = tenun.stats()["fallbacks"]
+    tolerance = 1000 * torch.finfo(arguments[0].dtype).eps
+    for actual, expected in zip(function(*(x.to("tenun") for x in arguments)), function(*arguments), strict=True):
+        size = expected.abs().max().item() if expected.dtype != torch.int32 else 0
+        torch.testing.assert_close(actual.cpu(), expected, rtol=0, atol=tolerance * size)
+    assert tenun.stats()["fallbacks"] == fallbacks
+
+
+# A CPU puts small matrices side by side in its vectors, and cuts the columns of others into vectors.
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [
+        ((1, 1, 1), torch.float32),
+        ((21, 7, 4), torch.float32),
+        ((5, 2, 6), torch.complex128),
+        ((2, 35, 19), torch.float32),
+        ((1, 9, 40), torch.float64),
+        ((3, 70, 2), torch.complex64),
+    ],
+)
+@pytest.mark.usefixtures("no_lapack")
+def test_factors_of_any_shape_and_order_in_memory(shape, dtype):
+    a = matrices(*shape, dtype=dtype)
+    assert_near_cpu(factors_of, a)
+    assert_near_cpu(factors_of, a.mT.contiguous().mT)
+
+
+@pytest.mark.parametrize(
+    ("batch", "order", "sides", "dtype"),
+    [(37, 5, 19, torch.float32), (9, 3, 1, torch.complex64), (2, 37, 70, torch.float32), (1, 18, 3, torch.complex128)],
+)
+@pytest.mark.usefixtures("no_lapack")
+def test_solutions_for_any_number_of_sides(batch, order, sides, dtype):
+    a = well_conditioned(batch, order, order, dtype=dtype)
+    assert_near_cpu(solutions_of, a, matrices(batch, order, sides, dtype=dtype, seed=1))
+
+
+def test_long_reflections_are_applied_to_many_sides():
+    def products(factors, scales, c):
+        return linalg.householder_product(factors, scales), torch.ormqr(factors, scales, c, transpose=True)
+
+    assert_near_cpu(products, *torch.geqrf(sample(20001, 7)), sample(20001, 11, seed=1))
+
+
+@pytest.mark.parametrize("rows", [3, 40])
+def test_given_pivots_make_a_permutation(rows):
+    assert_matches_cpu(torch.lu_unpack, *linalg.lu_factor(matrices(19, rows, 5)))
+
+
+@pytest.mark.usefixtures("no_lapack")
+def test_sizes_may_change_from_call_to_call():
+    def results(a, b):
+        return linalg.solve(a, b), *linalg.qr(b), linalg.cholesky(a @ a.mT)
+
+    for step in range(8):
+        order = 17 + step
+        assert_near_cpu(
+            results, well_conditioned(2, order, order, dtype=torch.float64), matrices(2, order, 5 + step % 3)
+        )
+    for batch in range(17, 31, 2):
+        assert_near_cpu(results, well_conditioned(batch, 3, 3, dtype=torch.float64), matrices(batch, 3, 2))
+
+
+@pytest.mark.usefixtures("no_lapack")
+def test_failures_stay_in_their_matrices_among_many():
+    a = torch.eye(4, dtype=torch.float64).repeat(11, 1, 1) * 4 + 0.5
+    a[2, 2], a[2, :, 2], a[9, 1, 1], a[5] = 0, 0, torch.nan, 0
+    others = [0, 1, 3, 4, 6, 7, 8, 10]
+
+    def results(a):
+        return (
+            linalg.lu_factor_ex(a).info,
+            linalg.cholesky_ex(a[:9]).info,
+            linalg.inv_ex(a).inverse[others],
+            linalg.det(a),
+        )
+
+    assert_matches_cpu(results, a)
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e30])
+@pytest.mark.usefixtures("no_lapack")
+def test_squares_may_be_out_of_range(scale):
+    a = well_conditioned(2, 6, 6, dtype=torch.complex64)
+    assert_near_cpu(lambda a: [*linalg.qr(a), linalg.inv(a)], a * scale)
+
+
+def run_tests(selection, **settings):
+    command = [sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", __file__, "-k", selection]
+    finished = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stdout
+
+
+def test_the_loops_of_other_devices_agree():
+    run_tests("values_and_gradients or ties_and_zeros or among_many or any_size", TENUN_DISABLE="matrix_routines")
+
+
+@pytest.mark.skipif(os.environ.get("TENUN_DEVICE") != "cpu", reason="Other devices take fewer sizes.")
+def test_a_cpu_takes_small_and_middling_matrices_and_leaves_a_large_one_to_lapack(recwarn):
+    for shape in [(3, 3), (500, 32, 32), (128, 128)]:
+        assert_near_cpu(lambda a: [linalg.inv(a)], well_conditioned(*shape, dtype=torch.float32))
+    assert_matches_cpu(linalg.inv, matrices(300, 300), falls_back=True)
 
 
 @pytest.mark.usefixtures("no_lapack")
 def test_the_kernels_do_not_grow_in_number_with_the_order():
     before = tenun.stats()["kernels_compiled"]
-    assert_matches_cpu(linalg.lu_factor, matrices(100, 100))
+    assert_matches_cpu(linalg.lu_factor, matrices(260, 260))
     assert tenun.stats()["kernels_compiled"] - before < 100
 
 
@@ -120,7 +241,13 @@ def test_matrix_exponentials_of_different_norms(dtype):
 
 
 @pytest.mark.parametrize(
-    ("shape", "dtype"), [((2, 5, 3), torch.float64), ((90, 67), torch.float64), ((2, 20, 18), torch.complex128)]
+    ("shape", "dtype"),
+    [
+        ((2, 5, 3), torch.float64),
+        ((90, 67), torch.float64),
+        ((300, 250), torch.float64),
+        ((2, 20, 18), torch.complex128),
+    ],
 )
 def test_given_factors_are_expanded_at_any_size(shape, dtype):
     def expanded(a, factors, scales, lu, pivots):

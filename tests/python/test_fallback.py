@@ -34,11 +34,11 @@ def test_can_be_forbidden(monkeypatch):
 
 
 CALLS = {
-    "gradient": lambda x: torch.linalg.inv(x[:, :3]),
+    "gradient": lambda x: torch.linalg.svdvals(x[:, :3]),
     "gradient_on_the_host": lambda x: torch.linalg.householder_product(x.t(), x[0, :3]),
     "write_into_a_view": lambda x: torch.linalg.svdvals(x.abs(), out=x.t()[1]),
     "resized_out": lambda x: torch.linalg.svdvals(x, out=x.new_empty(0)),
-    "several_results": lambda x: torch.geqrf(x),
+    "several_results": lambda x: torch.linalg.ldl_factor(x[:, :3]),
     "list_of_results": lambda x: torch._histogramdd_bin_edges(x[:, :0], bins=[]),
     "optional_tensor": lambda x: torch.batch_norm_update_stats(x, None, None, 0.3),
     "empty": lambda x: torch.linalg.svdvals(x[:0]),
@@ -65,7 +65,7 @@ def test_large_arguments_and_results_that_are_not_copied_stay_apart(dtype):
         torch.linalg.inv(x.flip(0), out=x)
         return twin, first, inverse, torch.linalg.lu_solve(factors.mul_(3), pivots, twin[0])
 
-    assert_matches_cpu(steps, sample(2, 100, 100, dtype=dtype), falls_back=True)
+    assert_matches_cpu(steps, sample(2, 300, 300, dtype=dtype), falls_back=True)
 
 
 def test_writes_back_statistics_that_the_schema_does_not_declare():

@@ -28,6 +28,9 @@ class KernelBackend final : public Backend {
   void copy(BufferView to, BufferView from, size_t bytes) override { context_.device->copy(to, from, bytes); }
   void wait() override { context_.device->wait(); }
   bool survives_fork() const override { return !context_.target.is_gpu(); }
+  bool runs_matrix_routines() const override {
+    return !context_.target.is_gpu() && optimizations_.has(Optimization::MatrixRoutines);
+  }
 
   std::unique_ptr<Executable> compile(const Graph& graph) override { return compile_with_preconditions(graph, 0); }
 

@@ -19,11 +19,6 @@ namespace {
 
 using namespace ops;
 
-constexpr Crossover kUnpivoted{};
-constexpr Crossover kSubstitution{.greatest_order = 8};
-constexpr Crossover kPivoted{.greatest_order = 8, .least_rows = 131072};
-constexpr Crossover kLuAlone{.greatest_order = 8, .least_rows = 131072, .wins_on_host = false};
-
 Order order_of_solution(bool is_left) { return is_left ? Order::ColumnMajor : Order::RowMajor; }
 
 /// What PyTorch gives for a result that was not asked for.
@@ -72,8 +67,8 @@ void lu_factor(Call& call) {
   if (!call.flag(1)) throw Unsupported();
   const Lu lu = ops::lu_factor(batch.matrices(call.tensor(0)));
   give_factors(call, batch, lu);
-  batch.give_info(call, lu.info());
-  if (call.flag(2)) batch.check_info(lu.info(), "torch.linalg.lu_factor_ex");
+  batch.give_info(call, lu.info);
+  if (call.flag(2)) batch.check_info(lu.info, "torch.linalg.lu_factor_ex");
 }
 
 void lu_in_parts(Call& call) {
@@ -88,14 +83,9 @@ void lu_unpack(Call& call) {
   const Batch batch(call.tensor(0));
   if (call.flag(3)) batch.give_matrices(call, given_factors(call, batch).permutation(), Order::RowMajor);
   if (!call.flag(3)) give_nothing(call);
-  // The triangles take no steps, so their batch stays in front.
-  const Complex factors = read_parts(call.tensor(0));
-  const Size inner = std::min(factors.dim(-2), factors.dim(-1));
-  const Complex below = each_part(factors, [&](const Tensor& x) { return lower_triangle(slice(x, -1, 0, inner), -1); });
-  const Tensor is_diagonal = eye(DType::Bool, below.dim(-2), inner);
-  const Complex lower{where(is_diagonal, constant(below.real, 1), below.real), below.imaginary};
-  const Complex upper = each_part(factors, [&](const Tensor& x) { return upper_triangle(slice(x, -2, 0, inner), 0); });
-  for (const Complex& triangle : {lower, upper}) call.flag(2) ? call.give_parts(triangle) : give_nothing(call);
+  const Lu lu{batch.matrices(call.tensor(0)), {}};
+  for (const Complex& triangle : {lu.lower(), lu.upper()})
+    call.flag(2) ? batch.give_matrices(call, triangle, Order::RowMajor) : give_nothing(call);
 }
 
 void lu_solve(Call& call) {
@@ -118,13 +108,14 @@ void solve(Call& call) {
   const bool is_transposed = kTransposition.applies_to(a);
   const Lu lu = ops::lu_factor(is_transposed ? transposed(own.matrices(a)) : own.matrices(a));
   const auto spread = [&](const Complex& value) { return batch.broadcast(own, value); };
-  const Lu for_each_side{spread(lu.factors), {}, spread({lu.places}).real};
+  Lu for_each_side{spread(lu.factors), spread({lu.pivots}).real};
+  if (lu.known_places) for_each_side.known_places = spread({lu.known_places}).real;
   const Complex x = solved(for_each_side, batch.matrices(b), is_left, is_transposed);
   if (has_vectors) batch.give_columns(call, x);
   if (!has_vectors) batch.give_matrices(call, x, order_of_solution(is_left));
   give_factors(call, own, lu);
-  own.give_info(call, lu.info());
-  if (call.flag(3)) own.check_info(lu.info(), "torch.linalg.solve_ex");
+  own.give_info(call, lu.info);
+  if (call.flag(3)) own.check_info(lu.info, "torch.linalg.solve_ex");
 }
 
 void inverse(Call& call) {
@@ -132,8 +123,8 @@ void inverse(Call& call) {
   const Complex a = batch.matrices(call.tensor(0));
   const Lu lu = ops::lu_factor(a);
   batch.give_matrices(call, lu.solve(identity_like(a, a.dim(0), a.dim(1))));
-  batch.give_info(call, lu.info());
-  if (call.flag(1)) batch.check_info(lu.info(), "linalg.inv_ex");
+  batch.give_info(call, lu.info);
+  if (call.flag(1)) batch.check_info(lu.info, "linalg.inv_ex");
 }
 
 template <bool kIsLogarithm>
@@ -213,7 +204,7 @@ void qr_in_parts(Call& call) {
   const Qr qr = qr_factor(a);
   const Size inner = mode == "complete" ? a.dim(0) : qr.scales.dim(0);
   if (mode == "r") give_nothing(call);
-  if (mode != "r") batch.give_matrices(call, qr.multiply(identity_like(a, a.dim(0), inner), false));
+  if (mode != "r") batch.give_matrices(call, qr.columns_of_q(inner));
   batch.give_matrices(call, upper_part(corner(qr.factors, inner, a.dim(1))));
 }
 
@@ -232,7 +223,7 @@ void householder_product(Call& call) {
   const Qr qr = given_reflections(call, batch);
   const Complex& a = qr.factors;
   if (a.dim(0) < a.dim(1)) throw Unsupported();
-  batch.give_matrices(call, qr.multiply(identity_like(a, a.dim(0), a.dim(1)), false));
+  batch.give_matrices(call, qr.columns_of_q(a.dim(1)));
 }
 
 void multiply_by_q(Call& call) {
@@ -251,23 +242,23 @@ void multiply_by_q(Call& call) {
 }
 
 const Operators kOperators = {
-    {"linalg_lu_factor_ex", where_faster(kLuAlone, 0, lu_factor)},
-    {"linalg_lu", where_faster(kLuAlone, 0, lu_in_parts)},
-    {"lu_unpack", except_large_batches(17, kMaxElements, lu_unpack)},
-    {"linalg_lu_solve", where_faster(kPivoted, 0, lu_solve)},
-    {"_linalg_solve_ex", where_faster(kPivoted, 0, solve)},
-    {"linalg_inv_ex", where_faster(kPivoted, 0, inverse)},
-    {"_linalg_det", where_faster(kLuAlone, 0, determinant<false>)},
-    {"_linalg_slogdet", where_faster(kLuAlone, 0, determinant<true>)},
-    {"linalg_cholesky_ex", where_faster(kUnpivoted, 0, cholesky)},
-    {"_cholesky_solve_helper", where_faster(kSubstitution, 1, cholesky_solve)},
-    {"cholesky_inverse", where_faster(kSubstitution, 0, cholesky_inverse)},
-    {"linalg_solve_triangular", where_faster(kSubstitution, 0, solve_triangular)},
-    {"triangular_solve", where_faster(kSubstitution, 1, triangular_solve)},
-    {"geqrf", where_faster(kUnpivoted, 0, reflections)},
-    {"linalg_qr", where_faster(kUnpivoted, 0, qr_in_parts)},
-    {"ormqr", except_large_batches(17, 63, multiply_by_q)},
-    {"linalg_householder_product", except_large_batches(13, 63, householder_product)},
+    {"linalg_lu_factor_ex", unless_slower(0, lu_factor)},
+    {"linalg_lu", unless_slower(0, lu_in_parts)},
+    {"lu_unpack", lu_unpack},
+    {"linalg_lu_solve", unless_slower(0, lu_solve)},
+    {"_linalg_solve_ex", unless_slower(0, solve)},
+    {"linalg_inv_ex", unless_slower(0, inverse)},
+    {"_linalg_det", unless_slower(0, determinant<false>)},
+    {"_linalg_slogdet", unless_slower(0, determinant<true>)},
+    {"linalg_cholesky_ex", unless_slower(0, cholesky)},
+    {"_cholesky_solve_helper", unless_slower(1, cholesky_solve)},
+    {"cholesky_inverse", unless_slower(0, cholesky_inverse)},
+    {"linalg_solve_triangular", unless_slower(0, solve_triangular)},
+    {"triangular_solve", unless_slower(1, triangular_solve)},
+    {"geqrf", unless_slower(0, reflections)},
+    {"linalg_qr", unless_slower(0, qr_in_parts)},
+    {"ormqr", multiply_by_q},
+    {"linalg_householder_product", householder_product},
 };
 
 }  // namespace

@@ -106,6 +106,12 @@ bool fallback_is_error() {
   return policy == "error";
 }
 
+Kernel fall_back_if(std::function<bool(const Call&)> is_slower, Kernel kernel) {
+  return [is_slower = std::move(is_slower), kernel = std::move(kernel)](Call& call) {
+    is_slower(call) && !fallback_is_error() ? call.decline() : kernel(call);
+  };
+}
+
 void fall_back(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
   const c10::FunctionSchema& schema = op.schema();
   for (const c10::Argument& result : schema.returns()) {

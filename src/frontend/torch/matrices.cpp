@@ -5,7 +5,7 @@
 #include "frontend/torch/fallback.h"
 #include "ops/matrix_steps.h"
 #include "ops/movement.h"
-#include "record/recorder.h"
+#include "ops/routines.h"
 
 namespace tenun::bridge {
 namespace {
@@ -16,20 +16,22 @@ Shape leading_dims(const at::Tensor& matrices) {
   return to_sizes(matrices.sizes().slice(0, matrices.dim() - 2));
 }
 
-bool is_faster(const Call& call, const at::Tensor& a, Crossover crossover) {
-  if (a.dim() < 2 || a.numel() == 0 || a.scalar_type() != at::kFloat) return false;
-  const int64_t order = std::max(a.size(-2), a.size(-1));
+/// The loops fill their vectors with the batch and pass over whole matrices, so they win on many small ones, and by a
+/// safe margin only in float32.
+bool suits_loops(const Call& call, const at::Tensor& a) {
+  constexpr int64_t kGreatestOrder = 16;
+  constexpr int64_t kLeastRows = 16384;
+  if (a.numel() == 0 || a.scalar_type() != at::kFloat) return false;
   const int64_t rows = a.numel() / std::min(a.size(-2), a.size(-1));
   const auto is_narrow = [&](const c10::IValue& argument) {
-    return !argument.isTensor() || argument.toTensor().numel() <= rows * crossover.greatest_order;
+    return !argument.isTensor() || argument.toTensor().numel() <= rows * kGreatestOrder;
   };
-  return order <= crossover.greatest_order && rows >= crossover.least_rows &&
-         std::ranges::all_of(call.arguments(), is_narrow) &&
-         (crossover.wins_on_host || !Recorder::instance().has_host_memory());
+  return std::max(a.size(-2), a.size(-1)) <= kGreatestOrder && rows >= kLeastRows &&
+         std::ranges::all_of(call.arguments(), is_narrow);
 }
 
-/// A large batch is filled up to an odd number of whole vectors. They are then aligned, and the elements of a matrix do
-/// not compete for a few of the cache's sets.
+/// For the loops, a large batch is filled up to an odd number of whole vectors. They are then aligned, and the elements
+/// of a matrix do not compete for a few of the cache's sets.
 int64_t padded_count(int64_t count) {
   constexpr int64_t kLanes = 16;
   return count < 8 * kLanes ? count : (ceil_div(count, kLanes) | 1) * kLanes;
@@ -37,21 +39,13 @@ int64_t padded_count(int64_t count) {
 
 }  // namespace
 
-Kernel where_faster(Crossover crossover, size_t position, Kernel kernel) {
-  return [crossover, position, kernel = std::move(kernel)](Call& call) {
-    is_faster(call, call.tensor(position), crossover) || fallback_is_error() ? kernel(call) : call.decline();
+Kernel unless_slower(size_t position, Kernel kernel) {
+  const auto is_slower = [position](const Call& call) {
+    const at::Tensor& a = call.tensor(position);
+    if (a.dim() < 2) return true;
+    return ops::has_routines() ? a.size(-2) * a.size(-1) > ops::kMaxCachedElements : !suits_loops(call, a);
   };
-}
-
-Kernel except_large_batches(int64_t least_rows, int64_t most_rows, Kernel kernel) {
-  constexpr int64_t kMinElements = 1 << 16;
-  return [least_rows, most_rows, kernel = std::move(kernel)](Call& call) {
-    const at::Tensor& a = call.tensor(0);
-    const bool is_large = element_count(leading_dims(a)) > 1 && a.numel() >= kMinElements;
-    const bool is_slower =
-        is_large && a.size(-2) >= least_rows && a.size(-2) <= most_rows && Recorder::instance().has_host_memory();
-    is_slower && !fallback_is_error() ? call.decline() : kernel(call);
-  };
+  return fall_back_if(is_slower, std::move(kernel));
 }
 
 Batch::Batch(const at::Tensor& matrices) : shape_(leading_dims(matrices)) {}
@@ -71,15 +65,18 @@ Shape Batch::followed_by(const Shape& inner) const {
 Complex Batch::with_batch_last(const Complex& value) const {
   const Shape whole = followed_by({value.dim(-2), value.dim(-1)});
   const Complex all = ops::each_part(value, [&](const Tensor& part) { return ops::expand(part, whole); });
-  const Shape padded{value.dim(-2), value.dim(-1), padded_count(element_count(shape_))};
+  const Size count = element_count(shape_);
+  Complex last = permuted(reshaped(all, {count, value.dim(-2), value.dim(-1)}), {1, 2, 0});
+  if (ops::has_routines()) return last;
   // Ones are also valid as pivots.
-  const auto pad = [&](const Tensor& part) {
+  return ops::each_part(last, [&](const Tensor& part) {
+    const Shape padded{part.dim(0), part.dim(1), padded_count(count)};
     return prim::pad(part, padded, Sizes(3), Scalar::from_integer(part.dtype(), 1));
-  };
-  return ops::each_part(permuted(reshaped(all, {element_count(shape_), padded[0], padded[1]}), {1, 2, 0}), pad);
+  });
 }
 
 Complex Batch::unpadded(const Complex& value) const {
+  if (ops::has_routines()) return value;
   return ops::each_part(value, [&](const Tensor& part) { return ops::slice(part, -1, 0, element_count(shape_)); });
 }
 

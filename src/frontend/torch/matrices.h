@@ -8,21 +8,9 @@ namespace tenun::bridge {
 
 enum class Order : uint8_t { ColumnMajor, RowMajor };
 
-/// Where an algorithm is faster than PyTorch's LAPACK. Tenun's loops fill their vectors with the batch and pass over
-/// whole matrices, so they win on many small ones, and by a safe margin only in float32.
-struct Crossover {
-  int64_t greatest_order = 16;
-  int64_t least_rows = 16384;  ///< Of the whole batch.
-  bool wins_on_host = true;    ///< Otherwise it only saves the trip from another device's memory and back.
-};
-
-/// `kernel` for the calls on which it is faster, and for all where the fallback is forbidden. The matrices that it
-/// factors or solves with are the argument at `position`.
-Kernel where_faster(Crossover crossover, size_t position, Kernel kernel);
-
-/// `kernel`, except on large batches whose matrices have from `least_rows` to `most_rows` rows, where the host's memory
-/// is the device's. For those, moving the batch to the back and to the front again costs more than LAPACK does.
-Kernel except_large_batches(int64_t least_rows, int64_t most_rows, Kernel kernel);
+/// `kernel`, except on the calls where PyTorch's LAPACK is faster. The matrices that it factors or solves with are the
+/// argument at `position`.
+Kernel unless_slower(size_t position, Kernel kernel);
 
 /// The dimensions before the matrices, which are one dimension in `ops`.
 class Batch {

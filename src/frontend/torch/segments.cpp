@@ -3,6 +3,7 @@
 #include "ops/segments.h"
 
 #include <ATen/native/ReductionType.h>
+#include <c10/util/accumulate.h>
 
 #include "frontend/torch/call.h"
 #include "frontend/torch/fallback.h"
@@ -22,6 +23,9 @@ struct Positions {
   size_t offsets;
 };
 
+constexpr Positions kForward{.data = 0, .lengths = 2, .offsets = 4};
+constexpr Positions kBackward{.data = 2, .lengths = 4, .offsets = 5};
+
 Aggregate aggregate_of(at::native::ReductionType reduction) {
   using enum at::native::ReductionType;
   switch (reduction) {
@@ -34,11 +38,15 @@ Aggregate aggregate_of(at::native::ReductionType reduction) {
 
 /// Each slice costs a scan and a scatter of its own. On many narrow ones, PyTorch's plain loop is faster if it needs no
 /// copy.
-bool is_slower_than_fallback(const Tensor& data, int axis) {
+template <Positions kPlace>
+bool has_many_narrow_slices(const Call& call) {
   constexpr int64_t kLeastWidth = 16;
   constexpr int64_t kManySlices = 8192;
-  const Size slices = element_count({data.shape().begin(), data.shape().begin() + axis + 1});
-  return slices >= kManySlices && data.elements() < slices * kLeastWidth && Recorder::instance().has_host_memory();
+  const at::Tensor& data = call.tensor(kPlace.data);
+  if (data.dim() == 0) return false;
+  const int axis = ops::normalize_dim("segment_reduce", call.integer(kPlace.offsets + 1), static_cast<int>(data.dim()));
+  const int64_t slices = c10::multiply_integers(data.sizes().slice(0, axis + 1));
+  return slices >= kManySlices && data.numel() < slices * kLeastWidth && Recorder::instance().has_host_memory();
 }
 
 ops::Segments segments_at(const Call& call, Positions place, bool checks_total) {
@@ -53,7 +61,6 @@ ops::Segments segments_at(const Call& call, Positions place, bool checks_total) 
   const bool fits =
       given.rank() == axis + 1 && std::equal(given.shape().begin(), given.shape().end() - 1, data.shape().begin());
   if (!fits || given.dim(-1) < (has_offsets ? 2 : 1)) throw Unsupported();
-  if (is_slower_than_fallback(data, axis) && !fallback_is_error()) throw Unsupported();
 
   Tensor offsets = prim::cast(given, DType::I64);
   if (!has_offsets)
@@ -66,17 +73,17 @@ ops::Segments segments_at(const Call& call, Positions place, bool checks_total) 
 
 void segment_reduce(Call& call) {
   if (call.has(3)) throw Unsupported();
-  call.give(ops::reduce_segments(segments_at(call, {.data = 0, .lengths = 2, .offsets = 4}, !call.flag(6))));
+  call.give(ops::reduce_segments(segments_at(call, kForward, !call.flag(6))));
 }
 
 void segment_reduce_backward(Call& call) {
-  const ops::Segments segments = segments_at(call, {.data = 2, .lengths = 4, .offsets = 5}, false);
+  const ops::Segments segments = segments_at(call, kBackward, false);
   call.give(ops::reduce_segments_backward(call.value(0), segments, call.value(1)));
 }
 
 const Operators kOperators = {
-    {"segment_reduce", segment_reduce},
-    {"_segment_reduce_backward", segment_reduce_backward},
+    {"segment_reduce", fall_back_if(has_many_narrow_slices<kForward>, segment_reduce)},
+    {"_segment_reduce_backward", fall_back_if(has_many_narrow_slices<kBackward>, segment_reduce_backward)},
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "graph/attention.h"
+#include "graph/routines.h"
 #include "passes/graph/node_kinds.h"
 #include "schedule/cost/cost_model.h"
 #include "schedule/nest/lower.h"
@@ -41,10 +42,11 @@ bool only_moves(const Graph& graph, const Node& node) {
 
 /// Whether the operand is as large as attention's scores. It is computed again for each result, rather than stored.
 bool modifies_scores(const Node& node, size_t operand) {
-  return node.op == Op::Composite && (operand == attention::kBias || operand == attention::kDropout);
+  return attention::is_attention(node) && (operand == attention::kBias || operand == attention::kDropout);
 }
 
 bool rereads(const Graph& graph, const Node& node, size_t operand) {
+  if (routine::is_routine(node)) return false;
   if (node.op == Op::Composite) return !modifies_scores(node, operand);
   if (node.op == Op::Sort) return node.get<Sorting>().method == Sorting::Method::Merge;
   const int64_t available = graph[node.operands[operand]].elements().estimate();

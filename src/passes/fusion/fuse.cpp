@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "graph/attention.h"
+#include "graph/routines.h"
 #include "passes/graph/node_kinds.h"
 #include "schedule/nest/matmul_shape.h"
 
@@ -110,7 +111,8 @@ class Fuser {
 
   /// Whether two nodes are results of one composite that one kernel should compute.
   bool share_a_kernel(const Node& node, const Node& other) const {
-    if (other.op != Op::Composite || !attention::are_siblings(node, other)) return false;
+    if (routine::is_routine(node)) return routine::is_routine(other) && routine::are_siblings(node, other);
+    if (!attention::is_attention(other) || !attention::are_siblings(node, other)) return false;
     if (!attention::is_gradient(node)) return true;
     const auto is_of_query = [](const Node& each) { return each.get<Composite>().result == attention::kQueryGradient; };
     return !target_.is_gpu() && (is_of_query(node) == is_of_query(other) || is_one_backward_kernel_faster(node));

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "graph/attention.h"
+#include "graph/routines.h"
 #include "passes/graph/rewrite.h"
 #include "schedule/nest/lower.h"
 #include "schedule/nest/matmul_shape.h"
@@ -136,7 +137,7 @@ class Chooser {
       case Op::Update:
       case Op::Scatter: return written_footprint(graph, node);
       case Op::Contract: return contraction_footprint(graph, node);
-      case Op::Composite: return attention_footprint(node);
+      case Op::Composite: return routine::is_routine(node) ? routine_footprint(node) : attention_footprint(node);
       default: break;
     }
     Footprint best{Steps(node.rank())};
@@ -167,6 +168,13 @@ class Chooser {
       if (piece[dim] != 0 && along != dense.end()) steps[along - dense.begin()] = piece[dim];
     }
     return {steps};
+  }
+
+  /// Each matrix lies together, by columns.
+  static Footprint routine_footprint(Node& node) {
+    node.layout = row_major(node.rank());
+    std::ranges::reverse(node.layout);
+    return {};
   }
 
   /// A result lies like the query, or like the argument whose gradient it is, but always with its features innermost.

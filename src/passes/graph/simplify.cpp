@@ -7,6 +7,7 @@
 #include "graph/attention.h"
 #include "graph/evaluate.h"
 #include "graph/index.h"
+#include "graph/routines.h"
 #include "passes/graph/rewrite.h"
 #include "platform/hash.h"
 
@@ -157,8 +158,8 @@ Outcome simplify_node(const Graph& graph, Node& node) {
   const auto is_empty = [&](size_t operand) { return graph[node.operands[operand]].elements() == 0; };
   if (node.elements() == 0 || (node.op == Op::Gather && is_empty(0))) node = filled(node, {node.dtype(), 0});
   if ((node.op == Op::Update || node.op == Op::Scatter) && is_empty(1)) return node.operands[0];
-  if (node.op == Op::Pack || (node.op == Op::Composite && !attention::is_fused(node)) ||
-      (node.op == Op::Scan && node.shape()[node.get<Indexing>().axis] == 1))
+  const bool takes_definition = node.op == Op::Composite && !attention::is_fused(node) && !routine::is_routine(node);
+  if (node.op == Op::Pack || takes_definition || (node.op == Op::Scan && node.shape()[node.get<Indexing>().axis] == 1))
     return node.operands[0];
   if (node.op == Op::Pad && adds_nothing(node, graph[node.operands[0]])) return node.operands[0];
   if (node.op == Op::Update) join_views(graph, node);

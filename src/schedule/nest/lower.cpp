@@ -4,7 +4,9 @@
 #include <functional>
 #include <map>
 
+#include "graph/routines.h"
 #include "schedule/nest/lower_attention.h"
+#include "schedule/nest/lower_routine.h"
 #include "schedule/nest/matmul_shape.h"
 
 namespace tenun {
@@ -49,7 +51,8 @@ class Lowering {
       const auto store = [&](NodeId id, const Position& position, TermId value) {
         nest_.stores.push_back({output(id), address(graph_[id], position), value});
       };
-      lower_attention(graph_, group.members, {load, store}, nest_);
+      const auto lower_composite = routine::is_routine(graph_[group.members[0]]) ? lower_routine : lower_attention;
+      lower_composite(graph_, group.members, {load, store}, nest_);
       return std::move(result_);
     }
     if (graph_[group.members[0]].op == Op::Sort) {
