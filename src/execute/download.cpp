@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 
+#include "execute/row_major_copy.h"
 #include "platform/error.h"
 
 namespace tenun {
@@ -11,14 +12,6 @@ namespace {
 
 /// The host reorders this many elements in a hundredth of the time that compiling a kernel takes.
 constexpr int64_t kMaxHostElements = 16'384;
-
-/// Gives the same elements as a vector, which has only one layout.
-Graph flattening(const ValueType& type, const Layout& layout) {
-  Graph graph;
-  const NodeId input = graph.add({Op::Input, type, {}, Slot{}, layout});
-  graph.outputs = {graph.add({Op::View, {type.dtype, {element_count(type.shape)}}, {input}, Placement{{1}}})};
-  return graph;
-}
 
 /// Copies elements into row-major order, and returns where the copy ends. The strides are in elements.
 /// Needs: two dimensions or more.
@@ -52,7 +45,7 @@ void download(PlanCache& plans, Memory& memory, const ValueType& type, const Sto
   if (is_row_major(type.shape, stored.layout)) return memory.download(to, stored.view());
   if (element_count(type.shape) <= kMaxHostElements) return reorder_on_host(memory, type, stored, to);
   try {
-    memory.download(to, plans.get(flattening(type, stored.layout))->run({&stored, 1}, {})[0].view());
+    memory.download(to, plans.get(row_major_copy(type, stored.layout))->run({&stored, 1}, {})[0].view());
   } catch (const OutOfMemoryError&) {
     // Results must be able to leave a device that is full.
     reorder_on_host(memory, type, stored, to);

@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "execute/row_major_copy.h"
 #include "execute/run_finding.h"
 #include "execute/split_at_loops.h"
 #include "execute/unroll_body.h"
@@ -57,16 +58,6 @@ class Part {
   std::vector<NodeId> inputs_;
   std::optional<Digest> key_;
 };
-
-/// Copies a value of this type into row-major order.
-Graph reordering(const ValueType& type) {
-  Graph graph;
-  const NodeId input = graph.add({Op::Input, type, {}, Slot{}, row_major(type.shape.size())});
-  const ValueType vector{type.dtype, {element_count(type.shape)}};
-  const NodeId blank = graph.add({Op::Blank, vector});
-  graph.outputs = {graph.add({Op::Update, vector, {blank, input}, Placement{row_major_strides(type.shape)}})};
-  return graph;
-}
 
 /// What Ctrl-C does to a part that has overwritten an input. One that overwrites only the run's own values is dropped.
 enum class OnInterrupt : uint8_t { Drop, Pause, Finish };
@@ -184,7 +175,7 @@ class LoopRunner {
 
   Stored as_vector(RunState& run, Stored source, const ValueType& type) const {
     if (!is_row_major(type.shape, source.layout)) {
-      Part reorder(reordering(type));
+      Part reorder(row_major_copy(type, source.layout));
       return run_part(run, reorder, {&source, 1})[0];
     }
     source.layout = row_major(1);
