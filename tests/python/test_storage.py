@@ -216,3 +216,11 @@ def test_reads_rows_backwards(length, dtype):
 def test_a_small_result_that_lies_in_another_order_is_read_in_its_own(shape, dtype):
     x = torch.arange(torch.Size(shape).numel()).view(shape).to(dtype)
     assert (x.to("tenun").transpose(0, -1).contiguous() + 1).cpu().equal(x.transpose(0, -1) + 1)
+
+
+def test_a_large_upload_with_gaps_is_a_copy():
+    host = torch.arange(1 << 18).view(512, 512)
+    expected, uploaded = host[:, ::2].t().clone(), host[:, ::2].t().to("tenun")
+    host.zero_()
+    assert uploaded.add_(1).cpu().equal(expected + 1)
+    assert not host.any()

@@ -94,7 +94,7 @@ void random_integers(Call& call) {
 /// A shuffle is sequential, so the host makes it.
 void randperm(Call& call) {
   const at::TensorOptions options(call.destination()->scalar_type());
-  call.give(upload(at::randperm(call.integer(0), draw_host_generator(call[1]), options)));
+  call.give(read(adopt(at::randperm(call.integer(0), draw_host_generator(call[1]), options))));
 }
 
 void dropout(Call& call) {

@@ -164,6 +164,14 @@ Tensor upload_as_laid_out(const at::Tensor& host) {
   return GraphBuilder::upload({to_dtype(host.scalar_type()), shape_as_laid_out(host)}, bytes);
 }
 
+/// Takes over the memory of a dense CPU tensor that nothing else can reach.
+Tensor adopt_as_laid_out(const at::Tensor& host) {
+  const auto owner = std::make_shared<c10::Storage>(host.storage());
+  const DType part = to_dtype(c10::toRealValueType(host.scalar_type()));
+  Shape shape = host.is_complex() ? Shape{2 * host.numel()} : shape_as_laid_out(host);
+  return Recorder::instance().adopt({part, std::move(shape)}, {owner, bytes_of(*owner).data()});
+}
+
 /// The bytes from a tensor's first element to its last. Throws UsageError if they reach past its storage.
 size_t spanned_bytes(const at::Tensor& tensor) {
   const size_t spanned = at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize());
@@ -323,10 +331,7 @@ at::Tensor adopt(const at::Tensor& host) {
     upload(tensor, host);
     return tensor;
   }
-  const auto owner = std::make_shared<c10::Storage>(host.storage());
-  Shape shape = host.is_complex() ? Shape{2 * host.numel()} : shape_as_laid_out(host);
-  variable_of(tensor.storage())
-      .set(Recorder::instance().adopt({to_dtype(part), std::move(shape)}, {owner, bytes_of(*owner).data()}));
+  variable_of(tensor.storage()).set(adopt_as_laid_out(host));
   return tensor;
 }
 
@@ -344,7 +349,8 @@ void upload(const at::Tensor& tensor, const at::Tensor& host) {
   if (!covers_storage(tensor)) return write(tensor, upload(host.to(tensor.scalar_type()).expand(tensor.sizes())));
   const bool is_ready = have_same_elements_in_same_order(tensor, host) && !host._is_zerotensor();
   const at::Tensor ready = is_ready ? host : host_view(host_storage(storage.nbytes()), tensor, 0).copy_(host);
-  variable_of(storage).set(upload_as_laid_out(ready));
+  const bool is_copied = is_ready || ready.nbytes() < kMinSharedBytes;
+  variable_of(storage).set(is_copied ? upload_as_laid_out(ready) : adopt_as_laid_out(ready));
 }
 
 Tensor upload(const at::Tensor& host) { return upload_as_laid_out(host.resolve_neg().contiguous()); }
