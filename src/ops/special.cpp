@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numbers>
+#include <span>
 
 #include "ops/approximation.h"
 #include "ops/loop.h"
@@ -40,16 +41,29 @@ Tensor far_erfcx(const Tensor& x) {
   return (total + 1) * (step / pi) / x - where(is_below(x, pi / step), residue, constant(x, 0));
 }
 
-/// The `x` with `erf(x) = y` and `erfc(x) = rest`, for 0 to 1. Winitzki's estimate is good to three digits, which
-/// each step of Newton's method doubles. In the tail, that works on the logarithm of erfc.
+/// From the constant term up.
+Tensor polynomial(const Tensor& x, std::span<const double> coefficients) {
+  Tensor total = constant(x, coefficients.back());
+  for (size_t power = coefficients.size() - 1; power-- > 0;) total = total * x + coefficients[power];
+  return total;
+}
+
+/// The `x` with `erf(x) = y` and `erfc(x) = rest`, for 0 to 1. As in Giles's method, it is a smooth function of
+/// `depth = -log(1 - y * y)`. Two minimax polynomials give float32's precision, and each step of Newton's method
+/// doubles the digits. In the tail, that works on the logarithm of erfc.
 Tensor inverse_erf(const Tensor& y, const Tensor& rest) {
-  constexpr double kShape = 0.147;
+  // For `x / y` in the depth, up to 5. Beyond, for `x / sqrt(depth)` in `1 / sqrt(depth)`.
+  constexpr std::array kShallow = {0.88622692,     0.232013818,    0.0115486545,    -0.00233429755, -0.000127480036,
+                                   4.45641774e-05, 3.98362448e-06, -1.97654411e-06, 2.21039991e-07, -8.79146525e-09};
+  constexpr std::array kDeep = {1.00045659, -0.0334547829, -1.1207892,  3.89560938,
+                                -8.690822,  14.5075522,    -14.5863371, 6.15338431};
+  const Tensor depth = -log(rest * (y + 1));
+  const Tensor root = sqrt(depth);
+  Tensor x = where(is_below(depth, 5), y * polynomial(depth, kShallow), root * polynomial(1.0 / root, kDeep));
+  if (!is_double(y)) return x;
   const Tensor is_central = is_below(y, 0.5);
   const Tensor log_rest = log(rest);
-  const Tensor depth = -where(is_central, log1p(-y * y), log_rest + log1p(y));
-  const Tensor half = 2 / (pi * kShape) - depth * 0.5;
-  Tensor x = sqrt(depth / kShape / (sqrt(half * half + depth / kShape) + half));
-  for (int steps = is_double(y) ? 3 : 2; steps > 0; --steps) {
+  for (int steps = 2; steps > 0; --steps) {
     const Tensor scaled = far_erfcx(x);
     const Tensor step = where(is_central, (y - erf(x)) * exp(x * x), (log(scaled) - x * x - log_rest) * scaled);
     x = x + step * (std::sqrt(pi) / 2);
@@ -135,9 +149,7 @@ Tensor cotangent_derivative(int order, const Tensor& angle) {
   const Tensor is_steep = is_below(abs(angle), pi / 4);
   const Tensor tangent = tan(where(is_steep, angle, copy_sign(constant(angle, pi / 2), angle) - angle));
   const Tensor cotangent = where(is_steep, 1.0 / tangent, tangent);
-  Tensor total = constant(angle, coefficients.back());
-  for (size_t power = coefficients.size() - 1; power-- > 0;) total = total * cotangent + coefficients[power];
-  return total;
+  return polynomial(cotangent, coefficients);
 }
 
 /// `pi` times the distance from the nearest whole number.
