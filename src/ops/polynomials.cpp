@@ -37,7 +37,7 @@ Tensor of_next_degree(Polynomials family, const Tensor& x, double k, const Tenso
 
 Tensor orthogonal_polynomial(Polynomials family, const Tensor& x, const Tensor& degree, int greatest_degree) {
   // Neighbouring degrees share a kernel.
-  constexpr int kDegreesAtOnce = 8;
+  constexpr int kDegreesAtOnce = 4;
   const int64_t count = (greatest_degree / kDegreesAtOnce + 1) * int64_t{kDegreesAtOnce};
   Tensor before = constant(x, 1);
   Tensor last = of_first_degree(family, x);

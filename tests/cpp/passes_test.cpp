@@ -215,6 +215,31 @@ TEST(Plan, CopiesAScrambledVectorOnceRatherThanForEachRow) {
   EXPECT_EQ(plan.steps[1].nest.rank(), 2);
 }
 
+TEST(Plan, ComputesACheapValueAgainOnlyIfItIsShownTwice) {
+  const auto shown = [](int times) {
+    return plan_of(text(R"(
+      %x = input f32[64]
+      %y = input f32[{0},64]
+      %negated = neg f32[64] %x
+      %spread = view f32[{0},64] %negated strides [0,1] offset 0
+      %z = mul f32[{0},64] %spread %y
+      return %z)",
+                        times));
+  };
+  EXPECT_THAT(shown(2).steps, SizeIs(1));
+  EXPECT_THAT(shown(3).steps, SizeIs(2));
+}
+
+TEST(Plan, KeepsALongFormulaWholeOverLargeArrays) {
+  const auto formula = [](int length) {
+    std::string source = text("%0 = input f32[{}]\n", length);
+    for (int id = 1; id <= 200; ++id) source += text("%{} = mul f32[{}] %{} %0\n", id, length, id - 1);
+    return plan_of(source + "return %200");
+  };
+  EXPECT_THAT(formula(1 << 18).steps, SizeIs(1));
+  EXPECT_THAT(formula(64).steps, SizeIs(2));
+}
+
 /// Products of 4 kB each, of which each reads the two before it.
 std::string chain_of_products(int length) {
   std::string source = "%0 = input f32[32,32]\n%1 = input f32[32,32]\n";

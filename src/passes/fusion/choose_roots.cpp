@@ -45,7 +45,15 @@ bool modifies_scores(const Node& node, size_t operand) {
   return attention::is_attention(node) && (operand == attention::kBias || operand == attention::kDropout);
 }
 
+/// Whether the node is a view that shows each element of its source about twice. It counts as two readers.
+bool doubles(const Graph& graph, const Node& node) {
+  if (node.op != Op::View) return false;
+  const int64_t available = graph[node.operands[0]].elements().estimate();
+  return node.elements().estimate() >= 2 * available && node.elements().estimate() < 3 * available;
+}
+
 bool rereads(const Graph& graph, const Node& node, size_t operand) {
+  if (doubles(graph, node)) return false;
   if (routine::is_routine(node)) return false;
   if (node.op == Op::Composite) return !modifies_scores(node, operand);
   if (node.op == Op::Sort) return node.get<Sorting>().method == Sorting::Method::Merge;
@@ -61,7 +69,7 @@ bool copies_once(const Graph& graph, const Node& node, size_t operand) {
 
 bool runs_along_memory(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
-  if (node.op != Op::Scatter) return false;
+  if (!is_serial_scatter(graph, node)) return false;
   const Node& domain = graph[domain_of(graph, id)];
   const auto inner = std::ranges::find(domain.layout, node.get<Indexing>().axis) + 1;
   return std::all_of(inner, domain.layout.end(), [&](int dim) { return is_identical(domain.shape()[dim], 1); });
@@ -74,12 +82,13 @@ std::vector<Demand> demands_of(const Graph& graph) {
     const Node& node = graph[id];
     const Demand own = demands[id];
     const bool passes_on = only_moves(graph, node) && !own.stored;
+    const int64_t readers = (passes_on ? own.readers : 1) * (doubles(graph, node) ? 2 : 1);
     for (size_t position = 0; position < node.operands.size(); ++position) {
       const NodeId operand = node.operands[position];
       Demand& demand = demands[operand];
       const bool first_mention =
           std::ranges::find(node.operands, operand) == node.operands.begin() + static_cast<int64_t>(position);
-      if (first_mention && !modifies_scores(node, position)) demand.readers += passes_on ? own.readers : 1;
+      if (first_mention && !modifies_scores(node, position)) demand.readers += readers;
       demand.repeated = demand.repeated || rereads(graph, node, position) || (passes_on && own.repeated);
       demand.reread = demand.reread || (rereads(graph, node, position) && !copies_once(graph, node, position)) ||
                       (passes_on && own.reread);

@@ -14,6 +14,9 @@ namespace {
 
 /// Bounds a kernel's size, and with it the time to compile it and the streams of memory that it walks at once.
 constexpr size_t kMaxTerms = 160;
+/// A formula over large arrays may grow further, since each cut sends what crosses it through memory.
+constexpr size_t kMaxFormulaTerms = 640;
+constexpr int64_t kLargeArray = int64_t{1} << 18;
 
 class Fuser {
  public:
@@ -85,7 +88,10 @@ class Fuser {
     if (node.op == Op::Sort || leader.op == Op::Sort) return false;
     if (node.op == Op::Scan || node.op == Op::Scatter || leader.op == Op::Scatter) return false;
     if (node.op == Op::Update && reads_base_elsewhere(group, node, alone)) return false;
-    if (sizes_[group].terms + alone.terms.size() > kMaxTerms) return false;
+    const auto is_of_group = [&](const Read& read) { return group_of_[read.node] == group; };
+    const bool continues_formula = is_elementwise(node.op) && is_elementwise(leader.op) &&
+                                   node.elements().estimate() >= kLargeArray && std::ranges::any_of(reads, is_of_group);
+    if (sizes_[group].terms + alone.terms.size() > (continues_formula ? kMaxFormulaTerms : kMaxTerms)) return false;
     if (sizes_[group].arrays + std::ssize(alone.arrays) > target_.max_arguments) return false;
     if (!is_identical(graph_[domain_of(graph_, id)].elements(), graph_[domain_of(graph_, first)].elements()))
       return false;
