@@ -4,6 +4,7 @@
 #include <llvm/IR/Module.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "platform/error.h"
 
@@ -12,6 +13,32 @@ namespace tenun {
 using kernel::Instruction;
 using kernel::kNone;
 using kernel::Opcode;
+
+namespace {
+
+/// LLVM has no portable instruction for this. Only x86 has vectors of more than 16 bytes.
+llvm::Value* permute(llvm::IRBuilderBase& ir, const Target& target, llvm::Value* vector, llvm::Value* lanes) {
+  llvm::Type* type = vector->getType();
+  const bool fills_register = std::cmp_equal(type->getPrimitiveSizeInBits().getFixedValue(), 8 * target.vector_bytes);
+  const unsigned width = type->getScalarSizeInBits();
+  const char* name = nullptr;
+  if (target.vector_bytes == 32 && width == 32) name = "llvm.x86.avx2.permd";
+  if (target.vector_bytes == 64 && width == 32) name = "llvm.x86.avx512.permvar.si.512";
+  if (target.vector_bytes == 64 && width == 64) name = "llvm.x86.avx512.permvar.di.512";
+  if (fills_register && name != nullptr) {
+    llvm::Type* bits = type->getWithNewType(ir.getIntNTy(width));
+    const llvm::FunctionCallee callee = ir.GetInsertBlock()->getModule()->getOrInsertFunction(name, bits, bits, bits);
+    return ir.CreateBitCast(ir.CreateCall(callee, {ir.CreateBitCast(vector, bits), ir.CreateZExt(lanes, bits)}), type);
+  }
+  llvm::Value* result = llvm::PoisonValue::get(vector->getType());
+  for (uint64_t lane = 0; lane < llvm::cast<llvm::FixedVectorType>(vector->getType())->getNumElements(); ++lane) {
+    llvm::Value* element = ir.CreateExtractElement(vector, ir.CreateExtractElement(lanes, lane));
+    result = ir.CreateInsertElement(result, element, lane);
+  }
+  return result;
+}
+
+}  // namespace
 
 llvm::Function* LlvmSpeller::begin_function(const std::vector<llvm::Type*>& parameters,
                                             llvm::GlobalValue::LinkageTypes linkage, const std::string& name) {
@@ -67,7 +94,8 @@ llvm::Value* LlvmSpeller::spell(const Instruction& instruction) {
                                                                  : spell_particular(instruction);
     case Opcode::Lanes: return lane_numbers(instruction.type);
     case Opcode::Splat: return ir_.CreateVectorSplat(instruction.type.lanes, a);
-    case Opcode::Extract: return ir_.CreateExtractElement(a, instruction.immediate);
+    case Opcode::Extract:
+      return b == nullptr ? ir_.CreateExtractElement(a, instruction.immediate) : permute(ir_, target_, a, b);
     case Opcode::Shuffle: {
       llvm::Value* lanes = ir_.CreateShuffleVector(a, b, kernel_.shuffles[instruction.immediate]);
       return instruction.type.lanes == 1 ? ir_.CreateExtractElement(lanes, uint64_t{0}) : lanes;

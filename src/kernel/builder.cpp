@@ -75,6 +75,10 @@ Value Builder::extract(Value vector, int lane) {
   return pure({Opcode::Extract, {vector.dtype()}, {vector.id, kNone, kNone}, lane});
 }
 
+Value Builder::extract(Value vector, Value lanes) {
+  return pure({Opcode::Extract, vector.type, {vector.id, lanes.id, kNone}});
+}
+
 Value Builder::shuffle(Value a, Value b, const std::vector<int>& lanes) {
   const int64_t pattern = std::ranges::find(shuffles_, lanes) - shuffles_.begin();
   if (pattern == std::ssize(shuffles_)) shuffles_.push_back(lanes);

@@ -32,6 +32,7 @@ class Builder {
   const Target& target() const { return target_; }
   DType index_type() const { return index_type_; }
   int add_array(Array array);
+  const Array& array(int number) const { return arrays_[number]; }
 
   Value constant(Scalar value, int lanes = 1);
   Value index(int64_t value) { return constant(Scalar::from_integer(index_type_, value)); }
@@ -41,6 +42,7 @@ class Builder {
   Value lane_numbers(Type type);
   Value splat(Value value, int lanes);
   Value extract(Value vector, int lane);
+  Value extract(Value vector, Value lanes);
   Value shuffle(Value a, Value b, const std::vector<int>& lanes);
   /// The first lane of each value, then the second of each, and so on. Their number is a power of two.
   Value interleave(const std::vector<Value>& values);

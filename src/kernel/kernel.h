@@ -50,7 +50,7 @@ enum class Opcode : uint8_t {
   Thread,    ///< This thread's number in its task.
   Lanes,     ///< The vector 0, 1, 2, ...
   Splat,     ///< (scalar)
-  Extract,   ///< (vector): lane `immediate`.
+  Extract,   ///< (vector): lane `immediate`. On a CPU also (vector, I32 vector): the lanes that the second names.
   Shuffle,   ///< (a, b): the lanes `Kernel::shuffles[immediate]` of a followed by b. One lane is a scalar.
   Exchange,  ///< (scalar of 32 bits): its value in the thread whose number is this one's xor `immediate`.
   Compute,   ///< (operands...): the elementwise primitive `op`, which `is_native`.

@@ -47,6 +47,7 @@ bool types_agree(const Kernel& kernel, const Instruction& instruction) {
     case Opcode::Thread: return types.empty() && type == index;
     case Opcode::Splat: return types == std::vector{Type{type.dtype}};
     case Opcode::Extract:
+      if (types.size() == 2) return types == std::vector{type, Type{DType::I32, type.lanes}};
       return types.size() == 1 && types[0].dtype == type.dtype && instruction.immediate < types[0].lanes;
     case Opcode::Shuffle: return types.size() == 2 && types[0] == types[1] && types[0].dtype == type.dtype;
     case Opcode::Exchange: return types == std::vector{type} && type == Type{type.dtype} && size_of(type.dtype) == 4;

@@ -8,7 +8,6 @@
 #include "ops/movement.h"
 #include "ops/pointwise.h"
 #include "ops/reduce.h"
-#include "ops/sorting.h"
 #include "ops/statistics.h"
 #include "platform/error.h"
 
@@ -19,6 +18,7 @@ constexpr std::string_view kName = "embedding_bag";
 
 /// The bag of each index, or -1 if the index is skipped.
 Tensor counted_owners(const Bags& bags, const Tensor& owners) {
+  if (bags.skipped < 0) return cast(owners, DType::I64);
   const Tensor skipped = prim::parameter(Scalar::from_integer(DType::I64, bags.skipped));
   return where(equal(cast(bags.indices, DType::I64), skipped), prim::constant(Scalar::from_integer(DType::I64, -1)),
                cast(owners, DType::I64));
@@ -33,13 +33,24 @@ Tensor averaged(const Tensor& totals, const Bags& bags, const Tensor& sizes) {
   return totals / unsqueeze(cast(maximum(sizes, constant(sizes, 1)), totals.dtype()), 1);
 }
 
+Tensor ends_after(const Tensor& starts, int64_t total) {
+  return pad_with(starts, starts.shape(), {-1}, Scalar::from_integer(DType::I64, total));
+}
+
 Tensor checked_starts(const Tensor& given, int64_t total) {
   const Tensor starts = cast(given, DType::I64);
-  const Tensor ends = pad_with(starts, starts.shape(), {-1}, Scalar::from_integer(DType::I64, total));
+  const Tensor ends = ends_after(starts, total);
   const Tensor is_later = is_nonzero(prim::iota(DType::I64, starts.shape()));
   const UsageError failure("this value comes from an earlier {} whose offsets do not ascend from 0 to at most {}",
                            kName, total);
   return require_all(starts, (starts <= ends) & (is_later | is_equal_to(starts, 0)), std::make_exception_ptr(failure));
+}
+
+/// An index belongs to the last of the bags that have started by its place.
+Tensor owners_of(const Tensor& starts, Size total) {
+  const DType dtype = starts.elements() <= INT32_MAX ? DType::I32 : DType::I64;
+  const Tensor started = put_unchecked(zeros(dtype, {total}), 0, starts, prim::constant({dtype, 1}), Aggregate::Sum);
+  return prim::scan(started, 0, Aggregate::Sum) - 1;
 }
 
 }  // namespace
@@ -52,9 +63,12 @@ Bagged embedding_bag(const Tensor& table, const Bags& bags, const Tensor& starts
   expect_type(kName, "tensor of weights", bags.weights, {table.dtype(), bags.indices.shape()});
   const Tensor rows = weighted(widen(take(kName, table, 0, bags.indices)), bags);
   const Tensor place = prim::iota(DType::I64, bags.indices.shape());
-  const Tensor owners = search_sorted(checked_starts(starts, place.elements()), place, true) - 1;
+  const Tensor checked = checked_starts(starts, place.elements());
+  const Tensor owners = cast(owners_of(checked, place.elements()), DType::I64);
   const Tensor counted = counted_owners(bags, owners);
-  const Tensor sizes = put_unchecked(zeros(DType::I64, {count}), 0, counted, constant(place, 1), Aggregate::Sum);
+  const Tensor sizes = bags.skipped < 0
+                           ? slice(ends_after(checked, place.elements()) - checked, 0, 0, count)
+                           : put_unchecked(zeros(DType::I64, {count}), 0, counted, constant(place, 1), Aggregate::Sum);
   const Shape shape{count, table.dim(1)};
   const auto combine = [&](Aggregate aggregate, const Tensor& values) {
     return put_unchecked(prim::constant(identity(aggregate, values.dtype()), shape), 0, counted, values, aggregate);

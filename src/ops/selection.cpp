@@ -111,8 +111,11 @@ Tensor masked_select(const Tensor& x, const Tensor& mask) {
 Tensor masked_scatter(const Tensor& base, const Tensor& mask, const Tensor& source) {
   expect_dtype("masked_scatter", "mask", mask, DType::Bool);
   expect_dtype("masked_scatter", "source", source, base.dtype());
-  const Tensor seen = prim::scan(cast(flatten(expand(mask, base.shape())), DType::I64), 0, Aggregate::Sum);
-  const Tensor suffices = last_total(seen) <= prim::parameter(Scalar::from_integer(DType::I64, source.elements()));
+  const Tensor chosen = flatten(expand(mask, base.shape()));
+  const Tensor seen =
+      prim::scan(cast(chosen, base.elements() <= INT32_MAX ? DType::I32 : DType::I64), 0, Aggregate::Sum);
+  const Tensor suffices =
+      count_true(chosen, {0}, false) <= prim::parameter(Scalar::from_integer(DType::I64, source.elements()));
   const UsageError failure("this value comes from an earlier masked_scatter whose source {} was too small", source);
   const Tensor result = where(mask, reshape(prim::gather(flatten(source), seen - 1, 0), base.shape()), base);
   return require_all(result, suffices, std::make_exception_ptr(failure));

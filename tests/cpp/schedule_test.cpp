@@ -37,6 +37,36 @@ TEST_P(Schedules, MultiplyHalfMatricesInEveryLayout) {
   expect_product(DType::BF16, 37, 21, 45, "[0,1]", "[1,0]");
 }
 
+TEST_P(Schedules, GatherFromSmallTables) {
+  // The places run past both ends of each table.
+  for (const auto& [dtype, size] : {std::pair(DType::F32, 7), {DType::I32, 32}, {DType::F32, 100}, {DType::F64, 19}}) {
+    expect_agreement(backend(), text(R"(
+      %tables = input {0}[3,{1}]
+      %place = iota i32[3,70]
+      %factor = constant i32[] 11
+      %modulus = constant i32[] {2}
+      %scaled = mul i32[3,70] %place %factor
+      %spread = rem i32[3,70] %scaled %modulus
+      %two = constant i32[] 2
+      %places = sub i32[3,70] %spread %two
+      %found = gather {0}[3,70] %tables %places axis 1 assign
+      return %found)",
+                                     dtype, size, size + 5));
+  }
+}
+
+TEST_P(Schedules, SumTheSquaredDifferencesOfAllPairs) {
+  expect_agreement(backend(), R"(
+    %a = input f32[67,35]
+    %b = input f32[70,35]
+    %rows = view f32[67,70,35] %a strides [35,0,1] offset 0
+    %columns = view f32[67,70,35] %b strides [0,35,1] offset 0
+    %differences = sub f32[67,70,35] %rows %columns
+    %squares = mul f32[67,70,35] %differences %differences
+    %sums = contract f32[67,70] %squares sum over [35] (i0,i1,i2)
+    return %sums)");
+}
+
 TEST_P(Schedules, MultiplyFactorsOfTheirOwnTypes) {
   struct Case {
     std::string_view left, right, sums;

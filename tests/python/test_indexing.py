@@ -103,3 +103,18 @@ REFUSED = {
 @pytest.mark.parametrize("name", REFUSED)
 def test_refuses_what_the_cpu_refuses(name):
     assert_refused_like_cpu(REFUSED[name], sample(3, 4), INDICES)
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+@pytest.mark.parametrize("padding", [None, 2])
+@pytest.mark.parametrize(("total", "offsets"), [(0, [0, 0]), (9, [0, 0, 3, 3, 9]), (700, [0, 1, 300, 700])])
+def test_bags_may_be_empty_or_long(mode, padding, total, offsets):
+    def bags(table, indices, starts):
+        options = {"mode": mode, "padding_idx": padding}
+        return [
+            torch.nn.functional.embedding_bag(indices, table, starts, include_last_offset=has_end, **options)
+            for has_end in (False, True)
+        ]
+
+    table = sample(6, 19, dtype=torch.float64).requires_grad_()
+    assert_matches_cpu(bags, table, torch.arange(total) ** 2 % 6, torch.tensor(offsets))

@@ -4,6 +4,7 @@
 
 #include "passes/graph/rewrite.h"
 #include "schedule/cost/cost_model.h"
+#include "schedule/nest/lower.h"
 
 namespace tenun {
 namespace {
@@ -114,7 +115,7 @@ bool stays_whole(const Node& scan, const Target& target) {
 Graph split_serial(const Graph& graph, const Target& target) {
   const int64_t longest = target.max_iterations / 2;
   return rewrite(graph, [&](Graph& result, Node node) {
-    if (node.op == Op::Scatter)
+    if (is_serial_scatter(result, node))
       return is_histogram(result, node, target) ? add_histogram(result, node, target)
                                                 : add_scatter(result, node, longest);
     if (node.op == Op::Scan && !stays_whole(node, target))

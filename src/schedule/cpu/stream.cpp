@@ -1,7 +1,10 @@
 #include "schedule/cpu/stream.h"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <numeric>
+#include <optional>
 #include <tuple>
 
 #include "schedule/cost/cost_model.h"
@@ -109,6 +112,27 @@ bool has_sliding_row(const Nest& nest, const std::vector<const Term*>& loads, in
   });
 }
 
+/// Two long axes of a reduction that each have loads of their own, as the distances between all pairs of rows do. The
+/// nest is then blocked along both, like a matmul.
+std::optional<std::array<int, 2>> crossed_axes(const Nest& nest, int vector_axis) {
+  const std::vector<int> parallel = nest.axes_with(Role::Parallel);
+  if (parallel.size() < 2 || vector_axis < 0 || nest.axes[vector_axis].role != Role::Reduced ||
+      nest.has_nested_reduction()) {
+    return std::nullopt;
+  }
+  const std::vector<const Term*> loads = loads_of(nest, nest.all_factors());
+  const auto has_own_load = [&](int axis, int other) {
+    return nest.axes[axis].extent >= kLongAxis && std::ranges::any_of(loads, [&](const Term* load) {
+             return load->index.depends_on(vector_axis) && load->index.depends_on(axis) &&
+                    !load->index.depends_on(other);
+           });
+  };
+  const int rows = parallel[parallel.size() - 2];
+  const int columns = parallel.back();
+  if (!has_own_load(rows, columns) || !has_own_load(columns, rows)) return std::nullopt;
+  return std::array{rows, columns};
+}
+
 /// Spends registers first on the axes along which a load is shared, then on more vectors, which hide latency.
 void choose_unrolling(const Nest& nest, const Target& target, Schedule& schedule) {
   const std::vector<int> reduced = nest.axes_with(Role::Reduced);
@@ -123,6 +147,12 @@ void choose_unrolling(const Nest& nest, const Target& target, Schedule& schedule
   }
   int64_t room =
       window ? 4 : std::min<int64_t>(target.vector_registers * 5 / 8 / std::ssize(nest.reductions), 100 / (work + 1));
+  if (const auto crossed = crossed_axes(nest, schedule.vector_axis); crossed && room > 1) {
+    const auto [rows, columns] = *crossed;
+    schedule.unroll[columns] = static_cast<int64_t>(std::sqrt(room));
+    schedule.unroll[rows] = room / schedule.unroll[columns];
+    return;
+  }
   const std::vector<const Term*> loads = loads_of(nest, nest.all_factors());
   const bool slides = window || has_sliding_row(nest, loads, schedule.vector_axis);
   if (slides && !window) {
@@ -196,6 +226,12 @@ void choose_tiles(const Nest& nest, const Target& target, Schedule& schedule) {
       extents[place] = std::min<int64_t>(extents[place], kTransposeSide);
       grains[place] = round_up(extents[place], grains[place]);
     }
+  }
+  if (crossed_axes(nest, schedule.vector_axis)) {
+    // A task's columns stay in the cache while its rows pass.
+    const int64_t column_bytes = nest.points(nest.axes_with(Role::Reduced)) * size_of(DType::F32);
+    const int64_t panels = ceil_div(extents.back() * column_bytes, CostModel(target).caches.resident_bytes);
+    extents.back() = grains.back() = round_up(ceil_div(extents.back(), panels), grains.back());
   }
   const Shape sizes = fit_tile(extents, grains, points);
   for (size_t place = 0; place < parallel.size(); ++place) schedule.tile[parallel[place]] = sizes[place];

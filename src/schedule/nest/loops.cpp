@@ -5,6 +5,7 @@
 
 #include "platform/error.h"
 #include "schedule/nest/accesses.h"
+#include "schedule/nest/gather.h"
 
 namespace tenun {
 
@@ -206,17 +207,27 @@ bool LoopWriter::moves_as_vector(int array, const Index& index, const Site& site
          site.lanes * size_of(nest_.arrays[array].dtype) <= target.vector_bytes;
 }
 
-/// Offsets that come from data or from a division often follow each other, as inside a padded image. A CPU then reads
-/// them several times as fast in one vector, so it looks.
-Value LoopWriter::gather(int array, Value offsets, int lanes, Value mask) {
-  constexpr int kMinLanes = 8;
-  if (builder_.target().is_gpu() || offsets.type.lanes < kMinLanes) return builder_.load(array, offsets, lanes, mask);
-  const Value first = builder_.extract(offsets, 0);
-  const Value is_run = combine_lanes(Op::And, equal(offsets, first + builder_.lane_numbers(offsets.type)));
-  const Value result = builder_.variable(builder_.constant({nest_.arrays[array].dtype, 0}, lanes));
-  builder_.when(is_run, [&] { builder_.write(result, builder_.load(array, first, lanes, mask)); });
-  builder_.when(~is_run, [&] { builder_.write(result, builder_.load(array, offsets, lanes, mask)); });
-  return builder_.read(result);
+Value LoopWriter::gather(int array, const Index& index, const Site& site, Value check) {
+  const Value mask = both(check, site.mask);
+  if (builder_.target().is_gpu()) return builder_.load(array, value_of(index), site.lanes, mask);
+  const Index base = index.substitute([&](const Index::Atom& atom) {
+    return variables_[atom.variable].type.lanes > 1 ? Index() : Index::variable(atom.variable, atom.bound);
+  });
+  const Index places = index - base;
+  const auto is_narrow = [](const Index& each) {
+    const auto [least, greatest] = each.range();
+    return std::max(-least, greatest) < INT32_MAX / 2;
+  };
+  const DType dtype = is_narrow(index) && is_narrow(places) ? DType::I32 : builder_.index_type();
+  Gather gather{array, value_of(base), builder_.splat(builder_.cast(value_of(places), dtype), site.lanes), mask};
+  // Other tasks may be writing to the rest of an output.
+  const bool is_input = builder_.array(array).space == kernel::Space::Input;
+  if (is_input && !check && !nest_.has_runtime_sizes && places.summands().size() == 1) {
+    // A lone variable comes from data, and is safe at every value below its bound.
+    const Index::Atom& atom = places.summands()[0].atom;
+    if (!atom.dividend && places == Index::variable(atom.variable, atom.bound)) gather.table_size = atom.bound;
+  }
+  return write_gather(gather);
 }
 
 Value LoopWriter::reversed(Value vector) {
@@ -246,7 +257,7 @@ Value LoopWriter::load_alternate(int array, Value first, int lanes, Value mask) 
 Value LoopWriter::load(int array, const Index& index, const Site& site, Value check) {
   const Value mask = both(check, site.mask);
   const std::optional<Strided> strided = as_strided(index);
-  if (!strided) return gather(array, value_of(index), site.lanes, mask);
+  if (!strided) return gather(array, index, site, check);
   const auto [first, stride] = *strided;
   if (stride == 0 && check.type.lanes == 1) return builder_.load(array, first, 1, check);
   if (stride == 1 && moves_as_vector(array, index, site, mask)) return builder_.load(array, first, site.lanes, mask);

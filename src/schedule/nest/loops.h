@@ -94,7 +94,7 @@ class LoopWriter {
   kernel::Value value_of(const Index& index, DType dtype);
   std::optional<Strided> as_strided(const Index& index);
   bool moves_as_vector(int array, const Index& index, const Site& site, kernel::Value mask) const;
-  kernel::Value gather(int array, kernel::Value offsets, int lanes, kernel::Value mask);
+  kernel::Value gather(int array, const Index& index, const Site& site, kernel::Value check);
   kernel::Value reversed(kernel::Value vector);
   kernel::Value load_alternate(int array, kernel::Value first, int lanes, kernel::Value mask);
 

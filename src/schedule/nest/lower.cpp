@@ -41,6 +41,10 @@ bool is_rectified(const Graph& graph, NodeId id) {
   }
 }
 
+bool is_float_square(const Term& term) {
+  return is_float(term.dtype) && term.op == Op::Mul && term.operands[0] == term.operands[1];
+}
+
 class Lowering {
  public:
   Lowering(const Graph& graph, const std::vector<bool>& is_root) : graph_(graph), is_root_(is_root) {}
@@ -94,7 +98,7 @@ class Lowering {
       roles[matmul->column] = Role::Column;
       nest_.has_sparse_factor = is_rectified(graph_, node.operands[1 - matmul->column_operand]);
     }
-    if (node.op == Op::Scatter || node.op == Op::Scan) roles[node.get<Indexing>().axis] = Role::Serial;
+    if (is_serial_scatter(graph_, node) || node.op == Op::Scan) roles[node.get<Indexing>().axis] = Role::Serial;
     for (const int dim : domain.layout) {
       result_.element = result_.element * domain.shape()[dim] + add_axis(domain.shape()[dim], roles[dim]);
     }
@@ -134,16 +138,20 @@ class Lowering {
         {Term::Kind::Load, nest_.arrays[source].dtype, Op::Blank, {}, 0, source, std::move(index), std::move(bounds)});
   }
 
-  TermId unsigned_size(Size size) {
-    if (!size.is_symbolic()) return constant(Scalar::from_integer(DType::U64, size));
-    return number(DType::U64, size);
+  TermId size_term(DType dtype, Size size) {
+    return size.is_symbolic() ? number(dtype, size) : constant(Scalar::from_integer(dtype, size));
   }
 
   /// An index known only at run time, moved to 0 if it is out of range, and whether it was in range.
   std::pair<Index, TermId> checked(TermId index, Size extent) {
-    const TermId wide = apply(Op::Cast, DType::I64, {index});
-    const TermId within = apply(Op::Lt, DType::Bool, {apply(Op::Bitcast, DType::U64, {wide}), unsigned_size(extent)});
-    const TermId safe = apply(Op::Select, DType::I64, {within, wide, constant({DType::I64, 0})});
+    const bool is_narrow = nest_.terms[index].dtype == DType::I32 && !extent.is_symbolic() && extent <= INT32_MAX;
+    const DType dtype = is_narrow ? DType::I32 : DType::I64;
+    const DType natural = is_narrow ? DType::U32 : DType::U64;
+    const TermId place = apply(Op::Cast, dtype, {index});
+    const TermId within =
+        apply(Op::Lt, DType::Bool, {apply(Op::Bitcast, natural, {place}), size_term(natural, extent)});
+    TermId safe = apply(Op::Select, dtype, {within, place, constant({dtype, 0})});
+    if (is_narrow) safe = apply(Op::Cast, DType::I64, {safe});
     return {Index::variable(kTermVariables + safe, extent), within};
   }
 
@@ -252,6 +260,9 @@ class Lowering {
       }
       return factors.size() == 1 ? factors[0] : apply(Op::Mul, node.dtype(), factors);
     }
+    // A sum of squares takes one fused multiply-add for each.
+    if (aggregate == Aggregate::Sum && factors.size() == 1 && is_float_square(nest_.terms[factors[0]]))
+      factors = nest_.terms[factors[0]].operands;
     if (const auto matmul = matmul_shape(node); matmul && matmul->column_operand == 0)
       std::swap(factors[0], factors[1]);
     return result_of(node, {aggregate, std::move(factors), is_inner ? Role::Inner : Role::Reduced});

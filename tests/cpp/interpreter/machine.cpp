@@ -170,7 +170,12 @@ class Machine {
       case Opcode::Lanes: return fill([](int64_t /*thread*/, int64_t lane) { return lane; });
       case Opcode::Splat: return fill([=](int64_t thread, int64_t /*lane*/) { return a[thread]; });
       case Opcode::Extract:
-        return fill([=](int64_t thread, int64_t /*lane*/) { return a[thread * width + immediate]; });
+        return fill([&](int64_t thread, int64_t lane) {
+          const auto from =
+              static_cast<int64_t>(instruction.operands[1] == kernel::kNone ? immediate : b[thread * width + lane]);
+          if (from < 0 || from >= width) throw Fault("has no lane {} to take", from);
+          return a[thread * width + from];
+        });
       case Opcode::Exchange: return fill([=](int64_t thread, int64_t /*lane*/) { return a[thread ^ immediate]; });
       case Opcode::Shuffle:
         return fill([&](int64_t thread, int64_t lane) {
