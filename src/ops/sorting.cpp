@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "graph/sorting.h"
 #include "ops/arithmetic.h"
 #include "ops/layer.h"
 #include "ops/movement.h"
@@ -26,15 +27,12 @@ Sorted ranked(const Tensor& x, int axis, bool descending, const Tensor& first, S
   return {prim::gather(x, order, axis), cast(order, DType::I64)};
 }
 
-/// Integers that compare as the elements are sorted, even on a device that takes subnormal numbers for zero.
+/// Integers that compare as the elements are sorted.
 Tensor comparable(const Tensor& x) {
   if (!is_float(x.dtype())) return x;
   const Tensor wide = widen(x);
-  const DType dtype = wide.dtype() == DType::F64 ? DType::I64 : DType::I32;
-  const Tensor bits = prim::bitcast(wide, dtype);
-  const Tensor greatest = prim::constant(Scalar::highest(dtype));
-  const Tensor magnitude = bits & greatest;
-  return where(is_nan(wide), greatest, where(bits < constant(bits, 0), -magnitude, magnitude));
+  const Tensor bits = prim::bitcast(wide, float_key_type(wide.dtype()));
+  return float_key(wide.dtype(), bits, [](Scalar value) { return prim::constant(value); }, prim::binary, prim::select);
 }
 
 Sorted pick(const Sorted& sorted, const Tensor& places, int axis) {

@@ -66,6 +66,18 @@ TEST_P(SortsOn, AreStableByEachAlgorithm) {
   }
 }
 
+TEST_P(SortsOn, OrderAndSelectByDigits) {
+  for (const Problem& problem : std::vector<Problem>{
+           {.dtype = DType::I8, .rows = 3, .length = 515, .count = 515, .descending = true},
+           {.dtype = DType::F16, .rows = 2, .length = 2100, .count = 2000},
+           {.length = 33'001, .count = 33'001, .descending = true},
+           {.dtype = DType::U8, .rows = 5, .length = 600, .count = 1, .descending = true, .has_first_ranks = true},
+           {.rows = 2, .length = 33'001, .count = 1, .has_first_ranks = true},
+       }) {
+    expect_agreement(backend(), source_of(problem));
+  }
+}
+
 TEST(Sorts, SelectAnyRanksOfAnyTypeOnACpu) {
   const std::unique_ptr<Backend> backend = cpu_with_threads(2);
   for (const DType dtype : {DType::I8, DType::U32, DType::U64, DType::F16, DType::F64})
@@ -104,6 +116,29 @@ TEST(Scatters, GiveEachRowToOneThreadAndKeepTheOrder) {
     %sums = scatter i32[700,19] %base %places %values axis 0 sum
     %last = scatter i32[700,19] %base %places %values axis 0 assign
     return %sums %last)");
+}
+
+TEST(Scatters, CombineRunsOfOneRow) {
+  // Runs cross blocks, start out of range, and give way to single steps. The wide row has several strips.
+  for (const int width : {5, 64, 421}) {
+    expect_agreement(*cpu_with_threads(3), text(R"(
+      %base = input i32[300,{0}]
+      %values = input i32[6203,{0}]
+      %place = iota i64[6203]
+      %length = constant i64[] 13
+      %modulus = constant i64[] 310
+      %turn = constant i64[] 4000
+      %run = div i64[6203] %place %length
+      %early = lt bool[6203] %place %turn
+      %spread = select i64[6203] %early %run %place
+      %wrapped = rem i64[6203] %spread %modulus
+      %rows = sub i64[6203] %wrapped %length
+      %places = view i64[6203,{0}] %rows strides [1,0] offset 0
+      %sums = scatter i32[300,{0}] %base %places %values axis 0 sum
+      %most = scatter i32[300,{0}] %base %places %values axis 0 max
+      return %sums %most)",
+                                                width));
+  }
 }
 
 TEST(Sorts, CompileNothingForFurtherLengthsOnACpu) {

@@ -8,12 +8,16 @@
 #include <cmath>
 #include <optional>
 
-#include "passes/graph/expression.h"
+#include "graph/sorting.h"
 #include "passes/graph/rewrite.h"
+#include "passes/graph/sorts/digits.h"
+#include "passes/graph/sorts/matrices.h"
 #include "schedule/cost/cost_model.h"
 
 namespace tenun {
 namespace {
+
+using namespace sorts;
 
 /// Up to this length, comparing all pairs side by side costs less than the gathers of a merge.
 constexpr int64_t kLongestCounted = 128;
@@ -26,54 +30,18 @@ constexpr int64_t kMinPart = int64_t{1} << 14;
 /// About the instructions that a radix sort takes for each element.
 constexpr int64_t kRadixWork = 30;
 
-Size rows_of(Expr matrix) { return matrix.node().shape()[0]; }
-Size length_of(Expr matrix) { return matrix.node().shape()[1]; }
-DType dtype_of(Expr value) { return value.node().dtype(); }
-
-Expr reshaped(Expr source, const Shape& shape) { return reshape(source, shape, row_major(shape.size())); }
-
-Expr columns(Expr matrix, Size first, Size count) {
-  const ValueType type{dtype_of(matrix), {rows_of(matrix), count}};
-  return matrix.add({Op::View, type, {matrix.id}, Placement{{length_of(matrix), 1}, first}, {0, 1}});
-}
-
-Expr padded(Expr matrix, Size before, Size length, Scalar fill) {
-  return matrix.add(
-      {Op::Pad, {fill.dtype, {rows_of(matrix), length}}, {matrix.id}, Padding{{0, before}, fill}, {0, 1}});
-}
-
-/// Each element's position along `dim`.
-Expr positions(Expr beside, DType dtype, const Shape& shape, int dim) {
-  Strides strides(shape.size());
-  strides[dim] = 1;
-  return view(beside.add({Op::Iota, {dtype, {shape[dim]}}, {}, {}, {0}}), shape, strides, row_major(shape.size()));
-}
-
-Expr gather(Expr source, Expr places) {
-  const ValueType type{dtype_of(source), places.node().shape()};
-  return source.add({Op::Gather, type, {source.id, places.id}, Indexing{1}, places.node().layout});
-}
-
-Expr running_sum(Expr matrix) {
-  return matrix.add({Op::Scan, matrix.node().type, {matrix.id}, Indexing{1, Aggregate::Sum}, {0, 1}});
-}
-
 /// The first `count` columns of the order in which each element has its rank.
 Expr order_from_ranks(Expr ranks, Size count) {
-  const Expr base = constant(ranks, {dtype_of(ranks), 0}, {rows_of(ranks), count});
-  const Expr places = positions(ranks, dtype_of(ranks), Shape(ranks.node().shape()), 1);
-  return ranks.add({Op::Scatter, base.node().type, {base.id, ranks.id, places.id}, Indexing{1}, {0, 1}});
+  return placed(positions(ranks, dtype_of(ranks), Shape(ranks.node().shape()), 1), ranks, count);
 }
 
-/// A float's key is its magnitude with its sign, so a half type's keys have only 16 bits.
 Expr float_keys(Expr x) {
   const DType dtype = dtype_of(x);
-  const DType wide = dtype == DType::F64 ? DType::I64 : DType::I32;
+  const DType wide = float_key_type(dtype);
   const Expr bits = cast(apply(Op::Bitcast, {x}, is_half(dtype) ? DType::I16 : wide), wide);
-  const uint64_t sign = uint64_t{1} << (8 * size_of(dtype) - 1);
-  const Expr magnitude = bits & constant(x, {wide, sign - 1});
-  const Expr nan = constant(x, {wide, Scalar::highest(dtype).bits + 1});
-  return select(nan <= magnitude, nan, select(bits < 0, apply(Op::Neg, {magnitude}), magnitude));
+  const auto binary = [](Op op, Expr a, Expr b) { return apply(op, {a, b}); };
+  const auto choose = [](Expr condition, Expr a, Expr b) { return select(condition, a, b); };
+  return float_key(dtype, bits, [&](Scalar value) { return constant(x, value); }, binary, choose);
 }
 
 Expr keys_of(Expr x, bool descending) {
@@ -81,6 +49,18 @@ Expr keys_of(Expr x, bool descending) {
   if (is_float(dtype_of(x))) keys = float_keys(x);
   if (size_of(dtype_of(keys)) < 4) keys = cast(keys, DType::I32);
   return descending ? ~keys : keys;
+}
+
+int key_bits(Expr x) { return static_cast<int>(8 * size_of(dtype_of(x))); }
+
+/// With its sign bit flipped, a signed key ascends as an unsigned one.
+NaturalKeys natural_keys(Expr x, bool descending) {
+  const int bits = key_bits(x);
+  const DType dtype = bits == 64 ? DType::U64 : DType::U32;
+  const bool is_signed = is_float(dtype_of(x)) || is_signed_integer(dtype_of(x));
+  const uint64_t top = uint64_t{1} << (bits - 1);
+  const Expr flipped = apply(Op::Xor, {cast(keys_of(x, descending), dtype), constant(x, {dtype, is_signed ? top : 0})});
+  return {flipped & constant(x, {dtype, top | (top - 1)}), bits};
 }
 
 /// A value that no other follows.
@@ -114,9 +94,10 @@ class Sorter {
     const Size block = block_for(length_of(x), count);
     if (block >= kMinBlock && count * block < length_of(x)) return order_best_blocks(x, count, block);
     const Expr keys = keys_of(x, descending_);
-    if (is_identical(count, 1)) return find_least(keys);
+    if (is_identical(count, 1)) return first_where(keys <= reduce(Aggregate::Min, keys, {1}), index_);
     if (sorts_integers_) return columns(by_method(Sorting::Method::Any, keys, zero(keys), length_of(x)), 0, count);
     if (is_short(x)) return count_ranks(keys, count);
+    if (key_bits(x) <= 32 && takes_digits(x)) return columns(order_by_digits(natural_keys(x, descending_)), 0, count);
     const int64_t parts = cpu_ != nullptr ? parts_for_threads(keys, count) : parts_to_count(keys);
     return parts == 1 ? radix_sort(keys, zero(keys), count) : merge_sort(keys, count, parts);
   }
@@ -125,6 +106,8 @@ class Sorter {
   Expr order_from(Expr x, Expr first, Size count) const {
     if (cpu_ != nullptr && !is_short(x)) return radix_sort(keys_of(x, descending_), first, count);
     const Expr start = minimum(apply(Op::Max, {first, zero(x)}), size_value(first, length_of(x) - count));
+    if (is_identical(count, 1) && takes_digits(x))
+      return select_by_digits(natural_keys(x, descending_), cast(start, index_));
     return gather(order(x, length_of(x)), positions(x, DType::I64, {rows_of(x), count}, 1) + start);
   }
 
@@ -132,6 +115,12 @@ class Sorter {
   static Expr zero(Expr beside) { return constant(beside, {DType::I64, 0}); }
 
   bool is_short(Expr x) const { return length_of(x) <= (cpu_ != nullptr ? kLongestCountedOnCpu : kLongestCounted); }
+
+  /// Whether the plain primitives would take more rounds of merging than passes over the digits.
+  bool takes_digits(Expr x) const {
+    if (cpu_ != nullptr || sorts_integers_ || index_ != DType::I32 || dtype_of(x) == DType::Bool) return false;
+    return length_of(x).estimate() > (kLongestCounted << radix_passes(key_bits(x)));
+  }
 
   /// Leaves about as many blocks as the best of them have elements.
   static int64_t block_for(Size length, Size count) {
@@ -177,12 +166,6 @@ class Sorter {
     const Expr width = literal(places, static_cast<double>(block));
     const Expr which = apply(Op::Div, {places, width});
     return (gather(chosen, which) - which) * width + places;
-  }
-
-  Expr find_least(Expr keys) const {
-    const Expr place = positions(keys, index_, Shape(keys.node().shape()), 1);
-    const Expr is_least = keys <= reduce(Aggregate::Min, keys, {1});
-    return reduce(Aggregate::Min, select(is_least, place, constant(keys, Scalar::highest(index_))), {1});
   }
 
   /// A key's rank is the number of those that go before it.
