@@ -5,9 +5,11 @@
 #include <mutex>
 #include <utility>
 
+#include "graph/routines.h"
 #include "platform/text.h"
 #include "schedule/nest/accesses.h"
 #include "schedule/nest/attention.h"
+#include "schedule/nest/lower_routine.h"
 
 namespace tenun {
 namespace {
@@ -62,6 +64,11 @@ double count_operations(const Nest& nest) {
     for (const AttentionNest::Product& product : parts.products) features += nest.axes[product.axis].extent;
     for (const AttentionNest::Sum& sum : parts.sums) features += nest.axes[sum.axis].extent;
     return 2 * static_cast<double>(features) * points_without(Role::Depth, Role::Width);
+  }
+  if (nest.routine) {
+    // At most, each step updates each element of the sides, or without those of the matrix.
+    const int unchanged = nest.routine->arguments[routine::kSides] == kNoTerm ? kSideAxis : kColumnAxis;
+    return 2 * points(nest, [&](int axis) { return axis != unchanged; });
   }
   const auto computed = std::ranges::count(nest.terms, Term::Kind::Compute, &Term::kind);
   double total = static_cast<double>(computed) * points_without(Role::Reduced, Role::Inner);
