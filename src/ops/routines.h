@@ -7,7 +7,7 @@
 namespace tenun::ops {
 
 /// The elements of the largest matrix that a core's caches hold.
-inline constexpr int64_t kMaxCachedElements = int64_t{256} * 256;
+inline constexpr int64_t kMaxCachedElements = int64_t{384} * 384;
 
 /// Whether the device has routines.
 bool has_routines();

@@ -158,6 +158,19 @@ def test_solutions_for_any_number_of_sides(batch, order, sides, dtype):
     assert_near_cpu(solutions_of, a, matrices(batch, order, sides, dtype=dtype, seed=1))
 
 
+@pytest.mark.parametrize(("order", "dtype"), [(64, torch.float32), (71, torch.float32), (37, torch.complex128)])
+@pytest.mark.usefixtures("no_lapack")
+def test_one_side_is_solved_for_along_rows_and_along_columns(order, dtype):
+    def with_triangles(a, b):
+        return [linalg.solve_triangular(triangle, b, upper=up) for triangle, up in [(a, False), (a.mT, True)]]
+
+    a, b = well_conditioned(2, order, order, dtype=dtype), matrices(2, order, 1, dtype=dtype, seed=1)
+    assert_near_cpu(solutions_of, a, b)
+    lower = (a + 3 * torch.eye(order)).tril() + torch.full_like(a, torch.nan).triu(1)
+    assert_near_cpu(with_triangles, lower.contiguous(), b)
+    assert_near_cpu(with_triangles, lower.mT.contiguous().mT, b)
+
+
 def test_long_reflections_are_applied_to_many_sides():
     def products(factors, scales, c):
         return linalg.householder_product(factors, scales), torch.ormqr(factors, scales, c, transpose=True)
@@ -173,7 +186,7 @@ def test_given_pivots_make_a_permutation(rows):
 @pytest.mark.usefixtures("no_lapack")
 def test_sizes_may_change_from_call_to_call():
     def results(a, b):
-        return linalg.solve(a, b), *linalg.qr(b), linalg.cholesky(a @ a.mT)
+        return linalg.solve(a, b), linalg.solve(a, b[..., :1]), *linalg.qr(b), linalg.cholesky(a @ a.mT)
 
     for step in range(8):
         order = 17 + step
@@ -222,13 +235,13 @@ def test_the_loops_of_other_devices_agree():
 def test_a_cpu_takes_small_and_middling_matrices_and_leaves_a_large_one_to_lapack(recwarn):
     for shape in [(3, 3), (500, 32, 32), (128, 128)]:
         assert_near_cpu(lambda a: [linalg.inv(a)], well_conditioned(*shape, dtype=torch.float32))
-    assert_matches_cpu(linalg.inv, matrices(300, 300), falls_back=True)
+    assert_matches_cpu(linalg.inv, matrices(390, 390), falls_back=True)
 
 
 @pytest.mark.usefixtures("no_lapack")
 def test_the_kernels_do_not_grow_in_number_with_the_order():
     before = tenun.stats()["kernels_compiled"]
-    assert_matches_cpu(linalg.lu_factor, matrices(260, 260))
+    assert_matches_cpu(linalg.lu_factor, matrices(390, 390))
     assert tenun.stats()["kernels_compiled"] - before < 100
 
 
@@ -245,7 +258,7 @@ def test_matrix_exponentials_of_different_norms(dtype):
     [
         ((2, 5, 3), torch.float64),
         ((90, 67), torch.float64),
-        ((300, 250), torch.float64),
+        ((500, 300), torch.float64),
         ((2, 20, 18), torch.complex128),
     ],
 )

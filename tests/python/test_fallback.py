@@ -65,7 +65,7 @@ def test_large_arguments_and_results_that_are_not_copied_stay_apart(dtype):
         torch.linalg.inv(x.flip(0), out=x)
         return twin, first, inverse, torch.linalg.lu_solve(factors.mul_(3), pivots, twin[0])
 
-    assert_matches_cpu(steps, sample(2, 300, 300, dtype=dtype), falls_back=True)
+    assert_matches_cpu(steps, sample(2, 390, 390, dtype=dtype), falls_back=True)
 
 
 def test_writes_back_statistics_that_the_schema_does_not_declare():

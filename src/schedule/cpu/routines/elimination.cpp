@@ -141,34 +141,128 @@ void exchange_rows(Builder& builder, const Lines& pivots, int64_t stage, const L
   });
 }
 
-/// `element(row, column)` gives those of the triangle.
-void substitute(RoutineWriter& writer, const std::function<Number(Value, Value)>& element, int64_t stage,
-                const Lines& x) {
-  Builder& builder = writer.builder();
-  const RowOrder rows(x.count(), stage);
-  // The sides do not mix, so those past the end need no mask.
-  const auto each_chunk = [&](const std::function<void(const Chunk&)>& body) {
-    x.each_chunk({builder.index(0), x.length()}, [&](const Chunk& chunk) { body({chunk.first}); });
-  };
-  const auto multiple = [&](Value step, const Chunk& chunk) {
-    return Multiple{x.at(rows(step), chunk), [&, step](Value row) { return element(row, rows(step)); }};
-  };
-  each_panel(writer, [&](const Panel& panel) {
+/// One stage of Solve with a triangle. The lines of `x` are its rows.
+class Substitution {
+ public:
+  /// The matrix has its lines along `axes`. Without a `copy`, it is read where it lies, and `x` has one side.
+  Substitution(RoutineWriter& writer, RoutineWriter::Axes axes, const std::optional<Lines>& copy, int64_t stage,
+               const Lines& x)
+      : writer_(writer),
+        builder_(writer.builder()),
+        axes_(axes),
+        copy_(copy),
+        stage_(stage),
+        x_(x),
+        rows_(x.count(), stage),
+        zero_(builder_.index(0)) {}
+
+  void run() const {
+    each_panel(writer_, [&](const Panel& panel) {
+      const bool reads_rows = !copy_ && !has_columns();
+      if (reads_rows) collect_for_one_side(panel);
+      finish(panel);
+      if (reads_rows) return;
+      builder_.when(panel.steps.to < x_.count(), [&] { copy_ ? pass_on(panel) : pass_on_for_one_side(panel); });
+    });
+  }
+
+ private:
+  bool is_adjoint() const { return (stage_ & kOfAdjoint) != 0; }
+  /// Whether the matrix's lines are the triangle's columns.
+  bool has_columns() const { return (axes_.along == kRowAxis) != is_adjoint(); }
+  Number of_triangle(const Number& stored) const { return is_adjoint() ? conjugate(stored) : stored; }
+
+  Number element(Value row, Value column) const {
+    const Value line = has_columns() ? column : row;
+    const Value position = has_columns() ? row : column;
+    return of_triangle(copy_ ? copy_->at(line, position) : writer_.read_element(axes_, line, position));
+  }
+
+  /// The sides do not mix, so those past the end need no mask.
+  void each_chunk(const std::function<void(const Chunk&)>& body) const {
+    x_.each_chunk({zero_, x_.length()}, [&](const Chunk& chunk) { body({chunk.first}); });
+  }
+
+  Multiple multiple(Value step, const Chunk& chunk) const {
+    return {x_.at(rows_(step), chunk), [this, step](Value row) { return element(row, rows_(step)); }};
+  }
+
+  /// A panel that is not whole repeats its last row.
+  std::vector<Value> rows_of(const Panel& panel) const {
+    std::vector<Value> rows(panel.size);
+    const Value last = panel.steps.to - builder_.index(1);
+    for (int place = 0; place < panel.size; ++place)
+      rows[place] = rows_(builder_.compute(Op::Min, {panel.steps.from + builder_.index(place), last}));
+    return rows;
+  }
+
+  /// Solves for the panel's rows, once the shares of all earlier ones are out of them.
+  void finish(const Panel& panel) const {
     each_of(panel.steps, [&](Value step) {
-      const Value row = rows(step);
+      const Value row = rows_(step);
       each_chunk([&](const Chunk& chunk) {
-        if ((stage & kUnitDiagonal) == 0) x.set(row, chunk, x.at(row, chunk) / element(row, row));
-        x.subtract(rows({next(step), panel.steps.to}), chunk, {multiple(step, chunk)});
+        if ((stage_ & kUnitDiagonal) == 0) x_.set(row, chunk, x_.at(row, chunk) / element(row, row));
+        x_.subtract(rows_({next(step), panel.steps.to}), chunk, {multiple(step, chunk)});
       });
     });
-    builder.when(panel.steps.to < x.count(), [&] {
-      each_chunk([&](const Chunk& chunk) {
-        x.subtract(rows({panel.steps.to, x.count()}), chunk,
-                   panel.multiples([&](Value step) { return multiple(step, chunk); }));
+  }
+
+  /// Takes the panel's shares out of the later rows.
+  void pass_on(const Panel& panel) const {
+    each_chunk([&](const Chunk& chunk) {
+      x_.subtract(rows_({panel.steps.to, x_.count()}), chunk,
+                  panel.multiples([&](Value step) { return multiple(step, chunk); }));
+    });
+  }
+
+  /// The same, in vectors along the triangle's columns.
+  void pass_on_for_one_side(const Panel& panel) const {
+    const Lines side = x_.joined(writer_.lanes());
+    const std::vector<Value> columns = rows_of(panel);
+    std::vector<Number> solved(panel.size);
+    std::ranges::transform(columns, solved.begin(), [&](Value column) { return side.at(zero_, column); });
+    side.each_chunk(rows_({panel.steps.to, x_.count()}), [&](const Chunk& chunk) {
+      writer_.read_chunks(axes_, columns, chunk.first, [&](const std::vector<Number>& stored) {
+        const Number before = side.at(zero_, chunk);
+        Number after = before;
+        for (int place = 0; place < panel.size; ++place)
+          after = multiply_add(-solved[place], of_triangle(stored[place]), after);
+        side.set(zero_, chunk, where(chunk.mask, after, before));
       });
     });
-  });
-}
+  }
+
+  /// Takes the shares of the earlier rows out of the panel's, in vectors along the triangle's rows.
+  void collect_for_one_side(const Panel& panel) const {
+    const Lines side = x_.joined(writer_.lanes());
+    const std::vector<Value> rows = rows_of(panel);
+    std::vector<Number> shares(panel.size);
+    for (Number& share : shares) share = make_variable(side.zeros());
+    side.each_chunk(rows_({zero_, panel.steps.from}), [&](const Chunk& chunk) {
+      writer_.read_chunks(axes_, rows, chunk.first, [&](const std::vector<Number>& stored) {
+        const Number solved = side.at(zero_, chunk);
+        for (int place = 0; place < panel.size; ++place) {
+          const Number before = read(shares[place]);
+          write(shares[place], where(chunk.mask, multiply_add(of_triangle(stored[place]), solved, before), before));
+        }
+      });
+    });
+    // All are read first, as a row may be repeated.
+    std::vector<Number> rests(panel.size);
+    for (int place = 0; place < panel.size; ++place)
+      rests[place] = side.at(zero_, rows[place]) - side.sum(read(shares[place]));
+    for (int place = 0; place < panel.size; ++place) side.set(zero_, rows[place], rests[place]);
+  }
+
+  RoutineWriter& writer_;
+  Builder& builder_;
+  RoutineWriter::Axes axes_;
+  const std::optional<Lines>& copy_;
+  int64_t stage_;
+  const Lines& x_;
+  RowOrder rows_;
+  Value zero_;
+};
 
 /// The part of the matrix that the stages of Solve read.
 RoutineWriter::Part part_for(const std::vector<int64_t>& stages) {
@@ -259,23 +353,18 @@ void solve_in_stages(RoutineWriter& writer) {
   constexpr RoutineWriter::Axes kRowsOfSides{.across = kRowAxis, .along = kSideAxis};
   const Lines x = writer.load(kSides, kRowsOfSides);
   const std::optional<Lines> pivots = writer.has(kVector) ? std::optional(writer.load_list(kVector)) : std::nullopt;
-  // Only single elements of the matrix are read, so it is copied as it lies.
+  // The matrix is read in the order in which it lies.
   const bool has_columns = writer.has(kMatrix) && writer.lies_along(kMatrix, kColumns);
   const RoutineWriter::Axes axes =
       has_columns ? kColumns : RoutineWriter::Axes{.across = kRowAxis, .along = kColumnAxis};
-  const std::optional<Lines> a = writer.has(kMatrix)
-                                     ? std::optional(writer.load(kMatrix, axes, part_for(writer.routine().options)))
-                                     : std::nullopt;
+  std::optional<Lines> copy;
+  if (writer.has(kMatrix) && !writer.has_one_long_side())
+    copy.emplace(writer.load(kMatrix, axes, part_for(writer.routine().options)));
   for (const int64_t stage : writer.routine().options) {
-    const bool is_adjoint = (stage & kOfAdjoint) != 0;
-    const auto element = [&](Value row, Value column) {
-      const Number stored = has_columns != is_adjoint ? a.value().at(column, row) : a.value().at(row, column);
-      return is_adjoint ? conjugate(stored) : stored;
-    };
     if ((stage & kExchanges) != 0) {
       exchange_rows(writer.builder(), pivots.value(), stage, x);
     } else {
-      substitute(writer, element, stage, x);
+      Substitution(writer, axes, copy, stage, x).run();
     }
   }
   writer.store(kSides, x, kRowsOfSides);

@@ -85,6 +85,10 @@ Value Lines::positions(const Chunk& chunk, DType dtype) const {
 
 Value Lines::combine(Op op, Value chunk) const { return form_.width > 1 ? combine_lanes(op, chunk) : chunk; }
 
+Number Lines::sum(const Number& chunk) const {
+  return each_part(chunk, [&](Value part) { return combine(Op::Add, part); });
+}
+
 void Lines::subtract(Range lines, const Chunk& chunk, const std::vector<Multiple>& multiples) const {
   each_of(lines, [&](Value line) {
     const Number before = at(line, chunk);
@@ -92,6 +96,14 @@ void Lines::subtract(Range lines, const Chunk& chunk, const std::vector<Multiple
     for (const Multiple& multiple : multiples) after = multiply_add(-multiple.chunk, multiple.factor(line), after);
     set(line, chunk, where(chunk.mask, after, before));
   });
+}
+
+Lines Lines::joined(int width) const {
+  Lines line = *this;
+  line.form_.width = width;
+  std::swap(line.form_.most_lines, line.form_.most_length);
+  std::swap(line.count_, line.length_);
+  return line;
 }
 
 void Lines::transpose_squares() const {

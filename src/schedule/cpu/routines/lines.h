@@ -61,6 +61,7 @@ class Lines {
   kernel::Value positions(const Chunk& chunk, DType dtype) const;
   /// Combines the elements of a chunk into one.
   kernel::Value combine(Op op, kernel::Value chunk) const;
+  Number sum(const Number& chunk) const;
 
   /// A chunk, and what to multiply it by for each line.
   struct Multiple {
@@ -69,6 +70,10 @@ class Lines {
   };
   /// Takes the multiples, in their order, out of one chunk of each of these lines.
   void subtract(Range lines, const Chunk& chunk, const std::vector<Multiple>& multiples) const;
+
+  /// The same memory as one line, in chunks of this width.
+  /// Needs: one member, lines of one element, and `most_lines` a multiple of the width.
+  Lines joined(int width) const;
 
   /// Transposes each square of chunks in place.
   /// Needs: `most_lines` is a multiple of the width.

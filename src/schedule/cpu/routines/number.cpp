@@ -26,6 +26,19 @@ Value one_norm(const Number& z) {
   return z.imaginary ? magnitude_of(z.real) + magnitude_of(z.imaginary) : magnitude_of(z.real);
 }
 
+Number make_variable(const Number& initial) {
+  return each_part(initial, [](Value part) { return part.builder->variable(part); });
+}
+
+Number read(const Number& variable) {
+  return each_part(variable, [](Value part) { return part.builder->read(part); });
+}
+
+void write(const Number& variable, const Number& value) {
+  variable.real.builder->write(variable.real, value.real);
+  if (variable.imaginary) variable.real.builder->write(variable.imaginary, value.imaginary);
+}
+
 Number operator-(const Number& z) {
   return each_part(z, [](Value part) { return -part; });
 }

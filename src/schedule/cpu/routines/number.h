@@ -28,6 +28,11 @@ kernel::Value is_nonzero(const Number& z);
 /// The sum of the parts' magnitudes.
 kernel::Value one_norm(const Number& z);
 
+/// A variable for each part.
+Number make_variable(const Number& initial);
+Number read(const Number& variable);
+void write(const Number& variable, const Number& value);
+
 Number operator-(const Number& z);
 Number operator-(const Number& a, const Number& b);
 Number operator*(const Number& a, const Number& b);

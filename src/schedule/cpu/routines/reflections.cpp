@@ -34,26 +34,20 @@ void reflect(Builder& builder, const Reflection& reflection, const Lines& c, Ran
   const Value zero = builder.index(0);
   const Value batches =
       builder.raw(Op::Div, columns.to - columns.from + builder.index(kSums - 1), builder.index(kSums));
-  const auto read = [&](const Number& sum) { return each_part(sum, [&](Value part) { return builder.read(part); }); };
   builder.loop(batches, [&](Value batch) {
     std::vector<std::pair<Value, Number>> sums;
     for (int place = 0; place < kSums; ++place) {
       const Value column = columns.from + batch * builder.index(kSums) + builder.index(place);
-      sums.emplace_back(builder.compute(Op::Min, {column, columns.to - builder.index(1)}),
-                        each_part(c.zeros(), [&](Value part) { return builder.variable(part); }));
+      sums.emplace_back(builder.compute(Op::Min, {column, columns.to - builder.index(1)}), make_variable(c.zeros()));
     }
     c.each_chunk(reflection.rows(), [&](const Chunk& chunk) {
       const Number weight = conjugate(reflection.v(chunk));
       for (const auto& [column, sum] : sums) {
         const Number before = read(sum);
-        const Number after = where(chunk.mask, multiply_add(weight, c.at(column, chunk), before), before);
-        builder.write(sum.real, after.real);
-        if (sum.imaginary) builder.write(sum.imaginary, after.imaginary);
+        write(sum, where(chunk.mask, multiply_add(weight, c.at(column, chunk), before), before));
       }
     });
-    for (const auto& [column, sum] : sums)
-      shares.set(zero, column,
-                 reflection.scale * each_part(read(sum), [&](Value part) { return c.combine(Op::Add, part); }));
+    for (const auto& [column, sum] : sums) shares.set(zero, column, reflection.scale * c.sum(read(sum)));
   });
   c.each_chunk(reflection.rows(), [&](const Chunk& chunk) {
     const Chunk changed{chunk.first, both(chunk.mask, is_nonzero(reflection.scale))};

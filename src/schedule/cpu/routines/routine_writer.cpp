@@ -17,6 +17,8 @@ constexpr int64_t kMinMembers = 4;
 /// A tile has fewer sides if they are long, so that it stays in the cache.
 constexpr int64_t kMaxTileElements = 1 << 16;
 constexpr int64_t kMinTileSides = 2;
+/// In vectors.
+constexpr int64_t kMinLongSide = 2;
 /// A loop that copies single elements is unrolled up to this length.
 constexpr int64_t kMaxUnrolled = 16;
 
@@ -80,10 +82,10 @@ bool RoutineWriter::lies_along(int slot, Axes axes) const {
   return saving >= 0;
 }
 
-Lines RoutineWriter::make_lines(Axes axes, Lines::Form form, bool will_transpose) {
+Lines RoutineWriter::make_lines(Axes axes, Lines::Form form, bool in_whole_vectors) {
   const auto most = [&](int axis) { return axis == Axes::kNone ? 1 : spans_[axis].size; };
   form.members = members_;
-  form.most_lines = round_up(most(axes.across), will_transpose ? form.width : 1);
+  form.most_lines = round_up(most(axes.across), in_whole_vectors ? lanes_ : 1);
   form.most_length = most(axes.along);
   return {builder(), form, extent(axes.across), extent(axes.along)};
 }
@@ -110,15 +112,35 @@ Lines RoutineWriter::load(int slot, Axes axes, Part part) {
 
 void RoutineWriter::fill(int slot, const Lines& lines, Axes axes, bool transposes, Part part) {
   each_chunk(lines, axes, transposes, [&](Site& site, Value line, Value position) {
-    const auto copy = [&] {
-      const Value imaginary = has(slot + 1) ? evaluate(routine_.arguments[slot + 1], site) : Value();
-      lines.set(line, Lines::Chunk{position}, {evaluate(routine_.arguments[slot], site), imaginary});
-    };
+    const auto copy = [&] { lines.set(line, Lines::Chunk{position}, argument_at(slot, site)); };
     if (part == Part::Whole) return copy();
     const bool starts_at_diagonal = (part == Part::Lower) == (axes.along == kRowAxis);
     builder().when(starts_at_diagonal ? line < position + builder().index(lines.form().width) : position <= line, copy);
   });
   if (transposes) lines.transpose_squares();
+}
+
+bool RoutineWriter::has_one_long_side() const {
+  return members_ == 1 && routine_.limits[kSideAxis] == 1 && routine_.limits[kColumnAxis] >= kMinLongSide * lanes_;
+}
+
+Number RoutineWriter::read_element(Axes axes, Value line, Value position) {
+  Site site = start_of_line(axes, line);
+  site.position[axes.along] = bind(position, spans_[axes.along].size);
+  return argument_at(kMatrix, site);
+}
+
+void RoutineWriter::read_chunks(Axes axes, const std::vector<Value>& lines, Value first,
+                                const std::function<void(const std::vector<Number>&)>& use) {
+  std::vector<Site> starts(lines.size());
+  std::ranges::transform(lines, starts.begin(), [&](Value line) { return start_of_line(axes, line); });
+  const Index number = bind(first >> std::countr_zero<unsigned>(lanes_), ceil_div(spans_[axes.along].size, lanes_));
+  const Span chunk{.axis = axes.along, .origin = number * lanes_, .size = lanes_, .lanes = lanes_};
+  sweep({&chunk, 1}, std::move(starts), [&](std::vector<Site>& sites) {
+    std::vector<Number> chunks(sites.size());
+    std::ranges::transform(sites, chunks.begin(), [&](Site& site) { return argument_at(kMatrix, site); });
+    use(chunks);
+  });
 }
 
 // Results lie by columns.
@@ -171,9 +193,20 @@ void RoutineWriter::each_chunk(const Lines& lines, Axes axes, bool transposes, c
   });
 }
 
+Number RoutineWriter::argument_at(int slot, Site& site) {
+  const Value real = evaluate(routine_.arguments[slot], site);
+  return {real, has(slot + 1) ? evaluate(routine_.arguments[slot + 1], site) : Value()};
+}
+
 Site RoutineWriter::corner() const {
   Site site = origin();
   for (const Span& span : spans_) site.position[span.axis] = span.origin;
+  return site;
+}
+
+Site RoutineWriter::start_of_line(Axes axes, Value line) {
+  Site site = corner();
+  site.position[axes.across] = bind(line, spans_[axes.across].size);
   return site;
 }
 

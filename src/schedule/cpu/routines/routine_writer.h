@@ -38,6 +38,13 @@ class RoutineWriter : private LoopWriter {
   Lines make_list(int axis, DType dtype, bool is_complex);
   Lines load_list(int slot);
   Lines load(int slot, Axes axes, Part part = Part::Whole);
+  /// Whether there is one side, and a matrix so large that a copy would cost as much as solving with it.
+  bool has_one_long_side() const;
+  int lanes() const { return lanes_; }
+  /// These read a single matrix where it lies: one element, or the vector from `first` on of each of some lines.
+  Number read_element(Axes axes, kernel::Value line, kernel::Value position);
+  void read_chunks(Axes axes, const std::vector<kernel::Value>& lines, kernel::Value first,
+                   const std::function<void(const std::vector<Number>&)>& use);
   /// Nothing if the result is not wanted. It may destroy the lines.
   void store(int slot, const Lines& lines, Axes axes);
 
@@ -49,11 +56,13 @@ class RoutineWriter : private LoopWriter {
   int64_t choose_members(const Target& target) const;
   int64_t side_tile() const;
   int64_t task_count();
-  Lines make_lines(Axes axes, Lines::Form form, bool will_transpose);
+  Lines make_lines(Axes axes, Lines::Form form, bool in_whole_vectors);
   void fill(int slot, const Lines& lines, Axes axes, bool transposes, Part part);
   /// Visits all chunks, which run across the lines if it `transposes`.
   void each_chunk(const Lines& lines, Axes axes, bool transposes, const Visit& visit);
+  Number argument_at(int slot, Site& site);
   Site corner() const;
+  Site start_of_line(Axes axes, kernel::Value line);
   kernel::Value within_group(const Site& site, int axis);
 
   const Nest& nest_;
