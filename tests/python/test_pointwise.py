@@ -170,3 +170,22 @@ def test_a_computed_zero_divisor_is_reported_when_the_quotient_is_read():
     with pytest.raises(RuntimeError, match="ZeroDivisionError"):
         quotient.cpu()
     assert other.tolist() == [5, 3]
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.parametrize("shape", [(270_011,), (263, 1061), (4200, 64)])
+def test_functions_of_large_arrays_give_the_bits_that_small_ones_do(shape, dtype):
+    x = (4 * sample(*shape)).to(dtype)
+    x.view(-1)[-5:] = torch.tensor([torch.nan, torch.inf, -torch.inf, 0, -0.0])
+    x, row = x.to("tenun"), sample(shape[-1]).to("tenun", dtype)
+    for function in (torch.exp2, torch.sigmoid, torch.sin, torch.nn.functional.gelu):
+        whole = function(x + row).cpu()
+        parts = [function(part).cpu() for part in (x + row).chunk(2)]
+        torch.testing.assert_close(whole, torch.cat(parts), rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_exp2_is_exact_at_whole_numbers_and_edges(dtype):
+    x = torch.cat([torch.arange(-120, 128), torch.tensor([torch.nan, torch.inf, -torch.inf, -0.0, 1e30, -1e30])])
+    actual = x.to("tenun", dtype).exp2().cpu()
+    torch.testing.assert_close(actual, x.to(dtype).exp2(), rtol=0, atol=0, equal_nan=True)

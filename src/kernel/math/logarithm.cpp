@@ -118,6 +118,9 @@ Value log1p(Value x) {
 }
 
 Value pow(Value x, Value y) {
+  // A base such as that of exp2 has none of the special cases.
+  const std::optional<Scalar> base = x.builder->as_constant(x);
+  if (base && base->to_double() > 1 && std::isfinite(base->to_double())) return unsigned_pow(x, y);
   const auto is_whole = [](Value value) { return equal(value.builder->compute(Op::Trunc, {value}), value); };
   const Value zero = literal(x, 0);
   const Value one = literal(x, 1);

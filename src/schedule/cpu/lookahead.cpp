@@ -109,10 +109,14 @@ void StreamLookahead::fetch(const std::vector<Site>& sites, const std::vector<Te
   for (const Store& store : nest_.stores) {
     if (stores) add(store.array, store.index);
   }
-  const int64_t iterations = ceil_div(caches_.lines_in_flight, std::max<int64_t>(std::ssize(accesses), 1));
+  const int64_t lines = std::ssize(accesses) * ceil_div(schedule_.lanes * size_of(DType::F32), caches_.line_bytes);
+  const int64_t iterations = ceil_div(caches_.lines_in_flight, std::max<int64_t>(lines, 1));
   for (const auto& [array, here, index] : accesses) {
-    if (const int64_t ahead = distance(index, iterations); ahead != 0)
-      writer_.builder().prefetch(array, writer_.value_of(here + ahead));
+    const int64_t ahead = distance(index, iterations);
+    if (ahead == 0) continue;
+    const int64_t line = caches_.line_bytes / size_of(nest_.arrays[array].dtype);
+    for (int64_t lane = 0; lane < schedule_.lanes; lane += line)
+      writer_.builder().prefetch(array, writer_.value_of(here + ahead + lane));
   }
 }
 

@@ -202,6 +202,31 @@ void unroll_short_reuse(const Nest& nest, Schedule& schedule) {
   }
 }
 
+/// How many registers a vector should span. Each step of a function such as exp waits for the one before, and a core
+/// looks too few instructions ahead to find the next vector's. Several side by side fill those waits. That takes more
+/// registers and time to compile, so it is only for short formulas over large arrays that lie in order.
+int registers_a_vector(const Nest& nest, const Schedule& schedule, const Target& target) {
+  constexpr int kRegisters = 4;
+  constexpr int64_t kMinPoints = int64_t{1} << 18;
+  constexpr int64_t kMaxWork = 128;
+  constexpr int kMinFunctionCost = 20;
+  const int axis = schedule.vector_axis;
+  if (axis < 0 || nest.has_runtime_sizes || !nest.axes_with(Role::Serial).empty()) return 1;
+  const auto is_function = [](const Term& term) { return info(term.op).cost >= kMinFunctionCost; };
+  const auto fits_register = [&](const Term& term) { return schedule.lanes <= target.lanes(term.dtype); };
+  const auto is_in_order = [&](const Index& index) {
+    return is_plain(index) && (index.coefficient(axis) == 0 || index.coefficient(axis) == 1);
+  };
+  const bool waits = std::ranges::any_of(nest.terms, is_function) && work_of(nest, stored_terms(nest)) <= kMaxWork;
+  const bool has_room = target.vector_registers >= 8 * kRegisters && std::ranges::all_of(nest.terms, fits_register);
+  const int64_t extent = nest.axes[axis].extent;
+  const int64_t lanes = int64_t{kRegisters} * schedule.lanes;
+  const bool is_large = nest.points(kept_axes(nest)) >= kMinPoints && (extent % lanes == 0 || extent >= 16 * lanes);
+  const bool lies_in_order = std::ranges::all_of(nest.terms, is_in_order, &Term::index) &&
+                             std::ranges::all_of(nest.stores, is_in_order, &Store::index);
+  return waits && has_room && is_large && lies_in_order ? kRegisters : 1;
+}
+
 void choose_tiles(const Nest& nest, const Target& target, Schedule& schedule) {
   const std::vector<int> parallel = nest.axes_with(Role::Parallel);
   const int64_t work_a_point =
@@ -440,6 +465,7 @@ Schedule choose_stream_schedule(const Nest& nest, const Target& target) {
   if (stored_group(nest) > 1) {
     schedule.unroll.back() = stored_group(nest);
   } else if (across < 0 && nest.reductions.empty()) {
+    schedule.lanes *= registers_a_vector(nest, schedule, target);
     unroll_short_reuse(nest, schedule);
   }
   choose_tiles(nest, target, schedule);
