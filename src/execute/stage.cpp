@@ -36,9 +36,8 @@ class LaunchStage final : public Stage {
  public:
   LaunchStage(Device& device, const Plan& plan, std::span<const Plan::Step> steps,
               std::span<const KernelHandle> kernels)
-      : launcher_(
-            device, kernels,
-            device.target().is_gpu() && !plan.has_symbolic_bytes() ? find_dependencies(plan, steps) : Dependencies()) {
+      : launcher_(device, kernels,
+                  steps.size() > 1 && !plan.has_symbolic_bytes() ? find_dependencies(plan, steps) : Dependencies()) {
     for (const Plan::Step& step : steps)
       arguments_.insert(arguments_.end(), step.arguments.begin(), step.arguments.end());
     views_.resize(arguments_.size());

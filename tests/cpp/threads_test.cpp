@@ -6,6 +6,7 @@
 #include <array>
 #include <cfenv>
 #include <chrono>
+#include <random>
 #include <thread>
 
 #include "ops/arithmetic.h"
@@ -50,6 +51,31 @@ TEST(Threads, EachTaskRunsOnceWhoeverHasThePool) {
       std::vector<int> runs(tasks);
       parallel_for(tasks, [&](int64_t task, int /*thread*/) { ++runs[task]; });
       ASSERT_EQ(runs, std::vector<int>(tasks, 1));
+    }
+  });
+}
+
+TEST(Threads, ALoopSeesTheLoopsThatItAwaits) {
+  on_each_thread([](int thread) {
+    std::mt19937 random(thread);
+    std::vector<ParallelLoops::Loop> shapes;
+    std::vector<std::vector<int>> runs;
+    for (size_t loop = 0; loop < 60; ++loop) {
+      const size_t overlapped = std::min<size_t>(loop, random() % 3);
+      shapes.push_back({static_cast<int64_t>(random() % 9), loop - overlapped});
+      runs.emplace_back(shapes.back().tasks);
+    }
+    ParallelLoops loops(shapes);
+    for (int run = 1; run <= 40; ++run) {
+      const ThreadLimit limit(run % 4);
+      loops.run([&](size_t loop, int64_t task, int /*thread*/) {
+        // The other threads fall asleep meanwhile.
+        if (loop == static_cast<size_t>(run) && task == 0) std::this_thread::sleep_for(std::chrono::milliseconds(2));
+        for (const std::vector<int>& awaited : std::span(runs).first(shapes[loop].awaited))
+          EXPECT_EQ(std::ranges::count(awaited, run), std::ssize(awaited));
+        ++runs[loop][task];
+      });
+      for (const std::vector<int>& tasks : runs) ASSERT_EQ(tasks, std::vector<int>(tasks.size(), run));
     }
   });
 }

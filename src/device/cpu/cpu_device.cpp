@@ -1,5 +1,7 @@
 #include "device/cpu/cpu_device.h"
 
+#include <algorithm>
+
 #include "device/cpu/jit.h"
 #include "device/host_memory.h"
 #include "emit/llvm_object.h"
@@ -42,6 +44,16 @@ struct CpuProgram final : Program {
   size_t arguments = 0;
 };
 
+std::vector<ParallelLoops::Loop> loops_of(std::span<const Program* const> programs, const Dependencies& dependencies) {
+  std::vector<ParallelLoops::Loop> loops;
+  loops.reserve(programs.size());
+  for (size_t step = 0; step < programs.size(); ++step) {
+    const size_t awaited = dependencies[step].empty() ? 0 : std::ranges::max(dependencies[step]) + 1;
+    loops.push_back({static_cast<const CpuProgram&>(*programs[step]).tasks, awaited});
+  }
+  return loops;
+}
+
 class CpuDevice final : public Device {
  public:
   const Target& target() const override { return target_; }
@@ -66,7 +78,11 @@ class CpuDevice final : public Device {
   }
 
   std::unique_ptr<Sequence> record(std::span<const Program* const> programs) override {
-    return std::make_unique<List>(*this, programs);
+    return record_overlapping(programs, one_by_one(programs.size()));
+  }
+  std::unique_ptr<Sequence> record_overlapping(std::span<const Program* const> programs,
+                                               const Dependencies& dependencies) override {
+    return std::make_unique<List>(*this, programs, dependencies);
   }
 
   void copy(BufferView to, BufferView from, size_t bytes) override {
@@ -77,30 +93,42 @@ class CpuDevice final : public Device {
  private:
   class List final : public Sequence {
    public:
-    List(CpuDevice& device, std::span<const Program* const> programs)
-        : device_(device), programs_(programs.begin(), programs.end()) {}
+    List(const CpuDevice& device, std::span<const Program* const> programs, const Dependencies& dependencies)
+        : device_(device), loops_(loops_of(programs, dependencies)) {
+      size_t arguments = 0;
+      for (const Program* each : programs) {
+        const auto& program = static_cast<const CpuProgram&>(*each);
+        calls_.push_back({program.code->address<KernelEntry>(), arguments});
+        arguments += program.arguments;
+      }
+      pointers_.resize(arguments);
+    }
 
     void launch(std::span<const BufferView> arguments) override {
-      for (const Program* each : programs_) {
-        const auto& program = static_cast<const CpuProgram&>(*each);
-        device_.launch(program, arguments.first(program.arguments));
-        arguments = arguments.subspan(program.arguments);
+      for (size_t place = 0; place < pointers_.size(); ++place) {
+        // A pointer that is not written stays in the other cores' caches.
+        std::byte* pointer = HostMemory::address(arguments[place]);
+        if (pointers_[place] != pointer) pointers_[place] = pointer;
       }
+      loops_.run([this](size_t loop, int64_t task, int thread) {
+        const auto [entry, first_argument] = calls_[loop];
+        entry(pointers_.data() + first_argument, task, device_.scratch_of(thread));
+      });
     }
 
    private:
-    CpuDevice& device_;
-    std::vector<const Program*> programs_;
+    struct Call {
+      KernelEntry* entry;
+      size_t first_argument;
+    };
+
+    const CpuDevice& device_;
+    ParallelLoops loops_;
+    std::vector<Call> calls_;
+    std::vector<std::byte*> pointers_;
   };
 
-  void launch(const CpuProgram& program, std::span<const BufferView> arguments) {
-    pointers_.clear();
-    for (const BufferView argument : arguments) pointers_.push_back(HostMemory::address(argument));
-    const auto entry = program.code->address<KernelEntry>();
-    parallel_for(program.tasks, [this, entry](int64_t task, int thread) {
-      entry(pointers_.data(), task, HostMemory::address({scratch_.get(), thread * scratch_stride_}));
-    });
-  }
+  std::byte* scratch_of(int thread) const { return HostMemory::address({scratch_.get(), thread * scratch_stride_}); }
 
   Processor processor_ = allowed_processor();
   Target target_ = host_target(processor_);
@@ -108,7 +136,6 @@ class CpuDevice final : public Device {
   Jit jit_;
   std::shared_ptr<Buffer> scratch_ = memory_.allocate(0);
   size_t scratch_stride_ = 0;
-  std::vector<std::byte*> pointers_;
 };
 
 }  // namespace
