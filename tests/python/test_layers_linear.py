@@ -1,6 +1,7 @@
 """Matrix products, convolutions and pooling."""
 
 import itertools
+from contextlib import nullcontext
 from functools import partial
 from math import inf, nan
 
@@ -8,6 +9,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 from layer_checks import FLOATS, assert_agrees, assert_refused, assert_same_strides, randn
+from torch._dynamo import compiled_autograd
+from torch.autograd import forward_ad
+from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 PRODUCTS = [
     (torch.dot, [(5,), (5,)]),
@@ -31,6 +36,89 @@ def test_products(product, shapes):
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_linear_in_each_floating_type(dtype):
     assert_agrees(F.linear, randn(3, 9, dtype=dtype), randn(4, 9, dtype=dtype), randn(4, dtype=dtype))
+
+
+@pytest.mark.parametrize("order", [1, 3])
+@pytest.mark.parametrize("has_bias", [False, True])
+@pytest.mark.parametrize("rows", [(), (1,), (3,), (1, 3), (2, 3), (2, 1, 3), (0,)])
+def test_linear_of_any_rank(rows, has_bias, order):
+    shapes = [(*rows, 5), (4, 5), (4,)][: 2 + has_bias]
+    arguments = [randn(*shape, dtype=torch.float64) for shape in shapes]
+    assert_agrees(lambda *x: F.linear(*x).movedim(0, -1).sin(), *arguments, order=order)
+
+
+def linear_leaves(device: str, wanted: tuple[bool, ...] = (True, True, True)) -> list[torch.Tensor]:
+    shapes = [(2, 3, 5), (4, 5), (4,)]
+    return [randn(*shape).to(device).requires_grad_(is_wanted) for shape, is_wanted in zip(shapes, wanted, strict=True)]
+
+
+@pytest.mark.parametrize("written", range(3))
+@pytest.mark.parametrize("wanted", list(itertools.product([False, True], repeat=3))[1:])
+def test_a_write_spoils_linear_only_if_a_gradient_reads_it(wanted, written):
+    def gradients(device):
+        leaves = linear_leaves(device, wanted)
+        loss = F.linear(*leaves).sum()
+        leaves[written].detach().add_(1)
+        try:
+            loss.backward()
+        except RuntimeError as error:
+            assert "modified by an inplace operation" in str(error)
+            return None
+        return [leaf.grad.cpu() for leaf in leaves if leaf.requires_grad]
+
+    torch.testing.assert_close(gradients("tenun"), gradients("cpu"))
+
+
+def batched_gradients(output, leaves, weights):
+    return torch.autograd.grad(output, leaves, weights, is_grads_batched=True)
+
+
+def mapped_gradients(output, leaves, weights):
+    return torch.vmap(partial(torch.autograd.grad, output, leaves))(weights)
+
+
+def tangents_of_gradients(output, leaves, weights):
+    with forward_ad.dual_level():
+        gradients = torch.autograd.grad(output, leaves, forward_ad.make_dual(*weights))
+        return [forward_ad.unpack_dual(gradient).tangent for gradient in gradients]
+
+
+def counted_gradients(output, leaves, weights):
+    with FlopCounterMode(display=False) as counter:
+        gradients = torch.autograd.grad(output, leaves, weights[0])
+    return [*gradients, torch.tensor(counter.get_total_flops())]
+
+
+def compiled_gradients(output, leaves, weights):
+    with compiled_autograd._enable(torch.compile(backend="eager")):
+        output.backward(weights[0])
+    return [leaf.grad for leaf in leaves]
+
+
+@pytest.mark.filterwarnings("error:There is a performance drop")
+@pytest.mark.parametrize(
+    "way", [batched_gradients, mapped_gradients, tangents_of_gradients, counted_gradients, compiled_gradients]
+)
+def test_the_backward_pass_of_linear_can_be_transformed(way):
+    def results(device):
+        leaves = linear_leaves(device)
+        return [result.cpu() for result in way(F.linear(*leaves), leaves, randn(2, 2, 3, 4).to(device))]
+
+    torch.testing.assert_close(results("tenun"), results("cpu"))
+
+
+@pytest.mark.parametrize("watched", ["forward", "backward"])
+def test_a_checkpoint_of_linear_may_be_watched_in_one_pass_only(watched):
+    def gradients(device):
+        leaves = [randn(*shape).to(device).requires_grad_() for shape in [(3, 4), (4, 4), (4,)]]
+        modes = {"forward": nullcontext(), "backward": nullcontext(), watched: FlopCounterMode(display=False)}
+        with modes["forward"]:
+            loss = checkpoint(F.linear, *leaves, use_reentrant=False).sin().sum()
+        with modes["backward"]:
+            loss.backward()
+        return [leaf.grad.cpu() for leaf in leaves]
+
+    torch.testing.assert_close(gradients("tenun"), gradients("cpu"))
 
 
 def test_integer_products_keep_every_bit():

@@ -8,11 +8,32 @@ import pytest
 import torch
 from device_checks import assert_matches_cpu, sample
 from torch import nn
+from torch.autograd import forward_ad
 
 import tenun
 
 TYPES = [torch.bool, torch.uint8, torch.int16, torch.int64, torch.uint32, torch.bfloat16, torch.float64]
 RAW_TYPES = [torch.complex64, torch.float8_e4m3fn]
+
+
+@pytest.mark.parametrize("dtype", [*TYPES, *RAW_TYPES, torch.int8, torch.uint64, torch.float16, torch.float32])
+def test_an_item_has_its_value_and_its_kind(dtype):
+    for byte in [0, 1] if dtype == torch.bool else [0, 1, 0x80, 0xC1, 0xFF]:
+        host = torch.full((dtype.itemsize,), byte, dtype=torch.uint8)
+        expected = repr(host.view(dtype).item())
+        assert repr(host.view(dtype).to("tenun").item()) == expected
+        assert repr(host.to("tenun").view(dtype).item()) == expected
+
+
+def test_a_download_is_a_tensor_of_its_own_that_autograd_follows():
+    leaf = torch.ones(3, device="tenun", requires_grad=True)
+    host = leaf.detach().cpu().add_(1).resize_(1000)
+    assert host[:3].tolist() == [2, 2, 2] and leaf.tolist() == [1, 1, 1]
+    (leaf.cpu() * host[:3]).sum().backward()
+    assert leaf.grad.tolist() == [2, 2, 2]
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(leaf.detach(), leaf.grad)
+        assert forward_ad.unpack_dual(dual.cpu()).tangent.tolist() == [2, 2, 2]
 
 
 def test_views_stay_linked_across_reads():

@@ -7,6 +7,7 @@
 #include "execute/stats.h"
 #include "frontend/torch/boxed.h"
 #include "frontend/torch/generator.h"
+#include "frontend/torch/shortcuts.h"
 #include "frontend/torch/storage.h"
 #include "platform/error.h"
 #include "platform/system.h"
@@ -82,9 +83,6 @@ void announce(const std::string& name) {
 /// their rounding. So a call that is differentiated falls back above autograd, which keeps that pass on the CPU too.
 at::Tensor householder_product(const at::Tensor& reflectors, const at::Tensor& factors) {
   TORCH_CHECK(reflectors.device() == factors.device(), "Expected all tensors to be on the same device");
-  const auto is_differentiated = [](const at::Tensor& x) {
-    return (at::GradMode::is_enabled() && x.requires_grad()) || x._fw_grad(/*level=*/0).defined();
-  };
   if (!is_differentiated(reflectors) && !is_differentiated(factors)) {
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
     return at::linalg_householder_product(reflectors, factors);
