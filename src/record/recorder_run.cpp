@@ -36,6 +36,26 @@ NodeId live_node(const Graph& graph, NodeId number) {
   return id;
 }
 
+/// Moves a graph's inputs side by side for a run, and back after it. Copies would allocate and count references.
+template <typename HomeOf>
+class LentInputs {
+ public:
+  LentInputs(size_t count, HomeOf home_of) : home_of_(home_of), inputs_(count) { swap(); }
+  ~LentInputs() { swap(); }
+  LentInputs(const LentInputs&) = delete;
+  LentInputs& operator=(const LentInputs&) = delete;
+
+  std::span<const Stored> by_slot() const { return inputs_; }
+
+ private:
+  void swap() {
+    for (size_t slot = 0; slot < inputs_.size(); ++slot) std::swap(inputs_[slot], home_of_(slot));
+  }
+
+  HomeOf home_of_;
+  std::vector<Stored> inputs_;
+};
+
 }  // namespace
 
 void Recorder::Pending::restart(int64_t time) {
@@ -168,14 +188,14 @@ bool Recorder::try_compute(const std::vector<NodeId>& wanted, bool checks_all, s
   if (graph.outputs.empty()) return true;
 
   std::ignore = backend();
-  std::vector<Stored> inputs;
-  inputs.reserve(pending_.inputs.size());
-  for (const NodeId id : pending_.inputs) inputs.push_back(pending_.values[id]->stored);
   Executable::Run run;
   try {
     const auto preconditions = static_cast<int>(checked.size());
     const Digest key = pending_.graph.key(plans_, preconditions);
-    run = plans_.get(graph, key, preconditions)->start(inputs, pending_.parameters);
+    const std::shared_ptr<Executable> executable = plans_.get(graph, key, preconditions);
+    const LentInputs inputs(pending_.inputs.size(),
+                            [this](size_t slot) -> Stored& { return pending_.values[pending_.inputs[slot]]->stored; });
+    run = executable->start(inputs.by_slot(), pending_.parameters);
   } catch (const PreconditionError& error) {
     for (const int index : *error.unmet) {
       const Requirement& unmet = *checked[index];

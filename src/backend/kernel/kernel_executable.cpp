@@ -60,7 +60,9 @@ class KernelExecutable final : public Executable {
     Run run;
     run.outputs.reserve(plan_.outputs.size());
     for (const auto& [allocation, layout] : plan_.outputs) {
-      run.outputs.push_back(fresh(progress.frame.owners[allocation], layout));
+      const std::shared_ptr<Buffer>& owner = progress.frame.owners[allocation];
+      const bool is_callers = !owner && allocations_[allocation].kind == Kind::Input;
+      run.outputs.push_back(fresh(is_callers ? inputs[allocations_[allocation].place].buffer : owner, layout));
       run.outputs.back().offset = progress.frame.views[allocation].offset;
     }
     if (is_done) return run;
@@ -97,7 +99,6 @@ class KernelExecutable final : public Executable {
         memory.upload(allocate(parameters.size_bytes()), std::as_bytes(parameters));
       }
       if (kind != Kind::Input) continue;
-      frame.owners[id] = inputs[place].buffer;
       view = inputs[place].view();
       if (view.offset % alignment != 0) context_.device->copy(allocate(bytes), inputs[place].view(), bytes);
     }

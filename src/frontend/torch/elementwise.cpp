@@ -33,7 +33,9 @@ Tensor convert(const c10::IValue& argument, char role, DType promoted) {
   const at::Tensor& tensor = argument.toTensor();
   if (role == 'm') return read_mask(tensor);
   if (is_host_scalar(tensor)) return prim::parameter(cast(cast(element_of(tensor), scalar_type), arithmetic));
-  return ops::widen(prim::cast(read(tensor), tensor.dim() == 0 ? scalar_type : promoted));
+  Tensor value = read(tensor);
+  if (value.dtype() == promoted && promoted == arithmetic) return value;
+  return ops::widen(prim::cast(value, tensor.dim() == 0 ? scalar_type : promoted));
 }
 
 /// Whether `a` nests inside `b` in the result: the first operand that steps through both differently decides.
@@ -71,7 +73,9 @@ void run(const Elementwise& op, Call& call) {
     operands.values[position] = convert(call[position], op.roles[position], operands.promoted);
   }
   Call::Result result{op.formula(operands)};
-  if (result.value.dtype() != DType::Bool) result.value = prim::cast(result.value, operands.promoted);
+  const DType computed = result.value.dtype();
+  if (computed != DType::Bool && computed != operands.promoted)
+    result.value = prim::cast(result.value, operands.promoted);
   give_elementwise(call, op.roles, std::move(result));
 }
 

@@ -24,6 +24,8 @@ constexpr std::array<at::ScalarType, kDTypes.size()> kScalarTypes = {
 constexpr int64_t kWastedDownloadBytes = int64_t{1} << 16;
 // Fewer bytes are copied rather than shared with the host.
 constexpr size_t kMinSharedBytes = size_t{1} << 16;
+// Up to here, PyTorch's allocator takes longer to align a block to a cache line than a download takes to fill it.
+constexpr size_t kMaxTinyBytes = 1024;
 
 bool is_native(at::ScalarType type) { return std::ranges::find(kScalarTypes, type) != kScalarTypes.end(); }
 bool is_plain(const at::Tensor& tensor) { return !tensor.is_conj() && !tensor.is_neg(); }
@@ -134,8 +136,11 @@ std::span<std::byte> bytes_of(const c10::Storage& host) {
 }
 
 c10::Storage host_storage(size_t bytes) {
-  return {c10::Storage::use_byte_size_t(), static_cast<int64_t>(bytes), c10::GetAllocator(c10::kCPU),
-          /*resizable=*/true};
+  c10::Allocator* allocator = c10::GetAllocator(c10::kCPU);
+  void* tiny = bytes > 0 && bytes <= kMaxTinyBytes ? operator new(bytes) : nullptr;
+  const auto release = [](void* data) { operator delete(data); };
+  c10::DataPtr data = tiny != nullptr ? c10::DataPtr(tiny, tiny, release, c10::kCPU) : allocator->allocate(bytes);
+  return {c10::Storage::use_byte_size_t(), bytes, std::move(data), allocator, /*resizable=*/true};
 }
 
 c10::Storage download_value(const Tensor& value) {
