@@ -1,5 +1,7 @@
 """The optimizers' `fused` and `foreach` forms, against the plain form on the CPU."""
 
+import functools
+
 import pytest
 import torch
 from device_checks import sample
@@ -45,6 +47,46 @@ def test_a_default_step_is_one_operator(name):
         weights = train(name, "tenun")
     assert any(event.name in ("tenun::adam_step", "tenun::sgd_step") for event in profile.events())
     torch.testing.assert_close(weights, train(name, "cpu"))
+
+
+@pytest.mark.parametrize("other", ["alike", "of two types", "on the CPU", "without a gradient", "with a tensor's rate"])
+@pytest.mark.parametrize("name", ["adam", "adamw", "sgd", "nesterov", "dampened"])
+def test_each_group_is_stepped_once_with_its_present_options(name, other):
+    def final_state(device):
+        second_type = torch.float64 if other == "of two types" else torch.float32
+        places = [
+            (device, torch.float32),
+            (device, torch.float32),
+            ("cpu" if other == "on the CPU" else device, second_type),
+        ]
+        weights = [sample(3, 4).to(*place, copy=True).requires_grad_() for place in places]
+        kind, options = OPTIMIZERS[name]
+        rate = torch.tensor(0.2) if other == "with a tensor's rate" else 0.2
+        optimizer = kind([{"params": weights[:1]}, {"params": weights[1:], "lr": rate}], lr=0.1, **options)
+        scheduler = optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+        for step in range(4):
+            optimizer.zero_grad()
+            for weight in weights[: 1 + step % 3 if other == "without a gradient" else None]:
+                weight.sin().sum().backward()
+            optimizer.step()
+            scheduler.step()
+        return [weight.detach() for weight in weights], optimizer.state_dict()
+
+    torch.testing.assert_close(final_state("tenun"), final_state("cpu"), check_device=False)
+
+
+def test_a_step_that_the_program_has_wrapped_is_called(monkeypatch):
+    calls = []
+    original = optim.SGD.step
+
+    @functools.wraps(original, updated=())
+    def counted(optimizer):
+        calls.append(optimizer)
+        original(optimizer)
+
+    monkeypatch.setattr(optim.SGD, "step", counted)
+    torch.testing.assert_close(train("sgd", "tenun"), train("sgd", "cpu"))
+    assert len(calls) == 6
 
 
 @pytest.mark.parametrize("name", ["adamw", "nesterov"])

@@ -168,5 +168,8 @@ def test_hooks_and_the_profiler_see_a_step_on_the_device():
             optimizer.step()
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         optimizer.step()
+        optimizer.zero_grad()
     assert seen == [0.75, 0.75]
-    assert "Optimizer.step#SGD.step" in [event.name for event in profile.events()]
+    assert {"Optimizer.step#SGD.step", "Optimizer.zero_grad#SGD.zero_grad"} <= {
+        event.name for event in profile.events()
+    }

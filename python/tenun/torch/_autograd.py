@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+from tenun.torch import _dynamo
+
 # Autograd keeps streams for one accelerator, which is an added device if there is one, and asserts that it has them.
 _STREAM_ASSERTION = "opt_ready_stream && opt_parent_stream"
 _OTHER_ACCELERATOR = (
@@ -40,9 +42,6 @@ def _start_threads() -> None:
 
 def engine(_: object) -> _Engine:
     """All instances drive the same engine."""
-    # `torch.compile` passes over PyTorch's own frames around a backward pass, and is to pass over these.
-    frames = _C._dynamo.eval_frame
-    skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
     for function in (_Engine.run_backward, _start_threads.__wrapped__):
-        frames.set_code_exec_strategy(function.__code__, skip)
+        _dynamo.pass_over(function, with_callees=False)
     return _Engine()

@@ -31,8 +31,8 @@ def choose_form(choose: Callable[..., tuple[bool, bool]]) -> Callable[..., tuple
 
     @functools.wraps(choose)
     def choose_quickly(weights: Tensors, differentiable: bool, use_fused: bool = False) -> tuple[bool, bool]:
-        are_plain = not torch.compiler.is_compiling() and set(map(type, weights)) <= _PLAIN_TYPES
-        if are_plain and not differentiable and not use_fused and {weight.device for weight in weights} == {DEVICE}:
+        is_default = not differentiable and not use_fused and not torch.compiler.is_compiling()
+        if is_default and are_plain(weights) and {weight.device for weight in weights} == {DEVICE}:
             return False, True
         return choose(weights, differentiable, use_fused)
 
@@ -55,11 +55,15 @@ def _is_ours(weights: Tensors, options: dict[str, Any]) -> bool:
     is_scaled = options["grad_scale"] is not None or options["found_inf"] is not None
     if not weights or weights[0].device != DEVICE or is_scaled:
         return False
+    return are_plain(weights) and not torch.is_grad_enabled()
+
+
+def are_plain(weights: Tensors) -> bool:
     return set(map(type, weights)) <= _PLAIN_TYPES and not torch._C._are_functorch_transforms_active()
 
 
-def _are_numbers(values: list[Any]) -> bool:
-    return all(isinstance(value, (float, int)) for value in values)
+def are_numbers(values: list[Any]) -> bool:
+    return set(map(type, values)) <= {float, int} or all(isinstance(value, (float, int)) for value in values)
 
 
 def _adam(
@@ -72,7 +76,7 @@ def _adam(
     options: dict[str, Any],
 ) -> bool:
     numbers = [options["lr"], options["beta1"], options["beta2"], options["weight_decay"], options["eps"]]
-    if options["capturable"] or options["differentiable"] or not _are_numbers(numbers):
+    if options["capturable"] or options["differentiable"] or not are_numbers(numbers):
         return False
     states = means, squares, greatest if options["amsgrad"] else [], steps
     flags = bool(options["maximize"]), bool(options["decoupled_weight_decay"])
@@ -81,7 +85,7 @@ def _adam(
 
 def _sgd(weights: Tensors, gradients: Tensors, velocities: list[torch.Tensor | None], options: dict[str, Any]) -> bool:
     numbers = [options["lr"], options["momentum"], options["dampening"], options["weight_decay"]]
-    if not _are_numbers(numbers):
+    if not are_numbers(numbers):
         return False
     known = velocities if options["momentum"] != 0 else []
     are_new = [velocity is None for velocity in known]

@@ -29,6 +29,8 @@ PATCHES = [
     Patch("torch.amp.grad_scaler", "GradScaler.step", _steps.leaving_no_scale),
     # With any accelerator present, it warns of `capturable` on the CPU too, and fails in an unpickled Adafactor.
     Patch("torch.optim.optimizer", "Optimizer._accelerator_graph_capture_health_check", _defaults.captures_no_graphs),
+    # It labels itself even for no profiler, which takes 5% of a small model's step.
+    Patch("torch.optim.optimizer", "Optimizer.zero_grad", _steps.without_label),
     # One call records a whole step, where the `foreach` form takes a dozen for each weight.
     Patch("torch.optim.adam", "_multi_tensor_adam", _optimizers.adam),
     Patch("torch.optim.sgd", "_multi_tensor_sgd", _optimizers.sgd),

@@ -16,6 +16,7 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 from tenun import _core
+from tenun.torch import _direct_steps, _dynamo
 from tenun.torch._optimizers import DEVICE
 from tenun.torch._snapshot import Snapshot
 
@@ -52,7 +53,8 @@ def run_step(step: Callable[[], Any], *containers: Any) -> Any:
         _thread.snapshot.add(containers)
         return step()
     snapshot = Snapshot()
-    snapshot.add(containers)
+    if containers:
+        snapshot.add(containers)
     try:
         _thread.snapshot = snapshot
         _core.begin_step()
@@ -96,16 +98,43 @@ def _is_observed(optimizer: Optimizer) -> bool:
 
 
 def _atomic(step: _Function, without_hooks: _Function) -> _Function:
+    is_stock = _direct_steps.is_stock(without_hooks)
+
+    def step_directly(optimizer: Optimizer, direct: _direct_steps.Step) -> None:
+        if not direct.take():
+            run_step(functools.partial(without_hooks, optimizer), vars(optimizer))
+
     @functools.wraps(step)
     def atomic_step(optimizer: Optimizer, /, *arguments: Any, **options: Any) -> Any:
         if not _uses_device(optimizer):
             return step(optimizer, *arguments, **options)
-        is_compiling = torch.compiler.is_compiling()
-        run = _run_step_outside_dynamo if is_compiling else run_step
-        chosen = step if is_compiling or _is_observed(optimizer) else without_hooks
-        return run(functools.partial(chosen, optimizer, *arguments, **options), vars(optimizer))
+        if torch.compiler.is_compiling():
+            return _run_step_outside_dynamo(functools.partial(step, optimizer, *arguments, **options), vars(optimizer))
+        is_observed = _is_observed(optimizer)
+        is_plain_call = is_stock and not (is_observed or arguments or options)
+        if is_plain_call and (direct := _direct_steps.prepare(optimizer)):
+            return run_step(functools.partial(step_directly, optimizer, direct))
+        chosen = step if is_observed else without_hooks
+        return run_step(functools.partial(chosen, optimizer, *arguments, **options), vars(optimizer))
 
     return atomic_step
+
+
+def without_label(zero_grad: _Function) -> _Function:
+    @functools.wraps(zero_grad)
+    def drop_gradients(optimizer: Optimizer, set_to_none: bool = True) -> None:
+        is_observed = torch.compiler.is_compiling() or torch._C._autograd._profiler_enabled()
+        is_set_up = hasattr(optimizer, "_zero_grad_profile_name")
+        if is_observed or not (set_to_none and is_set_up and _uses_device(optimizer)):
+            zero_grad(optimizer, set_to_none)
+            return
+        for group in optimizer.param_groups:
+            for weight in group["params"]:
+                if weight.grad is not None:
+                    weight.grad = None
+
+    _dynamo.pass_over(drop_gradients, with_callees=True)
+    return drop_gradients
 
 
 def _is_on_device(scaler: GradScaler) -> bool:

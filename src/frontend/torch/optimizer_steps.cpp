@@ -1,5 +1,6 @@
 // A whole step of Adam or SGD as one operator, in the place of PyTorch's `foreach` form, which calls about ten for each
-// weight. Both say whether they have taken the step. They do nothing unless all tensors are plain ones of one type.
+// weight. Both say whether they can take the step, and take it unless `is_dry_run`. They can if all tensors are plain
+// ones of one type. Neither records anything for autograd.
 
 #include <ATen/MemoryOverlap.h>
 #include <torch/library.h>
@@ -13,12 +14,14 @@
 #include "frontend/torch/whole_layers.h"
 #include "ops/optimizers.h"
 #include "ops/primitives.h"
+#include "record/recorder.h"
 
 namespace tenun::bridge {
 namespace {
 
-/// Tracers and dispatch modes must see the operators of a step.
-bool is_watched() {
+/// Tracers and dispatch modes must see the operators of a step. One that has already seen this call must not, as its
+/// graph would take the step twice.
+bool is_traced() {
   using Key = c10::DispatchKey;
   const c10::DispatchKeySet keys = c10::impl::tls_local_dispatch_key_set().included_;
   return keys.has(Key::Python) || keys.has(Key::PreDispatch) || keys.has(Key::Functionalize) || keys.has(Key::Tracer);
@@ -26,7 +29,7 @@ bool is_watched() {
 
 /// Whether each list is empty, or has a tensor like each weight and apart from it.
 bool are_alike(at::TensorList weights, std::initializer_list<at::TensorList> lists) {
-  if (weights.empty() || is_watched() || !are_ordinary_floats(weights) || weights[0].itemsize() < sizeof(float))
+  if (weights.empty() || is_traced() || !are_ordinary_floats(weights) || weights[0].itemsize() < sizeof(float))
     return false;
   const auto is_like = [](const at::Tensor& x, const at::Tensor& weight) {
     return is_ordinary(x) && !x.is_inference() && !x.is_neg() && x.dtype() == weight.dtype() &&
@@ -35,9 +38,9 @@ bool are_alike(at::TensorList weights, std::initializer_list<at::TensorList> lis
   const auto is_fellow = [&](const at::Tensor& x, const at::Tensor& weight) {
     return is_like(x, weight) && !x.is_alias_of(weight);
   };
-  return !at::GradMode::is_enabled() && std::ranges::equal(weights, weights, is_like) &&
-         std::ranges::all_of(
-             lists, [&](at::TensorList list) { return list.empty() || std::ranges::equal(list, weights, is_fellow); });
+  return std::ranges::equal(weights, weights, is_like) && std::ranges::all_of(lists, [&](at::TensorList list) {
+           return list.empty() || std::ranges::equal(list, weights, is_fellow);
+         });
 }
 
 Tensor read_at(at::TensorList list, size_t index) { return list.empty() ? Tensor() : read(list[index]); }
@@ -52,9 +55,19 @@ Tensor ascent_or_descent(const at::Tensor& gradient, bool maximize) {
   return maximize ? prim::unary(Op::Neg, read(gradient)) : read(gradient);
 }
 
+/// Has the counters set back if the optimizer's step fails.
+void keep_counts(at::TensorList steps) {
+  std::vector<std::pair<at::Tensor, float>> counts;
+  counts.reserve(steps.size());
+  for (const at::Tensor& step : steps) counts.emplace_back(step, *step.const_data_ptr<float>());
+  Recorder::on_abandoned_step([counts = std::move(counts)] {
+    for (const auto& [step, count] : counts) *step.mutable_data_ptr<float>() = count;
+  });
+}
+
 bool adam_step(at::TensorList weights, at::TensorList gradients, at::TensorList means, at::TensorList squares,
                at::TensorList greatest_squares, at::TensorList steps, double rate, double first_beta,
-               double second_beta, double decay, double epsilon, bool maximize, bool decouples_decay) {
+               double second_beta, double decay, double epsilon, bool maximize, bool decouples_decay, bool is_dry_run) {
   const auto is_counter = [](const at::Tensor& step) {
     return step.is_cpu() && step.scalar_type() == at::kFloat && step.numel() == 1 && !step.is_inference() &&
            !step.key_set().has_any(c10::python_ks) && !step.is_neg();
@@ -63,6 +76,8 @@ bool adam_step(at::TensorList weights, at::TensorList gradients, at::TensorList 
       squares.empty() || steps.size() != weights.size() || !std::ranges::all_of(steps, is_counter)) {
     return false;
   }
+  if (is_dry_run) return true;
+  keep_counts(steps);
   with_torch_errors([&] {
     const OperatorScope scope("adam");
     const DType dtype = to_dtype(weights[0].scalar_type());
@@ -94,9 +109,10 @@ bool adam_step(at::TensorList weights, at::TensorList gradients, at::TensorList 
 
 bool sgd_step(at::TensorList weights, at::TensorList gradients, at::TensorList velocities,
               const c10::List<bool>& are_new, double rate, double factor, double dampening, double decay, bool nesterov,
-              bool maximize) {
+              bool maximize, bool is_dry_run) {
   if (!are_alike(weights, {gradients, velocities}) || gradients.empty() || are_new.size() != velocities.size())
     return false;
+  if (is_dry_run) return true;
   with_torch_errors([&] {
     const OperatorScope scope("sgd");
     const DType dtype = to_dtype(weights[0].scalar_type());
@@ -120,11 +136,11 @@ TORCH_LIBRARY_FRAGMENT(tenun, library) {
   library.def(
       "adam_step(Tensor(a!)[] weights, Tensor[] gradients, Tensor(b!)[] means, Tensor(c!)[] squares, "
       "Tensor(d!)[] greatest_squares, Tensor(e!)[] steps, float rate, float first_beta, float second_beta, "
-      "float decay, float epsilon, bool maximize, bool decouples_decay) -> bool",
+      "float decay, float epsilon, bool maximize, bool decouples_decay, bool is_dry_run=False) -> bool",
       adam_step);
   library.def(
       "sgd_step(Tensor(a!)[] weights, Tensor[] gradients, Tensor(b!)[] velocities, bool[] are_new, float rate, "
-      "float factor, float dampening, float decay, bool nesterov, bool maximize) -> bool",
+      "float factor, float dampening, float decay, bool nesterov, bool maximize, bool is_dry_run=False) -> bool",
       sgd_step);
 }
 
