@@ -14,7 +14,7 @@ namespace tenun {
 struct Frame {
   std::span<const Stored> inputs;
   std::span<const Plan::Allocation> allocations;  ///< With the bytes of this run.
-  std::vector<std::shared_ptr<Buffer>> owners;    ///< By allocation. Null for a temporary.
+  std::vector<std::shared_ptr<Buffer>> owners;    ///< By allocation. Null for a temporary or an input.
   std::vector<BufferView> views;                  ///< By allocation.
 
   BufferView hold(size_t allocation, std::shared_ptr<Buffer> buffer) {

@@ -86,6 +86,17 @@ def test_half_types_round_a_number_for_comparing_but_not_for_scaling():
     assert_matches_cpu(lambda x: [x == 0.1, x * 1e5, x / 1e-5], torch.tensor([0.1, 0.25], dtype=torch.float16))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_arithmetic_on_alike_tensors_heeds_its_options(dtype):
+    def compute(a, b):
+        plain = [a + b, a - b, a * b, a / b, a[1:] - b[:-1], a[0, 0] / b[1, 1], a.view(4, 3) * a.view(4, 3)]
+        return [*plain, a.add(b, alpha=-2), a.sub(b, alpha=0.5), a.div(b, rounding_mode="floor")]
+
+    a, b = sample(3, 4).to(dtype), sample(4, 3).to(dtype).cos().view(3, 4)
+    assert_matches_cpu(compute, a, b)
+    assert_refused_like_cpu(lambda x, y: x.add(y, alpha=True), a, b)
+
+
 def test_cpu_scalars_meet_device_tensors():
     table = sample(4)
     assert_matches_cpu(lambda x: [x * table[2], table[1] - x, x.clone().fill_(table[3])], sample(3))

@@ -36,6 +36,18 @@ def test_a_download_is_a_tensor_of_its_own_that_autograd_follows():
         assert forward_ad.unpack_dual(dual.cpu()).tangent.tolist() == [2, 2, 2]
 
 
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_a_detached_tensor_shares_elements_and_version_but_no_gradient(mode):
+    def observe(device):
+        source = torch.ones(4, device=device, requires_grad=True).exp()[1:]
+        with mode(), forward_ad.dual_level():
+            detached = forward_ad.make_dual(source, torch.ones_like(source)).detach().zero_()
+            assert forward_ad.unpack_dual(detached).tangent is None
+        return source.tolist(), source._version, detached.requires_grad, detached._is_view(), detached.is_inference()
+
+    assert observe("tenun") == observe("cpu")
+
+
 def test_views_stay_linked_across_reads():
     def compute(base):
         flat, column, diagonal, earlier = base.view(-1), base[:, 2], base.diagonal(), base + 1

@@ -8,6 +8,7 @@
 #include <map>
 #include <set>
 #include <sstream>
+#include <unordered_map>
 
 #include "frontend/torch/boxed.h"
 #include "frontend/torch/call.h"
@@ -149,6 +150,12 @@ bool is_writing_variant(const c10::FunctionSchema& variant, const c10::FunctionS
          std::ranges::all_of(variant.returns(), is_written) && std::ranges::equal(inputs, functional.arguments(), same);
 }
 
+/// Never destroyed, since a daemon thread may call an operator while the process ends.
+std::unordered_map<c10::OperatorName, BoxedCall>& kernels_behind_shortcuts() {
+  static auto* const kernels = new std::unordered_map<c10::OperatorName, BoxedCall>;
+  return *kernels;
+}
+
 }  // namespace
 
 void register_operators() {
@@ -187,11 +194,18 @@ void register_operators() {
   for (const auto& [op, kernel] : kernels) {
     const auto [name, is_new] = registered.insert(c10::toString(op.operator_name()));
     if (!is_new) continue;
-    aten->impl(name->c_str(),
-               torch::CppFunction::makeFromBoxedFunctor(std::make_unique<NativeKernel>(op.schema(), kernel)));
+    auto native = std::make_unique<NativeKernel>(op.schema(), kernel);
+    if (op.hasKernelForDispatchKey(kKey)) {
+      kernels_behind_shortcuts()[op.operator_name()] =
+          [op = op, kept = std::shared_ptr(std::move(native))](torch::jit::Stack& stack) { (*kept)(op, {}, &stack); };
+    } else {
+      aten->impl(name->c_str(), torch::CppFunction::makeFromBoxedFunctor(std::move(native)));
+    }
   }
   others->fallback(torch::CppFunction::makeFromBoxedFunction<catch_all>());
 }
+
+const BoxedCall& kernel_behind_shortcut(const c10::OperatorName& name) { return kernels_behind_shortcuts().at(name); }
 
 void register_library(const std::string& library) {
   static auto* const kept = new std::list<torch::Library>;

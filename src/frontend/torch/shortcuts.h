@@ -16,7 +16,8 @@ namespace tenun::bridge {
 inline bool is_bare(const at::Tensor& tensor, c10::DispatchKey backend = c10::DispatchKey::PrivateUse1) {
   const c10::DispatchKeySet harmless =
       c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset;
-  return tensor.defined() && tensor.key_set() - harmless == c10::DispatchKeySet(backend) && tensor.numel() > 0;
+  return tensor.defined() && tensor.key_set() - harmless == c10::DispatchKeySet(backend) &&
+         !tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides() && tensor.numel() > 0;
 }
 
 /// Whether a dispatch mode, a tracer or a transform expects to see the pieces.

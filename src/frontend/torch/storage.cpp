@@ -308,10 +308,9 @@ at::Tensor download(const at::Tensor& tensor) {
   const c10::Storage& storage = tensor.storage();
   const size_t spanned = spanned_bytes(tensor);
   const Tensor whole = variable_of(storage).get();
-  if (!holds_elements_of(whole, tensor) ||
-      storage.nbytes() - spanned <= std::max<size_t>(kWastedDownloadBytes, spanned)) {
-    return host_view(download_storage(storage), tensor, tensor.storage_offset());
-  }
+  if (!holds_elements_of(whole, tensor)) return host_view(download_storage(storage), tensor, tensor.storage_offset());
+  if (storage.nbytes() - spanned <= std::max<size_t>(kWastedDownloadBytes, spanned))
+    return host_view(download_value(whole), tensor, tensor.storage_offset());
   const int64_t parts = tensor.is_complex() ? 2 : 1;
   const auto elements = static_cast<int64_t>(spanned / tensor.itemsize()) * parts;
   return host_view(download_value(prim::view(whole, {elements}, {1}, tensor.storage_offset() * parts)), tensor, 0);

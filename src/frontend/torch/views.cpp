@@ -1,6 +1,7 @@
 // Operators that only make or change a tensor's metadata. PyTorch builds all its other views from these.
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/native/Resize.h>
 #include <ATen/ops/_reshape_alias_native.h>
 #include <ATen/ops/as_strided_native.h>
@@ -13,6 +14,7 @@
 #include <torch/library.h>
 
 #include "frontend/torch/call.h"
+#include "frontend/torch/shortcuts.h"
 #include "frontend/torch/storage_variable.h"
 #include "record/recorder.h"
 
@@ -88,6 +90,18 @@ bool has_compatible_shallow_copy_type(const at::Tensor& self, const at::Tensor& 
          self.unsafeGetTensorImpl()->has_compatible_shallow_copy_type(from.key_set());
 }
 
+/// A shortcut past two rounds of dispatch. Autograd detaches each gradient that it stores, and programs each result.
+at::Tensor detach(const at::Tensor& self) {
+  if (is_bare(self) && !self.is_inference() && !c10::InferenceMode::is_enabled() && !is_watched()) {
+    const c10::TensorImpl& impl = *self.unsafeGetTensorImpl();
+    return at::Tensor(impl.shallow_copy_and_detach(impl.version_counter(), /*allow_tensor_metadata_change=*/false));
+  }
+  static const c10::OperatorHandle op = c10::Dispatcher::singleton().findSchemaOrThrow("aten::detach", "");
+  torch::jit::Stack stack = {self};
+  op.callBoxedForDispatchKey(c10::DispatchKey::Autograd, stack);
+  return std::move(stack.back()).toTensor();
+}
+
 const Operators kOperators = {
     {"resize_", resize},
     {"set_.source_Storage_storage_offset", set_storage},
@@ -113,6 +127,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
 }
 
 TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, library) {
+  library.impl("detach", TORCH_FN(detach));
   library.impl("_has_compatible_shallow_copy_type", TORCH_FN(has_compatible_shallow_copy_type));
 }
 
