@@ -25,6 +25,11 @@ def test_an_item_has_its_value_and_its_kind(dtype):
         assert repr(host.to("tenun").view(dtype).item()) == expected
 
 
+def test_an_expanded_element_has_no_item():
+    with pytest.raises(RuntimeError, match="2 elements cannot be converted"):
+        torch.ones(1, device="tenun").expand(2).item()
+
+
 def test_a_download_is_a_tensor_of_its_own_that_autograd_follows():
     leaf = torch.ones(3, device="tenun", requires_grad=True)
     host = leaf.detach().cpu().add_(1).resize_(1000)

@@ -4,6 +4,7 @@
 #include <ATen/MemoryOverlap.h>
 #include <ATen/ops/_local_scalar_dense_native.h>
 #include <ATen/ops/_to_copy_native.h>
+#include <ATen/ops/item_native.h>
 #include <ATen/ops/to_native.h>
 #include <torch/library.h>
 
@@ -77,7 +78,8 @@ void copy_parts(Call& call, const Kernel& /*real*/) {
 
 /// No value, unless the tensor's storage holds just one element, as the tensor sees it.
 Tensor sole_element(const at::Tensor& tensor) {
-  if (!is_bare(tensor) || tensor.storage_offset() != 0 || tensor.storage().nbytes() != tensor.itemsize()) return {};
+  if (!is_bare(tensor) || tensor.numel() != 1 || tensor.storage_offset() != 0) return {};
+  if (tensor.storage().nbytes() != tensor.itemsize()) return {};
   Tensor whole = variable_of(tensor.storage()).get();
   return whole && to_scalar_type(whole.dtype()) == tensor.scalar_type() ? whole : Tensor();
 }
@@ -92,9 +94,13 @@ at::Scalar read_number(const Tensor& x) {
   return element.to_integer();
 }
 
+at::Scalar item_shortcut(const at::Tensor& self) {
+  const Tensor element = is_watched() ? Tensor() : sole_element(self);
+  return element ? run_as("item", self, [&] { return read_number(element); }) : at::native::item(self);
+}
+
 void item(Call& call) {
   if (call.tensor(0).numel() == 0) throw UsageError("an empty tensor has no item");
-  if (const Tensor element = sole_element(call.tensor(0))) return call.give_ready(read_number(element));
   const at::Tensor host = download(call.tensor(0));
   if (host.is_conj() || host.is_neg()) return call.give_ready(host.as_strided({}, {}).item());
   call.give_ready(at::native::_local_scalar_dense_cpu(host));
@@ -153,7 +159,10 @@ at::Tensor to(const at::Tensor& self, std::optional<at::ScalarType> dtype, std::
 }
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) { library.impl("_to_copy", TORCH_FN(to_copy)); }
-TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, library) { library.impl("to.dtype_layout", TORCH_FN(to)); }
+TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, library) {
+  library.impl("to.dtype_layout", TORCH_FN(to));
+  library.impl("item", TORCH_FN(item_shortcut));
+}
 
 const Operators kOperators = {
     {"empty.memory_format _efficientzerotensor", empty},
