@@ -10,6 +10,7 @@
 #include "passes/plan.h"
 #include "platform/text.h"
 #include "schedule/nest/accesses.h"
+#include "schedule/nest/expansion.h"
 #include "schedule/schedule.h"
 
 namespace tenun::test {
@@ -351,6 +352,25 @@ TEST(Winograd, MasksEachPartOfAFilterGradientThatIsSplit) {
   EXPECT_THAT(masked, testing::ElementsAre(24 * kAnImage, 5 * kAnImage, 29 * kAnImage / 4));
   // Only the guard's sample is left.
   EXPECT_LT(others, kAnImage);
+}
+
+TEST(Winograd, StoresNoTransformOfAChangingFilterThatFewTilesRead) {
+  const auto stores_transform = [](int batch, int threads) {
+    const Target target{.threads = threads, .level2_bytes = 1 << 20};
+    const Plan plan = plan_of(text(R"(
+      %x = input f32[{0},256,8,8]
+      %w = input f32[256,256,3,3] slot 1 donated
+      %y = contract f32[{0},256,8,8] %x %w sum over [256,3,3] (i0,i4,i2+i5-1,i3+i6-1) (i1,i4,i5,i6)
+      return %y)",
+                                   batch),
+                              target);
+    EXPECT_THAT(multiplications(plan).first, SizeIs(testing::Ge(2)));
+    return std::ranges::none_of(plan.steps,
+                                [&](const Plan::Step& step) { return find_expansion(step.nest, target).has_value(); });
+  };
+  EXPECT_FALSE(stores_transform(8, 2));
+  EXPECT_TRUE(stores_transform(64, 2));
+  EXPECT_TRUE(stores_transform(16, 64));
 }
 
 TEST(Winograd, ReadsLastingWeightsOnlyInPreparingStepsOrUnderAMask) {

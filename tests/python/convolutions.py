@@ -20,11 +20,16 @@ SHAPES = {
     "one_axis": ((8, 160, 16, 30), (144, 160, 2, 3), {"padding": 1, "stride": (2, 1)}),
     "groups": ((8, 192, 16, 16), (192, 96, 3, 3), {"padding": 1, "groups": 2}),
 }
+FEW_TILES = {
+    "wide": ((2, 256, 12, 12), (256, 256, 3, 3), {"padding": 1}),
+    "wide_and_ragged": ((3, 200, 11, 13), (370, 200, 3, 3), {"padding": (1, 2)}),
+}
+ALL_SHAPES = SHAPES | FEW_TILES
 
 
 def plain(name):
     """An image, a filter and a gradient, as they are after a ReLU."""
-    image, weight, options = SHAPES[name]
+    image, weight, options = ALL_SHAPES[name]
     torch.manual_seed(0)
     image, weight = torch.randn(image).relu(), torch.randn(weight)
     return image, weight, torch.randn(F.conv2d(image.to("meta"), weight.to("meta"), **options).shape)
@@ -33,7 +38,7 @@ def plain(name):
 def results(name, image, weight, gradient):
     """The convolution, and the gradients of its image and its filter."""
     image, weight = image.detach().requires_grad_(), weight.detach().requires_grad_()
-    output = F.conv2d(image, weight, **SHAPES[name][2])
+    output = F.conv2d(image, weight, **ALL_SHAPES[name][2])
     return [output.detach(), *torch.autograd.grad(output, [image, weight], gradient)]
 
 

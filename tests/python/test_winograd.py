@@ -10,7 +10,7 @@ import convolutions
 import pytest
 import torch
 import torch.nn.functional as F
-from convolutions import HAZARDS, SHAPES, on_device, plain, results, with_block
+from convolutions import ALL_SHAPES, FEW_TILES, HAZARDS, SHAPES, on_device, plain, results, with_block
 from device_checks import sample
 from torch import nn
 
@@ -79,6 +79,18 @@ def test_an_error_is_relative_to_the_results_own_terms(hazard):
 @pytest.mark.parametrize("name", ["ragged", "one_axis", "groups"])
 def test_so_it_is_in_other_shapes(name, hazard):
     assert_relative_to_own_terms(name, HAZARDS[hazard](*plain(name)), TOLERANCE)
+
+
+@pytest.mark.parametrize("hazard", [None, "hole", "outlier_nan"])
+@pytest.mark.parametrize("name", FEW_TILES)
+def test_so_it_is_with_a_filter_that_is_dropped_and_transformed_inside_the_matmul(name, hazard):
+    image, weight, gradient = HAZARDS[hazard](*plain(name)) if hazard else plain(name)
+    exact = results(name, image.double(), weight.double(), gradient.double())[0]
+    terms = results(name, image.double().abs(), weight.double().abs(), gradient.double())[0]
+    output = F.conv2d(image.to("tenun"), weight.to("tenun"), **ALL_SHAPES[name][2])
+    actual = output.cpu().double()
+    assert actual.isnan().equal(exact.isnan())
+    assert ((actual - exact).abs() <= (TOLERANCE if hazard else 2e-6) * terms)[exact.isfinite()].all()
 
 
 def test_an_input_that_no_window_reads_harms_none():

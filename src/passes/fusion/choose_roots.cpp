@@ -7,6 +7,7 @@
 #include "graph/routines.h"
 #include "passes/graph/node_kinds.h"
 #include "schedule/cost/cost_model.h"
+#include "schedule/nest/expansion.h"
 #include "schedule/nest/lower.h"
 #include "schedule/nest/matmul_shape.h"
 
@@ -23,6 +24,7 @@ struct Demand {
   bool reread = false;    ///< Not all of those are matmuls that copy each element once, for a block of their results.
   bool streamed = false;  ///< A contraction that is no matmul does so, and makes no copy of its own.
   bool serial = false;    ///< A scatter takes its elements one by one, in the order of memory.
+  bool expanded = false;  ///< A matmul would rather compute it than load it. See expansion.h.
   bool stored = false;
 };
 
@@ -75,7 +77,7 @@ bool runs_along_memory(const Graph& graph, NodeId id) {
   return std::all_of(inner, domain.layout.end(), [&](int dim) { return is_identical(domain.shape()[dim], 1); });
 }
 
-std::vector<Demand> demands_of(const Graph& graph) {
+std::vector<Demand> demands_of(const Graph& graph, const Target& target) {
   std::vector<Demand> demands(graph.size());
   for (const NodeId output : graph.outputs) demands[output].stored = true;
   for (NodeId id = graph.size(); id-- > 0;) {
@@ -97,6 +99,7 @@ std::vector<Demand> demands_of(const Graph& graph) {
                                             element_count(index_extents(node)).estimate() >=
                                                 kManyReads * graph[operand].elements().estimate());
     }
+    if (expands_factor(graph, node, target)) demands[node.operands[matmul_shape(node)->column_operand]].expanded = true;
     if (writes_into_base(node) && graph[node.operands[0]].op != Op::Blank) demands[node.operands[0]].stored = true;
   }
   return demands;
@@ -119,7 +122,7 @@ bool worth_storing(const Graph& graph, const Node& node, const Demand& demand, c
     const Node& source = graph[node.operands[0]];
     return demand.streamed && node.elements().estimate() <= source.elements().estimate() && scrambles(node, source);
   }
-  if (only_moves(graph, node) || node.operands.empty()) return false;
+  if (only_moves(graph, node) || node.operands.empty() || (demand.expanded && demand.readers == 1)) return false;
   const CostModel costs(target);
   // A CPU computes it in vectors only if it is stored.
   if (demand.serial && !target.is_gpu() && expression.cost > costs.rates.recompute_instructions) return true;
@@ -163,7 +166,7 @@ std::vector<bool> choose_roots(const Graph& graph, const Target& target, Optimiz
   // A root has up to three operands, and a result.
   const int64_t max_arrays = (target.max_arguments - 1) / 3;
   const CostModel costs(target);
-  const std::vector<Demand> demands = demands_of(graph);
+  const std::vector<Demand> demands = demands_of(graph, target);
   std::vector<bool> is_root(graph.size());
   std::vector<Expression> expressions(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {

@@ -6,6 +6,7 @@
 #include "passes/graph/node_kinds.h"
 #include "passes/graph/rewrite.h"
 #include "schedule/cost/cost_model.h"
+#include "schedule/nest/expansion.h"
 #include "schedule/nest/matmul_shape.h"
 
 namespace tenun {
@@ -83,6 +84,7 @@ class Preparer {
     const Node* input = origins_.input_behind(graph, node.operands[matmul.column_operand]);
     if (input == nullptr || is_symbolic(node.get<Contraction>().reduced)) return;
     if (matmul.has_one_row() && !suits_one_row(node, matmul, *input)) return;
+    if (input->get<Slot>().donated && expands_factor(graph, node, target_)) return;
     const int64_t max_elements = kMaxGrowth * input->elements();
     if (target_.is_gpu()) return reorder_filter(graph, node, matmul, max_elements);
     pack_panels(graph, node, matmul, max_elements);

@@ -5,6 +5,7 @@
 #include "passes/memory/arena.h"
 #include "passes/memory/slices/run.h"
 #include "schedule/cost/cost_model.h"
+#include "schedule/nest/expansion.h"
 #include "schedule/nest/matmul_shape.h"
 
 namespace tenun {
@@ -87,6 +88,11 @@ class Slicer {
     return false;
   }
 
+  /// Each slice of rows would compute an expansion again, and slices of columns would leave threads without a panel.
+  bool stays_whole(const Plan::Step& step) const {
+    return plan_.writes_precondition(step) || find_expansion(step.nest, target_);
+  }
+
   std::optional<Run> joined(const Run& run, size_t step) const {
     for (int axis = 0; axis < plan_.steps[step].nest.rank(); ++axis) {
       if (std::optional<Run> longer = extended(plan_, run, {step, axis})) return longer;
@@ -99,13 +105,12 @@ class Slicer {
     const auto is_large = [&](const Store& store) {
       return bytes_of(step.arguments[store.array].allocation) > cache_bytes();
     };
-    if (plan_.is_preparing(step) || plan_.writes_precondition(step) || std::ranges::none_of(step.nest.stores, is_large))
-      return {};
+    if (plan_.is_preparing(step) || stays_whole(step) || std::ranges::none_of(step.nest.stores, is_large)) return {};
     std::vector<Choice> choices;
     for (int axis = 0; axis < step.nest.rank(); ++axis) {
       std::optional<Run> run = slices::extended(plan_, {}, {first, axis});
       for (size_t next = first + 1; run && next < std::min(first + kMaxSpan, plan_.steps.size()); ++next) {
-        if (plan_.writes_precondition(plan_.steps[next])) break;
+        if (stays_whole(plan_.steps[next])) break;
         if (!depends_on(plan_.steps[next], *run)) continue;
         run = joined(*run, next);
         if (run) choices.push_back(best_size(*run));

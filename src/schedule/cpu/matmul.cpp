@@ -16,6 +16,8 @@ namespace {
 
 using kernel::Value;
 
+constexpr int64_t kShortBlock = 64;
+
 /// The place of a site within a block, in row-major order.
 Index place_in(const std::vector<Span>& block, const Site& site) {
   Index place;
@@ -45,6 +47,8 @@ class MatmulWriter {
         width_(schedule.unroll[column_] * schedule.lanes),
         height_(element_count(tile_sizes(schedule, row_axes_))),
         depth_(element_count(tile_sizes(schedule, depth_axes_))),
+        matrices_(nest_.points(form.expansion.axes)),
+        right_stride_(matrices_ > 1 ? padded(schedule.tile[column_] * depth_) : 0),
         packed_(form.is_packed),
         direct_(form.is_direct),
         rows_adjacent_(!direct_ && copies_along_rows()),
@@ -57,10 +61,11 @@ class MatmulWriter {
                   ? nest_.terms[factors_[0]].source
                   : scratch(form.step_type(0), (strip_stride_ * ceil_div(height_, strip_) + schedule.lanes) * group_)),
         right_(packed_ ? nest_.terms[factors_[1]].source
-                       : scratch(form.step_type(1), schedule.tile[column_] * depth_ * group_)),
-        sums_(scratch(form.accumulator,
-                      has_one_block_ ? Size(tile_rows_ * width_)
-                                     : round_up(height_, tile_rows_) * round_up(schedule.tile[column_], width_))) {
+                       : scratch(form.step_type(1), std::max<int64_t>(schedule.tile[column_] * depth_ * group_,
+                                                                      matrices_ * right_stride_))),
+        sums_(scratch(form.accumulator, has_one_block_ ? Size(tile_rows_ * width_)
+                                                       : matrices_ * round_up(height_, tile_rows_) *
+                                                             round_up(schedule.tile[column_], width_))) {
     if (form.skips_zeros) zeros_.emplace(builder_, schedule.lanes, max_tiles(), depth_, depth_granule());
   }
 
@@ -78,8 +83,9 @@ class MatmulWriter {
  private:
   /// The work between two copies of the factors.
   struct Block {
-    std::vector<Span> spans;  ///< Of the reduced axes.
-    std::vector<Span> next;   ///< The block that follows, along all axes.
+    std::vector<Span> spans;        ///< Of the reduced axes.
+    std::vector<Span> next;         ///< The block that follows, along all axes.
+    std::vector<Span> next_matrix;  ///< What is multiplied next: that block, or this one of another matrix.
     Value is_adding;
     Value is_last;
   };
@@ -97,6 +103,8 @@ class MatmulWriter {
       base_.position[span.axis] = span.origin;
       if (nest_.axes[span.axis].role == Role::Row) rows_.push_back(span);
       if (span.axis == column_) columns_ = {column_, span.origin, span.size, schedule_.lanes};
+      if (std::ranges::count(form_.expansion.axes, span.axis) > 0)
+        batch_.push_back({.axis = span.axis, .origin = span.origin, .size = span.size, .unroll = span.size});
     }
     if (!skips_rows_) return write_blocks(axes, task);
     writer_.when_stored(kept_, [&] { write_blocks(axes, task); });
@@ -116,9 +124,38 @@ class MatmulWriter {
       const std::vector<Span> next =
           joined(writer_.tile(axes, sizes, builder_.select(is_last, next_task, task)),
                  writer_.tile(depth_axes_, depths, builder_.select(is_last, builder_.index(0), number + one)));
+      const Value is_adding = unequal(number, builder_.index(0));
+      if (matrices_ > 1) return multiply_batch({block, next, {}, is_adding, is_last});
       if (!direct_) copy_left(block);
       if (!packed_) copy_right(block);
-      multiply({block, next, unequal(number, builder_.index(0)), is_last});
+      multiply({block, next, next, is_adding, is_last});
+    });
+  }
+
+  /// Narrows the expanded axes among the spans to one matrix.
+  std::vector<Span> at_matrix(std::vector<Span> spans, const Index& matrix) const {
+    const Position position = unflatten(matrix, extents_of(nest_, form_.expansion.axes), row_major(batch_.size()));
+    for (size_t place = 0; place < batch_.size(); ++place)
+      *std::ranges::find(spans, batch_[place].axis, &Span::axis) = {batch_[place].axis, position[place]};
+    return spans;
+  }
+
+  void multiply_batch(Block block) {
+    copy_right(block.spans);
+    builder_.loop(builder_.index(matrices_), [&](Value number) {
+      matrix_ = writer_.bind(number, matrices_);
+      kept_ = at_matrix(kept_, matrix_);
+      base_ = start_of(kept_);
+      const Value has_more = number < builder_.index(matrices_ - 1);
+      const std::vector<Span> same_block = at_matrix(joined(kept_, block.spans), matrix_ + 1);
+      block.next_matrix = at_matrix(block.next, 0);
+      for (Span& span : block.next_matrix) {
+        const Index& origin = std::ranges::find(same_block, span.axis, &Span::axis)->origin;
+        const Value chosen = builder_.select(has_more, writer_.value_of(origin), writer_.value_of(span.origin));
+        span.origin = writer_.bind(chosen, nest_.axes[span.axis].extent);
+      }
+      if (!direct_) copy_left(block.spans);
+      multiply(block);
     });
   }
 
@@ -215,7 +252,8 @@ class MatmulWriter {
       const int64_t vectors = depth_ * width_ / lanes;
       const Index first = writer_.bind(last, max_panels()) * vectors;
       builder_.loop(builder_.index(vectors), [&](Value vector) {
-        store_groups(right_, (first + writer_.bind(vector, vectors)) * lanes, zeros);
+        for (int64_t matrix = 0; matrix < matrices_; ++matrix)
+          store_groups(right_, matrix * right_stride_ + (first + writer_.bind(vector, vectors)) * lanes, zeros);
       });
     });
   }
@@ -226,13 +264,13 @@ class MatmulWriter {
     const auto cost = [&](int axis) { return vector_cost(nest_, {factors_[1]}, axis, schedule_.lanes); };
     const bool transposing =
         form_.has_panels || (group_ > 1 && form_.lies_in_groups(1)) || cost(depth_axes_.back()) < cost(column_) - 0.5;
-    if (transposing && !form_.has_panels) columns.unroll = 1;
+    if ((transposing && !form_.has_panels) || matrices_ > 1) columns.unroll = 1;
     const std::vector<Span> spans = transposing ? joined({columns}, block) : joined(block, {columns});
-    writer_.sweep(spans, {base_}, [&](std::vector<Site>& sites) {
+    writer_.sweep(joined(spans, batch_), {base_}, [&](std::vector<Site>& sites) {
       for (const Site& site : sites) {
         const Index column = site.position[column_] - columns_.origin;
         const Index place = (column / width_ * depth_ + place_in(block, site)) * width_ + column % width_;
-        store_groups(right_, place, evaluate_groups(1, site, column_));
+        store_groups(right_, place_in(batch_, site) * right_stride_ + place, evaluate_groups(1, site, column_));
       }
     });
   }
@@ -339,7 +377,8 @@ class MatmulWriter {
   }
 
   Index sums_place(const Tile& tile, const Index& row) const {
-    return ((has_one_block_ ? 0 : (tile.panel * max_tiles() + tile.number) * tile_rows_) + row) * width_;
+    const Index number = (matrix_ * max_panels() + tile.panel) * max_tiles() + tile.number;
+    return ((has_one_block_ ? 0 : number * tile_rows_) + row) * width_;
   }
 
   /// Asks for a tile's share of the next factors, in one of the `turns` of its loop.
@@ -358,9 +397,18 @@ class MatmulWriter {
     }
     Lookahead factors(writer_, nest_);
     // Where rows vary, a block may have room for far more than there are.
-    if (!rows_vary()) factors.add_loads(form_.has_panels ? std::vector{factors_[0]} : factors_, block.next);
+    const bool takes_both = !form_.has_panels && matrices_ == 1;
+    if (!rows_vary()) factors.add_loads(takes_both ? factors_ : std::vector{factors_[0]}, block.next_matrix);
     const Index number = tile.panel * max_tiles() + tile.number;
     factors.fetch(number * turns + turn, max_tiles() * max_panels() * turns);
+  }
+
+  /// Asks for a tile's share of what the next block of an expansion is computed from.
+  void fetch_expansion(const Block& block, const Tile& tile) {
+    Lookahead source(writer_, nest_);
+    source.add_loads({factors_[1]}, block.next);
+    const Index number = (matrix_ * max_panels() + tile.panel) * max_tiles() + tile.number;
+    source.fetch(number, matrices_ * max_panels() * max_tiles());
   }
 
   /// Asks for what the epilogue of one of a tile's rows loads and stores.
@@ -390,8 +438,9 @@ class MatmulWriter {
     std::vector<Value> totals;
     for (int64_t each = 0; each < rows * vectors; ++each)
       totals.push_back(builder_.variable(builder_.constant({form_.accumulator, 0}, lanes)));
-    const Value right_start =
-        writer_.value_of(packed_ ? stored_panel(block.spans, tile.panel) : tile.panel * (depth_ * width_ * group_));
+    if (matrices_ > 1) fetch_expansion(block, tile);
+    const Index copied_panel = matrix_ * right_stride_ + tile.panel * (depth_ * width_ * group_);
+    const Value right_start = writer_.value_of(packed_ ? stored_panel(block.spans, tile.panel) : copied_panel);
     std::vector<Value> left_starts;
     for (int64_t row = 0; row < rows; ++row) left_starts.push_back(writer_.value_of(row_place(block, tile, row)));
     const auto take_steps = [&](Value counter, int64_t unroll) {
@@ -435,12 +484,16 @@ class MatmulWriter {
       zeros_->each_step(number, steps, [&](Value step) { take_steps(step, 1); });
       zeros_->end_tile(std::span(totals).first(vectors));
     } else {
-      const Value share = builder_.index(ceil_div(depth_ / unroll, tile_rows_));
-      // The loop has a turn for each row, so that it asks for memory at an even pace.
-      builder_.loop(builder_.index(tile_rows_), [&](Value turn) {
-        const Index row = writer_.bind(turn, tile_rows_);
-        fetch_factors(block, tile, row, tile_rows_);
-        builder_.when(block.is_last, [&] { fetch_results(tile, row); });
+      // The loop has a turn for each row, or two rows in a short block, so that it asks for memory at an even pace.
+      const int64_t rows_a_turn = depth_ <= kShortBlock && tile_rows_ % 2 == 0 ? 2 : 1;
+      const int64_t turns = tile_rows_ / rows_a_turn;
+      const Value share = builder_.index(ceil_div(depth_ / unroll, turns));
+      builder_.loop(builder_.index(turns), [&](Value turn) {
+        const Index number = writer_.bind(turn, turns);
+        fetch_factors(block, tile, number, turns);
+        builder_.when(block.is_last, [&] {
+          for (int64_t row = 0; row < rows_a_turn; ++row) fetch_results(tile, number * rows_a_turn + row);
+        });
         builder_.loop(builder_.compute(Op::Min, {share, iterations - turn * share}),
                       [&](Value counter) { take_steps(turn * share + counter, unroll); });
       });
@@ -482,9 +535,11 @@ class MatmulWriter {
   int column_;
   std::vector<int> row_axes_;
   std::vector<int> depth_axes_;
-  int64_t width_;   ///< Columns in a panel.
-  int64_t height_;  ///< Rows in a task.
-  int64_t depth_;   ///< Steps in a block.
+  int64_t width_;         ///< Columns in a panel.
+  int64_t height_;        ///< Rows in a task.
+  int64_t depth_;         ///< Steps in a block.
+  int64_t matrices_;      ///< In a task: one, unless the second factor is an expansion.
+  int64_t right_stride_;  ///< Between their copies of that factor.
   bool packed_;
   bool direct_;
   bool rows_adjacent_;  ///< Whether the first factor is copied in vectors of rows, rather than of steps.
@@ -501,6 +556,8 @@ class MatmulWriter {
   std::vector<Span> kept_;
   std::vector<Span> rows_;
   Span columns_;
+  std::vector<Span> batch_;  ///< Of the expanded axes.
+  Index matrix_;             ///< The one that is being multiplied.
 };
 
 }  // namespace

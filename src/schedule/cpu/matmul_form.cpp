@@ -93,7 +93,9 @@ bool lies_in_rows(const MatmulForm& form, const CostModel& costs) {
   // Rows that are a large power of two apart would compete for a few of the cache's sets.
   const int row = form.nest.axes_with(Role::Row).back();
   const bool is_crowded = factor.index.coefficient(row) * size_of(factor.dtype) % costs.caches.aliasing_bytes == 0;
-  return is_plain(factor.index) && form.lies_in_groups(0) && (!is_crowded || form.nest.axes[row].extent == 1);
+  // That does no harm to an expansion, whose task reads them once.
+  const bool is_harmless = form.nest.axes[row].extent == 1 || form.expansion.depth > 0;
+  return is_plain(factor.index) && form.lies_in_groups(0) && (!is_crowded || is_harmless);
 }
 
 }  // namespace
@@ -114,6 +116,7 @@ MatmulForm::MatmulForm(Nest original, const Target& target)
   if (group > 1) split_off_groups(nest, group);
   step_axes = nest.axes_with(Role::Reduced);
   if (group > 1) step_axes.pop_back();
+  if (group == 1) expansion = find_expansion(nest, target).value_or(Expansion());
   has_panels = lies_in_panels(nest, registers.columns(), group);
   is_packed = has_panels && (right == step_type(1) || has_few_rows);
   is_direct = lies_in_rows(*this, costs);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernel/target.h"
+#include "schedule/nest/expansion.h"
 #include "schedule/nest/matmul_shape.h"
 #include "schedule/nest/nest.h"
 
@@ -27,6 +28,8 @@ struct MatmulForm {
   bool is_streaming = false;
   /// Whether a register tile leaves out the steps at which all its rows are zero. See zero_skipping.h.
   bool skips_zeros = false;
+  /// Has no axes unless the second factor is one.
+  Expansion expansion;
 
   int group_axis() const { return nest.axes_with(Role::Reduced).back(); }
   /// The type in which a step takes a factor.

@@ -85,17 +85,27 @@ Schedule cheapest_schedule(const MatmulForm& form, const Target& target, const C
     for (size_t place = 0; place < axes.size(); ++place) best.tile[axes[place]] = sizes[place];
   };
   // A panel's block should stay in the first-level cache.
-  const Shape depths =
-      fit(reduced, std::min(kMaxDepth, costs.caches.level1_bytes / (registers.columns() * size_of(dtype))));
+  int64_t max_depth = std::min(kMaxDepth, costs.caches.level1_bytes / (registers.columns() * size_of(dtype)));
+  if (form.expansion.depth > 0) max_depth = std::min(max_depth, form.expansion.depth);
+  const Shape depths = fit(reduced, max_depth);
   adopt(reduced, depths);
   const int64_t panels = ceil_div(columns, registers.columns());
-  if (form.is_streaming) {
-    // A thread should read the panels from end to end. So a task takes all rows, and several panels only if each is
-    // one block.
+  const auto take_all_rows = [&] {
     const Shape sizes = fit(rows, kRowLimits.back());
     const int64_t height = element_count(sizes);
     adopt(rows, sizes);
     best.unroll[rows.back()] = ceil_div(height, ceil_div(height, registers.rows));
+  };
+  if (form.expansion.depth > 0) {
+    take_all_rows();
+    adopt(form.expansion.axes, extents_of(nest, form.expansion.axes));
+    best.tile[column] = registers.columns();
+    return best;
+  }
+  if (form.is_streaming) {
+    // A thread should read the panels from end to end. So a task takes all rows, and several panels only if each is
+    // one block.
+    take_all_rows();
     const int64_t steps = nest.points(reduced);
     const int64_t work = registers.columns() * steps;
     best.tile[column] = registers.columns() *

@@ -7,6 +7,7 @@
 #include "passes/graph/winograd/gradient_guard.h"
 #include "passes/graph/winograd/tables.h"
 #include "schedule/cost/cost_model.h"
+#include "schedule/nest/expansion.h"
 
 namespace tenun::f43 {
 namespace {
@@ -34,6 +35,21 @@ std::optional<Window> window_at(const Graph& graph, const Node& node, const Matm
   return slides ? std::optional(Window{position, tap, direction, data_dim, other_dim, sums_taps}) : std::nullopt;
 }
 
+/// Whether the matmul at the points has so few rows that it would transform the filter itself.
+bool is_expanded(const Node& node, const MatmulShape& product, const std::vector<Window>& windows,
+                 const Target& target) {
+  if (!windows[0].sums_taps || is_symbolic(node.shape())) return false;
+  Shape shape = node.shape();
+  int64_t points = 1;
+  for (const Window& window : windows) {
+    shape[window.position] = ceil_div(shape[window.position], kTile);
+    points *= kPoints;
+  }
+  int64_t rows = 1;
+  for (const int dim : product.rows) rows *= shape[dim];
+  return expanded_depth(target, node.dtype(), points, rows, shape[product.column]) > 0;
+}
+
 /// The multiply-adds saved, less those of the guard and the worth of the further traffic.
 double gain(const Graph& graph, const Node& node, const MatmulShape& product, const std::vector<Window>& windows,
             const Target& target) {
@@ -54,7 +70,9 @@ double gain(const Graph& graph, const Node& node, const MatmulShape& product, co
   // A filter that stays the same is transformed once, and after that only read. It then comes from memory, while slices
   // keep the rest in cache.
   const bool is_preparing = is_lasting(graph, node.operands[product.column_operand]);
-  const double filter_traffic = is_preparing ? 1.5 * (filter_growth - 1) : 2 * filter_growth - 1;
+  // Any other is transformed in every run, and stays in the cache if the matmul expands it.
+  const double each_run = is_expanded(node, product, windows, target) ? filter_growth / 4 : 2 * filter_growth - 1;
+  const double filter_traffic = is_preparing ? 1.5 * (filter_growth - 1) : each_run;
   const double traffic = 2 * growth * (data + (sums_taps ? result : other)) +
                          (sums_taps ? filter_traffic * other : 2 * filter_growth * result);
   const double guard_traffic = data + (sums_taps && is_preparing ? 0 : other);
