@@ -229,9 +229,11 @@ void Builder::loop(Value count, const std::function<void(Value)>& body, int64_t 
   block({Opcode::Loop, {index_type_}, {count.id, kNone, kNone}, most}, body);
 }
 
+Value Builder::count_ones(Value bits) { return pure({Opcode::CountOnes, bits.type, {bits.id, kNone, kNone}}); }
+
 void Builder::each_set_bit(Value bits, const std::function<void(Value)>& body) {
   const Value rest = variable(bits);
-  loop(pure({Opcode::CountOnes, bits.type, {bits.id, kNone, kNone}}), [&](Value /*counter*/) {
+  loop(count_ones(bits), [&](Value /*counter*/) {
     const Value before = read(rest);
     write(rest, before & (before - literal(before, 1)));
     body(pure({Opcode::LowestOne, bits.type, {before.id, kNone, kNone}}));

@@ -59,6 +59,7 @@ class Builder {
   Value fma(Value a, Value b, Value c);
   Value dot(Value a, Value b, Value c);
   Value lane_bits(Value mask);
+  Value count_ones(Value bits);
 
   /// One native instruction. Unlike `compute`, its result is undefined for an integer Div or Rem by zero or with
   /// overflow, a shift by the width or more, and a Cast of a float that the integer cannot hold. It takes no Max or

@@ -19,7 +19,7 @@ constexpr size_t kSeedBytes = 1 << 16;
 /// Zeros are safe as data and as indices. Some floats are ones, so that a schedule which skips zeros skips as many as
 /// after a ReLU.
 std::vector<std::byte> seed_for(DType dtype) {
-  constexpr double kOnes = 0.3;
+  constexpr double kOnes = 0.5;
   std::vector<float> numbers(kSeedBytes / sizeof(float));
   std::minstd_rand engine;
   if (dtype == DType::F32) std::ranges::generate(numbers, [&] { return std::bernoulli_distribution(kOnes)(engine); });

@@ -78,6 +78,8 @@ struct CostModel {
     double loop_cycles = 0.2;  ///< For each step of a register tile.
     /// The share of a tile's steps at which a ReLU has made all its rows zero, as in pretrained ResNets.
     double skipped_steps = 0.4;
+    /// A row alone loads a vector for each multiply-add, so its steps take longer than they do in a tile.
+    double single_row_slowdown = 1.3;
     /// How much multiplying slows down for each second-level cache's worth of a task's data that does not stay there.
     double spill_slowdown = 0.05;
   };

@@ -7,6 +7,7 @@
 
 #include "schedule/cost/cost_model.h"
 #include "schedule/cpu/lookahead.h"
+#include "schedule/cpu/matmul_factors.h"
 #include "schedule/cpu/zero_skipping.h"
 #include "schedule/nest/accesses.h"
 #include "schedule/nest/reduction.h"
@@ -17,18 +18,7 @@ namespace {
 using kernel::Value;
 
 constexpr int64_t kShortBlock = 64;
-
-/// The place of a site within a block, in row-major order.
-Index place_in(const std::vector<Span>& block, const Site& site) {
-  Index place;
-  for (const Span& span : block) place = place * span.size + (site.position[span.axis] - span.origin);
-  return place;
-}
-
-std::vector<Span> joined(std::vector<Span> outer, const std::vector<Span>& inner) {
-  outer.insert(outer.end(), inner.begin(), inner.end());
-  return outer;
-}
+constexpr int64_t kEarlyBlocks = 4;
 
 class MatmulWriter {
  public:
@@ -48,25 +38,15 @@ class MatmulWriter {
         height_(element_count(tile_sizes(schedule, row_axes_))),
         depth_(element_count(tile_sizes(schedule, depth_axes_))),
         matrices_(nest_.points(form.expansion.axes)),
-        right_stride_(matrices_ > 1 ? padded(schedule.tile[column_] * depth_) : 0),
-        packed_(form.is_packed),
-        direct_(form.is_direct),
-        rows_adjacent_(!direct_ && copies_along_rows()),
-        strip_(rows_adjacent_ ? strip_rows() : 1),
-        strip_stride_(padded(strip_ * depth_)),
         tile_rows_(schedule.unroll[row_axes_.back()]),
         has_one_block_(depth_ >= nest_.points(depth_axes_)),
         skips_rows_(writer_.can_skip({column_})),
-        left_(direct_
-                  ? nest_.terms[factors_[0]].source
-                  : scratch(form.step_type(0), (strip_stride_ * ceil_div(height_, strip_) + schedule.lanes) * group_)),
-        right_(packed_ ? nest_.terms[factors_[1]].source
-                       : scratch(form.step_type(1), std::max<int64_t>(schedule.tile[column_] * depth_ * group_,
-                                                                      matrices_ * right_stride_))),
-        sums_(scratch(form.accumulator, has_one_block_ ? Size(tile_rows_ * width_)
-                                                       : matrices_ * round_up(height_, tile_rows_) *
-                                                             round_up(schedule.tile[column_], width_))) {
-    if (form.skips_zeros) zeros_.emplace(builder_, schedule.lanes, max_tiles(), depth_, depth_granule());
+        storage_(form, schedule, writer_, task_),
+        sums_(builder_.add_array(
+            {kernel::Space::Shared, form.accumulator,
+             has_one_block_ ? Size(tile_rows_ * width_)
+                            : matrices_ * round_up(height_, tile_rows_) * round_up(schedule.tile[column_], width_)})) {
+    if (form.skips_zeros) zeros_.emplace(builder_, schedule.lanes, max_tiles() * tile_rows_, depth_, depth_granule());
   }
 
   kernel::Kernel write() {
@@ -88,26 +68,38 @@ class MatmulWriter {
     std::vector<Span> next_matrix;  ///< What is multiplied next: that block, or this one of another matrix.
     Value is_adding;
     Value is_last;
+    Value blocks_left;  ///< After this one.
   };
 
-  /// The sums that registers hold at one time.
+  /// Some rows of a panel.
   struct Tile {
     Index number;  ///< Within its panel.
     Index panel;
   };
 
+  /// Those of a tile's sums that registers hold at one time.
+  struct Part {
+    Index first_row;
+    int64_t rows = 1;
+    Index first_column;
+    int64_t vectors = 1;
+  };
+
+  /// Takes a number of steps in a row, from a multiple of that number on.
+  using TakeSteps = std::function<void(Value multiple, int64_t steps)>;
+
   void write_task(const std::vector<int>& axes, Value task) {
-    kept_ = writer_.tile(axes, tile_sizes(schedule_, axes), task);
-    base_ = writer_.origin();
-    for (const Span& span : kept_) {
-      base_.position[span.axis] = span.origin;
-      if (nest_.axes[span.axis].role == Role::Row) rows_.push_back(span);
-      if (span.axis == column_) columns_ = {column_, span.origin, span.size, schedule_.lanes};
+    task_.kept = writer_.tile(axes, tile_sizes(schedule_, axes), task);
+    task_.base = writer_.origin();
+    for (const Span& span : task_.kept) {
+      task_.base.position[span.axis] = span.origin;
+      if (nest_.axes[span.axis].role == Role::Row) task_.rows.push_back(span);
+      if (span.axis == column_) task_.columns = {column_, span.origin, span.size, schedule_.lanes};
       if (std::ranges::count(form_.expansion.axes, span.axis) > 0)
-        batch_.push_back({.axis = span.axis, .origin = span.origin, .size = span.size, .unroll = span.size});
+        task_.batch.push_back({.axis = span.axis, .origin = span.origin, .size = span.size, .unroll = span.size});
     }
     if (!skips_rows_) return write_blocks(axes, task);
-    writer_.when_stored(kept_, [&] { write_blocks(axes, task); });
+    writer_.when_stored(task_.kept, [&] { write_blocks(axes, task); });
   }
 
   void write_blocks(const std::vector<int>& axes, Value task) {
@@ -115,7 +107,7 @@ class MatmulWriter {
     const Shape depths = tile_sizes(schedule_, depth_axes_);
     const Value one = builder_.index(1);
     const Value blocks = writer_.tile_count(depth_axes_, depths);
-    if (!packed_ && nest_.axes[column_].factor() % width_ != 0) clear_last_panel();
+    storage_.begin_task();
     builder_.loop(blocks, [&](Value number) {
       const std::vector<Span> block = writer_.tile(depth_axes_, depths, number);
       const Value is_last = equal(number + one, blocks);
@@ -124,69 +116,40 @@ class MatmulWriter {
       const std::vector<Span> next =
           joined(writer_.tile(axes, sizes, builder_.select(is_last, next_task, task)),
                  writer_.tile(depth_axes_, depths, builder_.select(is_last, builder_.index(0), number + one)));
+      const Value blocks_left = blocks - number - one;
       const Value is_adding = unequal(number, builder_.index(0));
-      if (matrices_ > 1) return multiply_batch({block, next, {}, is_adding, is_last});
-      if (!direct_) copy_left(block);
-      if (!packed_) copy_right(block);
-      multiply({block, next, next, is_adding, is_last});
+      if (matrices_ > 1) return multiply_batch({block, next, {}, is_adding, is_last, blocks_left});
+      storage_.copy_left(block);
+      storage_.copy_right(block);
+      multiply({block, next, next, is_adding, is_last, blocks_left});
     });
   }
 
   /// Narrows the expanded axes among the spans to one matrix.
   std::vector<Span> at_matrix(std::vector<Span> spans, const Index& matrix) const {
-    const Position position = unflatten(matrix, extents_of(nest_, form_.expansion.axes), row_major(batch_.size()));
-    for (size_t place = 0; place < batch_.size(); ++place)
-      *std::ranges::find(spans, batch_[place].axis, &Span::axis) = {batch_[place].axis, position[place]};
+    const Position position = unflatten(matrix, extents_of(nest_, form_.expansion.axes), row_major(task_.batch.size()));
+    for (size_t place = 0; place < task_.batch.size(); ++place)
+      *std::ranges::find(spans, task_.batch[place].axis, &Span::axis) = {task_.batch[place].axis, position[place]};
     return spans;
   }
 
   void multiply_batch(Block block) {
-    copy_right(block.spans);
+    storage_.copy_right(block.spans);
     builder_.loop(builder_.index(matrices_), [&](Value number) {
-      matrix_ = writer_.bind(number, matrices_);
-      kept_ = at_matrix(kept_, matrix_);
-      base_ = start_of(kept_);
+      task_.matrix = writer_.bind(number, matrices_);
+      task_.kept = at_matrix(task_.kept, task_.matrix);
+      task_.base = start_of(task_.kept);
       const Value has_more = number < builder_.index(matrices_ - 1);
-      const std::vector<Span> same_block = at_matrix(joined(kept_, block.spans), matrix_ + 1);
+      const std::vector<Span> same_block = at_matrix(joined(task_.kept, block.spans), task_.matrix + 1);
       block.next_matrix = at_matrix(block.next, 0);
       for (Span& span : block.next_matrix) {
         const Index& origin = std::ranges::find(same_block, span.axis, &Span::axis)->origin;
         const Value chosen = builder_.select(has_more, writer_.value_of(origin), writer_.value_of(span.origin));
         span.origin = writer_.bind(chosen, nest_.axes[span.axis].extent);
       }
-      if (!direct_) copy_left(block.spans);
+      storage_.copy_left(block.spans);
       multiply(block);
     });
-  }
-
-  int scratch(DType dtype, int64_t elements) { return builder_.add_array({kernel::Space::Shared, dtype, elements}); }
-
-  /// A row's length in whole cache lines, and an odd number of them, so that rows spread over the cache's sets.
-  int64_t padded(int64_t elements) const { return (ceil_div(elements, line()) | 1) * line(); }
-  int64_t line() const { return caches_.line_bytes / size_of(form_.accumulator); }
-
-  /// The lanes with which an axis can be copied: a block must not end inside a vector.
-  int lanes_along(int axis) const {
-    const bool whole = schedule_.tile[axis] >= nest_.axes[axis].extent || schedule_.tile[axis] % schedule_.lanes == 0;
-    return whole ? schedule_.lanes : 1;
-  }
-
-  bool copies_along_rows() const {
-    if (form_.skips_zeros || (group_ > 1 && form_.lies_in_groups(0))) return false;
-    const auto cost = [&](int axis) { return vector_cost(nest_, {factors_[0]}, axis, lanes_along(axis)); };
-    return cost(row_axes_.back()) < cost(depth_axes_.back());
-  }
-
-  /// One vector, so that a tile reads its steps in sequence. If vectors would straddle such strips, one holds all rows.
-  int64_t strip_rows() const {
-    const int64_t inner = std::min(schedule_.tile[row_axes_.back()], nest_.axes[row_axes_.back()].extent);
-    const bool has_one_run = height_ == schedule_.tile[row_axes_.back()];
-    return has_one_run || inner % schedule_.lanes == 0 ? schedule_.lanes : padded(height_);
-  }
-
-  Index left_place(const Index& row, const Index& step) const {
-    if (rows_adjacent_ && strip_ >= height_) return step * strip_ + row;
-    return row / strip_ * strip_stride_ + step * strip_ + row % strip_;
   }
 
   Value points(const std::vector<Span>& block) {
@@ -195,99 +158,11 @@ class MatmulWriter {
     return count;
   }
 
-  /// A factor's groups at a site whose lanes run along an axis, one group after the other.
-  Value evaluate_groups(size_t factor, const Site& site, int axis) {
-    const auto evaluate = [&](Site at) {
-      return builder_.splat(builder_.cast(writer_.evaluate(factors_[factor], at), form_.step_type(factor)), at.lanes);
-    };
-    if (group_ == 1) return evaluate(site);
-    Site at = site;
-    if (axis != depth_axes_.back() || !form_.lies_in_groups(factor)) {
-      std::vector<Value> values;
-      for (int64_t place = 0; place < group_; ++place) {
-        at.position[form_.group_axis()] = place;
-        values.push_back(evaluate(at));
-      }
-      return builder_.interleave(values);
-    }
-    const Index first = writer_.in_lane(site.position[axis], 0);
-    at.lanes *= static_cast<int>(group_);
-    if (site.mask) at.mask = builder_.interleave(std::vector(group_, site.mask));
-    const Index lane = writer_.use_lanes(at.lanes);
-    at.position[axis] = first + lane / group_;
-    at.position[form_.group_axis()] = lane % group_;
-    const Value groups = evaluate(at);
-    writer_.use_lanes(site.lanes);
-    return groups;
-  }
-
-  /// Stores whole vectors, whatever the site's mask. The place counts groups.
-  void store_groups(int array, const Index& place, Value groups) {
-    builder_.store(array, writer_.value_of(writer_.in_lane(place, 0) * group_), groups);
-  }
-
-  void copy_left(const std::vector<Span>& block) {
-    std::vector<Span> spans = rows_adjacent_ ? joined(block, rows_) : joined(rows_, block);
-    Span& inner = spans.back();
-    inner.lanes = lanes_along(inner.axis);
-    for (const int64_t unroll : {2, 4, 8}) {
-      const int64_t stride = unroll * inner.lanes;
-      if (inner.size % stride == 0 && nest_.axes[inner.axis].factor() % stride == 0) inner.unroll = unroll;
-    }
-    if (vector_cost(nest_, {factors_[0]}, inner.axis, inner.lanes) > 1 && !form_.lies_in_groups(0)) inner.unroll = 1;
-    writer_.sweep(spans, {base_}, [&](std::vector<Site>& sites) {
-      // Places are written in rising order, so the spare lanes land where nothing is yet.
-      for (const Site& site : sites)
-        store_groups(left_, left_place(place_in(rows_, site), place_in(block, site)),
-                     evaluate_groups(0, site, inner.axis));
-    });
-  }
-
-  /// A tile multiplies whole panels, of which the last may have vectors without any column.
-  void clear_last_panel() {
-    const int lanes = schedule_.lanes;
-    const Value zeros = builder_.constant({form_.step_type(1), 0}, lanes * static_cast<int>(group_));
-    const Value last = panel_count() - builder_.index(1);
-    builder_.when(writer_.length(columns_) - last * builder_.index(width_) <= builder_.index(width_ - lanes), [&] {
-      const int64_t vectors = depth_ * width_ / lanes;
-      const Index first = writer_.bind(last, max_panels()) * vectors;
-      builder_.loop(builder_.index(vectors), [&](Value vector) {
-        for (int64_t matrix = 0; matrix < matrices_; ++matrix)
-          store_groups(right_, matrix * right_stride_ + (first + writer_.bind(vector, vectors)) * lanes, zeros);
-      });
-    });
-  }
-
-  void copy_right(const std::vector<Span>& block) {
-    Span columns = columns_;
-    if (nest_.axes[column_].factor() % width_ == 0) columns.unroll = schedule_.unroll[column_];
-    const auto cost = [&](int axis) { return vector_cost(nest_, {factors_[1]}, axis, schedule_.lanes); };
-    const bool transposing =
-        form_.has_panels || (group_ > 1 && form_.lies_in_groups(1)) || cost(depth_axes_.back()) < cost(column_) - 0.5;
-    if ((transposing && !form_.has_panels) || matrices_ > 1) columns.unroll = 1;
-    const std::vector<Span> spans = transposing ? joined({columns}, block) : joined(block, {columns});
-    writer_.sweep(joined(spans, batch_), {base_}, [&](std::vector<Site>& sites) {
-      for (const Site& site : sites) {
-        const Index column = site.position[column_] - columns_.origin;
-        const Index place = (column / width_ * depth_ + place_in(block, site)) * width_ + column % width_;
-        store_groups(right_, place_in(batch_, site) * right_stride_ + place, evaluate_groups(1, site, column_));
-      }
-    });
-  }
-
-  /// Where a panel of a second factor that `has_panels` begins, in a block that these spans place.
-  Index stored_panel(const std::vector<Span>& spans, const Index& panel) const {
-    Position position = base_.position;
-    for (const Span& span : spans) position[span.axis] = span.origin;
-    position[column_] = position[column_] + panel * width_;
-    return substitute(nest_.terms[factors_[1]].index, position);
-  }
-
   /// The numbers of rows that a task can have beyond its whole register tiles.
   std::set<int64_t> leftover_rows() const {
     const int64_t tile_rows = tile_rows_;
     std::set<int64_t> heights = {1};
-    for (const Span& span : rows_) {
+    for (const Span& span : task_.rows) {
       std::set<int64_t> next;
       for (const int64_t height : heights) {
         const Axis& axis = nest_.axes[span.axis];
@@ -304,32 +179,39 @@ class MatmulWriter {
     return std::ranges::any_of(row_axes_, [&](int axis) { return nest_.axes[axis].varies(); });
   }
   int64_t max_tiles() const { return ceil_div(height_, tile_rows_); }
-  int64_t max_panels() const { return ceil_div(columns_.size, width_); }
-  Value panel_count() {
-    return builder_.raw(Op::Div, writer_.length(columns_) + builder_.index(width_ - 1), builder_.index(width_));
-  }
+  int64_t max_panels() const { return ceil_div(task_.columns.size, width_); }
 
   void multiply(const Block& block) {
-    const Value height = points(rows_);
+    const Value height = points(task_.rows);
     const Value tiles = builder_.raw(Op::Div, height + builder_.index(tile_rows_ - 1), builder_.index(tile_rows_));
     const auto do_tile = [&](Value number, Value panel) {
       const Tile tile{writer_.bind(number, max_tiles()), writer_.bind(panel, max_panels())};
       const Value rows =
           builder_.compute(Op::Min, {height - number * builder_.index(tile_rows_), builder_.index(tile_rows_)});
-      std::set<int64_t> counts = leftover_rows();
-      if (height_ >= tile_rows_) counts.insert(tile_rows_);
       const auto compute = [&] {
-        for (const int64_t count : counts)
-          builder_.when(equal(rows, builder_.index(count)), [&] { multiply_tile(block, tile, count); });
+        multiply_tile(block, tile, rows);
         builder_.when(block.is_last, [&] { finish_tile(tile, rows); });
       };
       if (!skips_rows_) return compute();
       builder_.when(has_stored_row(tile, rows), compute);
     };
+    if (zeros_) find_zeros(block, height);
     // A panel stays in the first-level cache while the rows stream past it.
-    builder_.loop(panel_count(), [&](Value panel) {
+    builder_.loop(storage_.panel_count(), [&](Value panel) {
       if (zeros_) zeros_->begin_panel();
       builder_.loop(tiles, [&](Value number) { do_tile(number, panel); });
+    });
+  }
+
+  void find_zeros(const Block& block, Value height) {
+    const int64_t rows = storage_.are_rows_adjacent() ? schedule_.lanes : 1;
+    const Value steps = points(block.spans);
+    builder_.loop(builder_.raw(Op::Div, height + builder_.index(rows - 1), builder_.index(rows)), [&](Value number) {
+      const Index row = writer_.bind(number, ceil_div(height_, rows)) * rows;
+      const Value start = writer_.value_of(storage_.row_start(block.spans, row));
+      if (storage_.are_rows_adjacent())
+        return zeros_->find_across_rows(writer_.value_of(row), storage_.left(), start, storage_.left_stride(), steps);
+      zeros_->find_in_row(writer_.value_of(row), storage_.left(), start, steps);
     });
   }
 
@@ -342,7 +224,7 @@ class MatmulWriter {
 
   /// One row of a tile's results.
   std::vector<Span> row_of(const Tile& tile, const Index& row) const {
-    std::vector<Span> spans = kept_;
+    std::vector<Span> spans = task_.kept;
     const Position within =
         unflatten(tile.number * tile_rows_ + row, tile_sizes(schedule_, row_axes_), row_major(row_axes_.size()));
     auto offset = within.begin();
@@ -368,31 +250,39 @@ class MatmulWriter {
     return builder_.read(any);
   }
 
-  /// Where a row of the first factor begins, in a block.
-  Index row_place(const Block& block, const Tile& tile, int64_t row) const {
-    if (!direct_) return left_place(tile.number * tile_rows_ + row, 0) * group_;
-    Position position = base_.position;
-    for (const Span& span : joined(row_of(tile, row), block.spans)) position[span.axis] = span.origin;
-    return substitute(nest_.terms[factors_[0]].index, position);
+  Index sums_place(const Tile& tile, const Index& row) const {
+    const Index number = (task_.matrix * max_panels() + tile.panel) * max_tiles() + tile.number;
+    return ((has_one_block_ ? 0 : number * tile_rows_) + row) * width_;
   }
 
-  Index sums_place(const Tile& tile, const Index& row) const {
-    const Index number = (matrix_ * max_panels() + tile.panel) * max_tiles() + tile.number;
-    return ((has_one_block_ ? 0 : number * tile_rows_) + row) * width_;
+  /// An epilogue that reads much, as an optimizer's does, would leave memory idle in all blocks but the last. So the
+  /// few before it each ask for a share.
+  void fetch_epilogue_early(const Block& block, const Index& turn, int64_t turns) {
+    if (has_one_block_ || matrices_ > 1 || nest_.has_runtime_sizes) return;
+    const int64_t blocks = tile_count(extents_of(nest_, depth_axes_), tile_sizes(schedule_, depth_axes_));
+    const int64_t window = std::min<int64_t>(blocks - 1, kEarlyBlocks);
+    if (window == 0) return;
+    builder_.when(~block.is_last & (block.blocks_left <= builder_.index(window)), [&] {
+      Lookahead results(writer_, nest_);
+      results.add_loads(stored_terms(nest_), task_.kept);
+      results.fetch(writer_.bind(builder_.index(window) - block.blocks_left, window) * turns + turn, window * turns);
+    });
   }
 
   /// Asks for a tile's share of the next factors, in one of the `turns` of its loop.
   void fetch_factors(const Block& block, const Tile& tile, const Index& turn, int64_t turns) {
     if (form_.has_panels) {
       // Panels that are copied are all needed as soon as the next block begins.
-      Value first = writer_.value_of(stored_panel(block.next, packed_ ? Index() : tile.panel));
-      if (packed_) {
-        const Value has_more = writer_.value_of(tile.panel + 1) < panel_count();
-        first = builder_.select(has_more, writer_.value_of(stored_panel(block.spans, tile.panel + 1)), first);
+      Value first = writer_.value_of(storage_.stored_panel(block.next, form_.is_packed ? Index() : tile.panel));
+      if (form_.is_packed) {
+        const Value has_more = writer_.value_of(tile.panel + 1) < storage_.panel_count();
+        first = builder_.select(has_more, writer_.value_of(storage_.stored_panel(block.spans, tile.panel + 1)), first);
       }
       const int array = nest_.terms[factors_[1]].source;
       Lookahead panel(writer_, nest_);
-      panel.add_run(array, writer_.bind(first, nest_.arrays[array].elements), depth_ * width_ * group_);
+      const Index start = writer_.bind(first, nest_.arrays[array].elements);
+      for (int64_t column = 0; column < width_; column += form_.panel_width)
+        panel.add_run(array, start + storage_.stored_offset(column), depth_ * form_.panel_width * group_);
       panel.fetch(tile.number * turns + turn, max_tiles() * turns);
     }
     Lookahead factors(writer_, nest_);
@@ -401,62 +291,72 @@ class MatmulWriter {
     if (!rows_vary()) factors.add_loads(takes_both ? factors_ : std::vector{factors_[0]}, block.next_matrix);
     const Index number = tile.panel * max_tiles() + tile.number;
     factors.fetch(number * turns + turn, max_tiles() * max_panels() * turns);
+    fetch_epilogue_early(block, number * turns + turn, max_tiles() * max_panels() * turns);
   }
 
   /// Asks for a tile's share of what the next block of an expansion is computed from.
   void fetch_expansion(const Block& block, const Tile& tile) {
     Lookahead source(writer_, nest_);
     source.add_loads({factors_[1]}, block.next);
-    const Index number = (matrix_ * max_panels() + tile.panel) * max_tiles() + tile.number;
+    const Index number = (task_.matrix * max_panels() + tile.panel) * max_tiles() + tile.number;
     source.fetch(number, matrices_ * max_panels() * max_tiles());
   }
 
-  /// Asks for what the epilogue of one of a tile's rows loads and stores.
-  void fetch_results(const Tile& tile, const Index& row) {
-    Lookahead results(writer_, nest_);
-    results.add_loads(stored_terms(nest_), row_of(tile, row));
-    results.add_stores(row_of(tile, row));
-    results.fetch(0, 1);
+  /// Asks for what the epilogue of some of a tile's rows loads and stores, if it follows this block.
+  void fetch_results(const Block& block, const Tile& tile, const Index& first_row, int64_t rows) {
+    builder_.when(block.is_last, [&] {
+      for (int64_t row = 0; row < rows; ++row) {
+        Lookahead results(writer_, nest_);
+        results.add_loads(stored_terms(nest_), row_of(tile, first_row + row));
+        results.add_stores(row_of(tile, first_row + row));
+        results.fetch(0, 1);
+      }
+    });
   }
 
   /// Memory is fastest when it is read at an even pace, in one stream. So the tiles of a block take turns to ask for
   /// the panels' next lines, a few in each iteration. They begin far enough on for the first tile never to catch up.
   void stream_ahead(Value panel_start, Value iteration, int64_t steps) {
-    const int64_t line = caches_.line_bytes / size_of(nest_.arrays[right_].dtype);
+    const int64_t line = caches_.line_bytes / size_of(nest_.arrays[storage_.right()].dtype);
     // Rows that vary may be a quarter of those that a task has room for.
     const int64_t tiles = rows_vary() ? ceil_div(height_, 4 * tile_rows_) : max_tiles();
     const int64_t lines = ceil_div(steps * width_ * group_, line * tiles);
     const int64_t lead = depth_ * width_ * group_ * (tiles - 1) / tiles + caches_.lines_in_flight * line;
     const Value first = panel_start + builder_.index(lead) + iteration * builder_.index(lines * line);
-    for (int64_t each = 0; each < lines; ++each) builder_.prefetch(right_, first + builder_.index(each * line));
+    for (int64_t each = 0; each < lines; ++each)
+      builder_.prefetch(storage_.right(), first + builder_.index(each * line));
   }
 
-  void multiply_tile(const Block& block, const Tile& tile, int64_t rows) {
+  /// Sums a block's steps for a part of a tile in registers, as `walk` takes them. Gives the variables of the totals.
+  std::vector<Value> accumulate(const Block& block, const Tile& tile, const Part& part,
+                                const std::function<void(const TakeSteps&)>& walk) {
     const int lanes = schedule_.lanes;
     const auto group = static_cast<int>(group_);
-    const int64_t vectors = schedule_.unroll[column_];
     std::vector<Value> totals;
-    for (int64_t each = 0; each < rows * vectors; ++each)
+    for (int64_t each = 0; each < part.rows * part.vectors; ++each)
       totals.push_back(builder_.variable(builder_.constant({form_.accumulator, 0}, lanes)));
-    if (matrices_ > 1) fetch_expansion(block, tile);
-    const Index copied_panel = matrix_ * right_stride_ + tile.panel * (depth_ * width_ * group_);
-    const Value right_start = writer_.value_of(packed_ ? stored_panel(block.spans, tile.panel) : copied_panel);
+    const Value right_start =
+        writer_.value_of(storage_.panel_start(block.spans, tile.panel) + storage_.column_offset(part.first_column));
     std::vector<Value> left_starts;
-    for (int64_t row = 0; row < rows; ++row) left_starts.push_back(writer_.value_of(row_place(block, tile, row)));
+    for (int64_t row = 0; row < part.rows; ++row)
+      left_starts.push_back(
+          writer_.value_of(storage_.row_start(block.spans, tile.number * tile_rows_ + part.first_row + row)));
+    const int64_t step_stride = storage_.right_stride();
     const auto take_steps = [&](Value counter, int64_t unroll) {
-      const Value passed = counter * builder_.index(unroll * width_ * group_);
+      const Value passed = counter * builder_.index(unroll * step_stride);
       for (int64_t turn = 0; turn < unroll; ++turn) {
         const Index step = writer_.bind(counter, depth_) * unroll + turn;
         std::vector<Value> right;
-        for (int64_t vector = 0; vector < vectors; ++vector) {
-          const Value place = right_start + passed + builder_.index((turn * width_ + vector * lanes) * group_);
-          right.push_back(builder_.load(right_, place, lanes * group));
+        for (int64_t vector = 0; vector < part.vectors; ++vector) {
+          const int64_t offset = turn * step_stride + storage_.column_offset(vector * lanes).constant();
+          right.push_back(
+              builder_.load(storage_.right(), right_start + passed + builder_.index(offset), lanes * group));
         }
-        for (int64_t row = 0; row < rows; ++row) {
+        for (int64_t row = 0; row < part.rows; ++row) {
           const Value left =
-              builder_.load(left_, left_starts[row] + writer_.value_of(left_place(0, step) * group_), group);
-          for (int64_t vector = 0; vector < vectors; ++vector) {
-            const Value total = totals[row * vectors + vector];
+              builder_.load(storage_.left(), left_starts[row] + writer_.value_of(step * storage_.left_stride()), group);
+          for (int64_t vector = 0; vector < part.vectors; ++vector) {
+            const Value total = totals[row * part.vectors + vector];
             const Value before = builder_.read(total);
             builder_.write(total, group > 1 ? builder_.dot(left, right[vector], before)
                                             : builder_.fma(left, right[vector], before));
@@ -464,43 +364,12 @@ class MatmulWriter {
         }
       }
     };
-    const int64_t unroll = common_divisor(depth_granule(), schedule_.unroll[depth_axes_.back()]);
-    const Value steps = points(block.spans);
-    const Value iterations = builder_.raw(Op::Div, steps, builder_.index(unroll));
-    if (form_.is_streaming) {
-      const Value before = writer_.value_of(tile.number) * iterations;
-      builder_.loop(iterations, [&](Value counter) {
-        stream_ahead(right_start, before + counter, unroll);
-        take_steps(counter, unroll);
-      });
-    } else if (zeros_) {
-      const Value number = writer_.value_of(tile.number);
-      builder_.when(equal(writer_.value_of(tile.panel), builder_.index(0)),
-                    [&] { zeros_->find_steps(number, left_, left_starts, steps); });
-      fetch_factors(block, tile, 0, 1);
-      builder_.when(block.is_last, [&] {
-        for (int64_t row = 0; row < rows; ++row) fetch_results(tile, row);
-      });
-      zeros_->each_step(number, steps, [&](Value step) { take_steps(step, 1); });
-      zeros_->end_tile(std::span(totals).first(vectors));
-    } else {
-      // The loop has a turn for each row, or two rows in a short block, so that it asks for memory at an even pace.
-      const int64_t rows_a_turn = depth_ <= kShortBlock && tile_rows_ % 2 == 0 ? 2 : 1;
-      const int64_t turns = tile_rows_ / rows_a_turn;
-      const Value share = builder_.index(ceil_div(depth_ / unroll, turns));
-      builder_.loop(builder_.index(turns), [&](Value turn) {
-        const Index number = writer_.bind(turn, turns);
-        fetch_factors(block, tile, number, turns);
-        builder_.when(block.is_last, [&] {
-          for (int64_t row = 0; row < rows_a_turn; ++row) fetch_results(tile, number * rows_a_turn + row);
-        });
-        builder_.loop(builder_.compute(Op::Min, {share, iterations - turn * share}),
-                      [&](Value counter) { take_steps(turn * share + counter, unroll); });
-      });
-    }
+    walk(take_steps);
     const auto each_total = [&](const std::function<void(Value, Value)>& body) {
-      for (int64_t each = 0; each < rows * vectors; ++each)
-        body(totals[each], writer_.value_of(sums_place(tile, 0) + each * lanes));
+      for (int64_t each = 0; each < part.rows * part.vectors; ++each) {
+        const Index row_start = sums_place(tile, part.first_row + each / part.vectors) + part.first_column;
+        body(totals[each], writer_.value_of(row_start + each % part.vectors * lanes));
+      }
     };
     builder_.when(block.is_adding, [&] {
       each_total([&](Value total, Value place) {
@@ -508,6 +377,70 @@ class MatmulWriter {
       });
     });
     each_total([&](Value total, Value place) { builder_.store(sums_, place, builder_.read(total)); });
+    return totals;
+  }
+
+  void multiply_dense(const Block& block, const Tile& tile, int64_t rows) {
+    const int64_t unroll = common_divisor(depth_granule(), schedule_.unroll[depth_axes_.back()]);
+    const Value iterations = builder_.raw(Op::Div, points(block.spans), builder_.index(unroll));
+    if (matrices_ > 1) fetch_expansion(block, tile);
+    accumulate(block, tile, {0, rows, 0, schedule_.unroll[column_]}, [&](const TakeSteps& take_steps) {
+      if (form_.is_streaming) {
+        const Value start = writer_.value_of(storage_.panel_start(block.spans, tile.panel));
+        const Value before = writer_.value_of(tile.number) * iterations;
+        return builder_.loop(iterations, [&](Value counter) {
+          stream_ahead(start, before + counter, unroll);
+          take_steps(counter, unroll);
+        });
+      }
+      // The loop has a turn for each row, or two rows in a short block, so that it asks for memory at an even pace.
+      const int64_t rows_a_turn = depth_ <= kShortBlock && tile_rows_ % 2 == 0 ? 2 : 1;
+      const int64_t turns = tile_rows_ / rows_a_turn;
+      const Value share = builder_.index(ceil_div(depth_ / unroll, turns));
+      builder_.loop(builder_.index(turns), [&](Value turn) {
+        fetch_factors(block, tile, writer_.bind(turn, turns), turns);
+        fetch_results(block, tile, writer_.bind(turn, turns) * rows_a_turn, rows_a_turn);
+        builder_.loop(builder_.compute(Op::Min, {share, iterations - turn * share}),
+                      [&](Value counter) { take_steps(turn * share + counter, unroll); });
+      });
+    });
+  }
+
+  /// Leaves out the steps at which the part's rows are all zero.
+  void multiply_sparse(const Block& block, const Tile& tile, const Part& part) {
+    const std::vector<Value> totals = accumulate(block, tile, part, [&](const TakeSteps& take_steps) {
+      const Value first_row = writer_.value_of(tile.number * tile_rows_ + part.first_row);
+      zeros_->each_step(first_row, part.rows, points(block.spans), [&](Value step) { take_steps(step, 1); });
+    });
+    if (part.vectors == schedule_.unroll[column_]) zeros_->check_panel(std::span(totals).first(part.vectors));
+  }
+
+  /// Runs `body` with the tile's number of rows as a constant.
+  void with_row_count(Value rows, const std::function<void(int64_t)>& body) {
+    std::set<int64_t> counts = leftover_rows();
+    if (height_ >= tile_rows_) counts.insert(tile_rows_);
+    for (const int64_t count : counts) builder_.when(equal(rows, builder_.index(count)), [&] { body(count); });
+  }
+
+  void multiply_tile(const Block& block, const Tile& tile, Value rows) {
+    if (!zeros_) return with_row_count(rows, [&](int64_t count) { multiply_dense(block, tile, count); });
+    fetch_factors(block, tile, 0, 1);
+    fetch_results(block, tile, 0, tile_rows_);
+    const int64_t vectors = schedule_.unroll[column_];
+    const int64_t panels = width_ / form_.panel_width;
+    const auto by_panels = [&](int64_t count) {
+      builder_.loop(builder_.index(panels), [&](Value panel) {
+        multiply_sparse(block, tile, {0, count, writer_.bind(panel, panels) * form_.panel_width, vectors / panels});
+      });
+    };
+    if (panels == 1) return with_row_count(rows, by_panels);
+    const Value is_by_rows =
+        zeros_->needs_single_rows(writer_.value_of(tile.number * tile_rows_), rows, points(block.spans));
+    builder_.when(is_by_rows, [&] {
+      builder_.loop(rows,
+                    [&](Value row) { multiply_sparse(block, tile, {writer_.bind(row, tile_rows_), 1, 0, vectors}); });
+    });
+    builder_.when(~is_by_rows, [&] { with_row_count(rows, by_panels); });
   }
 
   void finish_tile(const Tile& tile, Value rows) {
@@ -535,29 +468,17 @@ class MatmulWriter {
   int column_;
   std::vector<int> row_axes_;
   std::vector<int> depth_axes_;
-  int64_t width_;         ///< Columns in a panel.
-  int64_t height_;        ///< Rows in a task.
-  int64_t depth_;         ///< Steps in a block.
-  int64_t matrices_;      ///< In a task: one, unless the second factor is an expansion.
-  int64_t right_stride_;  ///< Between their copies of that factor.
-  bool packed_;
-  bool direct_;
-  bool rows_adjacent_;  ///< Whether the first factor is copied in vectors of rows, rather than of steps.
-  int64_t strip_;       ///< Rows in a strip of that copy, which is [strip][step][row].
-  int64_t strip_stride_;
+  int64_t width_;     ///< Columns in a panel.
+  int64_t height_;    ///< Rows in a task.
+  int64_t depth_;     ///< Steps in a block.
+  int64_t matrices_;  ///< In a task: one, unless the second factor is an expansion.
   int64_t tile_rows_;
   bool has_one_block_;
   bool skips_rows_;  ///< Whether tasks and tiles whose rows are all masked are left out.
-  int left_;
-  int right_;
+  MatmulTask task_;
+  MatmulFactors storage_;
   int sums_;
   std::optional<ZeroSkipping> zeros_;
-  Site base_;
-  std::vector<Span> kept_;
-  std::vector<Span> rows_;
-  Span columns_;
-  std::vector<Span> batch_;  ///< Of the expanded axes.
-  Index matrix_;             ///< The one that is being multiplied.
 };
 
 }  // namespace

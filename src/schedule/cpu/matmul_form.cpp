@@ -98,6 +98,20 @@ bool lies_in_rows(const MatmulForm& form, const CostModel& costs) {
   return is_plain(factor.index) && form.lies_in_groups(0) && (!is_crowded || is_harmless);
 }
 
+/// Fewer rows are all zero more often, but the sums must still cover the multiply-adds that are under way. One row is
+/// enough if it can span several panels.
+void choose_skipping(MatmulForm& form, const CostModel::Core& core) {
+  RegisterTile& tile = form.registers;
+  const Axis& columns = form.nest.axes[form.nest.axes_with(Role::Column)[0]];
+  const auto under_way = static_cast<int64_t>(core.fmas_per_cycle) * core.fma_latency;
+  const int64_t panels = ceil_div(under_way, tile.vectors);
+  const bool has_single_rows = !columns.varies() && ceil_div(columns.extent, tile.columns()) % panels == 0;
+  // Neighbouring pixels tend to be zero together, but neighbouring channels do not.
+  form.skips_zeros = has_single_rows || form.lies_in_groups(0);
+  if (form.skips_zeros) tile.rows = std::min<int>(tile.rows, ceil_div(3 * under_way / 2, tile.vectors));
+  if (has_single_rows) tile.vectors *= static_cast<int>(panels);
+}
+
 }  // namespace
 
 MatmulForm::MatmulForm(Nest original, const Target& target)
@@ -121,10 +135,9 @@ MatmulForm::MatmulForm(Nest original, const Target& target)
   is_packed = has_panels && (right == step_type(1) || has_few_rows);
   is_direct = lies_in_rows(*this, costs);
   is_streaming = is_packed && has_few_rows;
-  skips_zeros = nest.has_sparse_factor && !has_few_rows && group == 1 && is_float(accumulator) && lies_in_groups(0);
-  // Fewer rows are all zero more often, but the sums must still outnumber the multiply-adds that are under way.
-  const auto min_sums = static_cast<int64_t>(1.5 * costs.core.fmas_per_cycle) * costs.core.fma_latency;
-  if (skips_zeros) registers.rows = std::min<int>(registers.rows, ceil_div(min_sums, registers.vectors));
+  panel_width = registers.columns();
+  if (nest.has_sparse_factor && !has_few_rows && group == 1 && is_float(accumulator))
+    choose_skipping(*this, costs.core);
 }
 
 DType MatmulForm::step_type(size_t factor) const { return group > 1 ? factor_of(nest, factor).dtype : accumulator; }

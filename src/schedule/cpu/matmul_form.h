@@ -16,6 +16,8 @@ struct MatmulForm {
   Nest nest;
   DType accumulator;
   RegisterTile registers;
+  /// The columns of a stored panel. A tile that skips zeros may span several.
+  int64_t panel_width = 0;
   int64_t group = 1;
   std::vector<int> step_axes;  ///< The Reduced axes, but for that one.
   /// Whether the second factor lies in memory as panels, [panel][step][column][group].

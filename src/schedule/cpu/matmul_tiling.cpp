@@ -210,7 +210,7 @@ std::vector<Schedule> matmul_schedules(const MatmulForm& form, const Target& tar
   uneven_cores.tasks.unevenness *= kFactor;
   uneven_cores.core.spill_slowdown *= kFactor;
   offer(cheapest_schedule(form, target, uneven_cores));
-  if (form.skips_zeros) {
+  if (form.skips_zeros && form.registers.columns() == form.panel_width) {
     // A core that issues many instructions at once keeps up with a lower tile, which skips more.
     Schedule lower = schedules[0];
     Size& rows = lower.unroll[form.nest.axes_with(Role::Row).back()];
