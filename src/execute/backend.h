@@ -72,6 +72,8 @@ class Backend {
   virtual std::unique_ptr<Executable> compile(const Graph& graph) = 0;
   /// The graph's last `preconditions` outputs are Bool scalars. Unless all are true, a run throws PreconditionError.
   virtual std::unique_ptr<Executable> compile_with_preconditions(const Graph& graph, int preconditions);
+  /// What it would rather run than a graph with loops, of which `compile` sees only the parts between them.
+  virtual Graph rewrite_across_loops(const Graph& graph) const { return graph; }
   virtual void copy(BufferView to, BufferView from, size_t bytes);
   /// Returns once all that has been run is done.
   virtual void wait() {}

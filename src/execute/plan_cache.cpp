@@ -38,9 +38,9 @@ std::shared_ptr<Executable> PlanCache::get(const Graph& graph, const Digest& wan
     // A loop's executable may call this again, so the memory is taken out while it is in use.
     Graph live = std::exchange(spare_graph_, {});
     copy_live_nodes(graph, live);
-    std::unique_ptr<Executable> executable = has_loops(live)
-                                                 ? make_loop_executable(*this, backend_, live, preconditions)
-                                                 : backend_.compile_with_preconditions(live, preconditions);
+    std::unique_ptr<Executable> executable =
+        has_loops(live) ? make_loop_executable(*this, backend_, backend_.rewrite_across_loops(live), preconditions)
+                        : backend_.compile_with_preconditions(live, preconditions);
     found = plans_.emplace(wanted, Plan{std::move(executable), live.size()}).first;
     nodes_ += live.size();
     spare_graph_ = std::move(live);

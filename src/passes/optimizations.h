@@ -9,6 +9,7 @@ namespace tenun {
 
 /// What a plan is right without. Most are passes of the same name.
 enum class Optimization : uint8_t {
+  CommuteGathers,
   NarrowFactors,
   FuseAttention,
   SortKernels,     ///< Radix sort, merging and partitioning on a CPU.
@@ -28,11 +29,24 @@ enum class Optimization : uint8_t {
   RememberSizes,  ///< Keeping on disk which sizes vary and which recur.
 };
 
-inline constexpr std::array<std::string_view, 17> kOptimizationNames = {
-    "narrow_factors",  "fuse_attention", "sort_kernels",       "matrix_routines",   "winograd",
-    "prepare_weights", "hoist_small",    "inline_elementwise", "inline_transforms", "fuse",
-    "donation",        "mark_streams",   "skip_zeros",         "slice_steps",       "matmul_instructions",
-    "symbolic_plans",  "remember_sizes"};
+inline constexpr std::array<std::string_view, 18> kOptimizationNames = {"commute_gathers",
+                                                                        "narrow_factors",
+                                                                        "fuse_attention",
+                                                                        "sort_kernels",
+                                                                        "matrix_routines",
+                                                                        "winograd",
+                                                                        "prepare_weights",
+                                                                        "hoist_small",
+                                                                        "inline_elementwise",
+                                                                        "inline_transforms",
+                                                                        "fuse",
+                                                                        "donation",
+                                                                        "mark_streams",
+                                                                        "skip_zeros",
+                                                                        "slice_steps",
+                                                                        "matmul_instructions",
+                                                                        "symbolic_plans",
+                                                                        "remember_sizes"};
 
 /// Those that are switched on. By default, all are.
 class Optimizations {

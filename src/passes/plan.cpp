@@ -7,6 +7,7 @@
 #include "passes/fusion/fuse.h"
 #include "passes/fusion/inline_transforms.h"
 #include "passes/graph/choose_layouts.h"
+#include "passes/graph/commute_gathers.h"
 #include "passes/graph/expand_sorts.h"
 #include "passes/graph/fuse_attention.h"
 #include "passes/graph/hoist_preconditions.h"
@@ -65,6 +66,7 @@ Plan make_plan(const Graph& graph, const Target& target, std::string_view name, 
     laps.restart();
   };
   stage("record", enabled.has(Optimization::Donation) ? graph : without_donations(graph));
+  if (enabled.has(Optimization::CommuteGathers)) stage("commute_gathers", commute_gathers(current, target));
   if (enabled.has(Optimization::NarrowFactors)) stage("narrow_factors", narrow_factors(current));
   if (enabled.has(Optimization::FuseAttention)) stage("fuse_attention", fuse_attention(current, target));
   if (has_sorts(current)) {

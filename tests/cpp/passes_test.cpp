@@ -319,6 +319,28 @@ std::pair<Sizes, int64_t> multiplications(const Plan& plan) {
   return {masked, others};
 }
 
+TEST(CommuteGathers, MultipliesEachRowOfASmallTableOnce) {
+  const auto multiplications_with = [](int rows) {
+    return multiplications(plan_of(text(R"(
+      %table = input f32[{0},256]
+      %index = input i64[1000]
+      %w = input f32[256,64]
+      %g = input f32[1000,64]
+      %indices = view i64[1000,256] %index strides [1,0] offset 0
+      %x = gather f32[1000,256] %table %indices axis 0 assign
+      %y = contract f32[1000,64] %x %w sum over [256] (i0,i2) (i2,i1)
+      %dw = contract f32[256,64] %x %g sum over [1000] (i2,i0) (i2,i1)
+      %dx = contract f32[1000,256] %g %w sum over [64] (i0,i2) (i1,i2)
+      %zeros = constant f32[{0},256] 0
+      %dtable = scatter f32[{0},256] %zeros %indices %dx axis 0 sum
+      return %y %dw %dtable)",
+                                        rows)))
+        .second;
+  };
+  EXPECT_EQ(multiplications_with(40), 3 * 40 * 256 * 64);
+  EXPECT_EQ(multiplications_with(900), 3 * 1000 * 256 * 64);
+}
+
 constexpr std::string_view kConvolution = R"(
   %x = input f32[16,128,16,16]
   %w = input f32[128,128,3,3]

@@ -6,6 +6,7 @@
 #include "backend/kernel/symbolic_plans.h"
 #include "device/driver.h"
 #include "execute/stats.h"
+#include "passes/graph/commute_gathers.h"
 #include "passes/memory/slice_steps.h"
 #include "platform/dump.h"
 #include "platform/error.h"
@@ -30,6 +31,10 @@ class KernelBackend final : public Backend {
   bool survives_fork() const override { return !context_.target.is_gpu(); }
   bool runs_matrix_routines() const override {
     return !context_.target.is_gpu() && optimizations_.has(Optimization::MatrixRoutines);
+  }
+
+  Graph rewrite_across_loops(const Graph& graph) const override {
+    return optimizations_.has(Optimization::CommuteGathers) ? commute_gathers(graph, context_.target) : graph;
   }
 
   std::unique_ptr<Executable> compile(const Graph& graph) override { return compile_with_preconditions(graph, 0); }
