@@ -26,7 +26,7 @@ import tenun
 import tenun.torch
 
 Arguments = tuple[Any, tuple[Any, ...], dict[str, Any]]
-TURNS = 3
+TURNS = 5
 TURN_SECONDS = 0.01
 #: PyTorch's time for one call. A quicker call does no large work, and a slower one would hold up the sweep.
 MIN_SECONDS, MAX_SECONDS = 2e-5, 0.2

@@ -16,13 +16,14 @@
 namespace tenun::bridge {
 namespace {
 
-/// The arguments that are no tensors, in the form in which autograd saves them: whether the mask is causal, the scale,
-/// whether heads are grouped, and dropout's probability, seed and first counter.
-using Options = std::tuple<bool, std::optional<double>, bool, double, int64_t, int64_t>;
+/// The arguments that are no tensors, in the form in which autograd saves them: whether the mask is causal, the scale
+/// and whether heads are grouped; then dropout's probability, seed and first counter.
+using Options = std::tuple<std::tuple<bool, std::optional<double>, bool>, std::tuple<double, int64_t, int64_t>>;
 
 /// The tensors begin with the query, the key, the value and the mask.
 ops::Attention arguments_of(const Tensors& x, const Options& options) {
-  const auto [causal, scale, grouped, dropout, seed, counter] = options;
+  const auto [causal, scale, grouped] = std::get<0>(options);
+  const auto [dropout, seed, counter] = std::get<1>(options);
   const ops::RandomStream draws{static_cast<uint64_t>(seed), static_cast<uint64_t>(counter)};
   return {read(x[0]), read(x[1]), read(x[2]), read(x[3]), causal, scale, grouped, dropout, draws};
 }
@@ -48,12 +49,13 @@ struct AttentionFunction : torch::autograd::Function<AttentionFunction> {
                             std::optional<double> scale, bool grouped) {
     const OperatorScope scope("scaled_dot_product_attention");
     const at::Tensor given_mask = mask.value_or(at::Tensor());
-    ops::Attention arguments = arguments_of({query, key, value, given_mask}, {causal, scale, grouped, dropout, 0, 0});
+    ops::Attention arguments =
+        arguments_of({query, key, value, given_mask}, {{causal, scale, grouped}, {dropout, 0, 0}});
     if (dropout != 0) arguments.draws = reserve_random({}, element_count(ops::score_shape(arguments)));
     const auto [output, shift, row_scale] = ops::attention(arguments);
     context->save_for_backward({query, key, value, given_mask, wrap(output), wrap(shift), wrap(row_scale)});
     context->saved_data["options"] =
-        Options(causal, scale, grouped, dropout, arguments.draws.seed, arguments.draws.counter);
+        Options({causal, scale, grouped}, {dropout, arguments.draws.seed, arguments.draws.counter});
     // PyTorch's fused kernel, which takes four dimensions and no dropout, lays its result out like the query.
     const bool is_fused = query.dim() == 4 && dropout == 0 && query.stride(-1) == 1;
     const Tensor rounded = prim::cast(output, to_dtype(query.scalar_type()));
