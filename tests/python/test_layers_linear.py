@@ -69,6 +69,20 @@ def test_a_write_spoils_linear_only_if_a_gradient_reads_it(wanted, written):
     torch.testing.assert_close(gradients("tenun"), gradients("cpu"))
 
 
+@pytest.mark.parametrize("create_graph", [False, True])
+@pytest.mark.parametrize("replaced", [0, 1])
+def test_linear_differentiates_the_data_that_it_saw(replaced, create_graph):
+    def gradients(device):
+        leaves = linear_leaves(device, [True] * 3)
+        loss = F.linear(*leaves).square().sum()
+        leaves[replaced].data = leaves[replaced].data.sign()
+        first = torch.autograd.grad(loss, leaves, create_graph=create_graph)
+        second = torch.autograd.grad(sum(x.square().sum() for x in first), leaves) if create_graph else ()
+        return [x.detach().cpu() for x in (*first, *second)]
+
+    torch.testing.assert_close(gradients("tenun"), gradients("cpu"), rtol=1e-4, atol=1e-4)
+
+
 def batched_gradients(output, leaves, weights):
     return torch.autograd.grad(output, leaves, weights, is_grads_batched=True)
 

@@ -82,6 +82,13 @@ auto make_node() {
   }
 }
 
+/// As the view that PyTorch's pieces save: it keeps this memory even if the tensor's `data` is replaced.
+at::Tensor alias_of(const at::Tensor& tensor, const torch::autograd::Edge& edge) {
+  at::Tensor alias = tensor.tensor_data();
+  if (edge.is_valid()) torch::autograd::impl::set_gradient_edge(alias, edge);
+  return alias;
+}
+
 bool is_common_case(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias) {
   if (!is_plain(input, input) || !is_plain(weight, input) || is_watched()) return false;
   const at::ScalarType type = input.scalar_type();
@@ -123,10 +130,11 @@ at::Tensor linear_with_gradients(const at::Tensor& input, const at::Tensor& weig
     return at::native::linear(input, weight, given_bias);
   const auto node = make_node<LinearBackward>();
   node->set_next_edges(torch::autograd::collect_next_edges(input, weight, bias));
-  node->input_ = SavedVariable(input, /*is_output=*/false);
+  node->input_ = SavedVariable(input.dim() == 2 ? input : alias_of(input, node->next_edge(0)), /*is_output=*/false);
   // Only the input's gradient reads the weight. Without one, a write to the weight must not spoil the node.
   node->weight_ =
-      SavedVariable(needs_gradient(input) ? weight : at::Tensor(weight.variable_data()), /*is_output=*/false);
+      SavedVariable(needs_gradient(input) ? alias_of(weight, node->next_edge(1)) : at::Tensor(weight.variable_data()),
+                    /*is_output=*/false);
   at::Tensor result = record_linear(input, weight, bias);
   torch::autograd::set_history(result, node);
   return result;
