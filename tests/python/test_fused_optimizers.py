@@ -1,6 +1,7 @@
 """The optimizers' `fused` and `foreach` forms, against the plain form on the CPU."""
 
 import functools
+import sys
 
 import pytest
 import torch
@@ -86,6 +87,22 @@ def test_a_step_that_the_program_has_wrapped_is_called(monkeypatch):
 
     monkeypatch.setattr(optim.SGD, "step", counted)
     torch.testing.assert_close(train("sgd", "tenun"), train("sgd", "cpu"))
+    assert len(calls) == 6
+
+
+@pytest.mark.parametrize(
+    ("name", "owner", "helper"), [("adam", optim.Adam, "_init_group"), ("sgd", sys.modules["torch.optim.sgd"], "sgd")]
+)
+def test_a_helper_that_the_program_has_wrapped_is_called(name, owner, helper, monkeypatch):
+    calls = []
+    original = getattr(owner, helper)
+
+    def counted(*arguments, **options):
+        calls.append(helper)
+        return original(*arguments, **options)
+
+    monkeypatch.setattr(owner, helper, counted)
+    torch.testing.assert_close(train(name, "tenun"), train(name, "cpu"))
     assert len(calls) == 6
 
 

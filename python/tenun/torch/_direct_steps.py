@@ -3,7 +3,9 @@
 That is possible once each weight has its state, as the step then changes nothing on the host but Adam's counts.
 """
 
+import functools
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -23,6 +25,7 @@ class Step(NamedTuple):
     def take(self) -> bool:
         """Does nothing, and returns False, unless the operator can step all groups."""
         first, *others = self.groups
+        # The first group's own step shows whether it can be taken, before it changes anything.
         for arguments in others:
             if not self.operator(*arguments, is_dry_run=True):
                 return False
@@ -33,11 +36,14 @@ class Step(NamedTuple):
         return True
 
 
+@functools.lru_cache(maxsize=64)
 def is_stock(step: Callable[..., Any]) -> bool:
-    """Whether a `step` method is PyTorch's, with no other wrappers than PyTorch's."""
+    """Whether a function such as `step` is PyTorch's, with no other wrappers than PyTorch's."""
 
     def is_foreign(function: Callable[..., Any]) -> bool:
-        return not getattr(function, "__globals__", {}).get("__name__", "").startswith("torch.optim.")
+        return (
+            not getattr(function, "__globals__", {}).get("__name__", "").startswith(("torch.optim.", "torch._dynamo."))
+        )
 
     return not is_foreign(inspect.unwrap(step, stop=is_foreign))
 
@@ -50,6 +56,8 @@ def prepare(optimizer: Optimizer) -> Step | None:
         or not optimizer.defaults.keys() <= kind.options
         or not vars(optimizer).keys().isdisjoint(_OVERRIDES)
     ):
+        return None
+    if not all(map(is_stock, kind.helpers(type(optimizer)))):
         return None
     groups = []
     for group in optimizer.param_groups:
@@ -99,12 +107,21 @@ class _Kind(NamedTuple):
     operator: str
     arguments: Callable[[Optimizer, _Group, Tensors], _Arguments | None]
     options: set[str]
+    helpers: Callable[[Any], list[Callable[..., Any]]]  # What `step` calls, which a program may have replaced.
 
 
 _OVERRIDES = {"grad_scale", "found_inf", "_init_group"}
 _OPTIONS = {"lr", "weight_decay", "maximize", "foreach", "fused", "differentiable"}
 _ADAM = _Kind(
-    "adam_step", _adam_arguments, _OPTIONS | {"betas", "eps", "amsgrad", "capturable", "decoupled_weight_decay"}
+    "adam_step",
+    _adam_arguments,
+    _OPTIONS | {"betas", "eps", "amsgrad", "capturable", "decoupled_weight_decay"},
+    lambda kind: [kind._init_group, sys.modules[Adam.__module__].adam],
 )
-_SGD = _Kind("sgd_step", _sgd_arguments, _OPTIONS | {"momentum", "dampening", "nesterov"})
+_SGD = _Kind(
+    "sgd_step",
+    _sgd_arguments,
+    _OPTIONS | {"momentum", "dampening", "nesterov"},
+    lambda kind: [kind._init_group, sys.modules[SGD.__module__].sgd],
+)
 _KINDS: dict[type, _Kind] = {Adam: _ADAM, AdamW: _ADAM, SGD: _SGD}
