@@ -63,6 +63,15 @@ def test_a_row_that_is_repeated_very_often_gets_an_accurate_weight_gradient():
     torch.testing.assert_close(weight.grad.cpu(), torch.full((8, WIDTH), 10_000.0), rtol=3e-6, atol=0)
 
 
+def test_gradients_whose_sum_would_overflow_give_finite_products():
+    table, weight = (torch.full((rows, WIDTH), 1e-10, device="tenun", requires_grad=True) for rows in (ROWS, OUTPUTS))
+    output = F.linear(F.embedding(tokens().to("tenun"), table), weight)
+    output.backward(torch.full_like(output, 3e37))
+    counts = tokens().flatten().bincount()[:, None].expand(-1, WIDTH)
+    torch.testing.assert_close(table.grad.cpu(), 3e27 * OUTPUTS * counts)
+    torch.testing.assert_close(weight.grad.cpu(), torch.full((OUTPUTS, WIDTH), 3e27 * tokens().numel()))
+
+
 def test_a_bad_index_still_raises():
     table, weight = sample(ROWS, WIDTH).to("tenun"), sample(OUTPUTS, WIDTH).to("tenun")
     with pytest.raises(IndexError):

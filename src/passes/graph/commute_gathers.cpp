@@ -48,7 +48,7 @@ bool moves_rows(const Graph& graph, const Node& node) {
 }
 
 /// The product of two matrices, each of which has one of the result's two indices and the reduced one.
-struct Product {
+struct Matmul {
   struct Factor {
     NodeId id = -1;
     int index = 0;  ///< Of the result.
@@ -58,21 +58,21 @@ struct Product {
   std::array<Factor, 2> factors;
 };
 
-std::optional<Product> as_product(const Graph& graph, const Node& node) {
+std::optional<Matmul> as_matmul(const Graph& graph, const Node& node) {
   constexpr int kReduced = 2;
   if (node.op != Op::Contract || node.operands.size() != 2 || node.rank() != 2 || node.dtype() != DType::F32 ||
       node.get<Contraction>().reduced.size() != 1) {
     return std::nullopt;
   }
-  Product product;
+  Matmul matmul;
   for (const int side : {0, 1}) {
     const NodeId id = node.operands[side];
     if (graph[id].rank() != 2 || graph[id].dtype() != node.dtype()) return std::nullopt;
     const int index = walked_dim(graph, node, side, 0) >= 0 ? 0 : 1;
-    product.factors[side] = {id, index, walked_dim(graph, node, side, index)};
-    if (product.factors[side].dim < 0 || walked_dim(graph, node, side, kReduced) < 0) return std::nullopt;
+    matmul.factors[side] = {id, index, walked_dim(graph, node, side, index)};
+    if (matmul.factors[side].dim < 0 || walked_dim(graph, node, side, kReduced) < 0) return std::nullopt;
   }
-  return product.factors[0].index != product.factors[1].index ? std::optional(product) : std::nullopt;
+  return matmul.factors[0].index != matmul.factors[1].index ? std::optional(matmul) : std::nullopt;
 }
 
 class Commuter {
@@ -88,9 +88,9 @@ class Commuter {
   NodeId add(Graph& graph, Node node) {
     graph_ = &graph;
     const Node& original = original_[added_++];
-    if (const std::optional<Product> product = as_product(graph, node)) {
+    if (const std::optional<Matmul> matmul = as_matmul(graph, node)) {
       for (const int side : {0, 1}) {
-        if (const std::optional<NodeId> result = multiply_table(*product, side)) return *result;
+        if (const std::optional<NodeId> result = multiply_table(*matmul, side)) return *result;
       }
     } else if (node.op == Op::Scatter && is_sole_reader_of(original.operands[2])) {
       if (const std::optional<NodeId> result = multiply_sums(node)) return *result;
@@ -99,7 +99,7 @@ class Commuter {
   }
 
  private:
-  using Factor = Product::Factor;
+  using Factor = Matmul::Factor;
 
   const Node& at(NodeId id) const { return (*graph_)[id]; }
 
@@ -110,10 +110,11 @@ class Commuter {
     return false;
   }
 
-  /// Whether the multiply-adds saved outweigh moving each of the matmul's other rows a few more times.
+  /// Whether the multiply-adds saved outweigh moving each of the matmul's other rows a few more times. The table's
+  /// count twice, as they do in F64.
   bool pays(Size rows, const Shape& table) const {
     constexpr int64_t kMoves = 4;
-    const int64_t saved = (rows.estimate() - table[0].estimate()) * table[1].estimate();
+    const int64_t saved = (rows.estimate() - 2 * table[0].estimate()) * table[1].estimate();
     return table[0] > 0 && saved > kMoves * costs_.rates.element_fmas * rows.estimate();
   }
 
@@ -123,7 +124,9 @@ class Commuter {
   NodeId filled(Scalar value, Shape shape) {
     return graph_->add({Op::Constant, {value.dtype, std::move(shape)}, {}, value});
   }
-  NodeId cast(NodeId value, DType to) { return graph_->add({Op::Cast, {to, at(value).shape()}, {value}}); }
+  NodeId cast(NodeId value, DType to) {
+    return at(value).dtype() == to ? value : graph_->add({Op::Cast, {to, at(value).shape()}, {value}});
+  }
 
   /// A matrix with this dimension first.
   NodeId by_rows(NodeId matrix, int dim) {
@@ -153,8 +156,7 @@ class Commuter {
     const ValueType type{DType::F64, {count, at(values).shape()[1]}};
     const std::vector<NodeId> operands = {filled({type.dtype, 0}, type.shape), as_columns(indices, type.shape[1]),
                                           cast(values, type.dtype)};
-    const NodeId sums = graph_->add({Op::Scatter, type, operands, Indexing{0, Aggregate::Sum}});
-    return cast(sums, at(values).dtype());
+    return graph_->add({Op::Scatter, type, operands, Indexing{0, Aggregate::Sum}});
   }
 
   /// The rows of `named` that some index names, and otherwise those of `others`.
@@ -166,24 +168,25 @@ class Commuter {
     return graph_->add({Op::Select, type, {as_columns(is_named, type.shape[1]), named, others}});
   }
 
-  NodeId multiply(const std::array<Factor, 2>& factors) {
-    Node node{Op::Contract, {DType::F32, Shape(2)}};
+  /// Computes in `dtype`, and gives F32.
+  NodeId multiply(const std::array<Factor, 2>& factors, DType dtype) {
+    Node node{Op::Contract, {dtype, Shape(2)}};
     Contraction sum;
     for (const auto& [id, index, dim] : factors) {
-      node.operands.push_back(id);
+      node.operands.push_back(cast(id, dtype));
       node.type.shape[index] = at(id).shape()[dim];
       sum.reduced = {at(id).shape()[1 - dim]};
       std::vector<Affine>& map = sum.maps.emplace_back(2, single_index(2, 3));
       map[dim] = single_index(index, 3);
     }
     node.attributes = std::move(sum);
-    return graph_->add(std::move(node));
+    return cast(graph_->add(std::move(node)), DType::F32);
   }
 
   /// If one factor is made of gathered rows.
-  std::optional<NodeId> multiply_table(const Product& product, int side) {
-    const Factor& gathered = product.factors[side];
-    const Factor& other = product.factors[1 - side];
+  std::optional<NodeId> multiply_table(const Matmul& matmul, int side) {
+    const Factor& gathered = matmul.factors[side];
+    const Factor& other = matmul.factors[1 - side];
     const std::optional<Rows> rows = find_rows(*graph_, gathered.id, Op::Gather);
     if (!rows || !moves_rows(*graph_, at(rows->source))) return std::nullopt;
     const NodeId table = at(rows->source).operands[0];
@@ -191,31 +194,32 @@ class Commuter {
     if (!pays(at(gathered.id).shape()[rows->dim], shape)) return std::nullopt;
     const NodeId indices = labels_of(*rows, at(rows->source).operands[1]);
     if (rows->dim == gathered.dim) {
-      const NodeId products = multiply({Factor{table, 0, 0}, Factor{other.id, 1, other.dim}});
+      const NodeId products = multiply({Factor{table, 0, 0}, Factor{other.id, 1, other.dim}}, DType::F32);
       return by_rows(gather(products, indices), gathered.index);
     }
     const NodeId sums = sum_by(indices, by_rows(other.id, 1 - other.dim), shape[0]);
     std::array<Factor, 2> factors;
     factors[side] = {where_named(indices, table, filled({DType::F32, 0}, shape)), gathered.index, 1};
     factors[1 - side] = {sums, other.index, 1};
-    return multiply(factors);
+    return multiply(factors, DType::F64);
   }
 
-  /// If a scatter adds the rows of a product.
+  /// If a scatter adds the rows of a matmul.
   std::optional<NodeId> multiply_sums(const Node& scatter) {
     if (!moves_rows(*graph_, scatter) || scatter.get<Indexing>().aggregate != Aggregate::Sum) return std::nullopt;
     const std::optional<Rows> rows = find_rows(*graph_, scatter.operands[2], Op::Contract);
     if (!rows || rows->dim != 0 || !pays(at(scatter.operands[2]).shape()[0], scatter.shape())) return std::nullopt;
-    std::optional<Product> product = as_product(*graph_, at(rows->source));
-    if (!product) return std::nullopt;
-    Factor& left = *std::ranges::find(product->factors, 0, &Factor::index);
+    std::optional<Matmul> matmul = as_matmul(*graph_, at(rows->source));
+    if (!matmul) return std::nullopt;
+    Factor& left = *std::ranges::find(matmul->factors, 0, &Factor::index);
     const Shape shape = at(rows->source).shape();
     const NodeId numbers = as_columns(graph_->add({Op::Iota, {DType::I64, {shape[0]}}}), shape[1]);
     const NodeId reordered = gather(by_rows(left.id, left.dim), labels_of(*rows, numbers));
     const NodeId indices = first_column(scatter.operands[1]);
     left = {sum_by(indices, reordered, scatter.shape()[0]), 0, 0};
     const NodeId base = scatter.operands[0];
-    return where_named(indices, graph_->add({Op::Add, scatter.type, {base, multiply(product->factors)}}), base);
+    return where_named(indices, graph_->add({Op::Add, scatter.type, {base, multiply(matmul->factors, DType::F64)}}),
+                       base);
   }
 
   const Graph& original_;
