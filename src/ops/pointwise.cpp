@@ -1,6 +1,7 @@
 #include "ops/pointwise.h"
 
 #include <cmath>
+#include <numbers>
 
 #include "ops/reduce.h"
 #include "platform/error.h"
@@ -143,8 +144,17 @@ Tensor times_logarithm(const Tensor& x, const Tensor& logarithm, const Tensor& a
 Tensor reciprocal(const Tensor& x) { return 1.0 / x; }
 
 Tensor logarithm(const Tensor& x, double base) {
-  // In F32 the quotient would miss the whole numbers that powers of the base must give.
-  return cast(log(cast(x, DType::F64)) / std::log(base), x.dtype());
+  // Powers of the base must give whole numbers. So the large part, the exponent times the logarithm of 2, is exact
+  // but for a small rest.
+  const auto [fraction, exponent] = split_exponent(widen(x));
+  const Tensor is_small = fraction < constant(fraction, std::numbers::sqrt2 / 2);
+  const Tensor power = cast(where(is_small, exponent - 1, exponent), fraction.dtype());
+  const Tensor near_one = where(is_small, fraction * 2.0, fraction);
+  const long double natural = std::log(static_cast<long double>(base));
+  const long double of_two = std::log(2.0L) / natural;
+  const auto head = static_cast<double>(std::round(of_two * 4096) / 4096);
+  const Tensor rest = power * static_cast<double>(of_two - head) + log(near_one) * static_cast<double>(1 / natural);
+  return cast(power * head + rest, x.dtype());
 }
 
 Tensor tan(const Tensor& x) { return prim::unary(Op::Sin, x) / prim::unary(Op::Cos, x); }

@@ -1,6 +1,7 @@
 """Elementwise operators: values, gradients, type promotion, strides and refusals."""
 
 import itertools
+from fractions import Fraction
 from math import inf, nan
 
 import pytest
@@ -200,3 +201,15 @@ def test_exp2_is_exact_at_whole_numbers_and_edges(dtype):
     x = torch.cat([torch.arange(-120, 128), torch.tensor([torch.nan, torch.inf, -torch.inf, -0.0, 1e30, -1e30])])
     actual = x.to("tenun", dtype).exp2().cpu()
     torch.testing.assert_close(actual, x.to(dtype).exp2(), rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(("base", "reach"), [(2, 126), (10, 37)])
+def test_logarithms_are_exact_at_powers_of_their_base_and_close_elsewhere(base, reach, dtype):
+    logarithm = getattr(torch, f"log{base}")
+    exponents = range(-reach, reach + 1)
+    powers = torch.tensor([float(Fraction(base) ** exponent) for exponent in exponents], dtype=dtype)
+    assert logarithm(powers.to("tenun")).tolist() == list(exponents)
+    x = torch.cat([(sample(5000) * 5).exp(), (sample(5000) / 10).exp()]).to(dtype)
+    tolerance = 2 * torch.finfo(dtype).eps
+    torch.testing.assert_close(logarithm(x.to("tenun")).cpu(), logarithm(x.double()).to(dtype), rtol=tolerance, atol=0)

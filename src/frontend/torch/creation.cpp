@@ -9,6 +9,7 @@
 #include "frontend/torch/parts.h"
 #include "ops/complex_functions.h"
 #include "ops/movement.h"
+#include "record/graph_builder.h"
 
 namespace tenun::bridge {
 namespace {
@@ -34,6 +35,16 @@ void fill_tensor(Call& call) {
   fill_with(call, value.is_cpu() ? prim::parameter(to_element(value.item(), dtype)) : prim::cast(read(value), dtype));
 }
 
+constexpr int64_t kMaxUploadedRange = 1 << 16;
+
+/// Fractional steps are taken in F64, which many GPUs lack.
+Tensor uploaded_range(double start, double step, int64_t count) {
+  std::vector<float> numbers(count);
+  for (int64_t each = 0; each < count; ++each)
+    numbers[each] = static_cast<float>(start + step * static_cast<double>(each));
+  return GraphBuilder::upload({DType::F32, {count}}, std::as_bytes(std::span(numbers)));
+}
+
 void arange(Call& call) {
   const DType dtype = computable(destination_type(call));
   const std::array numbers = {call[0].toScalar(), call[1].toScalar(), call[2].toScalar()};
@@ -44,6 +55,8 @@ void arange(Call& call) {
   const int64_t count = is_whole ? ceil_div(numbers[1].toLong() - numbers[0].toLong(), numbers[2].toLong())
                                  : static_cast<int64_t>(std::ceil(steps));
   if (count < 0 || std::isinf(call.real(2))) throw Unsupported();
+  if (!is_whole && dtype != DType::F64 && count <= kMaxUploadedRange)
+    return call.give(prim::cast(uploaded_range(call.real(0), call.real(2), count), dtype));
   const DType exact = is_whole ? DType::I64 : DType::F64;
   const Tensor start = prim::parameter(to_element(numbers[0], exact));
   call.give(prim::cast(ops::arange(start, prim::parameter(to_element(numbers[2], exact)), count), dtype));
