@@ -20,7 +20,7 @@ struct AttributePrinter {
     return text(" before {} fill {}", padding.before, padding.fill);
   }
   std::string operator()(const Indexing& indexing) const {
-    return text(" axis {} {}", indexing.axis, indexing.aggregate);
+    return text(" axis {} {}{}", indexing.axis, indexing.aggregate, indexing.is_unique ? " unique" : "");
   }
   std::string operator()(const Sorting& sorting) const {
     return text(" descending {} {}", sorting.descending ? 1 : 0, sorting.method);

@@ -34,7 +34,7 @@ struct WordWriter {
     (*this)(padding.fill);
   }
   void operator()(const Indexing& indexing) const {
-    words.insert(words.end(), {indexing.axis, static_cast<int64_t>(indexing.aggregate)});
+    words.insert(words.end(), {indexing.axis, static_cast<int64_t>(indexing.aggregate), indexing.is_unique ? 1 : 0});
   }
   void operator()(const Sorting& sorting) const {
     words.insert(words.end(), {sorting.descending ? 1 : 0, static_cast<int64_t>(sorting.method)});

@@ -44,6 +44,7 @@ struct Padding {
 struct Indexing {
   int axis = 0;
   Aggregate aggregate = Aggregate::Assign;
+  bool is_unique = false;  ///< A scatter's promise that it names no element twice, so that it may run in parallel.
 };
 
 /// `offset + coefficients . indices`, with a coefficient for each index of a contraction.

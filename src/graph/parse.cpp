@@ -269,7 +269,7 @@ class Parser {
       case Op::Scan:
       case Op::Scatter:
         line.expect("axis");
-        return Indexing{line.integer<int>(), line.named(Aggregate::Assign, "aggregate")};
+        return Indexing{line.integer<int>(), line.named(Aggregate::Assign, "aggregate"), line.accept("unique")};
       case Op::Contract: return parse_contraction(line, node.shape().size());
       case Op::Sort:
         line.expect("descending");

@@ -123,7 +123,7 @@ class NodeChecker {
   }
 
   void scan() const {
-    const auto [axis, kind] = attribute<Indexing>();
+    const auto [axis, kind, is_unique] = attribute<Indexing>();
     require(operand(0) == node_.type, "the shape changes");
     require(axis >= 0 && axis < node_.rank(), "the axis is out of range");
     aggregate(kind, node_.dtype());

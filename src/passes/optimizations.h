@@ -12,7 +12,8 @@ enum class Optimization : uint8_t {
   CommuteGathers,
   NarrowFactors,
   FuseAttention,
-  SortKernels,     ///< Radix sort, merging and partitioning on a CPU.
+  SortKernels,  ///< Radix sort, merging and partitioning on a CPU.
+  SortScatters,
   MatrixRoutines,  ///< Factoring and solving in one kernel on a CPU.
   Winograd,
   PrepareWeights,
@@ -29,24 +30,14 @@ enum class Optimization : uint8_t {
   RememberSizes,  ///< Keeping on disk which sizes vary and which recur.
 };
 
-inline constexpr std::array<std::string_view, 18> kOptimizationNames = {"commute_gathers",
-                                                                        "narrow_factors",
-                                                                        "fuse_attention",
-                                                                        "sort_kernels",
-                                                                        "matrix_routines",
-                                                                        "winograd",
-                                                                        "prepare_weights",
-                                                                        "hoist_small",
-                                                                        "inline_elementwise",
-                                                                        "inline_transforms",
-                                                                        "fuse",
-                                                                        "donation",
-                                                                        "mark_streams",
-                                                                        "skip_zeros",
-                                                                        "slice_steps",
-                                                                        "matmul_instructions",
-                                                                        "symbolic_plans",
-                                                                        "remember_sizes"};
+inline constexpr std::array<std::string_view, 19> kOptimizationNames = {
+    "commute_gathers",    "narrow_factors",      "fuse_attention",
+    "sort_kernels",       "sort_scatters",       "matrix_routines",
+    "winograd",           "prepare_weights",     "hoist_small",
+    "inline_elementwise", "inline_transforms",   "fuse",
+    "donation",           "mark_streams",        "skip_zeros",
+    "slice_steps",        "matmul_instructions", "symbolic_plans",
+    "remember_sizes"};
 
 /// Those that are switched on. By default, all are.
 class Optimizations {

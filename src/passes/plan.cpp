@@ -15,6 +15,7 @@
 #include "passes/graph/narrow_factors.h"
 #include "passes/graph/prepare_weights.h"
 #include "passes/graph/simplify.h"
+#include "passes/graph/sort_scatters.h"
 #include "passes/graph/split_reductions.h"
 #include "passes/graph/split_serial.h"
 #include "passes/graph/winograd.h"
@@ -73,6 +74,8 @@ Plan make_plan(const Graph& graph, const Target& target, std::string_view name, 
     const bool has_kernels = !target.is_gpu() && enabled.has(Optimization::SortKernels);
     stage("expand_sorts", expand_sorts(current, {has_kernels ? &target : nullptr}));
   }
+  if (target.is_gpu() && enabled.has(Optimization::SortScatters))
+    stage("sort_scatters", sort_scatters(current, target));
   stage("simplify", simplify(current));
   stage("split_reductions", split_reductions(current, target));
   stage("split_serial", split_serial(current, target));

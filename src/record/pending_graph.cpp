@@ -33,8 +33,8 @@ bool same(const Padding& a, const Padding& b) {
 }
 
 bool same(const Indexing& a, const Indexing& b) {
-  const auto& [axis, aggregate] = a;
-  return axis == b.axis && aggregate == b.aggregate;
+  const auto& [axis, aggregate, is_unique] = a;
+  return axis == b.axis && aggregate == b.aggregate && is_unique == b.is_unique;
 }
 
 bool same(const Affine& a, const Affine& b) {

@@ -176,13 +176,13 @@ Bounds float_bounds(const Graph& graph, const Node& node, const std::vector<Boun
     case Op::Gather: return either(operand(0), exactly({node.dtype(), 0}));
     case Op::Update: return either(operand(0), operand(1));
     case Op::Scatter: {
-      const auto& [axis, aggregate] = node.get<Indexing>();
+      const auto& [axis, aggregate, is_unique] = node.get<Indexing>();
       const int64_t count = 1 + graph[node.operands[1]].shape()[axis];
       return aggregated(either(operand(0), operand(2)), aggregate, count, node.dtype());
     }
     case Op::Contract: return contracted(graph, node, operand(0), earlier[node.operands.back()]);
     case Op::Scan: {
-      const auto& [axis, aggregate] = node.get<Indexing>();
+      const auto& [axis, aggregate, is_unique] = node.get<Indexing>();
       return aggregated(operand(0), aggregate, node.shape()[axis], node.dtype());
     }
     case Op::Bitcast: return {.special = true};

@@ -312,6 +312,16 @@ TEST_P(Schedules, ScatterMoreValuesThanADriverLetsOneThreadLoopOver) {
     return %sums %last)");
 }
 
+TEST_P(Schedules, ScatterThousandsOfRowsByOneListOfIndices) {
+  expect_agreement(backend(), R"(
+    %base = input f32[2,20,3]
+    %list = input i64[2,8300]
+    %places = view i64[2,8300,2] %list strides [8300,1,0] offset 0
+    %values = input f32[2,8300,2]
+    %greatest = scatter f32[2,20,3] %base %places %values axis 1 max
+    return %greatest)");
+}
+
 TEST_P(Schedules, ReadMoreArraysThanOneKernelCanTake) {
   constexpr int kInputs = 128;
   std::string source;

@@ -71,7 +71,7 @@ bool copies_once(const Graph& graph, const Node& node, size_t operand) {
 
 bool runs_along_memory(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
-  if (!is_serial_scatter(graph, node)) return false;
+  if (!is_serial_scatter(node)) return false;
   const Node& domain = graph[domain_of(graph, id)];
   const auto inner = std::ranges::find(domain.layout, node.get<Indexing>().axis) + 1;
   return std::all_of(inner, domain.layout.end(), [&](int dim) { return is_identical(domain.shape()[dim], 1); });

@@ -101,7 +101,7 @@ bool stays_whole(const Node& scan, const Target& target) {
   constexpr int64_t kLongestBlockedSum = 4096 * kLongestScan;
   // Rows that lie side by side are shared among threads in strips of about this width.
   constexpr int64_t kStrip = 64;
-  const auto [axis, aggregate] = scan.get<Indexing>();
+  const auto [axis, aggregate, is_unique] = scan.get<Indexing>();
   if (target.is_gpu() || target.max_iterations < INT64_MAX) return false;
   const Shape& shape = scan.shape();
   if (is_float(scan.dtype()) && aggregate == Aggregate::Sum && shape[axis] > kLongestBlockedSum) return false;
@@ -115,7 +115,7 @@ bool stays_whole(const Node& scan, const Target& target) {
 Graph split_serial(const Graph& graph, const Target& target) {
   const int64_t longest = target.max_iterations / 2;
   return rewrite(graph, [&](Graph& result, Node node) {
-    if (is_serial_scatter(result, node))
+    if (is_serial_scatter(node))
       return is_histogram(result, node, target) ? add_histogram(result, node, target)
                                                 : add_scatter(result, node, longest);
     if (node.op == Op::Scan && !stays_whole(node, target))

@@ -102,6 +102,8 @@ struct CostModel {
     int64_t min_matmul_run = 64;
     int64_t min_reduction_run = 256;
     int64_t min_block_rows = 16;  ///< With fewer, most of a block would be empty.
+    /// A thread looks through this many of a scatter's indices in the time that the launches of a sort take.
+    int64_t max_serial_scatter = 8192;
   };
 
   /// What it costs a CPU to read so many bytes again, as a share of reading them from memory.

@@ -98,7 +98,7 @@ class Lowering {
       roles[matmul->column] = Role::Column;
       nest_.has_sparse_factor = is_rectified(graph_, node.operands[1 - matmul->column_operand]);
     }
-    if (is_serial_scatter(graph_, node) || node.op == Op::Scan) roles[node.get<Indexing>().axis] = Role::Serial;
+    if (is_serial_scatter(node) || node.op == Op::Scan) roles[node.get<Indexing>().axis] = Role::Serial;
     for (const int dim : domain.layout) {
       result_.element = result_.element * domain.shape()[dim] + add_axis(domain.shape()[dim], roles[dim]);
     }
@@ -288,7 +288,7 @@ class Lowering {
 
   void scatter(NodeId id, Position position) {
     const Node& node = graph_[id];
-    const auto [axis, aggregate] = node.get<Indexing>();
+    const auto [axis, aggregate, is_unique] = node.get<Indexing>();
     TermId value = read(node.operands[2], position, {});
     const auto [index, within] = checked(read(node.operands[1], position, {}), node.shape()[axis]);
     position[axis] = index;

@@ -25,11 +25,8 @@ NodeId domain_of(const Graph& graph, NodeId root);
 /// Whether the node is computed by writing into its first operand.
 inline bool writes_into_base(const Node& node) { return node.op == Op::Update || node.op == Op::Scatter; }
 
-/// Whether the node is a scatter that must take its values in order. One into a blank must name no element twice, and
-/// so runs in parallel.
-inline bool is_serial_scatter(const Graph& graph, const Node& node) {
-  return node.op == Op::Scatter && graph[node.operands[0]].op != Op::Blank;
-}
+/// Whether the node is a scatter that must take its values in order.
+inline bool is_serial_scatter(const Node& node) { return node.op == Op::Scatter && !node.get<Indexing>().is_unique; }
 
 inline bool is_masked_pack(const Node& node) { return node.op == Op::Pack && node.operands.size() == 2; }
 

@@ -40,7 +40,8 @@ inline Expr running_sum(Expr matrix) {
 /// The first `count` columns of the matrix in which each value stands at its rank. A row has each rank once.
 inline Expr placed(Expr values, Expr ranks, Size count) {
   const Expr base = values.add({Op::Blank, {dtype_of(values), {rows_of(values), count}}, {}, {}, {0, 1}});
-  return values.add({Op::Scatter, base.node().type, {base.id, ranks.id, values.id}, Indexing{1}, {0, 1}});
+  const Indexing along_rows{.axis = 1, .is_unique = true};
+  return values.add({Op::Scatter, base.node().type, {base.id, ranks.id, values.id}, along_rows, {0, 1}});
 }
 
 /// The column of each row's first true element.
