@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <list>
 #include <map>
 #include <mutex>
@@ -26,12 +27,11 @@ class BufferPool::Shelf {
     for (Idle& idle : by_age_) std::ignore = idle.buffer.release();
   }
 
-  std::unique_ptr<Buffer> take(size_t bytes) {
+  std::unique_ptr<Buffer> take(size_t bytes, size_t max_bytes) {
     if (bytes < options_.min_kept) return nullptr;
     const std::unique_lock lock(mutex_, std::try_to_lock);
     if (!lock) return nullptr;
     const auto found = by_size_.lower_bound({bytes, 0});
-    const size_t max_bytes = options_.is_lazy ? 2 * bytes : bytes;
     return found == by_size_.end() || found->first.first > max_bytes ? nullptr : remove(found);
   }
 
@@ -105,17 +105,15 @@ std::shared_ptr<Buffer> BufferPool::take(size_t bytes) {
     throw OutOfMemoryError("out of memory: cannot allocate {} bytes; one buffer on the device takes at most {}", bytes,
                            options_.largest);
   }
-  std::unique_ptr<Buffer> buffer = shelf_->take(bytes);
-  const bool may_grow =
-      options_.is_lazy && bytes >= options_.min_kept && shelf_->in_use + bytes < options_.capacity / 2;
-  const bool grows = !buffer && may_grow && shelf_->drop_outgrown(bytes);
-  const size_t capacity = grows ? bytes + bytes / 2 : bytes;
+  const bool is_roomy = shelf_->in_use + bytes < options_.capacity / 2;
+  std::unique_ptr<Buffer> buffer = shelf_->take(bytes, is_roomy ? 2 * bytes : bytes);
+  const bool grows = !buffer && is_roomy && bytes >= options_.min_kept && shelf_->drop_outgrown(bytes);
   // Some drivers promise more than they have, and fail only when the memory is first used.
-  const bool fits = shelf_->in_use + capacity <= options_.capacity;
-  if (!buffer && fits) buffer = allocate_(capacity);
+  const bool fits = shelf_->in_use + bytes <= options_.capacity;
+  if (!buffer && fits) buffer = allocate_(grows ? std::min(std::bit_ceil(bytes), options_.largest) : bytes);
   if (!buffer && fits) {
     shelf_->clear();
-    buffer = allocate_(capacity);
+    buffer = allocate_(bytes);
   }
   if (!buffer) {
     throw OutOfMemoryError("out of memory: cannot allocate {} bytes; Tenun holds {} of the device's {}", bytes,

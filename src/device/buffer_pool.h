@@ -9,6 +9,9 @@ namespace tenun {
 
 /// Keeps released buffers by size, since a loop asks for the same sizes again and again. Work runs in order, so a
 /// buffer can be handed out again while earlier work on it is under way.
+///
+/// While less than half of the device is in use, sizes that change are provided for too: a buffer serves down to half
+/// its size, and one that replaces a slightly smaller one grows to a power of two, as a cache of keys and values needs.
 class BufferPool {
  public:
   /// Gives null when the device has no room.
@@ -20,9 +23,6 @@ class BufferPool {
     size_t min_kept = 0;  ///< Smaller buffers are cheap to come by.
     /// Otherwise, a forked child abandons the buffers that it inherited rather than call their driver.
     bool survives_fork = false;
-    /// The memory costs nothing until it is touched, and much then. So a buffer serves down to half its size, and one
-    /// that replaces a slightly smaller one gets room to grow, as a cache of keys and values needs.
-    bool is_lazy = false;
   };
 
   BufferPool(Allocate allocate, Options options);

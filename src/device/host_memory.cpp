@@ -74,10 +74,7 @@ std::unique_ptr<Buffer> make_buffer(size_t bytes) {
 
 HostMemory::HostMemory()
     : capacity_(physical_memory()),
-      pool_(
-          make_buffer,
-          {.capacity = capacity_, .largest = capacity_, .min_kept = kMinKept, .survives_fork = true, .is_lazy = true}) {
-}
+      pool_(make_buffer, {.capacity = capacity_, .largest = capacity_, .min_kept = kMinKept, .survives_fork = true}) {}
 
 std::shared_ptr<Buffer> HostMemory::allocate(size_t bytes) {
   return bytes <= kMaxTiny ? std::make_shared<TinyBuffer>(bytes) : pool_.take(bytes);

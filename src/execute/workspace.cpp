@@ -15,7 +15,7 @@ void Workspace::reserve(std::span<const size_t> bytes) {
     roomy_runs = 2 * needed < held ? roomy_runs + 1 : 0;
     if (needed <= held && roomy_runs <= kPatience) continue;
     if (buffer) std::exchange(buffer, nullptr)->retire();
-    const size_t spare = is_lazy_ && needed < memory_.capacity() / 4 ? needed / 4 : 0;
+    const size_t spare = needed < memory_.capacity() / 4 ? needed / 4 : 0;
     if (needed > 0) buffer = memory_.allocate(needed + spare);
   }
 }

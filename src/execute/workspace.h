@@ -9,10 +9,9 @@ namespace tenun {
 /// The memory for temporaries, which all plans share. An arena shrinks once it has long been twice as large as needed.
 class Workspace {
  public:
-  /// Where memory costs nothing until it is touched, an arena gets some room to grow into.
-  Workspace(Memory& memory, bool is_lazy) : memory_(memory), is_lazy_(is_lazy) {}
+  explicit Workspace(Memory& memory) : memory_(memory) {}
 
-  /// Makes each arena at least this large. Their contents are lost.
+  /// Makes each arena at least this large, with some room to grow into. Their contents are lost.
   void reserve(std::span<const size_t> bytes);
   Buffer* arena(size_t number) const { return arenas_[number].buffer.get(); }
 
@@ -23,7 +22,6 @@ class Workspace {
   };
 
   Memory& memory_;
-  bool is_lazy_;
   std::vector<Arena> arenas_;
 };
 

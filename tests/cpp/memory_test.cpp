@@ -6,6 +6,7 @@
 #include <deque>
 
 #include "device/buffer_pool.h"
+#include "dice.h"
 #include "graph/parse.h"
 #include "passes/plan.h"
 #include "platform/text.h"
@@ -21,7 +22,7 @@ TEST(BufferPool, AGrowingValueSeldomGetsNewMemory) {
     ++made;
     return std::make_unique<Buffer>(bytes);
   };
-  BufferPool pool(make, {.capacity = size_t{1} << 34, .largest = size_t{1} << 34, .is_lazy = true});
+  BufferPool pool(make, {.capacity = size_t{1} << 34, .largest = size_t{1} << 34});
   std::deque<std::shared_ptr<Buffer>> held = {pool.take(100'000)};
   EXPECT_EQ(held[0]->capacity(), 100'000);
   for (size_t bytes = 101'000; bytes < 1'600'000; bytes += 1000) {
@@ -32,6 +33,22 @@ TEST(BufferPool, AGrowingValueSeldomGetsNewMemory) {
     ASSERT_LE(held[0]->capacity(), 2 * bytes);
   }
   EXPECT_LE(made, 16);
+}
+
+TEST(BufferPool, ALoopWithChangingSizesStopsAllocating) {
+  int made = 0;
+  const auto make = [&](size_t bytes) {
+    ++made;
+    return std::make_unique<Buffer>(bytes);
+  };
+  BufferPool pool(make, {.capacity = size_t{1} << 32, .largest = size_t{1} << 32});
+  Dice dice(1);
+  for (int step = 0; step < 1000; ++step) {
+    if (step == 500) made = 0;
+    const auto tokens = static_cast<size_t>(dice.between(8, 512));
+    const std::array held = {pool.take(8 * tokens), pool.take(3072 * tokens), pool.take(48 * tokens * tokens)};
+  }
+  EXPECT_LE(made, 2);
 }
 
 Plan layer(int rows, int columns) {

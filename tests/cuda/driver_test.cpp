@@ -182,7 +182,7 @@ TEST_F(CudaDriver, CompilesOnManyThreads) {
 TEST_F(CudaDriver, RunningOutOfMemoryCanBeCaught) {
   control().memory_bytes = 80'000;
   control().foreign_bytes = 70'000;
-  upload(Floats(2000));  // It goes to the pool, with its copy pending, and must make way.
+  upload(Floats(1200));  // It goes to the pool, with its copy pending, and must make way.
   const auto held = upload(counting(1500));
   EXPECT_THAT([&] { device().memory().allocate(5000); },
               ThrowsMessage<OutOfMemoryError>(AllOf(HasSubstr("5000"), HasSubstr("6000"), HasSubstr("80000"))));

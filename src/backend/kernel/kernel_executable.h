@@ -13,7 +13,7 @@ namespace tenun {
 /// A device, and what its plans share.
 struct DeviceContext {
   DeviceContext(std::unique_ptr<Device> opened, const KernelOptions& options)
-      : device(std::move(opened)), kernels(*device, options), workspace(device->memory(), !device->target().is_gpu()) {}
+      : device(std::move(opened)), kernels(*device, options), workspace(device->memory()) {}
 
   std::unique_ptr<Device> device;
   KernelCache kernels;

@@ -81,7 +81,7 @@ class Heap::Range final : public Buffer {
  public:
   Range(std::shared_ptr<Heap> heap, Start first, size_t bytes)
       : Buffer(bytes), start(std::move(first)), heap_(std::move(heap)) {}
-  ~Range() override { heap_->give_back(start, padded(bytes())); }
+  ~Range() override { heap_->give_back(start, padded(capacity())); }
 
   const Start start;
 
