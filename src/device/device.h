@@ -52,7 +52,8 @@ class Device {
 
   /// All beside the kernel and the target that shapes a binary: the processor, the compiler and the emitter.
   virtual std::string fingerprint() const = 0;
-  /// A binary whose entry point is `name`. It may be called from several threads at once.
+  /// A binary whose entry point is `name`. It may be called from several threads at once, so the slow work belongs
+  /// here. It and `load` throw DeviceError if the driver rejects the kernel, and the device can then still be used.
   virtual std::string compile(const kernel::Kernel& kernel, const std::string& name) const = 0;
   /// No two programs that exist at once have the same name. Their tasks are folded into the driver's limits on grids.
   virtual std::unique_ptr<Program> load(const kernel::Kernel& kernel, const std::string& name,

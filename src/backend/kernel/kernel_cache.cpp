@@ -1,9 +1,12 @@
 #include "backend/kernel/kernel_cache.h"
 
+#include <algorithm>
 #include <exception>
+#include <utility>
 
 #include "execute/stats.h"
 #include "platform/dump.h"
+#include "platform/error.h"
 #include "platform/interrupt.h"
 #include "platform/system.h"
 #include "platform/text.h"
@@ -86,10 +89,7 @@ std::vector<KernelHandle> KernelCache::get(std::span<const Nest* const> nests,
   }
 
   choose_schedules(unknown);
-  std::vector<Job> jobs;
-  jobs.reserve(unknown.size());
-  for (const Tuner::Choice* choice : unknown) jobs.push_back({choice->nest, &choice->candidates[choice->chosen]});
-  const std::vector<KernelHandle> built = build(std::move(jobs));
+  const std::vector<KernelHandle> built = build_chosen(unknown);
   for (size_t job = 0; job < built.size(); ++job)
     by_nest_[unknown_keys[job]] = wanted[unknown_keys[job]].entry = built[job];
 
@@ -108,17 +108,43 @@ void KernelCache::choose_schedules(std::span<Tuner::Choice* const> choices) {
   tuner_.choose(choices, [&](std::span<Tuner::Choice* const> some) { return build_candidates(some); });
 }
 
+std::vector<KernelHandle> KernelCache::build_chosen(std::span<Tuner::Choice* const> choices) {
+  const auto job_for = [](const Tuner::Choice* choice) {
+    return Job{choice->nest, &choice->candidates[choice->chosen]};
+  };
+  std::vector<Job> jobs;
+  std::ranges::transform(choices, std::back_inserter(jobs), job_for);
+  std::vector<KernelHandle> built = build(jobs);
+  for (size_t each = 0; each < choices.size(); ++each) {
+    Tuner::Choice& choice = *choices[each];
+    for (size_t tried = 1; !built[each]; ++tried) {
+      if (tried == choice.candidates.size()) throw DeviceError("{}", last_rejection_);
+      choice.chosen = (choice.chosen + 1) % choice.candidates.size();
+      Job job = job_for(&choice);
+      built[each] = build({&job, 1})[0];
+    }
+  }
+  report_rejection();
+  return built;
+}
+
+void KernelCache::report_rejection() {
+  if (last_rejection_.empty() || std::exchange(has_reported_, true)) return;
+  warn(text("the driver rejected a kernel, so another takes its place. {}",
+            last_rejection_.substr(0, last_rejection_.find('\n'))));
+}
+
 std::vector<Tuner::Programs> KernelCache::build_candidates(std::span<Tuner::Choice* const> choices) {
   std::vector<Job> jobs;
   for (const Tuner::Choice* choice : choices) {
     for (const Schedule& schedule : choice->candidates) jobs.push_back({choice->nest, &schedule});
   }
-  const std::vector<KernelHandle> entries = build(std::move(jobs));
+  const std::vector<KernelHandle> entries = build(jobs);
   auto entry = entries.begin();
   std::vector<Tuner::Programs> programs;
   for (const Tuner::Choice* choice : choices) {
     for (auto& program : programs.emplace_back(choice->candidates.size())) {
-      program = {*entry, (*entry)->program.get()};
+      if (*entry) program = {*entry, (*entry)->program.get()};
       ++entry;
     }
   }
@@ -133,7 +159,35 @@ void KernelCache::write_kernel(Job& job) const {
   if (dumping()) dump(text("kernels/{}.txt", symbol(job.key)), text("{}\n{}\n\n{}", *job.nest, *job.schedule, listing));
 }
 
-std::vector<KernelHandle> KernelCache::build(std::vector<Job> jobs) {
+void KernelCache::compile(Job& job) const {
+  std::optional<std::string> binary = dumping() ? std::nullopt : disk_.find(job.key);
+  job.compiled = !binary;
+  try {
+    job.binary = binary ? *std::move(binary) : device_.compile(job.kernel, symbol(job.key));
+  } catch (const DeviceError& error) {
+    job.rejection = error.what();
+  }
+}
+
+KernelHandle KernelCache::load(Job& job) {
+  std::unique_ptr<Program> program;
+  try {
+    if (!job.rejection) program = device_.load(job.kernel, symbol(job.key), job.binary);
+  } catch (const DeviceError& error) {
+    job.rejection = error.what();
+  }
+  if (job.rejection) {
+    last_rejection_ = *job.rejection;
+    return nullptr;
+  }
+  if (job.compiled) {
+    ++stats().kernels_compiled;
+    disk_.put(job.key, job.binary);
+  }
+  return std::make_shared<CompiledKernel>(CompiledKernel{job.key, std::move(program)});
+}
+
+std::vector<KernelHandle> KernelCache::build(std::span<Job> jobs) {
   in_parallel(jobs, watch_, [&](Job& job) { write_kernel(job); });
   std::map<Digest, KernelHandle> entries;
   std::vector<Job*> missing;
@@ -148,19 +202,8 @@ std::vector<KernelHandle> KernelCache::build(std::vector<Job> jobs) {
       missing.push_back(&job);
     }
   }
-  in_parallel(missing, watch_, [&](Job* job) {
-    std::optional<std::string> binary = dumping() ? std::nullopt : disk_.find(job->key);
-    job->compiled = !binary;
-    job->binary = binary ? *std::move(binary) : device_.compile(job->kernel, symbol(job->key));
-  });
-  for (const Job* job : missing) {
-    entries[job->key] = std::make_shared<CompiledKernel>(
-        CompiledKernel{job->key, device_.load(job->kernel, symbol(job->key), job->binary)});
-    by_kernel_[job->key] = entries[job->key];
-    if (!job->compiled) continue;
-    ++stats().kernels_compiled;
-    disk_.put(job->key, job->binary);
-  }
+  in_parallel(missing, watch_, [&](Job* job) { compile(*job); });
+  for (Job* job : missing) by_kernel_[job->key] = entries[job->key] = load(*job);
   std::vector<KernelHandle> result;
   result.reserve(jobs.size());
   for (const Job& job : jobs) result.push_back(entries[job.key]);

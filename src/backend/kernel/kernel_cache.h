@@ -38,11 +38,18 @@ class KernelCache {
     Digest key = {};
     std::string binary = {};
     bool compiled = false;
+    std::optional<std::string> rejection = {};  ///< What the driver said, if it does not take the kernel.
   };
 
   void choose_schedules(std::span<Tuner::Choice* const> choices);
   void write_kernel(Job& job) const;
-  std::vector<KernelHandle> build(std::vector<Job> jobs);
+  /// Where the driver rejects a chosen schedule, another is taken. Throws DeviceError if it rejects them all.
+  std::vector<KernelHandle> build_chosen(std::span<Tuner::Choice* const> choices);
+  /// Null for the kernels that the driver rejects.
+  std::vector<KernelHandle> build(std::span<Job> jobs);
+  void compile(Job& job) const;
+  KernelHandle load(Job& job);
+  void report_rejection();
   void forget_unused();
 
   Device& device_;
@@ -55,6 +62,8 @@ class KernelCache {
   Entries by_nest_;
   Entries by_kernel_;
   size_t forget_at_ = 0;
+  std::string last_rejection_;
+  bool has_reported_ = false;
 };
 
 }  // namespace tenun

@@ -8,7 +8,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-/// Short launches are timed in a burst that lasts about this long, so that the wait for the device counts for little.
+/// Short launches are timed in a burst that lasts about this long.
 constexpr Trial::Seconds kBurstTime{500e-6};
 constexpr int64_t kLongestBurst = 32;
 constexpr int kRounds = 4;
@@ -83,10 +83,11 @@ Trial::Seconds Trial::time(const Program& program, Seconds rival, Seconds budget
                                       int64_t{1}, kLongestBurst);
   if (launches == 1 && least > kHopeless * rival) return least;
   const std::unique_ptr<Sequence> burst = record(launches);
-  for (int round = 0; round < kRounds && Clock::now() - begun + least * launches < budget; ++round) {
-    least = std::min(least, run(*burst) / launches);
-  }
-  return least;
+  Seconds all = least * launches;
+  for (int round = 0; round < kRounds && Clock::now() - begun + all < budget; ++round) all = std::min(all, run(*burst));
+  if (launches == 1) return all;
+  // Both times include one submission and one wait, and their difference does not. Noise may not make it too small.
+  return std::max((all - least) / (launches - 1), all / launches / 2);
 }
 
 }  // namespace tenun

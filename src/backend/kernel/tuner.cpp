@@ -20,6 +20,8 @@ constexpr double kMinWork = 1e7;
 constexpr double kMinShare = 0.002;
 /// A CPU's first candidate is seldom far from the best, so it gets a share of the budget and tunes only larger nests.
 constexpr double kCpuShare = 0.05;
+/// A GPU's driver compiles slowly. That has an allowance of its own, of so many budgets.
+constexpr double kGpuBuildShare = 2;
 /// A later candidate must win by this factor, which the noise of timing rarely gives it.
 constexpr double kMargin = 1.02;
 
@@ -50,7 +52,8 @@ Seconds Tuner::default_budget() {
 
 void Tuner::choose(std::span<Choice* const> choices, const Build& build) {
   if (budget_.count() == 0) return;
-  const Deadline deadline = Clock::now() + budget_;
+  Deadline deadline = Clock::now() + budget_;
+  Seconds building(0);
   const auto work = [&](const Choice* choice) { return work_of(*choice, device_.target()); };
   const double min_work = kMinWork / share_for(device_);
   double all_work = 0;
@@ -67,7 +70,15 @@ void Tuner::choose(std::span<Choice* const> choices, const Build& build) {
       kernels += std::ssize(left[count]->candidates);
     }
     const bool timed = work(left[0]) >= kMinShare * all_work && Clock::now() < deadline;
+    // What is left stays open for a later process.
+    if (timed && building > kGpuBuildShare * budget_) return;
+    const Clock::time_point start = Clock::now();
     const std::vector<Programs> programs = timed ? build(left.first(count)) : std::vector<Programs>();
+    if (device_.target().is_gpu()) {
+      const Seconds spent = Clock::now() - start;
+      building += spent;
+      deadline += spent;
+    }
     for (size_t each = 0; each < count; ++each) {
       try {
         if (timed) left[each]->chosen = fastest(*left[each], programs[each], deadline);
@@ -93,7 +104,8 @@ bool Tuner::recall(Choice& choice) {
 }
 
 size_t Tuner::fastest(const Choice& choice, const Programs& programs, Deadline deadline) {
-  if (!programs[0] || Clock::now() >= deadline) return 0;
+  const bool has_program = std::ranges::any_of(programs, [](const auto& program) { return program != nullptr; });
+  if (!has_program || Clock::now() >= deadline) return 0;
   Trial trial(device_, *choice.nest, choice.sizes);
   size_t best = 0;
   Seconds best_time(HUGE_VAL);

@@ -12,7 +12,8 @@
 namespace tenun {
 
 /// Picks schedules for the nests that dominate a plan by timing their candidates on the device. Each choice is kept on
-/// disk, also where the time ran out and the first candidate stayed, so a later process neither times nor compiles.
+/// disk, also where the time for trials ran out and the first candidate stayed, so a later process does not time again.
+/// Only where a GPU's driver compiles too slowly for the candidates to be tried does the next process go on.
 class Tuner {
  public:
   struct Choice {
