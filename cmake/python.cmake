@@ -21,7 +21,7 @@ target_include_directories(_core PRIVATE include)
 target_link_libraries(_core PRIVATE tenun)
 set(package_libraries _core)
 if(NOT TENUN_KIT)
-  list(APPEND package_libraries tenun)
+  list(APPEND package_libraries tenun tenun-probe)
 endif()
 
 ask_python(torch_folder "import importlib.util; print(importlib.util.find_spec('torch').submodule_search_locations[0])")
@@ -47,7 +47,7 @@ endif()
 # The libraries find each other in the package's folder. PyTorch's own are loaded before the bridge is.
 set_target_properties(${package_libraries} PROPERTIES BUILD_WITH_INSTALL_RPATH ON
                       INSTALL_RPATH $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
-install(TARGETS ${package_libraries} LIBRARY DESTINATION tenun)
+install(TARGETS ${package_libraries} LIBRARY DESTINATION tenun RUNTIME DESTINATION tenun)
 if(SKBUILD)
   # All that the bridge to another PyTorch is built from.
   install(DIRECTORY src/device src/execute src/graph src/ops src/platform src/record DESTINATION tenun/bridge
@@ -58,5 +58,6 @@ if(SKBUILD)
   include(cmake/licences.cmake)
 else()
   set(TENUN_PACKAGE_DIR ${PROJECT_SOURCE_DIR}/python/tenun CACHE PATH "Where the package's libraries are put")
-  set_target_properties(${package_libraries} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${TENUN_PACKAGE_DIR})
+  set_target_properties(${package_libraries} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${TENUN_PACKAGE_DIR}
+                        RUNTIME_OUTPUT_DIRECTORY ${TENUN_PACKAGE_DIR})
 endif()

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
+#include "device/cpu/cpu_device.h"
 #include "device/xla/client.h"
-#include "execute/stats.h"
+#include "emit/c_source.h"
 #include "platform/error.h"
 #include "platform/files.h"
 #include "platform/system.h"
-#include "setup/self_test.h"
 
 namespace tenun {
 namespace {
@@ -23,7 +23,8 @@ std::vector<DeviceInfo> devices_of(const Driver& driver) {
 
 class Chooser {
  public:
-  Chooser(std::span<const Driver> drivers, DiskCache passes) : drivers_(drivers), passes_(std::move(passes)) {}
+  Chooser(std::span<const Driver> drivers, DiskCache verdicts, Examiner examiner)
+      : drivers_(drivers), verdicts_(std::move(verdicts)), examiner_(std::move(examiner)) {}
 
   std::optional<DeviceChoice> saved(const Settings& settings) {
     // The CPU's description changes with the cores that a process may use.
@@ -32,8 +33,11 @@ class Chooser {
     const std::vector<DeviceInfo> devices = driver == nullptr ? std::vector<DeviceInfo>() : devices_of(*driver);
     for (size_t index = 0, seen = 0; index < devices.size(); ++index) {
       if (devices[index].description != settings.description || seen++ != settings.ordinal) continue;
-      if (driver->open != nullptr && !is_proved(*driver, index, devices[index])) return std::nullopt;
-      return DeviceChoice{name_of(*driver, index), ""};
+      const std::string name = name_of(*driver, index);
+      // The user may have mended what went wrong before, and chosen this device since.
+      if (driver->open != nullptr && !passes(name, devices[index], verdict_on(name, devices[index], true)))
+        return std::nullopt;
+      return DeviceChoice{name, ""};
     }
     remarks_ += text("The saved device, {} on {}, is not there. ", settings.description, settings.driver);
     return std::nullopt;
@@ -43,9 +47,9 @@ class Chooser {
     for (const Driver& driver : drivers_) {
       const std::vector<DeviceInfo> devices = devices_of(driver);
       for (size_t index = 0; index < devices.size(); ++index) {
-        if (!devices[index].is_hardware_gpu || !is_proved(driver, index, devices[index])) continue;
         const std::string name = name_of(driver, index);
-        return with_notice(name, text("{} ({})", name, devices[index].description));
+        if (is_worth_using(name, devices[index]))
+          return with_notice(name, text("{} ({})", name, devices[index].description));
       }
     }
     return std::nullopt;
@@ -68,32 +72,38 @@ class Chooser {
     return {name, text("using {}. {}`tenun setup` tests all devices and saves a choice.", label, remarks_)};
   }
 
-  bool is_proved(const Driver& driver, size_t index, const DeviceInfo& info) {
-    const std::string name = name_of(driver, index);
-    if (std::ranges::count(refused_, name) > 0) return false;
-    const std::optional<std::string> problem = find_problem(driver, index);
-    if (!problem) return true;
-    refused_.push_back(name);
-    remarks_ += text("{} ({}) {}. ", name, info.description, *problem);
+  bool is_worth_using(const std::string& name, const DeviceInfo& info) {
+    if (!info.is_hardware_gpu || std::ranges::count(refused_, name) > 0) return false;
+    const Verdict verdict = verdict_on(name, info, false);
+    if (!passes(name, info, verdict)) return false;
+    if (verdict.merit >= verdict_on("cpu", list_cpu_devices().front(), false).merit) return true;
+    refuse(name, info, "is slower than the CPU");
     return false;
   }
 
-  std::optional<std::string> find_problem(const Driver& driver, size_t index) {
-    try {
-      std::unique_ptr<Device> device = driver.open(index);
-      const Digest key = digest(text("quick self-test\n{}\n{}", device->fingerprint(), device->target()));
-      if (passes_.find(key)) return std::nullopt;
-      const std::vector<SelfTestFailure> failures = self_test(std::move(device), SelfTestDepth::Quick);
-      if (!failures.empty()) return text("fails the self-test of {}: {}", failures[0].operation, failures[0].problem);
-      passes_.put(key, "passed");
-      return std::nullopt;
-    } catch (const Error& error) {
-      return text("cannot be opened: {}", error.what());
-    }
+  bool passes(const std::string& name, const DeviceInfo& info, const Verdict& verdict) {
+    if (verdict.kind != Verdict::Kind::Passed) refuse(name, info, verdict.problem);
+    return verdict.kind == Verdict::Kind::Passed;
+  }
+
+  void refuse(const std::string& name, const DeviceInfo& info, std::string_view reason) {
+    refused_.push_back(name);
+    remarks_ += text("{} ({}) {}. ", name, info.description, reason);
+  }
+
+  Verdict verdict_on(const std::string& name, const DeviceInfo& info, bool retries) {
+    const Digest key = digest(
+        text("verdict\n{}\n{}\n{}\n{}\n{}", name, info.description, info.driver, info.target, c_source_fingerprint()));
+    const std::optional<Verdict> known = parse_verdict(verdicts_.find(key).value_or(""));
+    if (known && (known->kind == Verdict::Kind::Passed || !retries)) return *known;
+    Verdict verdict = examiner_(name);
+    if (verdict.kind != Verdict::Kind::Failed) verdicts_.put(key, to_text(verdict));
+    return verdict;
   }
 
   std::span<const Driver> drivers_;
-  DiskCache passes_;
+  DiskCache verdicts_;
+  Examiner examiner_;
   std::vector<std::string> refused_;
   std::string remarks_;
 };
@@ -101,8 +111,8 @@ class Chooser {
 }  // namespace
 
 DeviceChoice choose_device(std::span<const Driver> drivers, const std::optional<Settings>& settings, bool search,
-                           DiskCache passes) {
-  Chooser chooser(drivers, std::move(passes));
+                           DiskCache verdicts, const Examiner& examiner) {
+  Chooser chooser(drivers, std::move(verdicts), examiner);
   std::optional<DeviceChoice> choice = settings ? chooser.saved(*settings) : std::nullopt;
   if (!choice && search) choice = chooser.first_gpu();
   return choice ? *choice : chooser.cpu();
@@ -112,13 +122,9 @@ std::string default_device() {
   if (const auto name = environment_variable("TENUN_DEVICE")) return *name;
   const std::optional<std::filesystem::path> file = settings_file();
   const std::optional<Settings> settings = file ? read_settings(*file) : std::nullopt;
-  // The counters are of the user's own work.
-  const std::array counters = {&stats().kernels_compiled, &stats().kernels_launched, &stats().kernels_on_host};
-  const std::array before = {counters[0]->load(), counters[1]->load(), counters[2]->load()};
   // Software drivers take long to load and start threads, so none is loaded where there can be no GPU.
   const auto [name, notice] =
-      choose_device(drivers(), settings, may_have_gpu(), DiskCache(DiskCache::default_folder()));
-  for (size_t counter = 0; counter < counters.size(); ++counter) *counters[counter] = before[counter];
+      choose_device(drivers(), settings, may_have_gpu(), DiskCache(DiskCache::default_folder()), probe);
   if (!notice.empty()) warn(notice);
   return name;
 }

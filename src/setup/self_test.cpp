@@ -53,6 +53,37 @@ void check_long_loop(Device& device) {
   if (got != wanted) throw Error("a loop of {} iterations gave {}, not {}", count, got, wanted);
 }
 
+/// A driver may keep a sequence in another form from its second launch on, and must then follow its arguments.
+void check_replay(Device& device) {
+  kernel::Builder b(device.target(), DType::I32);
+  const kernel::Value term = b.load(b.add_array({kernel::Space::Input, DType::I32}), b.index(0), 1);
+  const int sum = b.add_array({kernel::Space::Output, DType::I32});
+  b.store(sum, b.index(0), b.load(sum, b.index(0), 1) * b.index(3) + term);
+  const kernel::Kernel step = b.finish(1);
+  const std::unique_ptr<Program> program = device.load(step, "replay", device.compile(step, "replay"));
+  const std::unique_ptr<Sequence> twice = device.record(std::array<const Program*, 2>{program.get(), program.get()});
+
+  std::array<uint32_t, 3> wanted = {1, 10, 100};
+  std::array<std::shared_ptr<Buffer>, wanted.size()> cells;
+  for (size_t cell = 0; cell < cells.size(); ++cell) {
+    cells[cell] = device.memory().allocate(sizeof(uint32_t));
+    device.memory().upload({cells[cell].get()}, std::as_bytes(std::span(&wanted[cell], 1)));
+  }
+  for (const size_t first : {0, 0, 0, 1, 2, 2, 0}) {
+    const size_t second = (first + 1) % cells.size();
+    const size_t third = (first + 2) % cells.size();
+    const BufferView middle{cells[second].get()};
+    twice->launch(std::array{BufferView{cells[first].get()}, middle, middle, BufferView{cells[third].get()}});
+    wanted[second] = 3 * wanted[second] + wanted[first];
+    wanted[third] = 3 * wanted[third] + wanted[second];
+  }
+  for (size_t cell = 0; cell < cells.size(); ++cell) {
+    uint32_t got = 0;
+    device.memory().download(std::as_writable_bytes(std::span(&got, 1)), {cells[cell].get()});
+    if (got != wanted[cell]) throw Error("launches with changing arguments gave {}, not {}", got, wanted[cell]);
+  }
+}
+
 Bytes sample_for(const Node& input, Sample sample) {
   static constexpr std::array<double, 12> kEdges = {NAN, INFINITY, -INFINITY, 0,   -0.0, 1,
                                                     -1,  0.5,      -0.5,      1.5, 2.5,  0x1p127};
@@ -156,8 +187,11 @@ std::vector<SelfTestFailure> self_test(std::unique_ptr<Device> device, SelfTestD
   Examination examination{depth == SelfTestDepth::Quick, announce};
   examination.attempt("transfers", [&] { check_transfers(*device); });
   examination.attempt("long loop", [&] { check_long_loop(*device); });
-  const Target target = device->target();
-  examination.attempt_graphs(*make_kernel_backend(std::move(device), {.tuning_budget = {}}), target);
+  examination.attempt("replayed launches", [&] { check_replay(*device); });
+  Target target = device->target();
+  // Small graphs then get the kernels of large ones.
+  if (target.is_gpu()) target.level2_bytes = 0;
+  examination.attempt_graphs(*make_kernel_backend(std::move(device), {.target = target, .tuning_budget = {}}), target);
   return examination.failures;
 }
 

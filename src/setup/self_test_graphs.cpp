@@ -22,6 +22,12 @@ constexpr auto kGraphs = std::to_array<SelfTestGraph>({
       %less = lt bool[37,52] %a %b
       %y = select f32[37,52] %less %matmul %sum
       return %y)"},
+    {"products that are rounded before they are added", kQuick, Sample::Fractions, 0, R"(
+      %a = input f32[301]
+      %b = input f32[301]
+      %product = mul f32[301] %a %b
+      %y = sub f32[301] %product %a
+      return %y)"},
     {"division", kQuick, Sample::Fractions, kFewRoundings, R"(
       %a = input f32[1001]
       %b = input f32[1001]
@@ -100,6 +106,14 @@ constexpr auto kGraphs = std::to_array<SelfTestGraph>({
       %bf16 = cast bf16[1003] %x
       %wide = cast f32[1003] %h
       return %f16 %bf16 %wide)"},
+    {"casts of all kinds of float16", kQuick, Sample::Bits, 0, R"(
+      %words = input u32[4001]
+      %halves = input u16[4001]
+      %x = bitcast f32[4001] %words
+      %h = bitcast f16[4001] %halves
+      %narrow = cast f16[4001] %x
+      %wide = cast f32[4001] %h
+      return %narrow %wide)"},
     {"float64 arithmetic", kFull, Sample::Fractions, 0x1p-48, R"(
       %a = input f64[301]
       %b = input f64[301]
@@ -146,12 +160,12 @@ constexpr auto kGraphs = std::to_array<SelfTestGraph>({
       %b = input f32[24,2100]
       %y = contract f32[20,24] %a %b sum over [2100] (i2,i0) (i1,i2)
       return %y)"},
-    {"float16 matmul", kFull, Sample::Whole, 0, R"(
+    {"float16 matmul", kQuick, Sample::Whole, 0, R"(
       %a = input f16[72,80]
       %b = input f16[80,64]
       %y = contract f32[72,64] %a %b sum over [80] (i0,i2) (i2,i1)
       return %y)"},
-    {"bfloat16 matmul", kFull, Sample::Whole, 0, R"(
+    {"bfloat16 matmul", kQuick, Sample::Whole, 0, R"(
       %a = input bf16[72,80]
       %b = input bf16[64,80]
       %y = contract f32[72,64] %a %b sum over [80] (i0,i2) (i1,i2)
@@ -160,6 +174,26 @@ constexpr auto kGraphs = std::to_array<SelfTestGraph>({
       %x = input f32[2,8,9,9]
       %w = input f32[20,8,3,3]
       %y = contract f32[2,20,9,9] %x %w sum over [8,3,3] (i0,i4,i2+i5-1,i3+i6-1) (i1,i4,i5,i6)
+      return %y)"},
+    {"attention", kQuick, Sample::Fractions, 16 * kFewRoundings, R"(
+      %query = input f32[1,70,16]
+      %key = input f32[1,90,16]
+      %value = input f32[1,90,16]
+      %scale = constant f32[] 0.03125
+      %zero = constant f32[] 0
+      %one = constant f32[] 1
+      %products = contract f32[1,70,90] %query %key sum over [16] (i0,i1,i3) (i0,i2,i3)
+      %scores = mul f32[1,70,90] %products %scale
+      %weights = exp f32[1,70,90] %scores
+      %totals = contract f32[1,70] %weights sum over [90] (i0,i1,i2)
+      %sums = contract f32[1,70,16] %weights %value sum over [90] (i0,i1,i3) (i0,i3,i2)
+      %spread = view f32[1,70,16] %totals strides [70,1,0] offset 0
+      %plain = div f32[1,70,16] %sums %spread
+      %y = composite f32[1,70,16] %plain %query %key %value %scale %zero %one attention result 0 options [0]
+      return %y)"},
+    {"scan", kQuick, Sample::Whole, 0, R"(
+      %x = input f32[3,2500]
+      %y = scan f32[3,2500] %x axis 1 sum
       return %y)"},
     {"gather", kFull, Sample::Whole, 0, R"(
       %x = input f32[7,33]

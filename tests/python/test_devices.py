@@ -114,6 +114,9 @@ def test_programs_use_the_saved_device_while_it_is_right(machine):
     assert "'kernels_launched': 0" in quiet.stdout
     updated = machine.python("-c", program, FAULT="miscompiles", TENUN_CACHE_DIR=str(machine.folder / "other"))
     assert re.fullmatch(r"tenun: using the CPU\. opencl:0 .* self-test of square root.*\n", updated.stderr)
+    crashed = machine.python("-c", program, FAULT="crashes", TENUN_CACHE_DIR=str(machine.folder / "third"))
+    assert crashed.returncode == 0
+    assert re.fullmatch(r"tenun: using the CPU\. .* crashed \(Aborted\) while testing square root.*\n", crashed.stderr)
 
 
 def test_setup_asks_only_at_a_terminal(machine):
