@@ -55,7 +55,7 @@ SHARDED = sh -c 'seq 0 $$(($(SHARDS) - 1)) | xargs -P $(SHARDS) -I @ env GTEST_T
 
 .NOTPARALLEL:
 .PHONY: demo test bench conformance format install lint tidy test-cpp test-sanitized test-python test-emitted test-validated \
-  test-cuda test-arm test-oclgrind test-threads test-portable wheel gpu-kit ptxas linters cpp-tests
+  test-cuda test-arm test-oclgrind test-threads test-portable wheel gpu-kit ptxas recent-mesa linters cpp-tests
 
 demo: install
 	@$(SYSTEM) dataset
@@ -80,7 +80,7 @@ else
 endif
 
 conformance: CUDA_GRAPHS := 1000
-conformance: cpp-tests test-cuda test-arm test-threads test-portable wheel ptxas
+conformance: cpp-tests recent-mesa test-cuda test-arm test-threads test-portable wheel ptxas
 	@$(SYSTEM) dataset
 	@$(UV_INSTALL) --group test --group networks $(SAME_TORCH)
 	$(FRESH_CACHE) $(BIN)/python -m pytest -q tests/conformance
@@ -158,11 +158,11 @@ test-python: install cpp-tests
 	@$(UV_INSTALL) --group test torchvision $(SAME_TORCH)
 	$(FRESH_CACHE) $(BIN)/python -m pytest -q --numprocesses $(SHARDS) --dist loadfile
 
-test-emitted: cpp-tests install ptxas
+test-emitted: cpp-tests install ptxas recent-mesa
 	@$(UV_INSTALL) --group test
 	$(FRESH_CACHE) $(BIN)/python -m pytest -q tests/conformance/test_emitted_kernels.py -k 'train-mlp and x8'
 
-test-validated: cpp-tests $(BIN)/uv
+test-validated: cpp-tests recent-mesa $(BIN)/uv
 	@$(UV_INSTALL) --group test
 	$(FRESH_CACHE) TENUN_TEST_GRAPHS=10 $(BIN)/python -m pytest -q tests/conformance/test_vulkan_validation.py -k 'not suite'
 
@@ -173,6 +173,13 @@ test-oclgrind: cpp-tests install
 # Without the rest of NVIDIA's compiler, which would change the versions of PyTorch's libraries.
 ptxas: $(BIN)/uv
 	@command -v ptxas >/dev/null || $(UV_INSTALL) --no-deps --group ptxas
+
+# The software drivers of Linux distributions have no cooperative matrices yet.
+recent-mesa:
+ifeq ($(shell uname),Linux)
+	@[ -d build/mesa ] || ! command -v micromamba >/dev/null || \
+	  micromamba create --quiet --yes --prefix $(CURDIR)/build/mesa --channel conda-forge 'mesa-lavapipe>=26' vulkan-validation-layers spirv-tools
+endif
 
 cpp-tests:
 	@$(SYSTEM) build test

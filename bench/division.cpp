@@ -144,7 +144,7 @@ int main(int count, char** arguments) {
     const bool lists_steps = count > 1 && std::string_view(arguments[1]) == "--steps";
     const int first_graph = lists_steps ? 3 : 2;
     tenun::Target target{
-        .vector_bytes = 64, .vector_registers = 32, .has_fma = true, .widens_f16 = true, .level2_bytes = 1 << 20};
+        .vector_bytes = 64, .vector_registers = 32, .has_fma = true, .converts_f16 = true, .level2_bytes = 1 << 20};
     const bool has_threads = count > first_graph && std::istringstream(arguments[first_graph - 1]) >> target.threads;
     if (!has_threads || target.threads < 1) throw tenun::UsageError("usage: count_tasks [--steps] THREADS GRAPH...");
     for (const char* path : std::span(arguments + first_graph, arguments + count))

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <set>
 
+#include "emit/c_glsl_matrices.h"
 #include "emit/c_glsl_rounding.h"
 #include "emit/c_printer.h"
 #include "emit/c_source.h"
@@ -19,17 +20,19 @@ class GlslDialect final : public Dialect {
  public:
   // Vulkan may fuse `fma` or not, which is all that a target without `has_fma` asks.
   GlslDialect(const kernel::Kernel& kernel, const Target& target, GlslQuirks quirks)
-      : Dialect({.exact = "precise ",
+      : Dialect({.exact = quirks.omits_precise ? "" : "precise ",
                  .abs = "abs",
                  .round = "roundEven",
                  .fma = "fma",
                  .divide_f32 = "exact_divide",
                  .sqrt_f32 = "exact_sqrt",
                  .group = "gl_WorkGroupID.x",
-                 .thread = "gl_LocalInvocationID.x",
+                 // Vulkan does not say which of a work-group's threads form a subgroup.
+                 .thread = uses_subgroups(kernel) ? "gl_SubgroupID * kSubgroup + gl_SubgroupInvocationID"
+                                                  : "gl_LocalInvocationID.x",
                  .barrier = "barrier()",
                  .hidden_zero = "zero",
-                 .multiplies_by_fma = quirks.multiplies_by_fma}),
+                 .exchange = "subgroupShuffleXor"}),
         kernel_(kernel),
         hides_constants_(quirks.hides_constants),
         widest_(kernel.arrays.size(), 4) {
@@ -81,6 +84,19 @@ class GlslDialect final : public Dialect {
     return text("{}(a{} + {} * {}ul).at[0]", cast, array, offset, size_of(dtype));
   }
 
+  std::string convert_f16(DType to, std::string_view from) const override {
+    return text(
+        to == DType::F16 ? "uint(float16BitsToUint16(float16_t({})))" : "float(uint16BitsToFloat16(uint16_t({})))",
+        from);
+  }
+
+  std::string fragment_type(const kernel::Type& type) const override { return glsl::matrix_type(type); }
+
+  std::string on_fragments(const kernel::Instruction& instruction,
+                           std::span<const std::string> operands) const override {
+    return glsl::matrix_operation(kernel_, instruction, operands, *this);
+  }
+
   std::string references() const {
     std::string lines;
     for (const auto& [dtype, lanes] : references_) {
@@ -105,11 +121,18 @@ std::string extensions(const kernel::Kernel& kernel) {
   require("buffer_reference");
   require("buffer_reference_uvec2");
   if (uses(kernel, DType::U8)) require("shader_explicit_arithmetic_types_int8");
-  if (uses(kernel, DType::U16)) require("shader_explicit_arithmetic_types_int16");
+  if (converts_f16(kernel)) require("shader_explicit_arithmetic_types_float16");
+  if (uses(kernel, DType::U16) || converts_f16(kernel)) require("shader_explicit_arithmetic_types_int16");
   if (kernel.index_type == DType::I64 || uses(kernel, DType::U64) || uses(kernel, DType::F64)) {
     require("shader_explicit_arithmetic_types_int64");
   }
   return lines;
+}
+
+std::string subgroups(const kernel::Kernel& kernel, const Target& target) {
+  if (!uses_subgroups(kernel)) return "";
+  return text("#extension GL_KHR_shader_subgroup_shuffle : require\nconst uint kSubgroup = {}u;\n",
+              target.subgroup_threads);
 }
 
 std::string_view functions(const kernel::Kernel& kernel) {
@@ -124,26 +147,30 @@ std::string_view functions(const kernel::Kernel& kernel) {
 std::string glsl_source(const kernel::Kernel& kernel, const Target& target, GlslQuirks quirks) {
   const GlslDialect dialect(kernel, target, quirks);
   const std::string_view address = kernel.index_type == DType::I64 ? "uint64_t" : "uvec2";
+  const std::string matrices = glsl::matrix_declarations(kernel, dialect);
+  // Drivers put shared arrays one after the other, and fragments must be aligned.
+  const int64_t alignment = matrices.empty() ? 1 : 16;
   std::string shared;
   std::string arguments;
   for (int array = 0; array < std::ssize(kernel.arrays); ++array) {
     const auto [space, dtype, elements, is_streamed] = kernel.arrays[array];
     const int lanes = dialect.widest_access(array);
     if (space == Space::Shared) {
-      shared += text("shared {} a{}[{}];\n", dialect.type(stored_type(dtype), lanes), array, ceil_div(elements, lanes));
+      const int64_t length = ceil_div(round_up(elements * size_of(dtype), alignment), lanes * size_of(dtype));
+      shared += text("shared {} a{}[{}];\n", dialect.type(stored_type(dtype), lanes), array, length);
     } else {
       arguments += text("  {0} a{1} = table.at[{1}];\n", address, array);
     }
   }
   return text(R"(#version 460
-{}layout(local_size_x = {}) in;
+{}{}{}layout(local_size_x = {}) in;
 layout(buffer_reference, std430, buffer_reference_align = 8) readonly buffer Table {{ {} at[]; }};
 layout(push_constant) uniform Constants {{ Table table; uint first_task_low; uint first_task_high; uint zero; }};
 {}{}{}void main() {{
 {}{}}}
 )",
-              extensions(kernel), kernel.threads, address, dialect.references(), shared, functions(kernel), arguments,
-              print_body(kernel, target, dialect));
+              extensions(kernel), subgroups(kernel, target), matrices, kernel.threads, address, dialect.references(),
+              shared, functions(kernel), arguments, print_body(kernel, target, dialect));
 }
 
 }  // namespace tenun

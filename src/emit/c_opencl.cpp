@@ -8,13 +8,26 @@ namespace {
 
 using kernel::Space;
 
+/// OpenCL has these conversions without any extension, but only on the way to and from memory.
+constexpr std::string_view kHalves = R"(float from_half(uint bits) {
+  ushort narrow = bits;
+  return vload_half(0, (const half*)&narrow);
+}
+uint to_half(float value) {
+  ushort narrow;
+  vstore_half_rte(value, 0, (half*)&narrow);
+  return narrow;
+}
+)";
+
 class OpenClDialect final : public Dialect {
  public:
+  // Where the hardware cannot fuse, `fma` is emulated at length, and `mad` is its own multiply-add.
   OpenClDialect(const kernel::Kernel& kernel, const Target& target)
       : Dialect({.exact = "",
                  .abs = "fabs",
                  .round = "rint",
-                 .fma = target.has_fma ? "fma" : "",
+                 .fma = target.has_fma ? "fma" : "mad",
                  .divide_f32 = "",
                  .sqrt_f32 = "sqrt",
                  .group = "get_group_id(0)",
@@ -41,6 +54,10 @@ class OpenClDialect final : public Dialect {
   std::string place(int array, int lanes, std::string_view offset) const override {
     if (lanes == 1) return text("a{}[{}]", array, offset);
     return text("*({}*)(a{} + {})", element(array, lanes), array, offset);
+  }
+
+  std::string convert_f16(DType to, std::string_view from) const override {
+    return text("{}({})", to == DType::F16 ? "to_half" : "from_half", from);
   }
 
   /// The type of an array's elements, with their address space.
@@ -72,6 +89,7 @@ std::string opencl_source(const kernel::Kernel& kernel, const std::string& name,
   }
   std::string source = "#pragma OPENCL FP_CONTRACT OFF\n";
   if (uses(kernel, DType::F64)) source += "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n";
+  if (converts_f16(kernel)) source += kHalves;
   source += text("__kernel __attribute__((reqd_work_group_size({}, 1, 1)))\n", kernel.threads);
   source += text("void {}(\n{}    uint first_task_low, uint first_task_high) {{\n{}{}}}\n", name, parameters, arrays,
                  print_body(kernel, target, dialect));

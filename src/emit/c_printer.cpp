@@ -74,6 +74,7 @@ class Printer {
     const Instruction& instruction = kernel_.body[id];
     const auto [a, b, c] = instruction.operands;
     const DType dtype = instruction.type.dtype;
+    if (instruction.type.fragment != kernel::Fragment::None) return print_fragment(id);
     const auto each_lane = [&](const auto& value) {
       for (int lane = 0; lane < instruction.type.lanes; ++lane) declare(id, value(lane));
     };
@@ -90,6 +91,8 @@ class Printer {
           names_[id].push_back(name(lane < lanes ? a : b, lane % lanes));
         }
         return;
+      case Opcode::Exchange:
+        return declare(id, text("{}({}, {}u)", dialect_.words.exchange, name(a), instruction.immediate));
       case Opcode::Compute: return each_lane([&](int lane) { return compute(instruction, lane); });
       case Opcode::Fma: return each_lane([&](int lane) { return fma(instruction, lane); });
       case Opcode::Load: each_lane([&](int /*lane*/) { return constant(dtype, 0); }); return access(id);
@@ -112,8 +115,22 @@ class Printer {
         ++depth_;
         return;
       case Opcode::End: --depth_; return line("}}");
-      default: throw InternalError("'{}' needs subgroups", to_text(kernel_, id));
+      default: throw InternalError("'{}' is not for GPUs", to_text(kernel_, id));
     }
+  }
+
+  void print_fragment(ValueId id) {
+    const Instruction& instruction = kernel_.body[id];
+    std::vector<std::string> operands;
+    for (const ValueId operand : instruction.operands) {
+      if (operand != kNone) operands.push_back(name(operand));
+    }
+    if (instruction.opcode == Opcode::Write) return line("{} = {};", operands[0], operands[1]);
+    const bool copies = instruction.opcode == Opcode::Variable || instruction.opcode == Opcode::Read;
+    const std::string value = copies ? operands[0] : dialect_.on_fragments(instruction, operands);
+    if (!makes_value(instruction.opcode)) return line("{};", value);
+    names_[id] = {text("v{}", id)};
+    line("{} {} = {};", dialect_.fragment_type(instruction.type), name(id), value);
   }
 
   std::string first_task() const {
@@ -145,8 +162,7 @@ class Printer {
 
   std::string fma(const Instruction& instruction, int lane) const {
     const auto [a, b, c] = instruction.operands;
-    return text(dialect_.words.fma.empty() ? "{1} * {2} + {3}" : "{0}({1}, {2}, {3})", dialect_.words.fma,
-                name(a, lane), name(b, lane), name(c, lane));
+    return text("{}({}, {}, {})", dialect_.words.fma, name(a, lane), name(b, lane), name(c, lane));
   }
 
   std::string compute(const Instruction& instruction, int lane) const {
@@ -172,6 +188,7 @@ class Printer {
   }
 
   std::string cast(const std::string& a, DType from, DType to) const {
+    if (from == DType::F16 || to == DType::F16) return dialect_.convert_f16(to, a);
     // An integer takes its sign along as it widens, and a float passes through a signed type to keep its own.
     const bool signs = is_signed_integer(is_float(from) ? to : from) && !is_float(to);
     return convert(signs ? dialect_.construct(signed_word(to), 1, by_value(a, from)) : by_value(a, from), to);
@@ -191,10 +208,6 @@ class Printer {
   }
 
   std::string compute_float(Op op, DType dtype, const std::string& a, const std::string& b) const {
-    if (op == Op::Mul && dialect_.words.multiplies_by_fma) {
-      const std::string minus_zero = constant(dtype, uint64_t{1} << (8 * size_of(dtype) - 1));
-      return text("{}({}, {}, {})", dialect_.words.fma, a, b, minus_zero);
-    }
     if (dtype == DType::F32 && op == Op::Sqrt) return text("{}({})", dialect_.words.sqrt_f32, a);
     if (dtype == DType::F32 && op == Op::Div && !dialect_.words.divide_f32.empty()) {
       return text("{}({}, {})", dialect_.words.divide_f32, a, b);
@@ -283,6 +296,14 @@ class Printer {
 
 }  // namespace
 
+std::string Dialect::fragment_type(const kernel::Type& type) const {
+  throw InternalError("this language has no matrix instruction {}", type.unit);
+}
+
+std::string Dialect::on_fragments(const Instruction& instruction, std::span<const std::string> /*operands*/) const {
+  throw InternalError("this language has no matrix instruction {}", instruction.type.unit);
+}
+
 DType stored_type(DType dtype) {
   if (size_of(dtype) < 4) return size_of(dtype) == 1 ? DType::U8 : DType::U16;
   return held_type(dtype);
@@ -299,6 +320,19 @@ bool uses(const kernel::Kernel& kernel, DType stored) {
   return std::ranges::any_of(kernel.arrays, is_array) || std::ranges::any_of(kernel.body, [&](const Instruction& each) {
            return makes_value(each.opcode) && held_type(each.type.dtype) == stored;
          });
+}
+
+bool converts_f16(const kernel::Kernel& kernel) {
+  return std::ranges::any_of(kernel.body, [&](const Instruction& each) {
+    return each.op == Op::Cast &&
+           (each.type.dtype == DType::F16 || kernel.body[each.operands[0]].type.dtype == DType::F16);
+  });
+}
+
+bool uses_subgroups(const kernel::Kernel& kernel) {
+  return std::ranges::any_of(kernel.body, [](const Instruction& each) {
+    return each.opcode == Opcode::Exchange || each.type.fragment != kernel::Fragment::None;
+  });
 }
 
 std::string print_body(const kernel::Kernel& kernel, const Target& target, const Dialect& dialect) {

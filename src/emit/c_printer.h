@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -17,14 +18,14 @@ class Dialect {
     std::string_view exact;  ///< Before the declaration of a float whose operation must be done as written.
     std::string_view abs;
     std::string_view round;
-    std::string_view fma;         ///< Empty for a product and a sum.
+    std::string_view fma;
     std::string_view divide_f32;  ///< Empty for the operator.
     std::string_view sqrt_f32;
     std::string_view group;
     std::string_view thread;
     std::string_view barrier;
     std::string_view hidden_zero = {};  ///< A `uint` that the driver cannot know to be zero, if it needs one.
-    bool multiplies_by_fma = false;
+    std::string_view exchange = {};     ///< Only with subgroups.
   };
 
   explicit Dialect(Words names) : words(names) {}
@@ -39,6 +40,12 @@ class Dialect {
   virtual int widest_access(int array) const = 0;
   /// The place of `lanes` elements of an array. The offset is unsigned, and a multiple of the lanes.
   virtual std::string place(int array, int lanes, std::string_view offset) const = 0;
+  /// From the `uint` that holds an F16 to a float, or back.
+  virtual std::string convert_f16(DType to, std::string_view from) const = 0;
+
+  /// These two are only for a language with matrix units. The second spells a constant, a load, a product or a store.
+  virtual std::string fragment_type(const kernel::Type& type) const;
+  virtual std::string on_fragments(const kernel::Instruction& instruction, std::span<const std::string> operands) const;
 
   const Words words;
 };
@@ -51,6 +58,9 @@ int piece_lanes(const kernel::Kernel& kernel, const kernel::Instruction& access,
 
 /// Whether a value or an array of the kernel has this `stored_type`.
 bool uses(const kernel::Kernel& kernel, DType stored);
+
+/// Whether it has a cast from or to F16.
+bool converts_f16(const kernel::Kernel& kernel);
 
 /// The kernel's statements, which expect the `uint`s `first_task_low` and `first_task_high`.
 std::string print_body(const kernel::Kernel& kernel, const Target& target, const Dialect& dialect);

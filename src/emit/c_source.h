@@ -8,10 +8,11 @@
 
 namespace tenun {
 
-// Both take a kernel for a GPU without subgroups, and run the task `first_task` + the number of the work-group in x.
+// Both take a kernel for a GPU, and run the task `first_task` + the number of the work-group in x.
 
-/// OpenCL C 1.2. For each argument, the function `name` takes a buffer and the low and the high `uint` of a byte offset
-/// into it; last come the low and the high `uint` of `first_task`. Without 64-bit integers, high words are ignored.
+/// OpenCL C 1.2, which has no subgroups. For each argument, the function `name` takes a buffer and the low and the high
+/// `uint` of a byte offset into it; last come the low and the high `uint` of `first_task`. Without 64-bit integers,
+/// high words are ignored.
 std::string opencl_source(const kernel::Kernel& kernel, const std::string& name, const Target& target);
 
 /// A compute shader's push constants.
@@ -25,13 +26,17 @@ struct ShaderConstants {
 struct GlslQuirks {
   /// Keeps every float unknown until the shader runs. Mesa's software driver takes x * 0 for 0, and x + 0 for x.
   bool hides_constants = false;
-  /// Spells a product as fma(a, b, -0). MoltenVK makes a precise one fma(a, b, +0), which loses the sign of a zero.
-  bool multiplies_by_fma = false;
+  /// Leaves out `precise`, of which MoltenVK makes calls of unoptimised functions. Metal's safe mode fuses operations
+  /// only within a statement, and each has its own.
+  bool omits_precise = false;
 };
 
 /// GLSL 4.6 for Vulkan. With 32-bit indices, no argument may be longer than `kMaxShaderBytes`.
 std::string glsl_source(const kernel::Kernel& kernel, const Target& target, GlslQuirks quirks);
 inline constexpr int64_t kMaxShaderBytes = int64_t{1} << 32;
+
+/// Whether the kernel's pipeline must have full subgroups of the target's size.
+bool uses_subgroups(const kernel::Kernel& kernel);
 
 /// Changes whenever the same kernel could become other source code.
 std::string c_source_fingerprint();

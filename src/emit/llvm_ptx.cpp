@@ -1,11 +1,13 @@
 #include "emit/llvm_ptx.h"
 
 #include <llvm/Config/llvm-config.h>
+#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
 #include <algorithm>
 
 #include "emit/llvm_compile.h"
+#include "emit/llvm_ptx_mma.h"
 #include "emit/llvm_speller.h"
 #include "graph/shape.h"
 #include "platform/error.h"
@@ -13,7 +15,6 @@
 namespace tenun {
 namespace {
 
-using kernel::Fragment;
 using kernel::Instruction;
 using kernel::Opcode;
 using kernel::Space;
@@ -21,20 +22,6 @@ namespace intrinsic = llvm::Intrinsic;
 
 constexpr unsigned kGlobalSpace = 1;
 constexpr unsigned kSharedSpace = 3;
-
-/// By whether the type is BF16, then in the order of Fragment from Left on.
-constexpr intrinsic::ID kFragmentLoads[2][4] = {
-    {intrinsic::nvvm_wmma_m16n16k16_load_a_f16_row_stride, intrinsic::nvvm_wmma_m16n16k16_load_a_f16_col_stride,
-     intrinsic::nvvm_wmma_m16n16k16_load_b_f16_row_stride, intrinsic::nvvm_wmma_m16n16k16_load_b_f16_col_stride},
-    {intrinsic::nvvm_wmma_m16n16k16_load_a_bf16_row_stride, intrinsic::nvvm_wmma_m16n16k16_load_a_bf16_col_stride,
-     intrinsic::nvvm_wmma_m16n16k16_load_b_bf16_row_stride, intrinsic::nvvm_wmma_m16n16k16_load_b_bf16_col_stride}};
-
-/// By whether the type is BF16, whether the left fragment is transposed, and whether the right one is.
-constexpr intrinsic::ID kFragmentProducts[2][2][2] = {
-    {{intrinsic::nvvm_wmma_m16n16k16_mma_row_row_f32_f32, intrinsic::nvvm_wmma_m16n16k16_mma_row_col_f32_f32},
-     {intrinsic::nvvm_wmma_m16n16k16_mma_col_row_f32_f32, intrinsic::nvvm_wmma_m16n16k16_mma_col_col_f32_f32}},
-    {{intrinsic::nvvm_wmma_m16n16k16_mma_row_row_bf16, intrinsic::nvvm_wmma_m16n16k16_mma_row_col_bf16},
-     {intrinsic::nvvm_wmma_m16n16k16_mma_col_row_bf16, intrinsic::nvvm_wmma_m16n16k16_mma_col_col_bf16}}};
 
 /// The assembler saves registers, and may spill some, so that more blocks fit on a multiprocessor. That gains nothing
 /// if there are no more blocks, and little in a product without fragments, which hides its waits by working ahead.
@@ -72,7 +59,8 @@ Split split_constant(llvm::IRBuilder<>& ir, llvm::Value* sum, int depth = 8) {
 
 class PtxSpeller final : public LlvmSpeller {
  public:
-  using LlvmSpeller::LlvmSpeller;
+  PtxSpeller(llvm::Module& module, const kernel::Kernel& kernel, const Target& target, const Processor& processor)
+      : LlvmSpeller(module, kernel, target), mma_(ir_, processor) {}
 
   void spell_kernel(const std::string& name, Grid grid) {
     const std::vector<llvm::Type*> parameters(argument_count(kernel_), ir_.getPtrTy(kGlobalSpace));
@@ -134,22 +122,17 @@ class PtxSpeller final : public LlvmSpeller {
     return call;
   }
 
-  /// A fragment is a structure of registers, which intrinsics take one by one.
-  void append_registers(std::vector<llvm::Value*>& arguments, llvm::Value* fragment) {
-    for (unsigned part = 0; part < fragment->getType()->getStructNumElements(); ++part) {
-      arguments.push_back(ir_.CreateExtractValue(fragment, part));
-    }
+  llvm::Value* thread_number() {
+    llvm::Value* thread = special_register(intrinsic::nvvm_read_ptx_sreg_tid_x, ir_.getInt32Ty());
+    llvm::cast<llvm::CallInst>(thread)->addRangeRetAttr({llvm::APInt(32, 0), llvm::APInt(32, kernel_.threads)});
+    return thread;
   }
 
   llvm::Value* spell_particular(const Instruction& instruction) override {
     llvm::Value* a = operand(instruction, 0);
     switch (instruction.opcode) {
       case Opcode::Task: return ir_.CreateTrunc(task_, type_of(instruction.type));
-      case Opcode::Thread: {
-        llvm::Value* thread = special_register(intrinsic::nvvm_read_ptx_sreg_tid_x, ir_.getInt32Ty());
-        llvm::cast<llvm::CallInst>(thread)->addRangeRetAttr({llvm::APInt(32, 0), llvm::APInt(32, kernel_.threads)});
-        return ir_.CreateZExt(thread, type_of(instruction.type));
-      }
+      case Opcode::Thread: return ir_.CreateZExt(thread_number(), type_of(instruction.type));
       case Opcode::Exchange: {
         llvm::Value* bits = together(intrinsic::nvvm_shfl_sync_bfly_i32, {},
                                      {ir_.getInt32(UINT32_MAX), ir_.CreateBitCast(a, ir_.getInt32Ty()),
@@ -168,29 +151,35 @@ class PtxSpeller final : public LlvmSpeller {
   }
 
   llvm::Value* spell_fragment(const Instruction& instruction) {
-    const auto [dtype, lanes, fragment, unit] = instruction.type;
+    const MatmulInstruction& unit = instruction.type.unit;
     if (unit != half_mma(DType::F16) && unit != half_mma(DType::BF16))
       throw InternalError("the PTX emitter has no matrix instruction {}", unit);
-    if (instruction.opcode == Opcode::Constant) {
-      return llvm::Constant::getNullValue(llvm::StructType::get(ir_.getContext(), std::vector(8, ir_.getFloatTy())));
-    }
-    std::vector<llvm::Value*> arguments;
-    if (instruction.opcode == Opcode::FragmentFma) {
-      const kernel::Type left = kernel_.body[instruction.operands[0]].type;
-      const kernel::Type right = kernel_.body[instruction.operands[1]].type;
-      for (const int position : {0, 1, 2}) append_registers(arguments, operand(instruction, position));
-      return together(kFragmentProducts[left.dtype == DType::BF16][left.fragment == Fragment::LeftTransposed]
-                                       [right.fragment == Fragment::RightTransposed],
-                      {}, arguments);
-    }
-    arguments.push_back(address(instruction, operand(instruction, 0)));
-    if (fragment == Fragment::Sums) append_registers(arguments, operand(instruction, 2));
-    arguments.push_back(ir_.CreateTrunc(operand(instruction, 1), ir_.getInt32Ty()));
-    return together(
-        fragment == Fragment::Sums
-            ? intrinsic::nvvm_wmma_m16n16k16_store_d_f32_row_stride
-            : kFragmentLoads[dtype == DType::BF16][static_cast<int>(fragment) - static_cast<int>(Fragment::Left)],
-        {arguments[0]->getType()}, arguments);
+    if (instruction.opcode == Opcode::Constant) return mma_.zero();
+    llvm::Value* first = operand(instruction, 0);
+    if (instruction.opcode == Opcode::FragmentFma)
+      return mma_.multiply(unit.left, first, operand(instruction, 1), operand(instruction, 2));
+    const Mma::Place place{.thread = thread_number(),
+                           .stride = kernel_.body[instruction.operands[1]].immediate,
+                           .address = [&](llvm::Value* offset) {
+                             return address(instruction,
+                                            ir_.CreateAdd(first, ir_.CreateZExt(offset, first->getType())));
+                           }};
+    if (instruction.opcode == Opcode::LoadFragment) return mma_.load(instruction.type, place);
+    mma_.store(operand(instruction, 2), place);
+    return nullptr;
+  }
+
+  /// In assembly, since LLVM would turn what lies between two conversions into arithmetic on halves.
+  llvm::Value* convert_f16(llvm::Value* value, kernel::Type to) override {
+    const bool narrows = to.dtype == DType::F16;
+    auto* signature = llvm::FunctionType::get(type_of({to.dtype}), {value->getType()->getScalarType()}, false);
+    llvm::InlineAsm* conversion = narrows ? llvm::InlineAsm::get(signature, "cvt.rn.f16.f32 $0, $1;", "=h,f", false)
+                                          : llvm::InlineAsm::get(signature, "cvt.f32.f16 $0, $1;", "=f,h", false);
+    if (to.lanes == 1) return ir_.CreateCall(conversion, {value});
+    llvm::Value* vector = llvm::PoisonValue::get(type_of(to));
+    for (int lane = 0; lane < to.lanes; ++lane)
+      vector = ir_.CreateInsertElement(vector, ir_.CreateCall(conversion, {lane_of(value, lane)}), lane);
+    return vector;
   }
 
   /// Accesses a constant apart share one address register. LLVM cannot see to that, for fear that a sum of 32 bits
@@ -260,6 +249,7 @@ class PtxSpeller final : public LlvmSpeller {
     }
   }
 
+  Mma mma_;
   std::vector<llvm::Value*> arrays_;
   llvm::Value* task_ = nullptr;
 };
@@ -269,7 +259,7 @@ class PtxSpeller final : public LlvmSpeller {
 Processor ptx_processor(int capability) {
   // PTX for one architecture runs on all later ones. Each is paired with its version of PTX.
   constexpr std::pair<int, int> kArchitectures[] = {{120, 87}, {100, 86}, {90, 78}, {89, 78}, {86, 71},
-                                                    {80, 70},  {75, 63},  {70, 63}, {60, 63}, {50, 63}};
+                                                    {80, 70},  {75, 65},  {70, 63}, {60, 63}, {50, 63}};
   for (const auto& [architecture, version] : kArchitectures) {
     Processor processor{"nvptx64-nvidia-cuda", text("sm_{}", architecture), text("+ptx{},", version)};
     if (architecture <= capability && llvm_knows(processor)) return processor;
@@ -286,8 +276,9 @@ Grid fold_tasks(int64_t tasks, int64_t max_width) {
 
 std::string emit_ptx(const kernel::Kernel& kernel, const std::string& name, const Processor& processor,
                      const Target& target, Grid grid) {
-  return compile_module(name, processor,
-                        [&](llvm::Module& module) { PtxSpeller(module, kernel, target).spell_kernel(name, grid); });
+  return compile_module(name, processor, [&](llvm::Module& module) {
+    PtxSpeller(module, kernel, target, processor).spell_kernel(name, grid);
+  });
 }
 
 }  // namespace tenun

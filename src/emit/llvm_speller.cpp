@@ -157,10 +157,16 @@ llvm::Value* LlvmSpeller::dot(const Instruction& instruction, llvm::Value* a, ll
   return sums;
 }
 
+llvm::Value* LlvmSpeller::convert_f16(llvm::Value* value, kernel::Type to) {
+  llvm::Type* type = type_of(to);
+  llvm::Type* halves = type->getWithNewType(ir_.getHalfTy());
+  return to.dtype == DType::F16 ? ir_.CreateBitCast(ir_.CreateFPTrunc(value, halves), type)
+                                : ir_.CreateFPExt(ir_.CreateBitCast(value, halves), type);
+}
+
 llvm::Value* LlvmSpeller::convert(llvm::Value* value, DType from, kernel::Type to) {
   llvm::Type* type = type_of(to);
-  if (is_half(from))
-    value = ir_.CreateBitCast(value, type->getWithNewType(from == DType::F16 ? ir_.getHalfTy() : ir_.getBFloatTy()));
+  if (from == DType::F16 || to.dtype == DType::F16) return convert_f16(value, to);
   if (is_float(from) && is_float(to.dtype)) return ir_.CreateFPCast(value, type);
   if (is_float(from))
     return is_signed_integer(to.dtype) ? ir_.CreateFPToSI(value, type) : ir_.CreateFPToUI(value, type);

@@ -24,6 +24,8 @@ class LlvmSpeller {
   virtual void store(const kernel::Instruction& access, llvm::Value* offset, llvm::Value* mask, llvm::Value* value) = 0;
   /// A prefetch, or an instruction on tasks, threads or tiles.
   virtual llvm::Value* spell_particular(const kernel::Instruction& instruction) = 0;
+  /// From F16 to F32, or back.
+  virtual llvm::Value* convert_f16(llvm::Value* value, kernel::Type to);
 
   /// Opens a function that returns nothing, and whose pointers do not alias.
   llvm::Function* begin_function(const std::vector<llvm::Type*>& parameters, llvm::GlobalValue::LinkageTypes linkage,

@@ -63,8 +63,8 @@ class Builder {
 
   /// One native instruction. Unlike `compute`, its result is undefined for an integer Div or Rem by zero or with
   /// overflow, a shift by the width or more, and a Cast of a float that the integer cannot hold. It takes no Max or
-  /// Min of floats, and no Cast to Bool, nor from or to a half type but where the target `widens_f16`. Float Rem is
-  /// exact, as `fmod` is, and not for GPUs.
+  /// Min of floats, and no Cast to Bool, nor from or to a half type but between F16 and F32 where the target
+  /// `converts_f16`. Float Rem is exact, as `fmod` is, and not for GPUs.
   Value raw(Op op, std::span<const Value> operands, DType result);
   Value raw(Op op, Value a, Value b) { return raw(op, std::array{a, b}, a.dtype()); }
 

@@ -120,9 +120,12 @@ Value expand(Op op, std::span<const Value> operands) {
 Value expand_cast(Value value, DType to) {
   Builder& b = *value.builder;
   if (value.dtype() == DType::F16)
-    return b.cast(b.target().widens_f16 ? convert(value, DType::F32) : f16_to_f32(value), to);
+    return b.cast(b.target().converts_f16 ? convert(value, DType::F32) : f16_to_f32(value), to);
   if (value.dtype() == DType::BF16) return b.cast(bf16_to_f32(value), to);
-  if (to == DType::F16) return f32_to_f16(b.cast(value, DType::F32));
+  if (to == DType::F16) {
+    const Value single = b.cast(value, DType::F32);
+    return b.target().converts_f16 ? convert(single, DType::F16) : f32_to_f16(single);
+  }
   if (to == DType::BF16) return f32_to_bf16(b.cast(value, DType::F32));
   if (to == DType::Bool) return unequal(value, literal(value, 0));
   return is_float(value.dtype()) && is_integer(to) ? float_to_integer(value, to) : convert(value, to);

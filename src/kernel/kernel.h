@@ -66,7 +66,7 @@ enum class Opcode : uint8_t {
   Store,          ///< (offset, mask, value)
   Prefetch,       ///< (offset): a hint, which may lie out of bounds.
   LoadFragment,   ///< (offset, stride): a Left or Right fragment from the Shared array `immediate`. The stride is a
-                  ///< constant multiple of 16 bytes between rows or columns. The offset is a multiple of 32 bytes.
+                  ///< constant between rows or columns. It and the offset are multiples of 16 bytes.
   StoreFragment,  ///< (offset, stride, sums), likewise.
   Barrier,        ///< Waits for the task's other threads, and makes their stores to Shared arrays visible.
   Variable,       ///< (initial value): declares a mutable register.

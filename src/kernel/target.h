@@ -35,8 +35,8 @@ struct Target {
   int64_t vector_bytes = 16;
   int64_t vector_registers = 16;
   bool has_fma = false;
-  bool widens_f16 = false;  ///< Whether one instruction converts F16 to F32.
-  int64_t threads = 1;      ///< That run at once, on all cores or compute units together.
+  bool converts_f16 = false;  ///< Whether instructions convert F16 to F32 and back, subnormal numbers included.
+  int64_t threads = 1;        ///< That run at once, on all cores or compute units together.
   int64_t level2_bytes = int64_t{512} << 10;
   /// About the float32 multiply-adds that take as long as moving one float to or from memory.
   int64_t element_fmas = 20;

@@ -103,7 +103,7 @@ class ArmDevice final : public Device {
 
  private:
   Processor processor_{"aarch64-unknown-linux-gnu", "cortex-a76", "+neon,"};
-  Target target_{.vector_bytes = 16, .vector_registers = 32, .has_fma = true, .widens_f16 = true, .threads = 4};
+  Target target_{.vector_bytes = 16, .vector_registers = 32, .has_fma = true, .converts_f16 = true, .threads = 4};
   HostMemory memory_;
   std::filesystem::path folder_ =
       std::filesystem::temp_directory_path() / text("tenun-arm-{}", llvm::sys::Process::getProcessId());

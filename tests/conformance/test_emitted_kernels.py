@@ -17,6 +17,7 @@ from workload_graphs import ROOT, graphs
 from workloads import WORKLOADS
 
 EMIT_KERNELS = ROOT / "build/release/emit_kernels"
+RECENT_VALIDATOR = ROOT / "build/mesa/bin/spirv-val"
 # speed.py --gpu trains on batches 8 times as large.
 CASES = [
     (name, dtype, scale)
@@ -73,10 +74,16 @@ def test_spirv_is_valid_and_becomes_metal(recorded: list[Path], gpu: str, tmp_pa
 
     def fault(kernel: Path) -> str | None:
         results = [subprocess.run([*command, kernel], capture_output=True, text=True) for command in commands]
-        if "spvFMul(" in results[-1].stdout.partition("kernel void")[2]:
-            return f"{kernel}: a product loses the sign of a zero"
+        if "optnone" in results[-1].stdout:
+            return f"{kernel}: Metal would call an unoptimised function"
         return next((f"{kernel}:\n{result.stderr}" for result in results if result.returncode), None)
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         faults = list(filter(None, pool.map(fault, emit(gpu, "spv", recorded, tmp_path))))
     assert not faults, "\n".join(faults)
+
+
+@pytest.mark.skipif(not RECENT_VALIDATOR.exists(), reason="`make recent-mesa` needs micromamba, on Linux")
+def test_cooperative_matrices_are_valid(recorded: list[Path], tmp_path: Path) -> None:
+    for kernel in emit("cooperative", "spv", recorded, tmp_path):
+        subprocess.run([RECENT_VALIDATOR, "--target-env", "vulkan1.2", kernel], check=True)

@@ -9,6 +9,7 @@
 #include "interpreter/interpreter.h"
 #include "platform/error.h"
 #include "platform/files.h"
+#include "platform/process.h"
 #include "setup/self_test.h"
 #include "setup/self_test_graphs.h"
 
@@ -42,12 +43,11 @@ Mistake confuses(Op meant, Op made, DType dtype) {
 
 class Miscompiler final : public Device {
  public:
-  explicit Miscompiler(Mistake mistake, std::string version = "", const Target& target = kGpu)
-      : mistake_(std::move(mistake)), version_(std::move(version)), inner_(make_interpreter_device(target)) {}
+  explicit Miscompiler(Mistake mistake) : mistake_(std::move(mistake)), inner_(make_interpreter_device(kGpu)) {}
 
   const Target& target() const override { return inner_->target(); }
   Memory& memory() override { return inner_->memory(); }
-  std::string fingerprint() const override { return inner_->fingerprint() + version_; }
+  std::string fingerprint() const override { return inner_->fingerprint(); }
   std::string compile(const kernel::Kernel& kernel, const std::string& name) const override {
     return inner_->compile(kernel, name);
   }
@@ -57,7 +57,6 @@ class Miscompiler final : public Device {
     for (Instruction& instruction : spoilt.body) {
       if (mistake_) mistake_(kernel, instruction);
     }
-    ++loads;
     return inner_->load(spoilt, name, binary);
   }
   std::unique_ptr<Sequence> record(std::span<const Program* const> programs) override {
@@ -66,11 +65,8 @@ class Miscompiler final : public Device {
   void copy(BufferView to, BufferView from, size_t bytes) override { inner_->copy(to, from, bytes); }
   void wait() override {}
 
-  static inline int loads = 0;
-
  private:
   Mistake mistake_;
-  std::string version_;
   std::unique_ptr<Device> inner_;
 };
 
@@ -191,6 +187,7 @@ class Choice : public InAFolder {
     std::string description;
     bool is_hardware = true;
     Mistake mistake = nullptr;
+    double merit = 2;  ///< The CPU's is 1.
   };
 
   static std::vector<DeviceInfo> list_cards() {
@@ -200,21 +197,30 @@ class Choice : public InAFolder {
     for (const Card& card : cards) devices.push_back({card.description, "", 0, card.is_hardware, kGpu});
     return devices;
   }
-  static std::unique_ptr<Device> open_card(size_t index) {
-    if (cards[index].description == "Busy") throw DeviceError("another process has it");
-    return std::make_unique<Miscompiler>(cards[index].mistake, cards[index].description);
+  static Verdict examine_card(const std::string& name) {
+    if (name == "cpu") return {Verdict::Kind::Passed, 1};
+    ++examinations;
+    const Card& card = cards[std::stoul(name.substr(name.find(':') + 1))];
+    if (card.description == "Crashing") return {Verdict::Kind::Fatal, 0, "crashed while testing sum"};
+    if (card.description != "Busy" && !card.mistake) return {Verdict::Kind::Passed, card.merit};
+    const auto open = [&] {
+      if (card.description == "Busy") throw DeviceError("another process has it");
+      return std::make_unique<Miscompiler>(card.mistake);
+    };
+    return examine(open, [](std::string_view /*step*/) {});
   }
 
   DeviceChoice choose(const std::optional<Settings>& settings = std::nullopt, bool search = true) {
     static constexpr std::array kDrivers = {
         Driver{"absent", []() -> std::vector<DeviceInfo> { throw DeviceError("no such library"); }, nullptr},
-        Driver{"card", list_cards, open_card}};
-    listings = Miscompiler::loads = 0;
-    return choose_device(kDrivers, settings, search, DiskCache(folder));
+        Driver{"card", list_cards, [](size_t /*index*/) { return std::unique_ptr<Device>(); }}};
+    listings = examinations = 0;
+    return choose_device(kDrivers, settings, search, DiskCache(folder), examine_card);
   }
 
   static inline std::vector<Card> cards;
   static inline int listings = 0;
+  static inline int examinations = 0;
   const Card faulty{"Faulty", true, confuses(Op::Div, Op::Mul, DType::F32)};
 };
 
@@ -230,7 +236,7 @@ TEST_F(Choice, IsTheFirstHardwareGpuThatPasses) {
 TEST_F(Choice, IsNeverASoftwareDriverUnlessThatWasSaved) {
   cards = {{"Software", false}};
   EXPECT_EQ(choose().name, "cpu");
-  EXPECT_EQ(Miscompiler::loads, 0);
+  EXPECT_EQ(examinations, 0);
   EXPECT_EQ(choose(Settings{"card", "Software"}).name, "card:0");
 }
 
@@ -247,9 +253,45 @@ TEST_F(Choice, RemembersAPassButNoFailure) {
   EXPECT_EQ(choose().name, "cpu");
   cards[0].mistake = nullptr;
   EXPECT_EQ(choose().name, "card:0");
-  EXPECT_GT(Miscompiler::loads, 0);
+  EXPECT_GT(examinations, 0);
   EXPECT_EQ(choose().name, "card:0");
-  EXPECT_EQ(Miscompiler::loads, 0);
+  EXPECT_EQ(examinations, 0);
+}
+
+TEST_F(Choice, PassesOverAGpuThatIsSlowerThanTheCpuUnlessItWasSaved) {
+  cards = {{"Display", true, nullptr, 0.5}};
+  EXPECT_THAT(choose().notice, HasSubstr("using the CPU. card:0 (Display) is slower than the CPU"));
+  EXPECT_EQ(choose(Settings{"card", "Display"}).name, "card:0");
+  cards.push_back({"Fast"});
+  EXPECT_EQ(choose().name, "card:1");
+  EXPECT_EQ(examinations, 1);
+}
+
+TEST_F(Choice, RisksNoSecondCrashUnlessTheDeviceWasSaved) {
+  cards = {{"Crashing"}};
+  for (const int expected : {1, 0}) {
+    EXPECT_THAT(choose().notice, HasSubstr("using the CPU. card:0 (Crashing) crashed while testing sum"));
+    EXPECT_EQ(examinations, expected);
+  }
+  EXPECT_EQ(choose(Settings{"card", "Crashing"}).name, "cpu");
+  EXPECT_EQ(examinations, 1);
+}
+
+TEST(Probe, ReportsFromItsOwnProcess) {
+  const Verdict verdict = probe("no such device");
+  EXPECT_EQ(verdict.kind, Verdict::Kind::Failed);
+  EXPECT_THAT(verdict.problem, HasSubstr("cannot be opened: there is no device 'no such device'"));
+}
+
+TEST(Probe, OutlivesAProgramThatCrashesOrHangs) {
+  const auto run = [](const char* command) {
+    return run_program("/bin/sh", std::array<std::filesystem::path, 2>{"-c", command}, std::chrono::seconds(1));
+  };
+  EXPECT_EQ(run("true"), std::nullopt);
+  EXPECT_EQ(run("exit 3"), "crashed (exit status 3)");
+  EXPECT_THAT(run("kill -KILL $$"), testing::Optional(HasSubstr("crashed (Killed")));
+  EXPECT_EQ(run("exec sleep 100"), "gave no answer for 1 s");
+  EXPECT_THAT([] { run_program("/no/such/program", {}, {}); }, ThrowsMessage<Error>(HasSubstr("cannot start")));
 }
 
 TEST_F(Choice, FollowsTheSavedDeviceWhenTheOrderChanges) {

@@ -44,6 +44,11 @@ const std::map<std::string, std::function<void(Target&)>> kChanges = {
        target.matmul_instructions = {{DType::F16, DType::F16, DType::F32, 32, 16, 16},
                                      {DType::BF16, DType::BF16, DType::F32, 16, 32, 32}};
      }},
+    {"small-fragments",
+     [](Target& target) {
+       target.converts_f16 = true;
+       target.matmul_instructions = {{DType::F16, DType::F16, DType::F32, 8, 8, 8}};
+     }},
     {"no-matmul-instructions", [](Target& target) { target.matmul_instructions.clear(); }},
     {"cores64", [](Target& target) { target.threads = 64; }},
     {"small-cache", [](Target& target) { std::tie(target.threads, target.level2_bytes) = std::pair(1, 1024); }},
@@ -162,9 +167,9 @@ std::vector<Variant> all_variants() {
        {"cpu/neon/no-matmul-instructions", "cpu/avx2/no-fma", "cpu/avx512/dots/cores64", "cpu/tiny-cache"})
     variants.push_back({name, 80});
   variants.push_back({"interpreter", 100});
-  for (const char* change :
-       {"subgroup8/candidate1", "subgroup16/oblong-fragments/candidate2", "subgroup64/candidate3", "no-subgroups/large",
-        "no-matmul-instructions/candidate4", "no-f64/candidate5", "no-i64", "no-narrow", "no-fma/cramped"}) {
+  for (const char* change : {"subgroup8/small-fragments/candidate1", "subgroup16/oblong-fragments/candidate2",
+                             "subgroup64/candidate3", "no-subgroups/large", "no-matmul-instructions/candidate4",
+                             "no-f64/candidate5", "no-i64", "no-narrow", "no-fma/cramped"}) {
     variants.push_back({text("interpreter/{}", change), 25});
   }
   return variants;

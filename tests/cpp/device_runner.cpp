@@ -8,6 +8,8 @@
 #include <string>
 
 #include "device_matrix.h"
+#include "graph/parse.h"
+#include "platform/text.h"
 
 namespace tenun::test {
 namespace {
@@ -40,12 +42,20 @@ Backend& device(std::string_view name) {
 }
 
 bool may_flush(Backend& backend, Scalar number) {
-  const auto is_xla = [&](const auto& entry) {
-    return entry.second.get() == &backend && entry.first.starts_with("xla");
-  };
   const double size = std::abs(number.to_double());
-  return size > 0 && size < (number.dtype == DType::F64 ? 0x1p-1022 : 0x1p-126) &&
-         std::ranges::any_of(backends, is_xla);
+  const bool is_double = number.dtype == DType::F64;
+  if (!(size > 0 && size < (is_double ? 0x1p-1022 : 0x1p-126))) return false;
+  const auto entry = std::ranges::find(backends, &backend, [](const auto& each) { return each.second.get(); });
+  const std::string_view name = entry == backends.end() ? std::string_view() : entry->first;
+  if (!name.starts_with("vulkan") && !name.starts_with("opencl")) return name.starts_with("xla");
+  static std::map<std::pair<const Backend*, bool>, bool> flushes;
+  const auto [known, is_new] = flushes.try_emplace({&backend, is_double});
+  if (is_new) {
+    const DType dtype = is_double ? DType::F64 : DType::F32;
+    const Graph sum = parse_graph(text("%x = input {0}[1]\n%y = add {0}[1] %x %x\nreturn %y", dtype));
+    known->second = run_once(backend, sum, {{{dtype, 1}}})[0][0].bits == 0;
+  }
+  return known->second;
 }
 
 Stored upload(Backend& backend, const Node& input, const Elements& elements, int64_t margin) {

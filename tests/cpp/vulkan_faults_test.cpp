@@ -3,12 +3,18 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <iostream>
+#include <numeric>
 #include <utility>
 
+#include "agreement.h"
+#include "backend/kernel/kernel_backend.h"
 #include "device/driver.h"
+#include "device/submissions.h"
 #include "device/vulkan/api.h"
+#include "graph/parse.h"
 #include "kernel/builder.h"
 #include "loaded_kernel.h"
 #include "platform/error.h"
@@ -39,7 +45,7 @@ class VulkanFaults : public testing::Test {
   std::unique_ptr<Device> device = open_device("vulkan");
   vulkan::Api& api = const_cast<vulkan::Api&>(vulkan::vk());
   static inline vulkan::Api real;
-  static inline int calls = 0;
+  static inline std::atomic<int> calls = 0;
 };
 
 TEST_F(VulkanFaults, ThousandsOfTensorsTakeFewAllocations) {
@@ -90,6 +96,65 @@ TEST_F(VulkanFaults, NoDownloadSucceedsOnceWorkIsLost) {
   api = real;
   EXPECT_THAT([&] { elements_of<uint32_t>(*device, *buffer); }, is_lost);
   EXPECT_THAT([&] { device->wait(); }, is_lost);
+}
+
+TEST_F(VulkanFaults, ALongKernelIsSubmittedInPieces) {
+  constexpr int64_t kThreads = 64;
+  constexpr int64_t kSteps = 4096;
+  kernel::Builder b(device->target(), DType::I32);
+  const int array = b.add_array({kernel::Space::Output, DType::I32});
+  const kernel::Value at = b.task() * b.index(kThreads) + b.thread();
+  const kernel::Value number = b.load(array, at, 1);
+  // The loop could be long, but the data makes it short.
+  const kernel::Value sum = b.variable(at);
+  b.loop(number, [&](kernel::Value /*step*/) { b.write(sum, b.read(sum) + number); }, kSteps);
+  b.store(array, at, b.read(sum));
+  const int64_t count = 4 * device->target().threads * static_cast<int64_t>(kMaxSubmissionSteps) / kSteps;
+  const std::shared_ptr<Buffer> buffer = buffer_of(*device, Numbers(count, 2));
+  device->wait();
+  api.QueueSubmit = [](auto... arguments) { return ++calls, real.QueueSubmit(arguments...); };
+  launch_once(*device, b.finish(count / kThreads, kThreads), {{buffer.get()}});
+  EXPECT_GE(calls, 4);
+  Numbers wanted(count);
+  std::iota(wanted.begin(), wanted.end(), 4);
+  EXPECT_TRUE(elements_of<uint32_t>(*device, *buffer) == wanted);
+}
+
+constexpr std::string_view kMatmul = R"(
+  %a = input f32[90,70]
+  %y = contract f32[90,90] %a %a sum over [70] (i0,i2) (i1,i2)
+  return %y)";
+
+TEST_F(VulkanFaults, ARejectedKernelCostsOnlyAMessage) {
+  api.CreateComputePipelines = [](auto... arguments) {
+    return ++calls <= 2 ? VK_ERROR_UNKNOWN : real.CreateComputePipelines(arguments...);
+  };
+  testing::internal::CaptureStderr();
+  expect_agreement(*make_kernel_backend(std::move(device), {.tuning_budget = {}}), kMatmul);
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("rejected a kernel, so another takes its place"));
+}
+
+TEST_F(VulkanFaults, ADriverThatRejectsEveryScheduleGivesItsReason) {
+  api.CreateComputePipelines = [](auto... /*arguments*/) { return VK_ERROR_UNKNOWN; };
+  const std::unique_ptr<Backend> backend = make_kernel_backend(std::move(device), {.tuning_budget = {}});
+  EXPECT_THAT(find_fault(*backend, parse_graph(kMatmul)), testing::Optional(HasSubstr("cannot compile kernel")));
+}
+
+TEST_F(VulkanFaults, ALaterProcessGivesTheDriverWhatItSaved) {
+  kernel::Builder b(device->target(), DType::I32);
+  b.store(b.add_array({kernel::Space::Output, DType::I32}), b.index(0), b.index(7));
+  const kernel::Kernel kernel = b.finish(1);
+  const std::string binary = device->compile(kernel, "saved");
+  device = open_device("vulkan");
+  api.CreatePipelineCache = [](VkDevice owner, const VkPipelineCacheCreateInfo* info, auto... rest) {
+    calls += info->initialDataSize > 0 ? 1 : 0;
+    return real.CreatePipelineCache(owner, info, rest...);
+  };
+  const std::unique_ptr<Program> program = device->load(kernel, "saved", binary);
+  EXPECT_EQ(calls, 1);
+  const std::shared_ptr<Buffer> buffer = buffer_of(*device, Numbers{0});
+  device->record(std::array<const Program*, 1>{program.get()})->launch(std::array{BufferView{buffer.get()}});
+  EXPECT_EQ(elements_of<uint32_t>(*device, *buffer), Numbers{7});
 }
 
 TEST(VulkanDeathTest, AMachineWithoutDriversIsToldWhatToInstall) {

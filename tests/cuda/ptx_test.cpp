@@ -91,6 +91,10 @@ TEST_P(Ptx, AnOffsetMayHaveNegativeTerms) {
 }
 
 TEST_P(Ptx, MultipliesFragmentsOfFloat16) { multiply_fragments(DType::F16); }
+TEST_P(Ptx, MultipliesFragmentsOnTuring) {
+  control().capability = 75;
+  multiply_fragments(DType::F16);
+}
 TEST_P(Ptx, MultipliesFragmentsOfBfloat16) { multiply_fragments(DType::BF16); }
 
 TEST_P(Ptx, MovesWholeVectorsAndRoundsAsIeeeDoes) {

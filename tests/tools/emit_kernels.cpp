@@ -54,13 +54,22 @@ Format find_format(std::string_view name) {
                 .memory_kilohertz = 2'619'000,
                 .memory_bus_bits = 5120});
   }
-  // A desktop GPU, and Apple's through MoltenVK.
+  // A desktop GPU, a laptop's with matrix units, and Apple's through MoltenVK.
   if (name == "vulkan") {
     return spirv({.threads = 1 << 16, .group_threads = 256, .shared_bytes = 64 << 10}, {{32, 64}, {32, 64}, {32, 64}});
   }
+  if (name == "cooperative") {
+    return spirv({.converts_f16 = true,
+                  .threads = 1 << 14,
+                  .group_threads = 256,
+                  .shared_bytes = 64 << 10,
+                  .subgroup_threads = 32,
+                  .matmul_instructions = {half_mma(DType::F16), half_mma(DType::BF16)}},
+                 {{16, 32, 64}, {16, 32, 64}, {16, 32, 64}});
+  }
   if (name == "moltenvk") {
     return spirv({.threads = 1 << 14, .group_threads = 256, .shared_bytes = 32 << 10, .has_f64 = false},
-                 {{32}, {}, {32}, {.multiplies_by_fma = true}});
+                 {{32}, {}, {32}, {.omits_precise = true}});
   }
   throw UsageError("there is no format '{}'", name);
 }

@@ -30,7 +30,7 @@ Target host_target(const Processor& processor) {
   if (processor.has("avx512vl")) target.vector_bytes = 64;
   if (arm || processor.has("avx512vl")) target.vector_registers = 32;
   target.has_fma = arm || processor.has("fma");
-  target.widens_f16 = arm || processor.has("f16c");
+  target.converts_f16 = arm || processor.has("f16c");
   if (processor.has("avx512bf16") && processor.has("avx512vl"))
     target.matmul_instructions.push_back(bfloat16_dot(target.lanes(DType::F32)));
   target.threads = thread_count();

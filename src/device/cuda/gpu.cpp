@@ -50,13 +50,14 @@ Target target_of(const Gpu& gpu) {
   target.vector_bytes = 16;
   target.vector_registers = 32;  // Of four words each, which leaves a multiprocessor room for 512 threads.
   target.has_fma = true;
+  target.converts_f16 = true;
   target.threads = int64_t{gpu.multiprocessors} * gpu.multiprocessor_threads;
   target.level2_bytes = gpu.level2_bytes;
   target.element_fmas = element_fmas(gpu);
   target.group_threads = std::min(gpu.block_threads, 256);
   target.shared_bytes = gpu.shared_bytes;
   target.subgroup_threads = 32;
-  if (gpu.capability >= 70) target.matmul_instructions.push_back(half_mma(DType::F16));
+  if (gpu.capability >= 75) target.matmul_instructions.push_back(half_mma(DType::F16));
   if (gpu.capability >= 80) target.matmul_instructions.push_back(half_mma(DType::BF16));
   target.max_arguments = kParameterBytes / sizeof(Address);
   return target;

@@ -50,7 +50,9 @@ Target target_of(cl_device_id device) {
   target.element_fmas = kUsualGpuElementFmas;
   target.group_threads = std::min(group, kMaxGroupThreads);
   target.shared_bytes = bytes(CL_DEVICE_LOCAL_MEM_SIZE) - kReservedSharedBytes;
-  target.has_64_bit_integers = text_property(device, CL_DEVICE_PROFILE) == "FULL_PROFILE" || has("cles_khr_int64");
+  const bool has_full_profile = text_property(device, CL_DEVICE_PROFILE) == "FULL_PROFILE";
+  target.converts_f16 = has_full_profile;  // Any other may flush subnormal halves.
+  target.has_64_bit_integers = has_full_profile || has("cles_khr_int64");
   target.has_f64 = has("cl_khr_fp64") && target.has_64_bit_integers;
   // An argument takes three parameters and the first task two. Each may be padded to eight bytes.
   target.max_arguments = (size(CL_DEVICE_MAX_PARAMETER_SIZE) / 8 - 2) / 3;

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "device/opencl/queue.h"
+#include "device/submissions.h"
 #include "emit/c_source.h"
 #include "platform/error.h"
 
@@ -17,7 +18,7 @@ constexpr int64_t kMaxLaunchThreads = int64_t{1} << 28;
 struct KernelProgram final : Program {
   Owned<cl_program> program;
   Owned<cl_kernel> kernel;
-  int64_t tasks = 1;
+  Workload workload;
   int64_t threads = 1;
   size_t arguments = 0;
 };
@@ -25,19 +26,34 @@ struct KernelProgram final : Program {
 /// OpenCL 1.2 has no command buffers, so each kernel is queued anew.
 class List final : public Sequence {
  public:
-  List(Queue& queue, std::span<const Program* const> programs)
-      : queue_(queue), programs_(programs.begin(), programs.end()) {}
+  List(Queue& queue, std::span<const Program* const> programs) : queue_(queue) {
+    std::vector<Workload> workloads;
+    size_t arguments = 0;
+    for (const Program* each : programs) {
+      const auto& program = static_cast<const KernelProgram&>(*each);
+      steps_.push_back({&program, arguments});
+      arguments += program.arguments;
+      workloads.push_back(program.workload);
+    }
+    submissions_ = split_into_submissions(workloads);
+  }
 
   void launch(std::span<const BufferView> arguments) override {
-    for (size_t step = 0; step < programs_.size(); ++step) {
-      const auto& program = static_cast<const KernelProgram&>(*programs_[step]);
-      launch(program, arguments.first(program.arguments), step + 1 == programs_.size());
-      arguments = arguments.subspan(program.arguments);
+    for (const Submission& submission : submissions_) {
+      for (const TaskRange& range : submission) {
+        const auto [program, first_argument] = steps_[range.program];
+        launch(*program, arguments.subspan(first_argument, program->arguments), range, &range == &submission.back());
+      }
     }
   }
 
  private:
-  void launch(const KernelProgram& program, std::span<const BufferView> arguments, bool is_last) {
+  struct Step {
+    const KernelProgram* program;
+    size_t first_argument;
+  };
+
+  void launch(const KernelProgram& program, std::span<const BufferView> arguments, TaskRange range, bool is_last) {
     cl_kernel kernel = program.kernel.get();
     cl_uint place = 0;
     for (const BufferView argument : arguments) {
@@ -45,11 +61,8 @@ class List final : public Sequence {
       set_wide(kernel, place + 1, argument.offset);
       place += 3;
     }
-    for (int64_t first = 0, count = 0; first < program.tasks; first += count) {
-      count = std::min(program.tasks - first, kMaxLaunchThreads / program.threads);
-      set_wide(kernel, place, first);
-      queue_.launch(kernel, count, program.threads, is_last && first + count == program.tasks);
-    }
+    set_wide(kernel, place, range.first);
+    queue_.launch(kernel, range.count, program.threads, is_last);
   }
 
   template <typename T>
@@ -65,7 +78,8 @@ class List final : public Sequence {
   }
 
   Queue& queue_;
-  std::vector<const Program*> programs_;
+  std::vector<Step> steps_;
+  std::vector<Submission> submissions_;
 };
 
 class OpenClDevice final : public Device {
@@ -112,7 +126,8 @@ class OpenClDevice final : public Device {
     if (static_cast<int64_t>(most) < kernel.threads) {
       throw DeviceError("the kernel {} has {} threads, but the OpenCL driver allows it {}", name, kernel.threads, most);
     }
-    result->tasks = kernel.tasks;
+    result->workload = Workload(kernel, target());
+    result->workload.max_launch_tasks = kMaxLaunchThreads / kernel.threads;
     result->threads = kernel.threads;
     result->arguments = argument_count(kernel);
     return result;

@@ -32,11 +32,10 @@ Api load() {
       {"libvulkan.so.1", "vulkan-1.dll", "libvulkan.1.dylib", "/opt/homebrew/lib/libvulkan.1.dylib",
        "/usr/local/lib/libvulkan.1.dylib", "libMoltenVK.dylib", "/opt/homebrew/lib/libMoltenVK.dylib"},
       std::string(kRemedy));
-  PFN_vkGetInstanceProcAddr look_up = nullptr;
-  library.find(look_up, "vkGetInstanceProcAddr");
   Api api;
+  library.find(api.GetInstanceProcAddr, "vkGetInstanceProcAddr");
   const auto find = [&]<typename Function>(Function& function, const char* name) {
-    function = reinterpret_cast<Function>(look_up(api.instance, name));
+    function = reinterpret_cast<Function>(api.GetInstanceProcAddr(api.instance, name));
     if (function == nullptr) throw DeviceError("the Vulkan loader lacks {}. {}", name, kRemedy);
   };
   PFN_vkEnumerateInstanceExtensionProperties list_extensions = nullptr;

@@ -19,6 +19,7 @@
   F(CreateBuffer) F(DestroyBuffer) F(GetBufferMemoryRequirements) F(GetBufferDeviceAddress) F(AllocateMemory) \
   F(FreeMemory) F(BindBufferMemory) F(MapMemory) F(CreateShaderModule) F(DestroyShaderModule) \
   F(CreatePipelineLayout) F(DestroyPipelineLayout) F(CreateComputePipelines) F(DestroyPipeline) \
+  F(CreatePipelineCache) F(DestroyPipelineCache) F(GetPipelineCacheData) \
   F(CmdPipelineBarrier) F(CmdCopyBuffer) F(CmdBindPipeline) F(CmdPushConstants) F(CmdDispatch)
 // clang-format on
 
@@ -31,6 +32,7 @@ inline constexpr std::string_view kRemedy =
 /// The process's one instance, which is never destroyed, and its functions without their prefix.
 struct Api {
   VkInstance instance = VK_NULL_HANDLE;
+  PFN_vkGetInstanceProcAddr GetInstanceProcAddr = nullptr;  ///< For the functions of extensions.
 #define TENUN_DECLARE(name) PFN_vk##name name = nullptr;
   TENUN_VULKAN_FUNCTIONS(TENUN_DECLARE)
 #undef TENUN_DECLARE

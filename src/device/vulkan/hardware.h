@@ -12,6 +12,8 @@ struct Hardware {
   VkPhysicalDeviceType type = VK_PHYSICAL_DEVICE_TYPE_OTHER;
   DeviceInfo info;
   FloatControls float_controls;
+  std::vector<const char*> extensions;  ///< Those that Tenun knows.
+  std::string compiler;  ///< Changes whenever the driver can no longer use the pipelines that it has saved.
   uint32_t queue_family = 0;
   uint32_t max_groups = 0;  ///< Of one dispatch.
   VkPhysicalDeviceMemoryProperties memory = {};

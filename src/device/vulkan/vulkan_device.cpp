@@ -1,115 +1,19 @@
 #include "device/vulkan/vulkan_device.h"
 
 #include <algorithm>
-#include <cstring>
+#include <map>
+#include <mutex>
 #include <utility>
 
 #include "device/buffer_pool.h"
 #include "device/vulkan/loop_limit.h"
+#include "device/vulkan/recording.h"
 #include "device/vulkan/staging.h"
 #include "emit/c_source.h"
 #include "platform/error.h"
 
 namespace tenun::vulkan {
 namespace {
-
-VkDeviceAddress address_of(BufferView view) {
-  if (view.buffer == nullptr) return 0;
-  const auto [block, offset] = locate(view);
-  return block->address + offset;
-}
-
-VkPipeline create_pipeline(const Queue& queue, std::string_view binary, const std::string& name) {
-  std::vector<uint32_t> words(binary.size() / sizeof(uint32_t));
-  const VkShaderModuleCreateInfo module{.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
-                                        .codeSize = words.size() * sizeof(uint32_t),
-                                        .pCode = words.data()};
-  std::memcpy(words.data(), binary.data(), module.codeSize);
-  VkComputePipelineCreateInfo info{.sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
-                                   .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
-                                             .stage = VK_SHADER_STAGE_COMPUTE_BIT,
-                                             .pName = "main"},
-                                   .layout = queue.layout()};
-  check(vk().CreateShaderModule(queue.device(), &module, nullptr, &info.stage.module), text("load kernel {}", name));
-  VkPipeline pipeline = VK_NULL_HANDLE;
-  const VkResult result = vk().CreateComputePipelines(queue.device(), VK_NULL_HANDLE, 1, &info, nullptr, &pipeline);
-  vk().DestroyShaderModule(queue.device(), info.stage.module, nullptr);
-  check(result, text("compile kernel {}", name));
-  return pipeline;
-}
-
-struct Pipeline final : Program {
-  Pipeline(Queue& owner, VkPipeline created, const kernel::Kernel& kernel, BufferView its_alarm)
-      : queue(owner), handle(created), tasks(kernel.tasks), arguments(argument_count(kernel)), alarm(its_alarm) {}
-  ~Pipeline() override {
-    queue.retire([device = queue.device(), pipeline = handle] { vk().DestroyPipeline(device, pipeline, nullptr); });
-  }
-
-  Queue& queue;
-  VkPipeline handle;
-  int64_t tasks;
-  size_t arguments;
-  BufferView alarm;  ///< Follows the arguments, if the kernel has one.
-};
-
-/// One command buffer, recorded once. Its kernels find their arguments in a table on the device, and a launch changes
-/// that by an upload, which takes its turn after the launches that are still under way.
-class Recording final : public Sequence {
- public:
-  Recording(std::shared_ptr<Queue> queue, Memory& memory, int64_t max_groups, std::span<const Program* const> programs,
-            const Dependencies& dependencies)
-      : queue_(std::move(queue)), memory_(memory) {
-    std::vector<size_t> first_entries;
-    for (const Program* program : programs) {
-      const auto& pipeline = static_cast<const Pipeline&>(*program);
-      first_entries.push_back(entries_.size());
-      for (size_t argument = 0; argument < pipeline.arguments; ++argument) {
-        entry_of_argument_.push_back(entries_.size());
-        entries_.push_back(0);
-      }
-      if (pipeline.alarm.buffer != nullptr) entries_.push_back(address_of(pipeline.alarm));
-    }
-    table_ = memory_.allocate(entries_.size() * sizeof(VkDeviceAddress));
-    commands_ = queue_->begin(VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT);
-    for (int step = 0, barrier_at = 0; step < std::ssize(programs); ++step) {
-      if (std::ranges::any_of(dependencies[step], [&](int earlier) { return earlier >= barrier_at; }))
-        barrier_at = step;
-      if (barrier_at == step) add_barrier(commands_);
-      dispatch(static_cast<const Pipeline&>(*programs[step]), first_entries[step], max_groups);
-    }
-    check(vk().EndCommandBuffer(commands_), "record launches");
-  }
-  ~Recording() override { queue_->recycle(commands_); }
-
-  void launch(std::span<const BufferView> arguments) override {
-    for (size_t argument = 0; argument < arguments.size(); ++argument) {
-      const VkDeviceAddress address = address_of(arguments[argument]);
-      is_stale_ |= std::exchange(entries_[entry_of_argument_[argument]], address) != address;
-    }
-    if (is_stale_) memory_.upload({table_.get()}, std::as_bytes(std::span(entries_)));
-    is_stale_ = false;
-    queue_->submit(commands_);
-  }
-
- private:
-  void dispatch(const Pipeline& pipeline, size_t first_entry, int64_t max_groups) {
-    vk().CmdBindPipeline(commands_, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.handle);
-    const VkDeviceAddress table = address_of({table_.get(), first_entry * sizeof(VkDeviceAddress)});
-    for (int64_t first = 0; first < pipeline.tasks; first += max_groups) {
-      const ShaderConstants constants{table, static_cast<uint64_t>(first)};
-      vk().CmdPushConstants(commands_, queue_->layout(), VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(constants), &constants);
-      vk().CmdDispatch(commands_, std::min(max_groups, pipeline.tasks - first), 1, 1);
-    }
-  }
-
-  std::shared_ptr<Queue> queue_;
-  Memory& memory_;
-  std::vector<VkDeviceAddress> entries_;
-  std::vector<size_t> entry_of_argument_;
-  bool is_stale_ = true;
-  std::shared_ptr<Buffer> table_;
-  VkCommandBuffer commands_ = VK_NULL_HANDLE;
-};
 
 class VulkanDevice final : public Device, private Memory {
  public:
@@ -133,19 +37,27 @@ class VulkanDevice final : public Device, private Memory {
   Memory& memory() override { return *this; }
 
   std::string fingerprint() const override {
-    return text("vulkan {} alarm {}", spirv_fingerprint(hardware_.float_controls), alarm_ != nullptr);
+    return text("vulkan {} {} alarm {}", hardware_.compiler, spirv_fingerprint(hardware_.float_controls),
+                alarm_ != nullptr);
   }
 
   std::string compile(const kernel::Kernel& kernel, const std::string& name) const override {
     require_abilities(kernel);
-    return emit_spirv(needs_alarm(kernel) ? with_alarm(kernel) : kernel, name, target_, hardware_.float_controls);
+    const std::string spirv =
+        emit_spirv(needs_alarm(kernel) ? with_alarm(kernel) : kernel, name, target_, hardware_.float_controls);
+    std::unique_ptr<Pipeline> pipeline = build(kernel, name, {spirv, ""});
+    const std::string cache = pipeline->take_cache();
+    const std::scoped_lock lock(mutex_);
+    compiled_[name] = std::move(pipeline);
+    return PipelineBinary{spirv, cache}.to_bytes();
   }
 
   std::unique_ptr<Program> load(const kernel::Kernel& kernel, const std::string& name,
                                 std::string_view binary) override {
     require_abilities(kernel);
-    const BufferView alarm{needs_alarm(kernel) ? alarm_.get() : nullptr};
-    return std::make_unique<Pipeline>(*queue_, create_pipeline(*queue_, binary, name), kernel, alarm);
+    const std::scoped_lock lock(mutex_);
+    if (auto compiled = compiled_.extract(name)) return std::move(compiled.mapped());
+    return build(kernel, name, PipelineBinary::from_bytes(binary));
   }
 
   std::unique_ptr<Sequence> record(std::span<const Program* const> programs) override {
@@ -154,8 +66,7 @@ class VulkanDevice final : public Device, private Memory {
   std::unique_ptr<Sequence> record_overlapping(std::span<const Program* const> programs,
                                                const Dependencies& dependencies) override {
     // Kernels that have an alarm all write the same one.
-    return std::make_unique<Recording>(queue_, memory(), hardware_.max_groups, programs,
-                                       alarm_ ? one_by_one(programs.size()) : dependencies);
+    return std::make_unique<Recording>(queue_, memory(), programs, alarm_ ? one_by_one(programs.size()) : dependencies);
   }
 
   void copy(BufferView to, BufferView from, size_t bytes) override {
@@ -186,6 +97,12 @@ class VulkanDevice final : public Device, private Memory {
     staging_.download(to, locate(from));
   }
 
+  std::unique_ptr<Pipeline> build(const kernel::Kernel& kernel, const std::string& name, PipelineBinary binary) const {
+    auto pipeline = std::make_unique<Pipeline>(*queue_, kernel, name, binary, target_, hardware_.max_groups);
+    if (needs_alarm(kernel)) pipeline->alarm = {alarm_.get()};
+    return pipeline;
+  }
+
   bool needs_alarm(const kernel::Kernel& kernel) const {
     return alarm_ && std::ranges::count(kernel.body, kernel::Opcode::Loop, &kernel::Instruction::opcode) > 0;
   }
@@ -211,6 +128,9 @@ class VulkanDevice final : public Device, private Memory {
   Staging staging_;
   BufferPool pool_;
   std::shared_ptr<Buffer> alarm_;  ///< Only where loops are limited.
+  mutable std::mutex mutex_;
+  /// What `compile` has built, on any thread, and `load` has yet to take.
+  mutable std::map<std::string, std::unique_ptr<Pipeline>> compiled_;
 };
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "schedule/gpu/task_block.h"
 
+#include <numeric>
+
 #include "schedule/nest/accesses.h"
 #include "schedule/nest/reduction.h"
 
@@ -8,6 +10,9 @@ namespace {
 
 /// An epilogue of more work than this is written once, in a loop, rather than for each row of a thread's sums.
 constexpr int64_t kMaxUnrolledWork = 12;
+/// Tasks go down this many blocks before they go across, so that those which run at once find each other's factors in
+/// the cache.
+constexpr int64_t kBand = 8;
 
 }  // namespace
 
@@ -18,11 +23,14 @@ TaskBlock::TaskBlock(LoopWriter& writer, const Nest& nest, int64_t height, int64
 TaskBlock::TaskBlock(LoopWriter& writer, const Nest& nest, const Axes& axes, int64_t height, int64_t width)
     : rows{{nest, axes.rows}, 0, height}, columns{{nest, axes.columns}, 0, width}, base(writer.origin()) {
   const FlatAxes batch(nest, axes.batch);
-  const Shape grid = {batch.points, ceil_div(rows.axes.points, height), ceil_div(columns.axes.points, width)};
+  const int64_t row_blocks = ceil_div(rows.axes.points, height);
+  const int64_t column_blocks = ceil_div(columns.axes.points, width);
+  const int64_t band = column_blocks > kBand ? std::gcd(row_blocks, kBand) : 1;
+  const Shape grid = {batch.points, row_blocks / band, column_blocks, band};
   tasks = element_count(grid);
   const Position task = digits(writer, writer.bind(writer.builder().task(), tasks), grid);
   batch.place(writer, task[0], 1, base);
-  rows.first = task[1];
+  rows.first = task[1] * band + task[3];
   columns.first = task[2];
 }
 

@@ -217,8 +217,8 @@ TEST_F(Interpreted, FindsATileAtUnequalOffsets) {
 }
 
 TEST_F(Interpreted, FindsATileAtAMisalignedOffset) {
-  b.store_fragment(shared, b.index(4), 16, b.zero_fragment(half_mma(DType::F16)));
-  EXPECT_THAT(fault(), HasSubstr("misaligned, at element 4"));
+  b.store_fragment(shared, b.index(2), 16, b.zero_fragment(half_mma(DType::F16)));
+  EXPECT_THAT(fault(), HasSubstr("misaligned, at element 2"));
 }
 
 TEST_F(Interpreted, FindsATileWithAMisalignedStride) {

@@ -229,7 +229,7 @@ class Machine {
       const uint64_t* offsets = registers_[instruction.operands[0]] + subgroup * width;
       if (std::count(offsets, offsets + width, *offsets) != width) throw Fault("has unequal offsets in a subgroup");
       const int64_t offset = as_index(*offsets);
-      if (offset * size_of(dtype) % 32 != 0) throw Fault("is misaligned, at element {}", offset);
+      if (offset * size_of(dtype) % 16 != 0) throw Fault("is misaligned, at element {}", offset);
       const Visitor visitor{Visitor::subgroup(subgroup), phase_, first_phase_};
       for (int64_t element = 0; element < elements; ++element) {
         const int64_t row = element / columns;

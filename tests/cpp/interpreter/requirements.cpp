@@ -30,8 +30,11 @@ std::string_view flaw(const kernel::Kernel& kernel, const kernel::Instruction& i
     case Opcode::Compute: {
       if (op == Op::Rem && is_float(type.dtype) && target.is_gpu()) return "is not for GPUs";
       const bool extreme = (op == Op::Max || op == Op::Min) && is_float(type.dtype);
-      const bool cast =
-          op == Op::Cast && (is_half(type_of(0).dtype) || is_half(type.dtype) || type.dtype == DType::Bool);
+      const DType from = type_of(0).dtype;
+      const bool is_f16_conversion =
+          (from == DType::F16 && type.dtype == DType::F32) || (from == DType::F32 && type.dtype == DType::F16);
+      const bool has_halves = (is_half(from) || is_half(type.dtype)) && !(is_f16_conversion && target.converts_f16);
+      const bool cast = op == Op::Cast && (has_halves || type.dtype == DType::Bool);
       return extreme || cast ? "is undefined for these types" : "";
     }
     default: return "";

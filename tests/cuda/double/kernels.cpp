@@ -53,8 +53,10 @@ void check_limits(const ptx::Entry& entry) {
   demand(entry.shared_bytes <= 48 << 10, "too much shared memory");
   demand(8 * entry.parameter_bytes.size() <= 4096, "too many parameters");
   for (const ptx::Instruction& instruction : entry.code) {
-    const int least = instruction.source_type.kind == ptx::Type::Kind::Brain ? 80 : 70;
-    demand(instruction.code != ptx::Code::Wmma || entry.architecture >= least, "the target lacks a matrix instruction");
+    const bool needs_ampere =
+        instruction.source_type.kind == ptx::Type::Kind::Brain || instruction.has(ptx::Modifier::M16n8k16);
+    const bool is_offered = entry.architecture >= (needs_ampere ? 80 : 75) && entry.version >= (needs_ampere ? 70 : 65);
+    demand(instruction.code < ptx::Code::Ldmatrix || is_offered, "the target lacks a matrix instruction");
   }
 }
 

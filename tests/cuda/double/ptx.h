@@ -17,14 +17,14 @@ enum class Code : uint8_t {
   Mov, Cvta, Cvt, Add, Sub, Mul, Mad, Fma, Div, Rem, Rcp, Sqrt, Neg, Abs, Min, Max, Copysign,
   And, Or, Xor, Not, Shl, Shr, Shf, Bfe, Bfi, Prmt, Setp, Selp,
   Ld, St, Bra, Ret,
-  Bar, Shfl, Wmma,
+  Bar, Shfl, Ldmatrix, Mma,
 };
 
 enum class Modifier : uint8_t {
   Eq, Ne, Lt, Le, Gt, Ge, Equ, Neu, Ltu, Leu, Gtu, Geu, Num, Nan,
   Lo, Hi, Ls, Hs, Wide, Rn, Rni, Rzi, Rmi, Rpi, L, R, Wrap, Clamp,
   Param, Global, Shared, Local, Nc, V2, V4, Uni, Sync, Aligned, Bfly,
-  Load, Store, Mma, A, B, D, Row, Col, M16n16k16,
+  M8n8, X4, Trans, Row, Col, M16n8k8, M16n8k16,
 };
 // clang-format on
 
@@ -48,7 +48,6 @@ enum Special : uint8_t { kThread, kBlockX, kBlockY, kSpecials };
 struct Instruction {
   Code code = Code::Ret;
   uint64_t modifiers = 0;
-  bool transposed[2] = {};  ///< Whether each layout of a wmma is `col`.
   Type type;
   Type source_type;  ///< The second type named, or else the first.
   int guard = -1;
@@ -74,6 +73,9 @@ struct Entry {
 };
 
 Entry parse(std::string_view source);
+
+/// The value of a float16, or of a bfloat16.
+float widen(uint16_t half, bool brain);
 
 /// Executes an instruction before Ld.
 void compute(const Instruction& instruction, uint64_t* registers);

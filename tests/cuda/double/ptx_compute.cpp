@@ -22,12 +22,23 @@ Huge integer(Type type, uint64_t bits) {
 }
 
 double real(Type type, uint64_t bits) {
+  if (type.bits == 16) return widen(bits, false);
   return type.bits == 32 ? std::bit_cast<float>(static_cast<uint32_t>(bits)) : std::bit_cast<double>(bits);
 }
 
 /// The hardware has one NaN of 32 bits.
 uint64_t bits_of(float value) { return std::isnan(value) ? 0x7fffffff : std::bit_cast<uint32_t>(value); }
 uint64_t bits_of(double value) { return std::bit_cast<uint64_t>(value); }
+
+/// Of the nearest float16.
+uint64_t half_bits_of(double value) {
+  constexpr int kInfinity = 0x7c00;
+  if (std::isnan(value)) return 0x7fff;
+  const double size = std::min(std::abs(value), 0x1p16);
+  const int exponent = std::ilogb(std::max(size, 0x1p-14));
+  const auto significand = static_cast<int>(std::nearbyint(std::ldexp(size, 10 - exponent)));
+  return (std::signbit(value) ? 0x8000 : 0) | std::min(1024 * (exponent + 14) + significand, kInfinity);
+}
 
 uint64_t low_bits(uint64_t count) { return count >= 64 ? UINT64_MAX : (uint64_t{1} << count) - 1; }
 
@@ -61,6 +72,7 @@ uint64_t convert(const Instruction& instruction, uint64_t bits) {
   const Type to = instruction.type;
   const Type from = instruction.source_type;
   const auto as_float = [&](auto value) {
+    if (to.bits == 16) return half_bits_of(static_cast<double>(value));
     return to.bits == 32 ? bits_of(static_cast<float>(value)) : bits_of(static_cast<double>(value));
   };
   if (from.kind != Kind::Float) {
@@ -177,6 +189,15 @@ void move(const Instruction& instruction, uint64_t* registers) {
 
 }  // namespace
 
+float widen(uint16_t half, bool brain) {
+  if (brain) return std::bit_cast<float>(uint32_t{half} << 16);
+  const int exponent = half >> 10 & 31;
+  const int fraction = half & 1023;
+  float size = std::ldexp(static_cast<float>(exponent == 0 ? 2 * fraction : 1024 + fraction), exponent - 25);
+  if (exponent == 31) size = fraction == 0 ? INFINITY : NAN;
+  return (half & 0x8000) != 0 ? -size : size;
+}
+
 void compute(const Instruction& instruction, uint64_t* registers) {
   // Generic addresses are known only for local memory, where they equal its own.
   if (instruction.code == Code::Cvta && !instruction.has(Modifier::Local)) unknown(instruction);
@@ -192,6 +213,7 @@ void compute(const Instruction& instruction, uint64_t* registers) {
   } else if (instruction.code == Code::Cvt) {
     result = convert(instruction, sources[0]);
   } else if (type.kind == Kind::Float) {
+    if (type.bits == 16) unknown(instruction);
     result = type.bits == 32 ? compute_float<float>(instruction, sources) : compute_float<double>(instruction, sources);
   } else if (type.paired) {
     const uint64_t high = compute_integer(instruction, {sources[0] >> 16, sources[1] >> 16});

@@ -29,11 +29,11 @@ Words split(std::string_view text, std::string_view separators, std::string_view
 const Words kCodes = split(
     "mov cvta cvt add sub mul mad fma div rem rcp sqrt neg abs min max copysign and or xor not shl shr shf bfe bfi "
     "prmt "
-    "setp selp ld st bra ret bar shfl wmma",
+    "setp selp ld st bra ret bar shfl ldmatrix mma",
     " ");
 const Words kModifiers = split(
     "eq ne lt le gt ge equ neu ltu leu gtu geu num nan lo hi ls hs wide rn rni rzi rmi rpi l r wrap clamp "
-    "param global shared local nc v2 v4 uni sync aligned bfly load store mma a b d row col m16n16k16",
+    "param global shared local nc v2 v4 uni sync aligned bfly m8n8 x4 trans row col m16n8k8 m16n8k16",
     " ");
 
 bool is_type(const std::string& word) {
@@ -144,7 +144,6 @@ class Parser {
     instruction.text = opcode;
     instruction.code = static_cast<Code>(position(kCodes, parts[0]));
     size_t types = 0;
-    size_t layouts = 0;
     for (const std::string& part : std::span(parts).subspan(1)) {
       if (is_type(part)) {
         if (types == 0) instruction.type = parse_type(part);
@@ -152,7 +151,6 @@ class Parser {
         continue;
       }
       instruction.modifiers |= uint64_t{1} << position(kModifiers, part);
-      if (part == "row" || part == "col") instruction.transposed[layouts++ % 2] = part == "col";
     }
     const bool rounds = instruction.code >= Code::Add && instruction.code <= Code::Sqrt;
     if (rounds && instruction.type.kind == Type::Kind::Float && !instruction.has(Modifier::Rn)) {

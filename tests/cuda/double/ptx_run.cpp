@@ -11,9 +11,6 @@ namespace tenun::test::ptx {
 namespace {
 
 constexpr size_t kWarp = 32;
-constexpr size_t kSide = 16;
-/// Which thread holds which elements of a fragment is the hardware's secret. Here, each has eight in a row in memory.
-constexpr size_t kHeld = kSide * kSide / kWarp;
 
 struct Thread {
   std::vector<uint64_t> registers;
@@ -24,15 +21,6 @@ using Warp = std::span<Thread>;
 
 void require(bool condition, const Instruction& instruction, const char* problem) {
   if (!condition) throw std::runtime_error(instruction.text + ": " + problem);
-}
-
-float widen(uint16_t half, bool brain) {
-  if (brain) return std::bit_cast<float>(uint32_t{half} << 16);
-  const int exponent = half >> 10 & 31;
-  const int fraction = half & 1023;
-  float size = std::ldexp(static_cast<float>(exponent == 0 ? 2 * fraction : 1024 + fraction), exponent - 25);
-  if (exponent == 31) size = fraction == 0 ? INFINITY : NAN;
-  return (half & 0x8000) != 0 ? -size : size;
 }
 
 class Block {
@@ -76,10 +64,10 @@ class Block {
       require(instruction.code == Code::Shfl || warp.size() == kWarp, instruction, "the warp is not whole");
       if (instruction.code == Code::Shfl) {
         shuffle(instruction, warp);
-      } else if (instruction.has(Modifier::Mma)) {
-        multiply_fragments(instruction, warp);
+      } else if (instruction.code == Code::Mma) {
+        multiply_matrices(instruction, warp);
       } else {
-        move_fragment(instruction, warp);
+        load_matrices(instruction, warp);
       }
     }
   }
@@ -149,56 +137,54 @@ class Block {
     for (size_t lane = 0; lane < warp.size(); ++lane) warp[lane].registers[operands[0]] = received[lane];
   }
 
-  void move_fragment(const Instruction& access, Warp warp) {
+  /// Lanes 8 * m to 8 * m + 7 give the rows of matrix m. Each four lanes get a row of each, or a column with `trans`.
+  void load_matrices(const Instruction& access, Warp warp) {
     const std::vector<int>& operands = access.operands;
-    const bool loads = access.has(Modifier::Load);
-    const size_t count = operands.size() - 2;
-    const size_t bytes = access.type.bits / 8;
-    const auto place_in = [&](const Thread& thread) {
-      return std::pair(thread.registers[operands[loads ? count : 0]] + access.offset,
-                       static_cast<uint32_t>(thread.registers[operands.back()]) * bytes);
-    };
-    const auto [address, stride] = place_in(warp[0]);
-    require(address % 32 == 0 && stride % 16 == 0, access, "misaligned address");
-    require(loads || !access.transposed[0], access, "sums are known only by rows");
+    require(access.has(Modifier::X4) && operands.size() == 5, access, "only four matrices at once are known");
+    std::array<std::array<uint16_t, 8>, kWarp> rows = {};
     for (size_t lane = 0; lane < kWarp; ++lane) {
-      require(place_in(warp[lane]) == place_in(warp[0]), access, "the warp disagrees on the address");
-      for (size_t part = 0; part < count; ++part) {
-        // A fragment of f16 has room for its elements twice.
-        const size_t element = lane * kHeld + part * 4 / bytes % kHeld;
-        std::byte* place = find(access, warp[lane], address + element / kSide * stride + element % kSide * bytes, 4);
-        uint64_t& held = warp[lane].registers[operands[loads ? part : part + 1]];
-        loads ? std::memcpy(&held, place, 4) : std::memcpy(place, &held, 4);
+      const uint64_t address = warp[lane].registers[operands[4]] + access.offset;
+      std::memcpy(rows[lane].data(), find(access, warp[lane], address, 16), 16);
+    }
+    for (size_t lane = 0; lane < kWarp; ++lane) {
+      for (size_t matrix = 0; matrix < 4; ++matrix) {
+        const auto element = [&](size_t along) -> uint64_t {
+          return access.has(Modifier::Trans) ? rows[8 * matrix + along][lane / 4] : rows[8 * matrix + lane / 4][along];
+        };
+        warp[lane].registers[operands[matrix]] = element(lane % 4 * 2) | element(lane % 4 * 2 + 1) << 16;
       }
     }
   }
 
-  static void multiply_fragments(const Instruction& instruction, Warp warp) {
+  /// With the places of the elements a0 to a7, b0 to b3 and c0 to c3 as the PTX manual gives them.
+  static void multiply_matrices(const Instruction& instruction, Warp warp) {
     const std::vector<int>& operands = instruction.operands;
-    const bool brain = instruction.source_type.kind == Type::Kind::Brain;
-    const size_t width = brain ? 4 : 8;
-    require(operands.size() == 2 * (kHeld + width), instruction, "wrong number of registers");
-    float factors[2][kSide][kSide];
-    for (size_t side = 0; side < 2; ++side) {
-      for (size_t element = 0; element < kSide * kSide; ++element) {
-        const uint64_t pair = warp[element / kHeld].registers[operands[kHeld + side * width + element % kHeld / 2]];
-        const size_t outer = element / kSide;
-        const size_t inner = element % kSide;
-        (instruction.transposed[side] ? factors[side][inner][outer] : factors[side][outer][inner]) =
-            widen(pair >> (16 * (element % 2)), brain);
-      }
+    const size_t depth = instruction.has(Modifier::M16n8k8) ? 8 : 16;
+    const size_t first_a = 4;
+    const size_t first_b = first_a + depth / 4;
+    const size_t first_c = first_b + depth / 8;
+    require(operands.size() == first_c + 4, instruction, "wrong number of registers");
+    float a[16][16];
+    float b[16][8];
+    for (size_t lane = 0; lane < kWarp; ++lane) {
+      const auto element = [&](size_t first, size_t i) {
+        const uint64_t pair = warp[lane].registers[operands[first + i / 2]];
+        return widen(pair >> (16 * (i % 2)), instruction.source_type.kind == Type::Kind::Brain);
+      };
+      const size_t group = lane / 4;
+      const size_t along = lane % 4 * 2;
+      for (size_t i = 0; i < depth / 2; ++i) a[group + i % 4 / 2 * 8][along + i % 2 + i / 4 * 8] = element(first_a, i);
+      for (size_t i = 0; i < depth / 4; ++i) b[along + i % 2 + i / 2 * 8][group] = element(first_b, i);
     }
     for (size_t lane = 0; lane < kWarp; ++lane) {
       std::vector<uint64_t>& registers = warp[lane].registers;
-      std::array<float, kHeld> sums = {};
-      for (size_t part = 0; part < kHeld; ++part) {
-        const size_t element = lane * kHeld + part;
-        sums[part] = std::bit_cast<float>(static_cast<uint32_t>(registers[operands[kHeld + 2 * width + part]]));
-        for (size_t step = 0; step < kSide; ++step) {
-          sums[part] = std::fma(factors[0][element / kSide][step], factors[1][step][element % kSide], sums[part]);
-        }
+      std::array<float, 4> sums = {};
+      for (size_t i = 0; i < 4; ++i) {
+        sums[i] = std::bit_cast<float>(static_cast<uint32_t>(registers[operands[first_c + i]]));
+        for (size_t step = 0; step < depth; ++step)
+          sums[i] = std::fma(a[lane / 4 + i / 2 * 8][step], b[step][lane % 4 * 2 + i % 2], sums[i]);
       }
-      for (size_t part = 0; part < kHeld; ++part) registers[operands[part]] = std::bit_cast<uint32_t>(sums[part]);
+      for (size_t i = 0; i < 4; ++i) registers[operands[i]] = std::bit_cast<uint32_t>(sums[i]);
     }
   }
 
