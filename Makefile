@@ -55,7 +55,7 @@ SHARDED = sh -c 'seq 0 $$(($(SHARDS) - 1)) | xargs -P $(SHARDS) -I @ env GTEST_T
 
 .NOTPARALLEL:
 .PHONY: demo test bench conformance format install lint tidy test-cpp test-sanitized test-python test-emitted test-validated \
-  test-cuda test-arm test-oclgrind test-threads test-portable wheel gpu-kit ptxas recent-mesa linters cpp-tests
+  test-cuda test-arm test-oclgrind test-threads test-portable wheel gpu-kit gpu-stats ptxas recent-mesa linters cpp-tests
 
 demo: install
 	@$(SYSTEM) dataset
@@ -91,6 +91,12 @@ wheel: install
 
 gpu-kit: cpp-tests
 	$(PYTHON) tools/gpu-check --pack build/release
+
+gpu-stats: install cpp-tests ptxas
+	@$(SYSTEM) compilers
+	@scripts/unpack-radv.sh build/radv
+	@command -v nvdisasm >/dev/null || $(UV_INSTALL) --no-deps --group nvdisasm
+	$(BIN)/python bench/gpu_stats.py $(ARGS)
 
 format: linters
 	@$(CLANG_FORMAT) -i $(CXX_FILES)

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs the system packages that are missing for the given purposes, through apt or, on a Mac, Homebrew.
 #
-#     install-system.sh python|build|test|lint|arm|portable|dataset...
+#     install-system.sh python|build|test|lint|arm|portable|compilers|dataset...
 set -euo pipefail
 
 llvm=${LLVM_VERSION:-19}
@@ -27,6 +27,7 @@ apt_packages() {
     lint) echo "clang-format-$llvm" "clang-tidy-${TIDY_VERSION:-$llvm}" ;;
     arm) echo g++-aarch64-linux-gnu qemu-user ;;
     portable) echo "clang-$llvm" "libc++-$llvm-dev" g++-mingw-w64-x86-64-posix ;;
+    compilers) echo intel-opencl-icd ;;
     dataset) echo dataset-fashion-mnist ;;
   esac
 }

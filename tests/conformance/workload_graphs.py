@@ -1,6 +1,6 @@
 """The graphs that the benchmark's workloads record, taken from a run on `cpu`.
 
-As a script, it runs one workload: workload_graphs.py NAME float32|bfloat16 SCALE
+As a script, it runs one workload: workload_graphs.py NAME float32|float16|bfloat16 SCALE
 """
 
 import os
@@ -38,9 +38,10 @@ def _run(name: str, dtype: str, scale: int) -> None:
 
     model, batches = build(name, scale)
     model = model.to("tenun")
+    half = torch.float16 if dtype == "float16" else torch.bfloat16
 
     def forward(batch: torch.Tensor) -> torch.Tensor:
-        with torch.autocast("tenun", torch.bfloat16, enabled=dtype == "bfloat16"):
+        with torch.autocast("tenun", half, enabled=dtype != "float32"):
             return model(batch.to("tenun")).float()
 
     make_optimizer = WORKLOADS[name].optimizer

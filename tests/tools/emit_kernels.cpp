@@ -4,6 +4,10 @@
 //
 // A graph is a file such as TENUN_DUMP's plan0/0-record.txt. Each distinct kernel becomes FOLDER/KIND_DIGEST with the
 // format's extension, where KIND is `contraction` or `other`, beside a .txt of its nest, schedule and kernel IR.
+// FOLDER/index.tsv has each kernel's name, and for a blocked matmul its multiply-adds and the type of its first factor.
+//
+// The format `driver` compiles with the machine's Vulkan driver, for the target that it describes. Each kernel's name
+// goes to standard error first, so that what the driver prints can be told apart.
 
 #include <filesystem>
 #include <fstream>
@@ -13,6 +17,8 @@
 #include <sstream>
 
 #include "device/cuda/gpu.h"
+#include "device/driver.h"
+#include "device/vulkan/api.h"
 #include "emit/llvm_ptx.h"
 #include "emit/spirv.h"
 #include "graph/parse.h"
@@ -42,7 +48,39 @@ Format spirv(const Target& target, const FloatControls& controls) {
           [=](const auto& kernel, const auto& name) { return emit_spirv(kernel, name, target, controls); }};
 }
 
+/// As Intel's driver describes a GPU with so many execution units.
+Format intel_opencl(int64_t units) {
+  const Target target{.vector_registers = 32,
+                      .has_fma = true,
+                      .converts_f16 = true,
+                      .threads = units * 256,
+                      .element_fmas = kUsualGpuElementFmas,
+                      .group_threads = 256,
+                      .shared_bytes = 63 << 10,
+                      .has_f64 = false};
+  return {target, "cl", [=](const auto& kernel, const auto& name) { return opencl_source(kernel, name, target); }};
+}
+
+Format vulkan_driver() {
+  // A driver that compiles for an absent GPU has no means to submit work or to wait for it.
+  auto& api = const_cast<vulkan::Api&>(vulkan::vk());
+  api.CreateSemaphore = [](auto... /*arguments*/) { return VK_SUCCESS; };
+  api.WaitSemaphores = [](auto... /*arguments*/) { return VK_SUCCESS; };
+  api.DeviceWaitIdle = [](auto... /*arguments*/) { return VK_SUCCESS; };
+  const std::shared_ptr<Device> device = open_device("vulkan");
+  return {device->target(), "bin", [=](const auto& kernel, const auto& name) {
+            std::cerr << "kernel " << name << '\n';
+            std::string binary = device->compile(kernel, name);
+            device->load(kernel, name, binary);
+            return binary;
+          }};
+}
+
 Format find_format(std::string_view name) {
+  if (name == "driver") return vulkan_driver();
+  // An Iris Xe and an Arc A770.
+  if (name == "tgllp") return intel_opencl(96);
+  if (name == "dg2") return intel_opencl(512);
   // A T4 and an H100.
   if (name == "sm_75") return ptx({.capability = 75, .multiprocessors = 40, .level2_bytes = 4 << 20});
   if (name == "sm_90") {
@@ -85,10 +123,20 @@ void write(const std::filesystem::path& path, std::string_view content) {
     throw UsageError("cannot write {}", path.string());
 }
 
+std::string describe_matmul(const Nest& nest) {
+  const bool is_matmul =
+      nest.reductions.size() == 1 && !nest.axes_with(Role::Row).empty() && !nest.axes_with(Role::Column).empty();
+  if (!is_matmul) return "0\t";
+  int64_t multiply_adds = 1;
+  for (const Axis& axis : nest.axes) multiply_adds *= axis.extent;
+  return text("{}\t{}", multiply_adds, nest.terms[nest.reductions[0].factors[0]].dtype);
+}
+
 void emit_kernels(const Format& format, const std::filesystem::path& folder, std::span<char* const> graphs) {
   std::filesystem::create_directories(folder);
   std::set<Digest> nests;
   std::set<std::string> names;
+  std::string index;
   for (const char* graph : graphs) {
     for (const auto& [nest, arguments] : make_plan(parse_graph(read(graph)), format.target, "plan").steps) {
       if (!nests.insert(digest(to_text(nest))).second) continue;
@@ -100,8 +148,10 @@ void emit_kernels(const Format& format, const std::filesystem::path& folder, std
       if (!names.insert(name).second) continue;
       write(folder / text("{}.txt", name), text("{}\n{}\n\n{}", nest, schedule, kernel));
       write(folder / text("{}.{}", name, format.extension), format.emit(kernel, name));
+      index += text("{}\t{}\n", name, describe_matmul(nest));
     }
   }
+  write(folder / "index.tsv", index);
 }
 
 }  // namespace
