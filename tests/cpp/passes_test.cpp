@@ -376,6 +376,34 @@ TEST(Winograd, MasksEachPartOfAFilterGradientThatIsSplit) {
   EXPECT_LT(others, kAnImage);
 }
 
+TEST(Winograd, MultipliesTheSampleOfAFilterGradientInBfloat16) {
+  const Plan plan = plan_of(R"(
+    %x = input f32[29,64,16,16]
+    %dy = input f32[29,64,16,16]
+    %dw = contract f32[64,64,3,3] %dy %x sum over [29,16,16] (i4,i0,i5,i6) (i4,i1,i5+i2-1,i6+i3-1)
+    return %dw)");
+  const auto has_narrow_factors = [](const Plan::Step& step) {
+    const auto is_narrow = [&](TermId factor) { return step.nest.terms[factor].dtype == DType::BF16; };
+    return std::ranges::count_if(step.nest.all_factors(), is_narrow) == 2;
+  };
+  EXPECT_TRUE(std::ranges::any_of(plan.steps, has_narrow_factors));
+}
+
+TEST(Winograd, FillsEachHashTableJustBeforeItsScatter) {
+  const Plan plan = plan_of(R"(
+    %x = input f32[16,64,64,64]
+    %w = input f32[64,64,3,3]
+    %y = contract f32[16,64,64,64] %x %w sum over [64,3,3] (i0,i4,i2+i5-1,i3+i6-1) (i1,i4,i5,i6)
+    return %y)");
+  int scatters = 0;
+  for (size_t step = 1; step < plan.steps.size(); ++step) {
+    if (plan.steps[step].nest.axes_with(Role::Serial).empty()) continue;
+    ++scatters;
+    EXPECT_EQ(plan.steps[step - 1].arguments.size(), 1) << to_text(plan.steps[step - 1].nest);
+  }
+  EXPECT_EQ(scatters, 3);
+}
+
 TEST(Winograd, StoresNoTransformOfAChangingFilterThatFewTilesRead) {
   const auto stores_transform = [](int batch, int threads) {
     const Target target{.threads = threads, .level2_bytes = 1 << 20};

@@ -100,7 +100,7 @@ Expr sizes_at(Expr chosen, Expr factors, const Node& node) {
   strides[0] = 1;
   const Expr indices = view(chosen, shape, std::move(strides), layout);
   const Expr taken = rows.add({Op::Gather, {DType::F32, shape}, {rows.id, indices.id}, Indexing{0}, std::move(layout)});
-  return apply(Op::Cast, {stored(apply(Op::Cast, {abs(taken)}, DType::BF16))}, DType::F32);
+  return stored(cast(abs(taken), DType::BF16));
 }
 
 /// For each weight, the sum of the sizes of its terms at the sampled pixels.
