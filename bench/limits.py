@@ -37,7 +37,7 @@ def memory_speed() -> float:
 
 def profile(name: str, folder: Path) -> list[float]:
     """The median step: its products' seconds and operations, the other kernels' seconds and bytes, and its seconds."""
-    step, _ = torch_step(Job(name, folder, gpu=False, autocast=False), "tenun")
+    step, _ = torch_step(Job(name, folder, gpu=False), "tenun")
     for index in range(3):
         step(index)
     _core.take_profile()
