@@ -8,9 +8,14 @@
 #include <llvm/MC/MCSubtargetInfo.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Pass.h>
+#include <llvm/Support/BuryPointer.h>
+#include <llvm/Support/ErrorHandling.h>
+#include <llvm/Support/PrettyStackTrace.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/Scalar.h>
 #include <llvm/Transforms/Utils.h>
+
+#include <mutex>
 
 #include "platform/dump.h"
 #include "platform/error.h"
@@ -18,8 +23,15 @@
 namespace tenun {
 namespace {
 
+[[noreturn]] void throw_instead_of_aborting(void* /*data*/, const char* reason, bool /*wants_report*/) {
+  const std::string_view lines = reason;
+  throw DeviceError("LLVM cannot compile a kernel, please report it: {}", lines.substr(0, lines.find('\n')));
+}
+
 std::unique_ptr<llvm::TargetMachine> make_machine(const Processor& processor) {
   initialize_llvm();
+  static std::once_flag once;
+  std::call_once(once, [] { llvm::install_fatal_error_handler(throw_instead_of_aborting); });
 #if LLVM_VERSION_MAJOR >= 21
   const llvm::Triple triple(processor.triple);
 #else
@@ -36,14 +48,38 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Processor& processor) {
 }
 
 /// Making one takes as long as compiling a small kernel.
-llvm::TargetMachine& machine_for(const Processor& processor) {
+std::unique_ptr<llvm::TargetMachine>& machine_for(const Processor& processor) {
   thread_local std::unique_ptr<llvm::TargetMachine> machine;
   thread_local std::string made_for;
-  if (std::string wanted = emitter_fingerprint(processor); wanted != made_for) {
+  if (std::string wanted = emitter_fingerprint(processor); !machine || wanted != made_for) {
     machine = make_machine(processor);
     made_for = std::move(wanted);
   }
-  return *machine;
+  return machine;
+}
+
+/// All that LLVM works on for one kernel, but for the machine.
+struct Compilation {
+  explicit Compilation(const std::string& name) : module(name, context) {}
+
+  llvm::LLVMContext context;
+  llvm::Module module;
+  llvm::SmallVector<char, 0> object;
+  llvm::raw_svector_ostream object_stream{object};
+  llvm::legacy::PassManager passes;
+};
+
+/// Vectors and unrolling are settled in the kernel IR, which leaves LLVM registers, addresses and invariants.
+void add_passes(llvm::TargetMachine& machine, Compilation& work) {
+  // Unless this comes first, all passes get a default that has no masked loads and no scaled addresses.
+  work.passes.add(llvm::createTargetTransformInfoWrapperPass(machine.getTargetIRAnalysis()));
+  work.passes.add(llvm::createPromoteMemoryToRegisterPass());
+  work.passes.add(llvm::createEarlyCSEPass());
+  work.passes.add(llvm::createLICMPass());
+  const llvm::Triple& triple = machine.getTargetTriple();
+  const auto kind = triple.isNVPTX() ? llvm::CodeGenFileType::AssemblyFile : llvm::CodeGenFileType::ObjectFile;
+  if (machine.addPassesToEmitFile(work.passes, work.object_stream, nullptr, kind))
+    throw Error("this build of LLVM cannot write code for {}", triple.str());
 }
 
 }  // namespace
@@ -54,36 +90,30 @@ bool llvm_knows(const Processor& processor) {
 
 std::string compile_module(const std::string& name, const Processor& processor,
                            const std::function<void(llvm::Module&)>& fill) {
-  llvm::TargetMachine& machine = machine_for(processor);
-  const bool ptx = machine.getTargetTriple().isNVPTX();
-  llvm::LLVMContext context;
-  llvm::Module module(name, context);
-  module.setDataLayout(machine.createDataLayout());
-  fill(module);
+  std::unique_ptr<llvm::TargetMachine>& machine = machine_for(processor);
+  auto work = std::make_unique<Compilation>(name);
+  work->module.setDataLayout(machine->createDataLayout());
+  fill(work->module);
   std::string listing;
   llvm::raw_string_ostream listing_stream(listing);
-  if (llvm::verifyModule(module, &listing_stream)) throw InternalError("the LLVM emitter: {}", listing);
-
-  // Vectors and unrolling are settled in the kernel IR, which leaves LLVM registers, addresses and invariants.
-  llvm::legacy::PassManager passes;
-  // Unless this comes first, all passes get a default that has no masked loads and no scaled addresses.
-  passes.add(llvm::createTargetTransformInfoWrapperPass(machine.getTargetIRAnalysis()));
-  passes.add(llvm::createPromoteMemoryToRegisterPass());
-  passes.add(llvm::createEarlyCSEPass());
-  passes.add(llvm::createLICMPass());
-  llvm::SmallVector<char, 0> object;
-  llvm::raw_svector_ostream object_stream(object);
-  const auto kind = ptx ? llvm::CodeGenFileType::AssemblyFile : llvm::CodeGenFileType::ObjectFile;
-  if (machine.addPassesToEmitFile(passes, object_stream, nullptr, kind)) {
-    throw Error("this build of LLVM cannot write code for {}", processor.triple);
-  }
-  if (dumping()) module.print(listing_stream, nullptr);
-  passes.run(module);
-  std::string binary(object.begin(), object.end());
+  if (llvm::verifyModule(work->module, &listing_stream)) throw InternalError("the LLVM emitter: {}", listing);
   if (dumping()) {
+    work->module.print(listing_stream, nullptr);
     dump(text("kernels/{}.ll", name), listing);
-    dump(text("kernels/{}.{}", name, ptx ? "ptx" : "o"), binary);
   }
+  add_passes(*machine, *work);
+  const void* stack_notes = llvm::SavePrettyStackState();
+  try {
+    work->passes.run(work->module);
+  } catch (const DeviceError&) {
+    // LLVM is built without exceptions. Its frames have cleaned up nothing, so its objects cannot be destroyed.
+    llvm::RestorePrettyStackState(stack_notes);
+    llvm::BuryPointer(std::move(work));
+    llvm::BuryPointer(std::move(machine));
+    throw;
+  }
+  std::string binary(work->object.begin(), work->object.end());
+  if (dumping()) dump(text("kernels/{}.{}", name, machine->getTargetTriple().isNVPTX() ? "ptx" : "o"), binary);
   return binary;
 }
 

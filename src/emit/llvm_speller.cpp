@@ -38,6 +38,16 @@ llvm::Value* permute(llvm::IRBuilderBase& ir, const Target& target, llvm::Value*
   return result;
 }
 
+/// Has LLVM compute all lanes of a long vector of integers, even if few are used. Version 19 would shorten the
+/// instruction that widened them to one that x86 lacks.
+llvm::Value* with_all_lanes(llvm::IRBuilderBase& ir, llvm::Value* vector) {
+  llvm::Type* type = vector->getType();
+  const uint64_t bits = type->getPrimitiveSizeInBits().getFixedValue();
+  if (!type->isIntOrIntVectorTy() || bits % 256 != 0 || llvm::isa<llvm::Constant>(vector)) return vector;
+  llvm::Type* floats = llvm::FixedVectorType::get(ir.getFloatTy(), bits / 32);
+  return ir.CreateBitCast(ir.CreateArithmeticFence(ir.CreateBitCast(vector, floats), floats), type);
+}
+
 }  // namespace
 
 llvm::Function* LlvmSpeller::begin_function(const std::vector<llvm::Type*>& parameters,
@@ -184,6 +194,8 @@ llvm::Value* LlvmSpeller::convert(llvm::Value* value, DType from, kernel::Type t
 
 /// LLVM takes `x < 0 ? x : 0` for a minimum, which on GPUs and Arm gives -0 for -0. It leaves a choice of bits alone.
 llvm::Value* LlvmSpeller::select(llvm::Value* condition, llvm::Value* a, llvm::Value* b) {
+  if (condition->getType()->isVectorTy() && llvm::isa<llvm::Constant>(condition) && !target_.is_gpu())
+    return ir_.CreateSelect(condition, with_all_lanes(ir_, a), with_all_lanes(ir_, b));
   const auto is_zero = [](llvm::Value* value) {
     return llvm::isa<llvm::Constant>(value) && llvm::cast<llvm::Constant>(value)->isZeroValue();
   };

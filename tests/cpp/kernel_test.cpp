@@ -1,5 +1,9 @@
 #include <gtest/gtest.h>
 
+#include <cstdlib>
+#include <iostream>
+
+#include "emit/llvm_object.h"
 #include "kernel/builder.h"
 #include "platform/error.h"
 
@@ -33,6 +37,31 @@ TEST(Builder, FoldsSharesHoistsAndDrops) {
   store @1[%4] %6
 end
 )");
+}
+
+/// Ends the process with status 0 if LLVM's failure is an error, after which it still compiles.
+[[noreturn]] void compile_what_the_processor_lacks() {
+  const Target target{.vector_bytes = 64, .matmul_instructions = {bfloat16_dot(16)}};
+  Builder builder(target);
+  const int from = builder.add_array({Space::Input, DType::BF16});
+  const int to = builder.add_array({Space::Output, DType::F32});
+  const Value start = builder.index(0);
+  const Value sums = builder.constant({DType::F32, 0}, 16);
+  builder.store(to, start, builder.dot(builder.load(from, start, 2), builder.load(from, start, 32), sums));
+  const Processor plain{host_processor().triple, "generic", ""};
+  try {
+    emit_object(builder.finish(1), "dot", plain, target);
+  } catch (const DeviceError& error) {
+    std::cerr << error.what();
+    std::_Exit(emit_object(scaling_kernel(), "scale", plain, {}).empty() ? 1 : 0);
+  }
+  std::_Exit(1);
+}
+
+TEST(Kernel, ThatLlvmCannotCompileIsAnError) {
+  // What LLVM leaves behind would count as a leak in this process.
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(compile_what_the_processor_lacks(), testing::ExitedWithCode(0), "LLVM cannot compile a kernel");
 }
 
 TEST(Kernel, VerificationRefusesEachKindOfFault) {
