@@ -139,12 +139,15 @@ ifeq ($(shell uname -sm),Linux x86_64)
 	  $(SHARDED) build/release/tenun_tests --gtest_brief=1 --gtest_filter='Devices/*'
 endif
 
-# The drivers have tests of their own here, but compile too slowly to repeat the device suite.
+# The drivers have tests of their own here, but compile too slowly to repeat the device suite. PoCL is the only OpenCL driver,
+# since Intel's ends a sanitized process as it loads.
 test-sanitized:
 	@$(SYSTEM) build test
 	cmake -B build/sanitized -DTENUN_TESTS=ON -DTENUN_PYTHON=OFF -DCMAKE_CXX_FLAGS='$(SANITIZE)' --log-level=WARNING
 	cmake --build build/sanitized --target tenun_tests
-	$(FRESH_CACHE) TENUN_DEVICE=cpu,interpreter $(SHARDED) build/sanitized/tenun_tests --gtest_brief=1
+	mkdir -p build/sanitized/icd && ln -sf /etc/OpenCL/vendors/pocl.icd build/sanitized/icd/
+	$(FRESH_CACHE) OCL_ICD_VENDORS=$(CURDIR)/build/sanitized/icd/ TENUN_DEVICE=cpu,interpreter \
+	  $(SHARDED) build/sanitized/tenun_tests --gtest_brief=1
 
 test-threads:
 	@$(SYSTEM) build test
