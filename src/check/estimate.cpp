@@ -105,10 +105,11 @@ Estimate apply(Op op, DType result, std::span<const Estimate> operands) {
   return range;
 }
 
-Total::Total(Aggregate aggregate, DType dtype, int64_t longest_run)
+Total::Total(Aggregate aggregate, DType dtype, int64_t longest_run, double term_error)
     : aggregate_(aggregate),
       dtype_(dtype),
       longest_run_(longest_run),
+      term_error_(term_error),
       total_(identity(aggregate, is_float(dtype) ? DType::F64 : dtype)) {}
 
 void Total::add(Scalar term) {
@@ -135,8 +136,8 @@ Estimate Total::sum() const {
   if (std::isnan(sum_)) return {Scalar::from_double(dtype_, sum_)};
   if (!(magnitude_ < greatest(dtype_) / 64)) return Estimate::anything(Scalar::from_double(dtype_, sum_));
   const double flushed = count * min_normal(dtype_) / roundoff(dtype_);
-  return around(dtype_, sum_ + lost_,
-                roundoff(dtype_) * ((8 + 2 * std::sqrt(run)) * magnitude_ + run * peak_) + flushed);
+  const double rounded = roundoff(dtype_) * ((8 + 2 * std::sqrt(run)) * magnitude_ + run * peak_);
+  return around(dtype_, sum_ + lost_, rounded + term_error_ * magnitude_ + flushed);
 }
 
 /// In another order, the large factors may overflow before the small ones come, or the other way round.

@@ -10,6 +10,8 @@ namespace tenun::check {
 
 /// The relative error of one rounding. Integers up to its reciprocal are exact.
 double roundoff(DType dtype);
+/// That of a product of two factors that are rounded to TF32.
+inline constexpr double kTf32ProductError = 0x1p-10 + 0x1p-22;
 
 /// An element as the host computes it, and the range in which any correct device gives it.
 struct Estimate {
@@ -29,8 +31,9 @@ Estimate apply(Op op, DType result, std::span<const Estimate> operands);
 /// Aggregates exact terms, and bounds the error of doing so in any order in the terms' own type.
 class Total {
  public:
-  /// A device adds no more than `longest_run` terms one after the other.
-  Total(Aggregate aggregate, DType dtype, int64_t longest_run);
+  /// A device adds no more than `longest_run` terms one after the other. It may have each term of a sum of floats wrong
+  /// by the share `term_error`.
+  Total(Aggregate aggregate, DType dtype, int64_t longest_run, double term_error = 0);
 
   void add(Scalar term);
   /// For a sum of floats.
@@ -52,6 +55,7 @@ class Total {
   Aggregate aggregate_;
   DType dtype_;
   int64_t longest_run_;
+  double term_error_;
   int64_t count_ = 0;
   Scalar total_;  ///< Of all but sums of floats.
   double sum_ = 0;

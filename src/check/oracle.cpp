@@ -116,7 +116,7 @@ std::pair<Total, bool> Oracle::contract(Element element) {
   const KnownValues& operands = reads.operands;
   const bool has_two = operands.size() == 2;
   const bool is_float_sum = is_float(node.dtype()) && kind == Aggregate::Sum;
-  Total total(kind, node.dtype(), kLongestRun);
+  Total total(kind, node.dtype(), kLongestRun, node.get<Contraction>().allows_tf32 ? kTf32ProductError : 0);
   const bool is_padded = reads.terms.for_each_run(element.number, [&](const Run& run) {
     const auto factor = [&](size_t which, int64_t term) {
       const int64_t place = run.first[which] + term * run.step[which];

@@ -88,7 +88,11 @@ Job disturbed(const Job& job) {
       node.operands[0] = disturber.disturb(node.operands[0], roundoff(node.dtype()) / kDisturbances[0]);
     const bool rounds = depends_on_order(node);
     NodeId* terms = rounds ? &node.operands[node.op == Op::Scatter ? 2 : 0] : nullptr;
-    if (rounds) *terms = disturber.disturb(*terms);
+    if (rounds) {
+      const bool allows_tf32 = node.op == Op::Contract && node.get<Contraction>().allows_tf32;
+      *terms =
+          allows_tf32 ? disturber.disturb(*terms, kTf32ProductError / kDisturbances[0]) : disturber.disturb(*terms);
+    }
     const NodeId id = result.graph.add(std::move(node));
     renamed.push_back(rounds ? disturber.disturb(id) : id);
   }

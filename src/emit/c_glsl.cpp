@@ -31,8 +31,8 @@ class GlslDialect final : public Dialect {
                  .thread = uses_subgroups(kernel) ? "gl_SubgroupID * kSubgroup + gl_SubgroupInvocationID"
                                                   : "gl_LocalInvocationID.x",
                  .barrier = "barrier()",
-                 .hidden_zero = "zero",
-                 .exchange = "subgroupShuffleXor"}),
+                 .exchange = "subgroupShuffleXor",
+                 .hidden_zero = "zero"}),
         kernel_(kernel),
         hides_constants_(quirks.hides_constants),
         widest_(kernel.arrays.size(), 4) {

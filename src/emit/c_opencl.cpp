@@ -1,3 +1,4 @@
+#include "emit/c_opencl_matrices.h"
 #include "emit/c_printer.h"
 #include "emit/c_source.h"
 #include "platform/dump.h"
@@ -32,7 +33,8 @@ class OpenClDialect final : public Dialect {
                  .sqrt_f32 = "sqrt",
                  .group = "get_group_id(0)",
                  .thread = "get_local_id(0)",
-                 .barrier = "barrier(CLK_LOCAL_MEM_FENCE)"}),
+                 .barrier = "barrier(CLK_LOCAL_MEM_FENCE)",
+                 .exchange = "intel_sub_group_shuffle_xor"}),
         kernel_(kernel) {}
 
   std::string type(DType dtype, int lanes) const override {
@@ -58,6 +60,13 @@ class OpenClDialect final : public Dialect {
 
   std::string convert_f16(DType to, std::string_view from) const override {
     return text("{}({})", to == DType::F16 ? "to_half" : "from_half", from);
+  }
+
+  std::string fragment_type(const kernel::Type& type) const override { return opencl_c::matrix_type(type); }
+
+  std::string on_fragments(const kernel::Instruction& instruction,
+                           std::span<const std::string> operands) const override {
+    return opencl_c::matrix_operation(instruction, operands);
   }
 
   /// The type of an array's elements, with their address space.
@@ -90,6 +99,10 @@ std::string opencl_source(const kernel::Kernel& kernel, const std::string& name,
   std::string source = "#pragma OPENCL FP_CONTRACT OFF\n";
   if (uses(kernel, DType::F64)) source += "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n";
   if (converts_f16(kernel)) source += kHalves;
+  // The target's subgroups are the smallest that the driver has. An Exchange is the same in larger ones, so the driver
+  // may choose for a kernel without fragments.
+  if (const std::string functions = opencl_c::matrix_declarations(kernel); !functions.empty())
+    source += text("{}__attribute__((intel_reqd_sub_group_size({})))\n", functions, target.subgroup_threads);
   source += text("__kernel __attribute__((reqd_work_group_size({}, 1, 1)))\n", kernel.threads);
   source += text("void {}(\n{}    uint first_task_low, uint first_task_high) {{\n{}{}}}\n", name, parameters, arrays,
                  print_body(kernel, target, dialect));

@@ -296,14 +296,6 @@ class Printer {
 
 }  // namespace
 
-std::string Dialect::fragment_type(const kernel::Type& type) const {
-  throw InternalError("this language has no matrix instruction {}", type.unit);
-}
-
-std::string Dialect::on_fragments(const Instruction& instruction, std::span<const std::string> /*operands*/) const {
-  throw InternalError("this language has no matrix instruction {}", instruction.type.unit);
-}
-
 DType stored_type(DType dtype) {
   if (size_of(dtype) < 4) return size_of(dtype) == 1 ? DType::U8 : DType::U16;
   return held_type(dtype);

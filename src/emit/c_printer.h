@@ -24,8 +24,8 @@ class Dialect {
     std::string_view group;
     std::string_view thread;
     std::string_view barrier;
+    std::string_view exchange;
     std::string_view hidden_zero = {};  ///< A `uint` that the driver cannot know to be zero, if it needs one.
-    std::string_view exchange = {};     ///< Only with subgroups.
   };
 
   explicit Dialect(Words names) : words(names) {}
@@ -43,9 +43,10 @@ class Dialect {
   /// From the `uint` that holds an F16 to a float, or back.
   virtual std::string convert_f16(DType to, std::string_view from) const = 0;
 
-  /// These two are only for a language with matrix units. The second spells a constant, a load, a product or a store.
-  virtual std::string fragment_type(const kernel::Type& type) const;
-  virtual std::string on_fragments(const kernel::Instruction& instruction, std::span<const std::string> operands) const;
+  virtual std::string fragment_type(const kernel::Type& type) const = 0;
+  /// Spells a constant, a load, a product or a store.
+  virtual std::string on_fragments(const kernel::Instruction& instruction,
+                                   std::span<const std::string> operands) const = 0;
 
   const Words words;
 };

@@ -10,9 +10,9 @@ namespace tenun {
 
 // Both take a kernel for a GPU, and run the task `first_task` + the number of the work-group in x.
 
-/// OpenCL C 1.2, which has no subgroups. For each argument, the function `name` takes a buffer and the low and the high
-/// `uint` of a byte offset into it; last come the low and the high `uint` of `first_task`. Without 64-bit integers,
-/// high words are ignored.
+/// OpenCL C 1.2, with Intel's extensions for subgroups and matrix units. For each argument, the function `name` takes a
+/// buffer and the low and the high `uint` of a byte offset into it; last come the low and the high `uint` of
+/// `first_task`. Without 64-bit integers, high words are ignored.
 std::string opencl_source(const kernel::Kernel& kernel, const std::string& name, const Target& target);
 
 /// A compute shader's push constants.

@@ -145,14 +145,31 @@ class PtxSpeller final : public LlvmSpeller {
 #else
         return together(intrinsic::nvvm_barrier0, {}, {});
 #endif
+      case Opcode::CopyAsync: return copy_async(instruction);
+      case Opcode::AwaitCopies:
+        ir_.CreateIntrinsic(intrinsic::nvvm_cp_async_commit_group, {}, {});
+        return ir_.CreateIntrinsic(intrinsic::nvvm_cp_async_wait_group, {}, {ir_.getInt32(instruction.immediate)});
       case Opcode::Prefetch: return nullptr;  // Other threads hide the wait.
       default: return spell_fragment(instruction);
     }
   }
 
+  /// The instruction reads as many bytes as it is told, and fills up with zeros. Only 16 bytes can bypass the first
+  /// cache.
+  llvm::Value* copy_async(const Instruction& copy) {
+    const Instruction& source = kernel_.body[copy.operands[2]];
+    const int64_t bytes = copy.type.lanes * size_of(copy.type.dtype);
+    llvm::Value* wanted = ir_.getInt32(bytes);
+    if (llvm::Value* mask = operand(source, 1)) wanted = ir_.CreateSelect(mask, wanted, ir_.getInt32(0));
+    intrinsic::ID id = intrinsic::nvvm_cp_async_cg_shared_global_16_s;
+    if (bytes == 8) id = intrinsic::nvvm_cp_async_ca_shared_global_8_s;
+    if (bytes == 4) id = intrinsic::nvvm_cp_async_ca_shared_global_4_s;
+    return ir_.CreateIntrinsic(id, {}, {address(copy, operand(copy, 0)), address(source, operand(source, 0)), wanted});
+  }
+
   llvm::Value* spell_fragment(const Instruction& instruction) {
     const MatmulInstruction& unit = instruction.type.unit;
-    if (unit != half_mma(DType::F16) && unit != half_mma(DType::BF16))
+    if (unit != half_mma(DType::F16) && unit != half_mma(DType::BF16) && unit != kTf32Mma)
       throw InternalError("the PTX emitter has no matrix instruction {}", unit);
     if (instruction.opcode == Opcode::Constant) return mma_.zero();
     llvm::Value* first = operand(instruction, 0);

@@ -15,6 +15,8 @@ llvm::Value* convergent(llvm::Value* call) {
   return call;
 }
 
+bool is_depth_inner(const kernel::Type& type) { return type.is_left() != type.is_transposed(); }
+
 }  // namespace
 
 llvm::Value* Mma::zero() {
@@ -29,23 +31,45 @@ llvm::Value* Mma::offset(llvm::Value* line, llvm::Value* along, const Place& pla
   return ir_.CreateAdd(ir_.CreateMul(line, ir_.getInt32(place.stride)), along);
 }
 
-/// Each eight threads name the lines of one square.
 llvm::Value* Mma::load(const kernel::Type& type, const Place& place) {
-  llvm::Value* row = ir_.CreateMul(bit_field(place.thread, 3, 1), ir_.getInt32(kSquare));
-  llvm::Value* column = ir_.CreateMul(bit_field(place.thread, 4, 1), ir_.getInt32(kSquare));
+  return type.dtype == DType::F32 ? load_tf32(type, place) : load_squares(type, place);
+}
+
+/// `ldmatrix` can transpose only halves.
+llvm::Value* Mma::load_tf32(const kernel::Type& type, const Place& place) {
+  llvm::Value* squares = is_depth_inner(type) ? load_squares(type, place) : nullptr;
+  llvm::Value* first = offset(bit_field(place.thread, 0, 2), bit_field(place.thread, 2, 3), place);
+  llvm::Value* fragment =
+      llvm::PoisonValue::get(llvm::StructType::get(ir_.getContext(), std::vector<llvm::Type*>(4, ir_.getInt32Ty())));
+  for (unsigned square = 0; square < 4; ++square) {
+    const unsigned deeper = type.is_left() ? square / 2 : square % 2;
+    const unsigned further = type.is_left() ? square % 2 : square / 2;
+    llvm::Value* corner = ir_.getInt32(deeper * place.stride * kSquare / 2 + int64_t{further} * kSquare);
+    llvm::Value* element = squares != nullptr
+                               ? ir_.CreateBitCast(ir_.CreateExtractValue(squares, square), ir_.getFloatTy())
+                               : ir_.CreateLoad(ir_.getFloatTy(), place.address(ir_.CreateAdd(first, corner)));
+    fragment = ir_.CreateInsertValue(fragment, ir_.CreateIntrinsic(intrinsic::nvvm_f2tf32_rna, {}, {element}), square);
+  }
+  return fragment;
+}
+
+/// Each eight threads name the lines of one square.
+llvm::Value* Mma::load_squares(const kernel::Type& type, const Place& place) {
+  llvm::Value* row = ir_.CreateMul(bit_field(place.thread, 3, 1), ir_.getInt32(type.rows() / 2));
+  llvm::Value* column = ir_.CreateMul(bit_field(place.thread, 4, 1), ir_.getInt32(type.columns() / 2));
   llvm::Value* line = ir_.CreateAdd(type.is_transposed() ? column : row, bit_field(place.thread, 0, 3));
   llvm::Value* pointer = place.address(offset(line, type.is_transposed() ? row : column, place));
-  const bool is_depth_inner = type.is_left() != type.is_transposed();
-  const intrinsic::ID id = is_depth_inner ? intrinsic::nvvm_ldmatrix_sync_aligned_m8n8_x4_b16
-                                          : intrinsic::nvvm_ldmatrix_sync_aligned_m8n8_x4_trans_b16;
+  const intrinsic::ID id = is_depth_inner(type) ? intrinsic::nvvm_ldmatrix_sync_aligned_m8n8_x4_b16
+                                                : intrinsic::nvvm_ldmatrix_sync_aligned_m8n8_x4_trans_b16;
   return convergent(ir_.CreateIntrinsic(id, {pointer->getType()}, {pointer}));
 }
 
 /// An instruction takes all rows, and one square's columns.
-llvm::Value* Mma::multiply(DType half, llvm::Value* left, llvm::Value* right, llvm::Value* sums) {
+llvm::Value* Mma::multiply(DType factors, llvm::Value* left, llvm::Value* right, llvm::Value* sums) {
   llvm::Type* pair = ir_.getInt32Ty();
   intrinsic::ID id = intrinsic::nvvm_mma_m16n8k16_row_col_bf16;
-  if (half == DType::F16) {
+  if (factors == DType::F32) id = intrinsic::nvvm_mma_m16n8k8_row_col_tf32;
+  if (factors == DType::F16) {
     pair = llvm::FixedVectorType::get(ir_.getHalfTy(), 2);
     id = is_turing_ ? intrinsic::nvvm_mma_m16n8k8_row_col_f32_f32 : intrinsic::nvvm_mma_m16n8k16_row_col_f32_f32;
   }

@@ -39,7 +39,7 @@ struct AttributePrinter {
       for (const Affine& affine : map) positions += (positions.empty() ? "" : ",") + print(affine);
       line += text(" ({})", positions);
     }
-    return line;
+    return contraction.allows_tf32 ? line + " tf32" : line;
   }
 
   /// "2*i0+i3-1"

@@ -51,7 +51,7 @@ struct WordWriter {
     size(loop.trips);
   }
   void operator()(const Contraction& contraction) const {
-    words.push_back(static_cast<int64_t>(contraction.aggregate));
+    words.insert(words.end(), {static_cast<int64_t>(contraction.aggregate), int64_t{contraction.allows_tf32}});
     list(contraction.reduced);
     for (const auto& map : contraction.maps) {
       words.push_back(std::ssize(map));

@@ -61,6 +61,8 @@ struct Contraction {
   Aggregate aggregate = Aggregate::Sum;
   Shape reduced;
   std::vector<std::vector<Affine>> maps;
+  /// Whether a device may first round two factors of F32 to TF32, which has 11 significant bits.
+  bool allows_tf32 = false;
 };
 
 /// sort(matrix, first): for each row, the I32 or I64 positions of its elements in sorted order, from the rank `first`

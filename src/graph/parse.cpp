@@ -128,6 +128,7 @@ Contraction parse_contraction(Scanner& line, size_t rank) {
   while (line.rest().starts_with('(')) {
     contraction.maps.push_back(line.list("(", ")", [&] { return parse_affine(line, indices); }));
   }
+  contraction.allows_tf32 = line.accept("tf32");
   return contraction;
 }
 

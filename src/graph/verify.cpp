@@ -174,7 +174,7 @@ class NodeChecker {
   }
 
   void contraction() const {
-    const auto& [kind, reduced, maps] = attribute<Contraction>();
+    const auto& [kind, reduced, maps, allows_tf32] = attribute<Contraction>();
     const bool only_moves = operands_.size() == 1 && reduced.empty() && kind == Aggregate::Sum;
     aggregate(kind, only_moves ? arithmetic_type(node_.dtype()) : node_.dtype());
     require(operands_.size() == 1 || kind == Aggregate::Sum, "products can only be summed");

@@ -184,6 +184,18 @@ void Builder::store(int array, Value offset, Value value, Value mask) {
   append({Opcode::Store, value.type, {offset.id, mask.id, value.id}, array});
 }
 
+void Builder::copy_async(int array, Value offset, Value value) {
+  const Instruction& source = instructions_[value.id];
+  const bool is_run_of_input = source.opcode == Opcode::Load && arrays_[source.immediate].space == Space::Input &&
+                               instructions_[source.operands[0]].type.lanes == 1;
+  if (!is_run_of_input || !target_.copies_async(value.dtype(), value.type.lanes)) return store(array, offset, value);
+  append({Opcode::CopyAsync, value.type, {offset.id, kNone, value.id}, array});
+}
+
+void Builder::await_copies(int64_t pending_batches) {
+  append({.opcode = Opcode::AwaitCopies, .immediate = pending_batches});
+}
+
 void Builder::prefetch(int array, Value offset) { append({Opcode::Prefetch, {}, {offset.id, kNone, kNone}, array}); }
 
 void Builder::barrier() { append({Opcode::Barrier}); }

@@ -70,6 +70,9 @@ class Builder {
 
   Value load(int array, Value offset, int lanes, Value mask = {});
   void store(int array, Value offset, Value value, Value mask = {});
+  /// A Store to a Shared array that may take until `await_copies`, which it does if the value is a suitable Load.
+  void copy_async(int array, Value offset, Value value);
+  void await_copies(int64_t pending_batches);
   void prefetch(int array, Value offset);
   void barrier();
 

@@ -7,13 +7,12 @@
 namespace tenun::kernel {
 namespace {
 
-constexpr std::array<std::string_view, 27> kOpcodeNames = {
-    "constant", "task",      "thread",     "lanes",         "splat",
-    "extract",  "shuffle",   "exchange",   "compute",       "fma",
-    "dot",      "lane_bits", "count_ones", "lowest_one",    "fragment_fma",
-    "load",     "store",     "prefetch",   "load_fragment", "store_fragment",
-    "barrier",  "variable",  "read",       "write",         "loop",
-    "if",       "end"};
+constexpr std::array<std::string_view, 29> kOpcodeNames = {
+    "constant",   "task",          "thread",         "lanes",        "splat",   "extract",
+    "shuffle",    "exchange",      "compute",        "fma",          "dot",     "lane_bits",
+    "count_ones", "lowest_one",    "fragment_fma",   "load",         "store",   "copy_async",
+    "prefetch",   "load_fragment", "store_fragment", "await_copies", "barrier", "variable",
+    "read",       "write",         "loop",           "if",           "end"};
 constexpr std::array<std::string_view, 3> kSpaceNames = {"input", "output", "shared"};
 constexpr std::array<std::string_view, 6> kFragmentNames = {"", "left", "left'", "right", "right'", "sums"};
 
@@ -29,8 +28,9 @@ Type fragment_type(const MatmulInstruction& unit, Fragment fragment) {
 }
 
 bool makes_value(Opcode opcode) {
-  constexpr std::array kStatements = {
-      Opcode::Store, Opcode::Prefetch, Opcode::StoreFragment, Opcode::Barrier, Opcode::Write, Opcode::If, Opcode::End};
+  constexpr std::array kStatements = {Opcode::Store,         Opcode::CopyAsync,   Opcode::Prefetch,
+                                      Opcode::StoreFragment, Opcode::AwaitCopies, Opcode::Barrier,
+                                      Opcode::Write,         Opcode::If,          Opcode::End};
   return std::ranges::count(kStatements, opcode) == 0;
 }
 
@@ -92,7 +92,8 @@ std::string to_text(const Kernel& kernel, ValueId id) {
   }
   const auto bits = static_cast<uint64_t>(immediate);
   if (opcode == Opcode::Constant) line += text(" {} ({:#x})", Scalar{type.dtype, bits}, bits);
-  if (opcode == Opcode::Extract || opcode == Opcode::Exchange) line += text(" {}", immediate);
+  if (opcode == Opcode::Extract || opcode == Opcode::Exchange || opcode == Opcode::AwaitCopies)
+    line += text(" {}", immediate);
   if (opcode == Opcode::Shuffle) line += text(" {}", kernel.shuffles[immediate]);
   return line;
 }

@@ -58,16 +58,19 @@ enum class Opcode : uint8_t {
   Dot,       ///< (a, b, c): one of a CPU's `matmul_instructions`. Each lane of c gains the products of the k lanes of a
              ///< with its own k consecutive lanes of b. Subnormal numbers count as zero.
   // The next three are for CPUs, and give an I64.
-  LaneBits,       ///< (Bool vector): bit n is lane n.
-  CountOnes,      ///< (I64): the number of bits that are set.
-  LowestOne,      ///< (I64 other than zero): the position of the lowest of them.
-  FragmentFma,    ///< (left, right, sums): the matrix product plus the sums.
-  Load,           ///< (offset, mask): consecutive elements of array `immediate`.
-  Store,          ///< (offset, mask, value)
-  Prefetch,       ///< (offset): a hint, which may lie out of bounds.
-  LoadFragment,   ///< (offset, stride): a Left or Right fragment from the Shared array `immediate`. The stride is a
-                  ///< constant between rows or columns. It and the offset are multiples of 16 bytes.
+  LaneBits,      ///< (Bool vector): bit n is lane n.
+  CountOnes,     ///< (I64): the number of bits that are set.
+  LowestOne,     ///< (I64 other than zero): the position of the lowest of them.
+  FragmentFma,   ///< (left, right, sums): the matrix product plus the sums.
+  Load,          ///< (offset, mask): consecutive elements of array `immediate`.
+  Store,         ///< (offset, mask, value)
+  CopyAsync,     ///< (offset, none, load): a Store to a Shared array of a Load from an Input, of 4, 8 or 16 consecutive
+                 ///< bytes, which pass no register. They are undefined until the copy is awaited.
+  Prefetch,      ///< (offset): a hint, which may lie out of bounds.
+  LoadFragment,  ///< (offset, stride): a Left or Right fragment from the Shared array `immediate`. The stride is a
+                 ///< constant between rows or columns. It and the offset are multiples of 16 bytes.
   StoreFragment,  ///< (offset, stride, sums), likewise.
+  AwaitCopies,    ///< Ends a batch of this thread's copies, and waits for all but the last `immediate` batches.
   Barrier,        ///< Waits for the task's other threads, and makes their stores to Shared arrays visible.
   Variable,       ///< (initial value): declares a mutable register.
   Read,           ///< (variable)

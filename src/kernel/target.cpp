@@ -19,11 +19,12 @@ std::string to_text(const MatmulInstruction& instruction) {
 
 std::string to_text(const Target& target) {
   const auto& [vector_bytes, vector_registers, has_fma, converts_f16, threads, level2_bytes, element_fmas,
-               group_threads, shared_bytes, subgroup_threads, matmul_instructions, has_f64, has_64_bit_integers,
-               has_narrow_types, max_iterations, max_arguments, max_buffer_bytes] = target;
+               group_threads, shared_bytes, subgroup_threads, has_async_copies, matmul_instructions, has_f64,
+               has_64_bit_integers, has_narrow_types, max_iterations, max_arguments, max_buffer_bytes] = target;
   std::string line = text("vectors {}x{} fma {} f16 {} threads {} level2 {} balance {} group {} shared {} subgroup {} ",
                           vector_registers, vector_bytes, has_fma, converts_f16, threads, level2_bytes, element_fmas,
                           group_threads, shared_bytes, subgroup_threads);
+  if (has_async_copies) line += "async ";
   for (const MatmulInstruction& each : matmul_instructions) line += text("matmul {} ", each);
   return line + text("f64 {} i64 {} narrow {} iterations {} arguments {} buffer {}", has_f64, has_64_bit_integers,
                      has_narrow_types, max_iterations, max_arguments, max_buffer_bytes);

@@ -26,6 +26,10 @@ struct MatmulInstruction {
 constexpr MatmulInstruction bfloat16_dot(int lanes) { return {DType::BF16, DType::BF16, DType::F32, 1, lanes, 2}; }
 /// Squares of a half type, as NVIDIA's matrix units take them.
 constexpr MatmulInstruction half_mma(DType half) { return {half, half, DType::F32, 16, 16, 16}; }
+/// A matrix unit rounds factors of F32 to TF32, so it is only for the contractions that allow that.
+inline constexpr MatmulInstruction kTf32Mma = {DType::F32, DType::F32, DType::F32, 16, 16, 8};
+/// Those of Intel's matrix units, with a column for each thread of a subgroup.
+constexpr MatmulInstruction half_dpas(DType half, int threads) { return {half, half, DType::F32, 8, threads, 16}; }
 
 /// "bf16*bf16+f32 1x16x2"
 std::string to_text(const MatmulInstruction& instruction);
@@ -47,6 +51,7 @@ struct Target {
   int64_t shared_bytes = 0;
   /// Above 1, a task's threads form subgroups of exactly this many in a row, which can Exchange values.
   int64_t subgroup_threads = 1;
+  bool has_async_copies = false;  ///< To shared memory, past the registers.
 
   /// Those that beat a multiply-add of widened operands, the best first.
   std::vector<MatmulInstruction> matmul_instructions = {};
@@ -62,6 +67,11 @@ struct Target {
   bool is_gpu() const { return group_threads > 1; }
   /// The best one for these types. A GPU's need subgroups, and a CPU's sums must fill a vector.
   std::optional<MatmulInstruction> matmul_instruction(DType left, DType right, DType accumulator) const;
+  /// Whether one asynchronous copy can move so many elements.
+  bool copies_async(DType dtype, int lanes) const {
+    const int64_t bytes = lanes * size_of(dtype);
+    return has_async_copies && dtype != DType::Bool && (bytes == 4 || bytes == 8 || bytes == 16);
+  }
   /// Whether arrays of this type can be read and written.
   bool holds(DType dtype) const {
     if (size_of(dtype) < 4) return has_narrow_types;
@@ -73,6 +83,10 @@ struct Target {
 
 /// Target::element_fmas of a consumer's GPU, for drivers that do not tell.
 inline constexpr int64_t kUsualGpuElementFmas = 100;
+
+/// Target::vector_registers of a GPU with this PCI vendor number. A thread of Intel's has 128 words at the most, and
+/// half as many at full speed.
+constexpr int64_t gpu_vector_registers(uint32_t vendor) { return vendor == 0x8086 ? 16 : 32; }
 
 /// Equal text means an equal target.
 std::string to_text(const Target& target);

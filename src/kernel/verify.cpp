@@ -27,6 +27,10 @@ bool access_agrees(const Kernel& kernel, const Instruction& access) {
   } else if (access.type.fragment != Fragment::None || (second != kNone && !fits(second, DType::Bool))) {
     return false;
   }
+  if (access.opcode == Opcode::CopyAsync) {
+    const bool copies_load = value != kNone && kernel.body[value].opcode == Opcode::Load;
+    if (!copies_load || second != kNone || array.space != Space::Shared) return false;
+  }
   return makes_value(access.opcode) ||
          (array.space != Space::Input && value != kNone && kernel.body[value].type == access.type);
 }

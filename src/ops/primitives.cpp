@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/sorting.h"
+#include "ops/tf32_scope.h"
 #include "record/graph_builder.h"
 
 namespace tenun::prim {
@@ -62,6 +63,7 @@ Tensor contract(Shape shape, Contraction contraction, const Tensor& operand) {
 }
 
 Tensor contract(Shape shape, Contraction contraction, const Tensor& a, const Tensor& b) {
+  contraction.allows_tf32 = a.dtype() == DType::F32 && ops::Tf32Scope::allows();
   return record(Op::Contract, {arithmetic_type(a.dtype()), std::move(shape)}, {&a, &b}, std::move(contraction));
 }
 

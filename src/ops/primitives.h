@@ -27,7 +27,7 @@ Tensor scan(const Tensor& source, int axis, Aggregate aggregate);
 /// The positions are I32 wherever that is ample.
 Tensor sort(const Tensor& matrix, bool descending, const Tensor& first, Size count);
 Tensor contract(Shape shape, Contraction contraction, const Tensor& operand);
-/// Factors of a half type give an F32 result.
+/// Factors of a half type give an F32 result. Those of F32 have the precision of the open `ops::Tf32Scope`.
 Tensor contract(Shape shape, Contraction contraction, const Tensor& a, const Tensor& b);
 
 Tensor cast(const Tensor& source, DType dtype);

@@ -48,8 +48,8 @@ bool same(const std::vector<T>& a, const std::vector<T>& b) {
 }
 
 bool same(const Contraction& a, const Contraction& b) {
-  const auto& [aggregate, reduced, maps] = a;
-  return aggregate == b.aggregate && same(reduced, b.reduced) && same(maps, b.maps);
+  const auto& [aggregate, reduced, maps, allows_tf32] = a;
+  return aggregate == b.aggregate && same(reduced, b.reduced) && same(maps, b.maps) && allows_tf32 == b.allows_tf32;
 }
 
 bool same(const Sorting& a, const Sorting& b) {

@@ -18,9 +18,9 @@ constexpr auto kGraphs = std::to_array<SelfTestGraph>({
       %b = input f32[37,52]
       %sum = add f32[37,52] %a %b
       %difference = sub f32[37,52] %a %b
-      %matmul = mul f32[37,52] %sum %difference
+      %product = mul f32[37,52] %sum %difference
       %less = lt bool[37,52] %a %b
-      %y = select f32[37,52] %less %matmul %sum
+      %y = select f32[37,52] %less %product %sum
       return %y)"},
     {"products that are rounded before they are added", kQuick, Sample::Fractions, 0, R"(
       %a = input f32[301]
@@ -55,7 +55,7 @@ constexpr auto kGraphs = std::to_array<SelfTestGraph>({
       %b = input f32[144]
       %zero = constant f32[] 0
       %sum = add f32[144] %a %b
-      %matmul = mul f32[144] %a %b
+      %product = mul f32[144] %a %b
       %max = max f32[144] %a %b
       %plus_zero = add f32[144] %a %zero
       %times_zero = mul f32[144] %a %zero
@@ -64,7 +64,7 @@ constexpr auto kGraphs = std::to_array<SelfTestGraph>({
       %at_most = le bool[144] %a %b
       %y = select f32[144] %is_nan %b %a
       %z = select f32[144] %at_most %b %a
-      return %sum %matmul %max %plus_zero %times_zero %minus_itself %y %z)"},
+      return %sum %product %max %plus_zero %times_zero %minus_itself %y %z)"},
     {"rounding", kFull, Sample::Edges, 0, R"(
       %x = input f32[12]
       %floor = floor f32[12] %x
@@ -76,21 +76,21 @@ constexpr auto kGraphs = std::to_array<SelfTestGraph>({
       %a = input i32[301]
       %b = input i32[301]
       %places = constant i32[] 19
-      %matmul = mul i32[301] %a %b
+      %product = mul i32[301] %a %b
       %small = shr i32[301] %b %places
       %quotient = div i32[301] %a %small
       %remainder = rem i32[301] %a %small
-      return %matmul %quotient %remainder)"},
+      return %product %quotient %remainder)"},
     {"int64 arithmetic", kQuick, Sample::Bits, 0, R"(
       %a = input i64[301]
       %b = input i64[301]
       %places = constant i64[] 29
-      %matmul = mul i64[301] %a %b
+      %product = mul i64[301] %a %b
       %small = shr i64[301] %b %places
       %quotient = div i64[301] %a %small
       %remainder = rem i64[301] %a %small
       %max = max i64[301] %a %b
-      return %matmul %quotient %remainder %max)"},
+      return %product %quotient %remainder %max)"},
     {"bytes and bools", kQuick, Sample::Bits, 0, R"(
       %a = input i8[1003]
       %b = input u16[1003]
@@ -117,9 +117,9 @@ constexpr auto kGraphs = std::to_array<SelfTestGraph>({
     {"float64 arithmetic", kFull, Sample::Fractions, 0x1p-48, R"(
       %a = input f64[301]
       %b = input f64[301]
-      %matmul = mul f64[301] %a %b
+      %product = mul f64[301] %a %b
       %exp = exp f64[301] %a
-      return %matmul %exp)"},
+      return %product %exp)"},
     {"random bits", kFull, Sample::Bits, 0, R"(
       %key = input u64[301]
       %counter = input u64[301]
@@ -169,6 +169,11 @@ constexpr auto kGraphs = std::to_array<SelfTestGraph>({
       %a = input bf16[72,80]
       %b = input bf16[64,80]
       %y = contract f32[72,64] %a %b sum over [80] (i0,i2) (i1,i2)
+      return %y)"},
+    {"TF32 matmul", kQuick, Sample::Whole, 0, R"(
+      %a = input f32[72,80]
+      %b = input f32[80,64]
+      %y = contract f32[72,64] %a %b sum over [80] (i0,i2) (i2,i1) tf32
       return %y)"},
     {"convolution", kQuick, Sample::Whole, 0, R"(
       %x = input f32[2,8,9,9]

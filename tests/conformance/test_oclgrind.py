@@ -42,6 +42,22 @@ def test_a_sample_of_the_device_suite() -> None:
     assert reports([TESTS, f"--gtest_filter={tests}"], TENUN_TEST_SEED="0", TENUN_TEST_GRAPHS="6") == ""
 
 
+def as_intel_gpu(subgroup: int) -> dict[str, str]:
+    return {"OPENCL_LAYERS": str(TESTS.parent / "tests/opencl/libintel_opencl.so"), "SUBGROUP": str(subgroup)}
+
+
+@pytest.mark.parametrize("subgroup", [8, 16])
+def test_a_sample_with_intels_subgroups_and_matrix_units(subgroup: int, tmp_path: Path) -> None:
+    tests = "Devices/Schedules.MultiplyHalfMatrices*:Devices/Schedules.ReduceRowsAndColumnsInTeams*"
+    assert reports([TESTS, f"--gtest_filter={tests}"], TENUN_DUMP=str(tmp_path), **as_intel_gpu(subgroup)) == ""
+    sources = "".join(file.read_text() for file in tmp_path.rglob("*.cl"))
+    assert set(re.findall(r"intel_sub_group_(\w+)", sources)) == {
+        "shuffle_xor",
+        "f16_f16_matrix_mad_k16",
+        "bf16_bf16_matrix_mad_k16",
+    }
+
+
 def test_the_self_test() -> None:
     program = "from tenun import _core; assert not [f.problem for f in _core.self_test('opencl', print)]"
     assert reports([sys.executable, "-c", program]) == ""

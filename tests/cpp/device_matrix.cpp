@@ -22,13 +22,14 @@
 namespace tenun::test {
 namespace {
 
-const Target kAbleGpu = {.has_fma = true,
+const Target kAbleGpu = {.vector_registers = 32,
+                         .has_fma = true,
                          .threads = 8192,
                          .level2_bytes = 0,
                          .group_threads = 256,
                          .shared_bytes = 48 << 10,
                          .subgroup_threads = 32,
-                         .matmul_instructions = {half_mma(DType::F16), half_mma(DType::BF16)}};
+                         .matmul_instructions = {half_mma(DType::F16), half_mma(DType::BF16), kTf32Mma}};
 
 const std::map<std::string, std::function<void(Target&)>> kChanges = {
     {"neon", [](Target& target) { std::tie(target.vector_bytes, target.vector_registers) = std::pair(16, 32); }},
@@ -49,6 +50,12 @@ const std::map<std::string, std::function<void(Target&)>> kChanges = {
        target.converts_f16 = true;
        target.matmul_instructions = {{DType::F16, DType::F16, DType::F32, 8, 8, 8}};
      }},
+    {"intel",
+     [](Target& target) {
+       std::tie(target.vector_registers, target.subgroup_threads) = std::pair(16, 8);
+       target.matmul_instructions = {half_dpas(DType::F16, 8), half_dpas(DType::BF16, 8)};
+     }},
+    {"async", [](Target& target) { target.has_async_copies = true; }},
     {"no-matmul-instructions", [](Target& target) { target.matmul_instructions.clear(); }},
     {"cores64", [](Target& target) { target.threads = 64; }},
     {"small-cache", [](Target& target) { std::tie(target.threads, target.level2_bytes) = std::pair(1, 1024); }},
@@ -167,9 +174,10 @@ std::vector<Variant> all_variants() {
        {"cpu/neon/no-matmul-instructions", "cpu/avx2/no-fma", "cpu/avx512/dots/cores64", "cpu/tiny-cache"})
     variants.push_back({name, 80});
   variants.push_back({"interpreter", 100});
-  for (const char* change : {"subgroup8/small-fragments/candidate1", "subgroup16/oblong-fragments/candidate2",
-                             "subgroup64/candidate3", "no-subgroups/large", "no-matmul-instructions/candidate4",
-                             "no-f64/candidate5", "no-i64", "no-narrow", "no-fma/cramped"}) {
+  for (const char* change :
+       {"subgroup8/small-fragments/candidate1", "subgroup16/oblong-fragments/candidate2", "subgroup64/async/candidate3",
+        "async/large", "no-subgroups/large", "no-matmul-instructions/candidate4", "no-f64/candidate5", "intel/no-i64",
+        "no-narrow", "no-fma/cramped"}) {
     variants.push_back({text("interpreter/{}", change), 25});
   }
   return variants;

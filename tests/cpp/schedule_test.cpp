@@ -37,6 +37,35 @@ TEST_P(Schedules, MultiplyHalfMatricesInEveryLayout) {
   expect_product(DType::BF16, 37, 21, 45, "[0,1]", "[1,0]");
 }
 
+TEST_P(Schedules, MultiplyInTf32InEveryLayout) {
+  for (const auto& [left, right] : {std::pair("[0,1]", "[0,1]"), {"[1,0]", "[1,0]"}}) {
+    expect_agreement(backend(), text(R"(
+      %a = input f32[44,52] layout {}
+      %b = input f32[52,36] layout {}
+      %c = contract f32[44,36] %a %b sum over [52] (i0,i2) (i2,i1) tf32
+      return %c)",
+                                     left, right));
+  }
+}
+
+TEST_P(Schedules, RoundFactorsToTf32OnlyWhereItIsAllowed) {
+  // The last bit is lost in TF32.
+  const Scalar factor = Scalar::from_double(DType::F32, 1 + 0x1p-12);
+  const Graph graph = parse_graph(R"(
+    %a = input f32[32,64]
+    %b = input f32[64,32]
+    %exact = contract f32[32,32] %a %b sum over [64] (i0,i2) (i2,i1)
+    %rounded = contract f32[32,32] %a %b sum over [64] (i0,i2) (i2,i1) tf32
+    return %exact %rounded)");
+  const std::vector<Elements> results =
+      run_once(backend(), graph, {Elements(2048, factor), Elements(2048, Scalar::from_double(DType::F32, 1))});
+  EXPECT_EQ(results[0], Elements(1024, Scalar::from_double(DType::F32, 64 + 0x1p-6)));
+  const bool is_rounded = results[1] != results[0] || GetParam().name == "interpreter";
+  if (is_rounded) {
+    EXPECT_EQ(results[1], Elements(1024, Scalar::from_double(DType::F32, 64)));
+  }
+}
+
 TEST_P(Schedules, GatherFromSmallTables) {
   // The places run past both ends of each table.
   for (const auto& [dtype, size] : {std::pair(DType::F32, 7), {DType::I32, 32}, {DType::F32, 100}, {DType::F64, 19}}) {

@@ -13,7 +13,8 @@
 namespace tenun::test {
 namespace {
 
-const Target kIntegrated = {.threads = 1 << 14, .element_fmas = 100, .group_threads = 256, .shared_bytes = 32 << 10};
+const Target kIntegrated = {
+    .vector_registers = 32, .threads = 1 << 14, .element_fmas = 100, .group_threads = 256, .shared_bytes = 32 << 10};
 
 std::vector<Workload> workloads_of(std::string_view source) {
   std::vector<Workload> workloads;

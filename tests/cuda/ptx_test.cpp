@@ -14,13 +14,14 @@ class Ptx : public OnTheDouble, public testing::WithParamInterface<DType> {
  protected:
   static constexpr int kThreads = 64;
 
-  Target target{.has_fma = true, .group_threads = 256, .subgroup_threads = 32};
+  Target target{.has_fma = true, .group_threads = 256, .subgroup_threads = 32, .has_async_copies = true};
   kernel::Builder b{target, GetParam()};
   const int in = b.add_array({Space::Input});
   const int out = b.add_array({Space::Output});
   const Value thread = b.thread();
 
-  void multiply_fragments(DType dtype) {
+  void multiply_fragments(const MatmulInstruction& unit) {
+    const DType dtype = unit.left;
     constexpr int kStride = 24;
     constexpr int kFactor = 16 * kStride;
     const int factors = b.add_array({Space::Shared, dtype, 2 * kFactor});
@@ -31,11 +32,11 @@ class Ptx : public OnTheDouble, public testing::WithParamInterface<DType> {
     });
     b.barrier();
     for (int form = 0; form < 4; ++form) {
-      const Value left = b.load_fragment(factors, b.index(0), kStride, half_mma(dtype),
+      const Value left = b.load_fragment(factors, b.index(0), kStride, unit,
                                          form / 2 == 0 ? Fragment::Left : Fragment::LeftTransposed);
-      const Value right = b.load_fragment(factors, b.index(kFactor), kStride, half_mma(dtype),
+      const Value right = b.load_fragment(factors, b.index(kFactor), kStride, unit,
                                           form % 2 == 0 ? Fragment::Right : Fragment::RightTransposed);
-      const Value sums = b.variable(b.zero_fragment(half_mma(dtype)));
+      const Value sums = b.variable(b.zero_fragment(unit));
       b.loop(b.index(3), [&](Value /*step*/) { b.write(sums, b.fragment_fma(left, right, b.read(sums))); });
       b.store_fragment(results, b.index(256 * form), 16, b.read(sums));
     }
@@ -52,7 +53,7 @@ class Ptx : public OnTheDouble, public testing::WithParamInterface<DType> {
     };
     Floats expected(4 * 256);
     for (int at = 0; at < 4 * 256; ++at) {
-      for (int step = 0; step < 16; ++step) {
+      for (int step = 0; step < unit.k; ++step) {
         expected[at] +=
             3 * element(0, at / 512 == 1, at / 16 % 16, step) * element(kFactor, at / 256 % 2 == 1, step, at % 16);
       }
@@ -90,12 +91,29 @@ TEST_P(Ptx, AnOffsetMayHaveNegativeTerms) {
   EXPECT_THAT(run(b.finish(1, kThreads), counting(2 * kThreads), kThreads), testing::Each(kThreads + 2));
 }
 
-TEST_P(Ptx, MultipliesFragmentsOfFloat16) { multiply_fragments(DType::F16); }
+TEST_P(Ptx, CopiesLandWhenTheyAreAwaitedWithZerosForWhatIsMasked) {
+  const int shared = b.add_array({Space::Shared, DType::F32, 8 * kThreads});
+  const Value at = thread * b.index(8);
+  for (const int lanes : {1, 2, 4}) {
+    b.copy_async(shared, at + b.index(lanes), b.load(in, at + b.index(lanes), lanes, thread < b.index(1)));
+    b.await_copies(3);
+  }
+  b.copy_async(shared, at, b.load(in, b.index(7), 1));
+  b.await_copies(0);
+  for (const int half : {0, 4})
+    b.store(out, at + b.index(half), b.load(shared, at + b.index(half), 4), thread < b.index(2));
+  const kernel::Kernel kernel = b.finish(1, kThreads);
+  EXPECT_THAT(run(kernel, counting(8), 16), testing::ElementsAre(7, 1, 2, 3, 4, 5, 6, 7, 7, 0, 0, 0, 0, 0, 0, 0));
+  EXPECT_THAT(emit_ptx(kernel, "k", ptx_processor(80), target, {}), Not(HasSubstr("ld.global")));
+}
+
+TEST_P(Ptx, MultipliesFragmentsOfFloat16) { multiply_fragments(half_mma(DType::F16)); }
 TEST_P(Ptx, MultipliesFragmentsOnTuring) {
   control().capability = 75;
-  multiply_fragments(DType::F16);
+  multiply_fragments(half_mma(DType::F16));
 }
-TEST_P(Ptx, MultipliesFragmentsOfBfloat16) { multiply_fragments(DType::BF16); }
+TEST_P(Ptx, MultipliesFragmentsOfBfloat16) { multiply_fragments(half_mma(DType::BF16)); }
+TEST_P(Ptx, MultipliesFragmentsOfTf32) { multiply_fragments(kTf32Mma); }
 
 TEST_P(Ptx, MovesWholeVectorsAndRoundsAsIeeeDoes) {
   const Value at = thread * b.index(8);

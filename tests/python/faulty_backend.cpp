@@ -29,7 +29,7 @@ void swap_gates(const Graph& graph, Node& view) {
 
 /// Goes through the terms from last to first, which is no fault.
 void reverse_terms(Node& node) {
-  auto& [aggregate, reduced, maps] = std::get<Contraction>(node.attributes);
+  auto& [aggregate, reduced, maps, allows_tf32] = std::get<Contraction>(node.attributes);
   if (reduced.empty()) return;
   for (std::vector<Affine>& map : maps) {
     for (auto& [coefficients, offset] : map) {

@@ -11,20 +11,22 @@ import pytest
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs an OpenCL loader that takes layers")
 
+LAYER = Path(__file__).resolve().parents[2] / "build/release/tests/opencl/libfaulty_opencl.so"
+
 
 class Machine:
     """Has no settings at first, and no driver but the CPU and PoCL."""
 
-    def __init__(self, folder, layer):
+    def __init__(self, folder, pocl_cache):
         self.folder = folder
         self.settings = folder / "tenun" / "settings.ini"
         self.environment = {name: value for name, value in os.environ.items() if name != "TENUN_DEVICE"} | {
             "XDG_CONFIG_HOME": str(folder),
             "TENUN_CACHE_DIR": str(folder / "kernels"),
-            "POCL_CACHE_DIR": str(layer.parent / "pocl"),
+            "POCL_CACHE_DIR": str(pocl_cache),
             "POCL_WORK_GROUP_SPECIALIZATION": "0",  # Or PoCL would compile each kernel twice.
             "OCL_ICD_VENDORS": "pocl.icd",
-            "OPENCL_LAYERS": str(layer),
+            "OPENCL_LAYERS": str(LAYER),
             "VK_ICD_FILENAMES": str(folder / "none.json"),
             "CUDA_VISIBLE_DEVICES": "",
             "JAX_PLATFORMS": "none",
@@ -46,17 +48,9 @@ class Machine:
         self.settings.write_text(content, encoding="utf-8")
 
 
-@pytest.fixture(scope="module")
-def layer(tmp_path_factory):
-    library = tmp_path_factory.mktemp("layer") / "faulty_opencl.so"
-    source = Path(__file__).with_name("faulty_opencl.cpp")
-    subprocess.run(["c++", "-std=c++20", "-shared", "-fPIC", source, "-o", library], check=True)
-    return library
-
-
 @pytest.fixture
-def machine(tmp_path, layer):
-    return Machine(tmp_path, layer)
+def machine(tmp_path, tmp_path_factory):
+    return Machine(tmp_path, tmp_path_factory.getbasetemp() / "pocl")
 
 
 def test_the_command_imports_no_framework(machine):

@@ -43,20 +43,23 @@ Format ptx(const cuda::Gpu& gpu) {
           }};
 }
 
-Format spirv(const Target& target, const FloatControls& controls) {
+Format spirv(Target target, const FloatControls& controls) {
+  target.vector_registers = 32;
   return {target, "spv",
           [=](const auto& kernel, const auto& name) { return emit_spirv(kernel, name, target, controls); }};
 }
 
 /// As Intel's driver describes a GPU with so many execution units.
-Format intel_opencl(int64_t units) {
-  const Target target{.vector_registers = 32,
+Format intel_opencl(int64_t units, std::vector<MatmulInstruction> matmul_instructions) {
+  const Target target{.vector_registers = gpu_vector_registers(0x8086),
                       .has_fma = true,
                       .converts_f16 = true,
                       .threads = units * 256,
                       .element_fmas = kUsualGpuElementFmas,
                       .group_threads = 256,
                       .shared_bytes = 63 << 10,
+                      .subgroup_threads = 8,
+                      .matmul_instructions = std::move(matmul_instructions),
                       .has_f64 = false};
   return {target, "cl", [=](const auto& kernel, const auto& name) { return opencl_source(kernel, name, target); }};
 }
@@ -79,8 +82,8 @@ Format vulkan_driver() {
 Format find_format(std::string_view name) {
   if (name == "driver") return vulkan_driver();
   // An Iris Xe and an Arc A770.
-  if (name == "tgllp") return intel_opencl(96);
-  if (name == "dg2") return intel_opencl(512);
+  if (name == "tgllp") return intel_opencl(96, {});
+  if (name == "dg2") return intel_opencl(512, {half_dpas(DType::F16, 8), half_dpas(DType::BF16, 8)});
   // A T4 and an H100.
   if (name == "sm_75") return ptx({.capability = 75, .multiprocessors = 40, .level2_bytes = 4 << 20});
   if (name == "sm_90") {

@@ -57,8 +57,10 @@ Target target_of(const Gpu& gpu) {
   target.group_threads = std::min(gpu.block_threads, 256);
   target.shared_bytes = gpu.shared_bytes;
   target.subgroup_threads = 32;
+  target.has_async_copies = gpu.capability >= 80;
   if (gpu.capability >= 75) target.matmul_instructions.push_back(half_mma(DType::F16));
-  if (gpu.capability >= 80) target.matmul_instructions.push_back(half_mma(DType::BF16));
+  if (gpu.capability >= 80)
+    target.matmul_instructions.insert(target.matmul_instructions.end(), {half_mma(DType::BF16), kTf32Mma});
   target.max_arguments = kParameterBytes / sizeof(Address);
   return target;
 }

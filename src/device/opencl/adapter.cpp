@@ -32,6 +32,19 @@ std::vector<Handle> handles(Query query, Arguments... arguments) {
   return query(arguments..., count, found.data(), nullptr) == CL_SUCCESS ? found : std::vector<Handle>();
 }
 
+/// A simulator claims to be of every type.
+bool is_hardware_gpu(cl_device_id device) {
+  const auto type = property<cl_device_type>(device, CL_DEVICE_TYPE);
+  return (type & CL_DEVICE_TYPE_GPU) != 0 && (type & CL_DEVICE_TYPE_CPU) == 0;
+}
+
+/// 1 if the driver does not say.
+int smallest_subgroup(cl_device_id device) {
+  constexpr cl_device_info kSubgroupSizes = 0x4108;  // CL_DEVICE_SUB_GROUP_SIZES_INTEL
+  const auto sizes = property<std::array<size_t, 8>>(device, kSubgroupSizes);
+  return sizes[0] == 0 ? 1 : static_cast<int>(*std::min_element(sizes.begin(), std::ranges::find(sizes, 0)));
+}
+
 Target target_of(cl_device_id device) {
   const std::string extensions = text(" {} ", text_property(device, CL_DEVICE_EXTENSIONS));
   const auto has = [&](std::string_view name) { return extensions.find(text(" {} ", name)) != std::string::npos; };
@@ -42,7 +55,7 @@ Target target_of(cl_device_id device) {
       static_cast<int64_t>(std::bit_floor(std::min<size_t>(widest, size(CL_DEVICE_MAX_WORK_GROUP_SIZE))));
 
   Target target;
-  target.vector_registers = 32;
+  target.vector_registers = gpu_vector_registers(property<cl_uint>(device, CL_DEVICE_VENDOR_ID));
   target.has_fma = (property<cl_device_fp_config>(device, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_FMA) != 0;
   // OpenCL does not say how many threads a compute unit holds, only that its largest work-group fits.
   target.threads = property<cl_uint>(device, CL_DEVICE_MAX_COMPUTE_UNITS) * std::min<int64_t>(group, 1024);
@@ -50,6 +63,13 @@ Target target_of(cl_device_id device) {
   target.element_fmas = kUsualGpuElementFmas;
   target.group_threads = std::min(group, kMaxGroupThreads);
   target.shared_bytes = bytes(CL_DEVICE_LOCAL_MEM_SIZE) - kReservedSharedBytes;
+  // Drivers for CPUs offer subgroups too, but only emulate them.
+  if (is_hardware_gpu(device) && has("cl_intel_subgroups") && has("cl_intel_required_subgroup_size")) {
+    const int threads = smallest_subgroup(device);
+    target.subgroup_threads = threads;
+    if (has("cl_intel_subgroup_matrix_multiply_accumulate") && (threads == 8 || threads == 16))
+      target.matmul_instructions = {half_dpas(DType::F16, threads), half_dpas(DType::BF16, threads)};
+  }
   const bool has_full_profile = text_property(device, CL_DEVICE_PROFILE) == "FULL_PROFILE";
   target.converts_f16 = has_full_profile;  // Any other may flush subnormal halves.
   target.has_64_bit_integers = has_full_profile || has("cles_khr_int64");
@@ -62,14 +82,12 @@ Target target_of(cl_device_id device) {
 }
 
 Adapter describe(cl_platform_id platform, cl_device_id device) {
-  const auto type = property<cl_device_type>(device, CL_DEVICE_TYPE);
   const DeviceInfo info{
       .description = text_property(device, CL_DEVICE_NAME),
       .driver = text("{} {}", query_text(api().clGetPlatformInfo, platform, CL_PLATFORM_NAME),
                      text_property(device, CL_DRIVER_VERSION)),
       .memory_bytes = property<cl_ulong>(device, CL_DEVICE_GLOBAL_MEM_SIZE),
-      // A simulator claims to be of every type.
-      .is_hardware_gpu = (type & CL_DEVICE_TYPE_GPU) != 0 && (type & CL_DEVICE_TYPE_CPU) == 0,
+      .is_hardware_gpu = is_hardware_gpu(device),
       .target = target_of(device),
   };
   std::string options = "-cl-std=CL1.2 -w";

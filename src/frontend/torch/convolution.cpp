@@ -3,6 +3,7 @@
 #include "ops/convolution.h"
 
 #include "frontend/torch/call.h"
+#include "frontend/torch/precision.h"
 
 namespace tenun::bridge {
 namespace {
@@ -22,11 +23,13 @@ at::Tensor format_model(const at::Tensor& input, const at::Tensor& weight) {
 }
 
 void convolution(Call& call) {
+  const ops::Tf32Scope precision = convolution_precision();
   call.give_in_format_of(ops::convolution(call.value(0), call.value(1), call.value(2), convolution_options(call)),
                          format_model(call.tensor(0), call.tensor(1)));
 }
 
 void convolution_backward(Call& call) {
+  const ops::Tf32Scope precision = convolution_precision();
   const std::vector<bool> mask = call.flags(9);
   const auto [input, weight, bias] = ops::convolution_backward(call.value(0), call.value(1), call.value(2),
                                                                convolution_options(call), {mask[0], mask[1], mask[2]});

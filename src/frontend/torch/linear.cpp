@@ -8,6 +8,7 @@
 
 #include <algorithm>
 
+#include "frontend/torch/precision.h"
 #include "frontend/torch/shortcuts.h"
 #include "ops/arithmetic.h"
 #include "ops/matmul.h"
@@ -49,6 +50,7 @@ Gradients gradients_of(const at::Tensor& input, const at::Tensor& gradient, cons
   if (!are_plain || at::GradMode::is_enabled() || is_watched())
     return gradients_in_pieces(input, gradient, weight, wanted);
   return run_as("linear_backward", input, [&] {
+    const ops::Tf32Scope precision = matmul_precision();
     const Tensor rows = read_rows(gradient);
     Gradients result;
     auto& [of_input, of_weight, of_bias] = result;
@@ -100,6 +102,7 @@ bool is_common_case(const at::Tensor& input, const at::Tensor& weight, const at:
 
 at::Tensor record_linear(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias) {
   return run_as("linear", input, [&] {
+    const ops::Tf32Scope precision = matmul_precision();
     const int64_t count = row_count(input);
     at::DimVector sizes(input.sizes());
     sizes.pop_back();

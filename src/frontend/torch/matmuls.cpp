@@ -3,6 +3,7 @@
 #include "frontend/torch/call.h"
 #include "frontend/torch/numbers.h"
 #include "frontend/torch/parts.h"
+#include "frontend/torch/precision.h"
 #include "ops/complex_functions.h"
 #include "ops/matmul.h"
 #include "ops/matrix_exp.h"
@@ -54,6 +55,7 @@ constexpr Product kAddbmm{"addbmm", 3, 3, true};
 
 Kernel multiply(Product product) {
   return [product](Call& call) {
+    const ops::Tf32Scope precision = matmul_precision();
     const auto [a, b] = product.factors(call, 0);
     call.give(ops::matmul(product.name, a, b));
   };
@@ -62,6 +64,7 @@ Kernel multiply(Product product) {
 /// The addend is the first argument, and the factors of both terms are the last two.
 Kernel multiply_add(Product product) {
   return [product](Call& call) {
+    const ops::Tf32Scope precision = matmul_precision();
     const auto [a, b] = product.factors(call, 1);
     const DType dtype = arithmetic_type(a.dtype());
     const auto factor = [&](size_t position) { return to_element(call[position].toScalar(), dtype); };

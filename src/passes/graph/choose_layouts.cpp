@@ -220,7 +220,7 @@ class Chooser {
   }
 
   static void order_reduced(Node& node, const Layout& order) {
-    auto& [aggregate, reduced, maps] = std::get<Contraction>(node.attributes);
+    auto& [aggregate, reduced, maps, allows_tf32] = std::get<Contraction>(node.attributes);
     const auto reorder = [&](Sizes& numbers, size_t first) {
       const Sizes before = numbers;
       for (size_t place = 0; place < order.size(); ++place) numbers[first + place] = before[first + order[place]];

@@ -54,7 +54,7 @@ int innermost(const Node& node) {
 
 /// Makes the innermost reduced index whose extent is a multiple of `group` the last one. False if there is none.
 bool end_with_whole_groups(Node& node, int64_t group) {
-  auto& [aggregate, reduced, maps] = std::get<Contraction>(node.attributes);
+  auto& [aggregate, reduced, maps, allows_tf32] = std::get<Contraction>(node.attributes);
   const auto found = std::find_if(reduced.rbegin(), reduced.rend(), [&](Size extent) { return extent % group == 0; });
   if (found == reduced.rend()) return false;
   const int64_t after = found - reduced.rbegin();

@@ -59,7 +59,7 @@ int longest_shared_index(const Graph& graph, const Node& node, int64_t multiple)
 }
 
 void drop_unit_indices(Node& contraction) {
-  auto& [aggregate, reduced, maps] = std::get<Contraction>(contraction.attributes);
+  auto& [aggregate, reduced, maps, allows_tf32] = std::get<Contraction>(contraction.attributes);
   for (auto index = std::ssize(reduced); index-- > 0;) {
     if (reduced[index] != 1) continue;
     reduced.erase(reduced.begin() + index);

@@ -140,7 +140,7 @@ Outcome simplify_elementwise(const Graph& graph, Node& node) {
 }
 
 void simplify_contraction(Node& node) {
-  auto& [aggregate, reduced, maps] = std::get<Contraction>(node.attributes);
+  auto& [aggregate, reduced, maps, allows_tf32] = std::get<Contraction>(node.attributes);
   if (element_count(reduced) == 0) {
     node = filled(node, identity(aggregate, node.dtype()));
     return;

@@ -167,7 +167,7 @@ class Splitter {
   /// The contraction over `runs` runs from `first` on. The outer indices, then the runs, lead the dimensions of the
   /// partial results.
   NodeId in_runs(const Node& node, Cut cut, Size first, Size runs) {
-    const auto& [aggregate, reduced, maps] = node.get<Contraction>();
+    const auto& [aggregate, reduced, maps, allows_tf32] = node.get<Contraction>();
     const size_t rank = node.rank();
     const size_t leading = cut.outer + 1;
     const size_t count = rank + reduced.size() + 1;
@@ -180,7 +180,7 @@ class Splitter {
     old_indices[rank + cut.index].offset = first;
 
     const auto at_cut = reduced.begin() + static_cast<int64_t>(cut.outer);
-    Contraction inner{aggregate, Shape(at_cut, reduced.end()), {}};
+    Contraction inner{aggregate, Shape(at_cut, reduced.end()), {}, allows_tf32};
     inner.reduced[cut.index - cut.outer] = cut.run;
     for (const auto& map : maps) inner.maps.push_back(compose(map, old_indices, count));
     Contraction outer{aggregate, Shape(reduced.begin(), at_cut), {{}}};

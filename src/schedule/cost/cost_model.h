@@ -96,8 +96,8 @@ struct CostModel {
     /// Threads that read this many elements in a row use most of what memory sends them.
     int64_t coalesced_elements = 8;
     /// Of a thread's registers, for the sums of a matmul and for each factor's way to shared memory.
-    int64_t sum_bytes = 256;
-    int64_t fetched_bytes = 64;
+    int64_t sum_bytes = 0;
+    int64_t fetched_bytes = 0;
     /// Shorter parts of a sum do not pay for storing their results.
     int64_t min_matmul_run = 64;
     int64_t min_reduction_run = 256;

@@ -226,6 +226,7 @@ class AttentionWriter {
     Panel features(writer_, nest_, *sum_->reduction, 1, task_.columns, steps_, task_.base, tilings_.sum, 1);
     features.fetch(block);
     features.deposit(block);
+    if (features.is_async()) builder_.await_copies(0);
     builder_.barrier();
     prepare();
     sums_->multiply(0, weights_, features.shared(), block, kUnroll);

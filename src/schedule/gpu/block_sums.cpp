@@ -40,11 +40,19 @@ void BlockSums::multiply_all(size_t matmul, Panel& left, Panel& right, int64_t u
     (left.*step)(block);
     (right.*step)(block);
   };
-  both_panels(&Panel::fetch, 0);
-  both_panels(&Panel::deposit, 0);
+  const int64_t ahead = std::max<int64_t>(left.shared().blocks - 1, 1);
+  const auto await_all_but = [&](int64_t pending_blocks) {
+    if (left.is_async() || right.is_async()) builder_.await_copies(pending_blocks);
+  };
+  for (int64_t block = 0; block < ahead; ++block) {
+    if (block > 0) await_all_but(block);
+    both_panels(&Panel::fetch, block);
+    both_panels(&Panel::deposit, block);
+  }
   builder_.loop(builder_.index(blocks), [&](Value counter) {
+    await_all_but(ahead - 1);
     builder_.barrier();
-    const Value following = counter + builder_.index(1);
+    const Value following = counter + builder_.index(ahead);
     const Value more = following < builder_.index(blocks);
     builder_.when(more, [&] { both_panels(&Panel::fetch, writer_.bind(following, blocks)); });
     multiply(matmul, left.shared(), right.shared(), writer_.bind(counter, blocks), unroll);

@@ -15,8 +15,8 @@ class BlockSums {
 
   /// Adds the product of one block of each factor. The unrolling is of the steps of depth.
   void multiply(size_t matmul, const SharedBlocks& left, const SharedBlocks& right, const Index& block, int64_t unroll);
-  /// Adds those of all blocks. The next is on its way from memory while one is multiplied, and one barrier a block is
-  /// enough. The panels are still being read when this ends.
+  /// Adds those of all blocks. While one is multiplied, those that the panels have room for beside it are on their way
+  /// from memory, and one barrier a block is enough. The panels are still being read when this ends.
   void multiply_all(size_t matmul, Panel& left, Panel& right, int64_t unroll);
 
   /// Multiplies the sums of each row of the block by what `factor` gives for it. Not in matrix units.

@@ -15,6 +15,27 @@ constexpr size_t kCandidates = 6;
 constexpr int64_t kMaxUnrolled = 1024;
 constexpr std::array<int64_t, 5> kSides = {8, 16, 32, 64, 128};
 
+/// With room for so many blocks of each factor.
+int64_t shared_bytes(const Tiling& tiling, DType dtype, int64_t stages) {
+  return stages * (block_bytes(tiling, tiling.height, dtype) + block_bytes(tiling, tiling.width, dtype)) +
+         passage_bytes(tiling);
+}
+
+std::array<Fetch, 2> fetches_of(const Nest& nest, const Tiling& tiling, const Target& target) {
+  const auto fetch = [&](size_t factor, Role side, int64_t width) {
+    return Fetch(nest, nest.reductions[0], factor, nest.axes_with(side).back(), nest.axes_with(Role::Reduced).back(),
+                 width, tiling, target);
+  };
+  return {fetch(0, Role::Row, tiling.height), fetch(1, Role::Column, tiling.width)};
+}
+
+/// Copies that take no registers can be a further block ahead.
+int64_t stages_of(const Nest& nest, const Tiling& tiling, const Target& target) {
+  const bool are_async = std::ranges::all_of(fetches_of(nest, tiling, target), &Fetch::is_async);
+  return are_async && shared_bytes(tiling, accumulator_type(nest, nest.reductions[0]), 3) <= target.shared_bytes ? 3
+                                                                                                                 : 2;
+}
+
 class Tiler {
  public:
   Tiler(const Nest& nest, const Target& target)
@@ -63,10 +84,9 @@ class Tiler {
     if (tiling.own_height > tiling.height || tiling.own_width > tiling.width) return false;
     if (tiling.uses_fragments() && (tiling.own_height < tiling.unit.m || tiling.own_width < tiling.unit.n))
       return false;
-    const int64_t panels = 2 * (block_bytes(tiling, tiling.height, dtype_) + block_bytes(tiling, tiling.width, dtype_));
-    const int64_t matmuls = tiling.own_height * tiling.own_width * tiling.depth;
-    return (tiling.uses_fragments() || matmuls <= kMaxUnrolled) && tiling.threads() <= target_.group_threads &&
-           panels + passage_bytes(tiling) <= target_.shared_bytes && fits_registers(tiling, dtype_, target_);
+    const int64_t multiply_adds = tiling.own_height * tiling.own_width * tiling.depth;
+    return (tiling.uses_fragments() || multiply_adds <= kMaxUnrolled) && tiling.threads() <= target_.group_threads &&
+           shared_bytes(tiling, dtype_, 2) <= target_.shared_bytes && fits_registers(tiling, dtype_, target_);
   }
 
   double cost(const Tiling& tiling) const {
@@ -129,8 +149,9 @@ kernel::Kernel write_matmul(const Nest& nest, const Schedule& schedule, const Ta
                       matrix_unit_for(nest, matmul, target).value_or(MatmulInstruction())};
   LoopWriter writer(nest, target);
   const TaskBlock block(writer, nest, tiling.height, tiling.width);
-  Panel left(writer, nest, matmul, 0, block.rows, reduced, block.base, tiling);
-  Panel right(writer, nest, matmul, 1, block.columns, reduced, block.base, tiling);
+  const int64_t stages = stages_of(nest, tiling, target);
+  Panel left(writer, nest, matmul, 0, block.rows, reduced, block.base, tiling, stages);
+  Panel right(writer, nest, matmul, 1, block.columns, reduced, block.base, tiling, stages);
   BlockSums sums(writer, tiling, {accumulator_type(nest, matmul)});
   sums.multiply_all(0, left, right, schedule.unroll[reduced.axes.back()]);
   block.finish(writer, nest, matmul, sums);

@@ -2,19 +2,9 @@
 
 #include <algorithm>
 
-#include "schedule/nest/accesses.h"
-
 namespace tenun::gpu {
-namespace {
 
 using kernel::Value;
-
-bool lies_along_depth(const Nest& nest, TermId factor, int side, int depth) {
-  constexpr int kNeighbours = 16;
-  return vector_cost(nest, {factor}, depth, kNeighbours) < vector_cost(nest, {factor}, side, kNeighbours);
-}
-
-}  // namespace
 
 SharedBlocks::SharedBlocks(kernel::Builder& builder, DType element, int64_t side, int64_t depth, bool is_depth_inner,
                            int64_t room)
@@ -34,58 +24,70 @@ Panel::Panel(LoopWriter& writer, const Nest& nest, const Reduction& matmul, size
              Site base, const Tiling& tiling, int64_t room)
     : writer_(writer),
       builder_(writer.builder()),
-      factor_(matmul.factors[factor]),
+      nest_(nest),
       side_(std::move(side)),
       reduced_(std::move(reduced)),
       base_(std::move(base)),
       tiling_(tiling),
-      along_depth_(lies_along_depth(nest, factor_, side_.axes.axes.back(), reduced_.axes.back())),
-      shared_(builder_, shared_type(nest, matmul, factor, tiling), side_.width, tiling.depth,
-              along_depth_ && tiling.uses_fragments(), std::min(room, block_count())) {
-  const Target& target = builder_.target();
-  const int64_t line = along_depth_ ? tiling.depth : side_.width;
-  const int64_t most =
-      tiling.uses_fragments() ? target.vector_bytes / size_of(shared_.dtype) : target.lanes(shared_.dtype);
-  lanes_ = aligned_lanes(nest, {factor_}, (along_depth_ ? reduced_ : side_.axes).axes.back(),
-                         static_cast<int>(std::min(most, line)));
-
+      fetch_(nest, matmul, factor, side_.axes.axes.back(), reduced_.axes.back(), side_.width, tiling,
+             builder_.target()),
+      shared_(builder_, fetch_.dtype, side_.width, tiling.depth, fetch_.depth_inner, std::min(room, block_count())) {
   const int64_t threads = tiling.threads();
   const Index thread = writer.bind(builder_.thread(), threads);
-  const int64_t vectors = line / lanes_;
+  const int64_t all = side_.width * tiling.depth / fetch_.lanes;
+  const int64_t vectors = (fetch_.along_depth ? tiling.depth : side_.width) / fetch_.lanes;
   const int64_t abreast = std::min(vectors, threads);
   const Position own = digits(writer, thread, {threads / abreast, abreast});
-  for (int64_t first_item = 0; first_item < side_.width * tiling.depth / lanes_; first_item += threads) {
-    const Index inner = own[1] + first_item % vectors;
-    const Index outer = own[0] + first_item / vectors;
-    const Value fetched = builder_.variable(builder_.constant({shared_.dtype, 0}, lanes_));
-    items_.push_back({thread + first_item, along_depth_ ? outer : inner, along_depth_ ? inner : outer, fetched});
+  for (int64_t first = 0; first < all; first += threads) {
+    const Index inner = own[1] + first % vectors;
+    const Index outer = own[0] + first / vectors;
+    const Value fetched = is_async() ? Value() : builder_.variable(builder_.constant({fetch_.dtype, 0}, fetch_.lanes));
+    items_.push_back({is_below(writer, thread + first, all), fetch_.along_depth ? outer : inner,
+                      fetch_.along_depth ? inner : outer, fetched});
   }
+}
+
+/// Whether the item's reduced points come before the end. Absent if all do.
+Value Panel::exists(const Index& block, const Item& item) {
+  if (reduced_.points % tiling_.depth == 0) return {};
+  return reduced_.contains(writer_, depth_number(block, item), fetch_.depth_lanes());
+}
+
+Value Panel::place(const Index& block, const Item& item, int lane) {
+  return writer_.value_of(
+      shared_.offset(block, item.side * fetch_.side_lanes(), item.depth * fetch_.depth_lanes() + lane));
 }
 
 void Panel::fetch(const Index& block) {
   writer_.use_lanes(1);
   for (const Item& item : items_) {
     Site site = base_;
-    side_.axes.place(writer_, side_.first * (side_.width / side_lanes()) + item.side, side_lanes(), site);
-    reduced_.place(writer_, depth_number(block, item), depth_lanes(), site);
-    builder_.write(item.fetched, builder_.cast(writer_.evaluate(factor_, site), shared_.dtype));
+    const int side_lanes = fetch_.side_lanes();
+    side_.axes.place(writer_, side_.first * (side_.width / side_lanes) + item.side, side_lanes, site);
+    reduced_.place(writer_, depth_number(block, item), fetch_.depth_lanes(), site);
+    if (!is_async()) {
+      builder_.write(item.fetched, builder_.cast(writer_.evaluate(fetch_.term, site), fetch_.dtype));
+      continue;
+    }
+    builder_.when(item.is_in_block, [&] {
+      const Term& load = nest_.terms[fetch_.term];
+      const Value check = both(writer_.holds(load.bounds, site), exists(block, item));
+      const Value value = writer_.load(load.source, writer_.at(load.index, site), site, check);
+      builder_.copy_async(shared_.array, place(block, item), builder_.splat(value, fetch_.lanes));
+    });
   }
 }
 
 void Panel::deposit(const Index& block) {
+  if (is_async()) return;
   for (const Item& item : items_) {
-    builder_.when(is_below(writer_, item.number, side_.width * tiling_.depth / lanes_), [&] {
+    builder_.when(item.is_in_block, [&] {
       Value value = builder_.read(item.fetched);
-      if (reduced_.points % tiling_.depth != 0) {
-        const Value exists = reduced_.contains(writer_, depth_number(block, item), depth_lanes());
-        value = builder_.select(exists, value, builder_.constant({shared_.dtype, 0}));
-      }
-      const auto place = [&](int lane) {
-        return writer_.value_of(shared_.offset(block, item.side * side_lanes(), item.depth * depth_lanes() + lane));
-      };
-      if (along_depth_ == shared_.depth_inner) return builder_.store(shared_.array, place(0), value);
-      for (int lane = 0; lane < lanes_; ++lane)
-        builder_.store(shared_.array, place(lane), builder_.extract(value, lane));
+      if (const Value is_inside = exists(block, item))
+        value = builder_.select(is_inside, value, builder_.constant({fetch_.dtype, 0}));
+      if (!fetch_.transposes()) return builder_.store(shared_.array, place(block, item), value);
+      for (int lane = 0; lane < fetch_.lanes; ++lane)
+        builder_.store(shared_.array, place(block, item, lane), builder_.extract(value, lane));
     });
   }
 }

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "schedule/gpu/fetch.h"
 #include "schedule/gpu/flat.h"
-#include "schedule/gpu/tiling.h"
 
 namespace tenun::gpu {
 
@@ -35,39 +35,40 @@ class Panel {
   Panel(LoopWriter& writer, const Nest& nest, const Reduction& matmul, size_t factor, Side side, FlatAxes reduced,
         Site base, const Tiling& tiling, int64_t room = 2);
 
-  /// Starts to read this thread's share of a block into registers. Padding, windows and casts are dealt with here.
+  /// Starts to read this thread's share of a block. Padding, windows and casts are dealt with here.
   void fetch(const Index& block);
-  /// Puts what was fetched into the block's place, with zeros for the reduced points past the end.
+  /// Puts what was fetched into the block's place, with zeros for the reduced points past the end. An asynchronous
+  /// fetch does so by itself, and must be awaited.
   void deposit(const Index& block);
 
+  bool is_async() const { return fetch_.is_async; }
   int64_t block_count() const { return ceil_div(reduced_.points, tiling_.depth); }
   const SharedBlocks& shared() const { return shared_; }
 
  private:
   /// A vector that this thread copies, by its number along each direction within the block.
   struct Item {
-    Index number;
+    kernel::Value is_in_block;
     Index side;
     Index depth;
     kernel::Value fetched;
   };
 
-  int side_lanes() const { return along_depth_ ? 1 : lanes_; }
-  int depth_lanes() const { return along_depth_ ? lanes_ : 1; }
   Index depth_number(const Index& block, const Item& item) const {
-    return block * (tiling_.depth / depth_lanes()) + item.depth;
+    return block * (tiling_.depth / fetch_.depth_lanes()) + item.depth;
   }
+  kernel::Value exists(const Index& block, const Item& item);
+  kernel::Value place(const Index& block, const Item& item, int lane = 0);
 
   LoopWriter& writer_;
   kernel::Builder& builder_;
-  TermId factor_;
+  const Nest& nest_;
   Side side_;
   FlatAxes reduced_;
   Site base_;
   Tiling tiling_;
-  bool along_depth_;  ///< The direction in which the factor lies in memory.
+  Fetch fetch_;
   SharedBlocks shared_;
-  int lanes_;
   std::vector<Item> items_;
 };
 

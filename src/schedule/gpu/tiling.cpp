@@ -9,8 +9,9 @@ namespace tenun::gpu {
 
 std::optional<MatmulInstruction> matrix_unit_for(const Nest& nest, const Reduction& matmul, const Target& target) {
   if (matmul.factors.size() != 2) return std::nullopt;
-  return target.matmul_instruction(nest.terms[matmul.factors[0]].dtype, nest.terms[matmul.factors[1]].dtype,
-                                   accumulator_type(nest, matmul));
+  const DType left = nest.terms[matmul.factors[0]].dtype;
+  if (left == DType::F32 && !matmul.allows_tf32) return std::nullopt;
+  return target.matmul_instruction(left, nest.terms[matmul.factors[1]].dtype, accumulator_type(nest, matmul));
 }
 
 DType shared_type(const Nest& nest, const Reduction& matmul, size_t factor, const Tiling& tiling) {

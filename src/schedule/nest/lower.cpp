@@ -241,7 +241,7 @@ class Lowering {
   }
 
   TermId contract(const Node& node, Position indices, const BoundsChecks& bounds, bool is_inner) {
-    const auto& [aggregate, reduced, maps] = node.get<Contraction>();
+    const auto& [aggregate, reduced, maps, allows_tf32] = node.get<Contraction>();
     if (is_inner && inner_.empty()) {
       for (const Size extent : reduced) inner_.push_back(add_axis(extent, Role::Inner));
     }
@@ -265,7 +265,7 @@ class Lowering {
       factors = nest_.terms[factors[0]].operands;
     if (const auto matmul = matmul_shape(node); matmul && matmul->column_operand == 0)
       std::swap(factors[0], factors[1]);
-    return result_of(node, {aggregate, std::move(factors), is_inner ? Role::Inner : Role::Reduced});
+    return result_of(node, {aggregate, std::move(factors), is_inner ? Role::Inner : Role::Reduced, allows_tf32});
   }
 
   TermId result_of(const Node& node, Reduction reduction) {

@@ -21,7 +21,7 @@ int only_reader(const std::vector<Affine>& map, int index) {
 
 std::optional<MatmulShape> matmul_shape(const Node& node) {
   if (node.op != Op::Contract || node.operands.size() != 2) return std::nullopt;
-  const auto& [aggregate, reduced, maps] = node.get<Contraction>();
+  const auto& [aggregate, reduced, maps, allows_tf32] = node.get<Contraction>();
   std::array<std::vector<int>, 2> own;
   bool has_groups = false;
   for (int dim = 0; dim < node.rank(); ++dim) {

@@ -154,8 +154,9 @@ std::string to_text(const Nest& nest) {
   for (size_t id = 0; id < nest.arrays.size(); ++id) lines += text("@{} = {}\n", id, nest.arrays[id]);
   for (size_t id = 0; id < nest.terms.size(); ++id) lines += text("%{} = {}\n", id, print(nest.terms[id]));
   for (size_t id = 0; id < nest.reductions.size(); ++id) {
-    const auto& [aggregate, factors, over] = nest.reductions[id];
-    lines += text("#{} = {} {} over {}\n", id, aggregate, factors, kRoles[static_cast<size_t>(over)]);
+    const auto& [aggregate, factors, over, allows_tf32] = nest.reductions[id];
+    lines += text("#{} = {} {} over {}{}\n", id, aggregate, factors, kRoles[static_cast<size_t>(over)],
+                  allows_tf32 ? " tf32" : "");
   }
   if (nest.has_sparse_factor) lines += "sparse\n";
   if (nest.support != kNoTerm) lines += text("support %{}\n", nest.support);

@@ -89,6 +89,7 @@ struct Reduction {
   std::vector<TermId> factors;
   /// One over the Inner axes runs at each point of the Reduced ones. Such a nest is a nested reduction.
   Role over = Role::Reduced;
+  bool allows_tf32 = false;  ///< As its contraction does.
 };
 
 struct Store {

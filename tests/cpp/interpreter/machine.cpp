@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
+#include <deque>
 #include <numeric>
 
 #include "interpreter/arithmetic.h"
@@ -44,6 +46,18 @@ Active those_of(const Active& active, const Condition& condition) {
 
 float as_float(uint64_t bits) { return std::bit_cast<float>(static_cast<uint32_t>(bits)); }
 
+/// An element of a CopyAsync that has yet to land.
+struct Copy {
+  int64_t array;
+  int64_t at;
+  uint64_t bits;
+};
+/// A thread's copies in batches, of which the last is open.
+using Copies = std::deque<std::vector<Copy>>;
+
+/// To the nearest, and away from zero at a tie.
+uint64_t rounded_to_tf32(uint64_t bits) { return std::isnan(as_float(bits)) ? bits : (bits + 0x1000) & 0xffffe000; }
+
 class Machine {
  public:
   Machine(const kernel::Kernel& kernel, const Target& target, std::span<const BufferView> arguments)
@@ -59,6 +73,7 @@ class Machine {
       for (task_ = 0; task_ < kernel_.tasks; ++task_) {
         first_phase_ = ++phase_;
         iterations_.assign(kernel_.threads, 0);
+        copies_.assign(target_.has_async_copies ? kernel_.threads : 0, Copies(1));
         run_block(0, static_cast<ValueId>(kernel_.body.size()), everyone_);
       }
     } catch (const Fault& fault) {
@@ -146,7 +161,9 @@ class Machine {
       case Opcode::Read: std::copy_n(part(a), count, part(id)); return;
       case Opcode::Write: std::copy_n(part(b), count, part(a)); return;
       case Opcode::Load: return access(instruction, run, registers_[id]);
-      case Opcode::Store: return access(instruction, run, registers_[c]);
+      case Opcode::Store:
+      case Opcode::CopyAsync: return access(instruction, run, registers_[c]);
+      case Opcode::AwaitCopies: return await_copies(instruction.immediate, run);
       case Opcode::LoadFragment: return access_fragments(instruction, run, registers_[id]);
       case Opcode::StoreFragment: return access_fragments(instruction, run, registers_[c]);
       case Opcode::Prefetch: return;
@@ -209,10 +226,25 @@ class Machine {
         }
         if (loads) {
           values[element] = array.load(at, visitor);
+        } else if (instruction.opcode == Opcode::CopyAsync) {
+          array.store(at, UINT64_MAX, visitor);
+          copies_[thread].back().push_back({instruction.immediate, at, values[element]});
         } else {
           array.store(at, values[element], visitor);
         }
       }
+    }
+  }
+
+  /// A copy spoils its place as early as it may, and lands as late.
+  void await_copies(int64_t pending, Run run) {
+    for (int64_t thread = run.first; thread < run.end; ++thread) {
+      Copies& batches = copies_[thread];
+      for (; std::ssize(batches) > pending; batches.pop_front()) {
+        for (const auto [array, at, bits] : batches.front())
+          arrays_[array].store(at, bits, {static_cast<int32_t>(thread), phase_, first_phase_});
+      }
+      batches.emplace_back();
     }
   }
 
@@ -239,6 +271,7 @@ class Machine {
         if (instruction.opcode == Opcode::LoadFragment) {
           const uint64_t bits = array.load(at, visitor);
           value = bits == 0 ? 0 : cast({dtype, bits}, DType::F32).bits;
+          if (dtype == DType::F32) value = rounded_to_tf32(value);
         } else {
           array.store(at, value, visitor);
         }
@@ -275,6 +308,7 @@ class Machine {
   uint32_t phase_ = 0;
   uint32_t first_phase_ = 0;
   std::vector<int64_t> iterations_;
+  std::vector<Copies> copies_;
 };
 
 }  // namespace

@@ -19,6 +19,8 @@ std::string_view flaw(const kernel::Kernel& kernel, const kernel::Instruction& i
   switch (opcode) {
     case Opcode::Exchange:
       return immediate < 0 || immediate >= target.subgroup_threads ? "reaches outside its subgroup" : "";
+    case Opcode::CopyAsync: return target.copies_async(type.dtype, type.lanes) ? "" : "is no copy that the target has";
+    case Opcode::AwaitCopies: return target.has_async_copies ? "" : "needs asynchronous copies";
     case Opcode::LoadFragment:
     case Opcode::StoreFragment:
       return kernel.body[operands[1]].immediate * size_of(type.dtype) % 16 != 0 ? "has a misaligned stride" : "";

@@ -16,7 +16,7 @@ namespace tenun::test::ptx {
 enum class Code : uint8_t {
   Mov, Cvta, Cvt, Add, Sub, Mul, Mad, Fma, Div, Rem, Rcp, Sqrt, Neg, Abs, Min, Max, Copysign,
   And, Or, Xor, Not, Shl, Shr, Shf, Bfe, Bfi, Prmt, Setp, Selp,
-  Ld, St, Bra, Ret,
+  Ld, St, Cp, Bra, Ret,
   Bar, Shfl, Ldmatrix, Mma,
 };
 
@@ -25,11 +25,12 @@ enum class Modifier : uint8_t {
   Lo, Hi, Ls, Hs, Wide, Rn, Rni, Rzi, Rmi, Rpi, L, R, Wrap, Clamp,
   Param, Global, Shared, Local, Nc, V2, V4, Uni, Sync, Aligned, Bfly,
   M8n8, X4, Trans, Row, Col, M16n8k8, M16n8k16,
+  Rna, Async, Ca, Cg, CommitGroup, WaitGroup,
 };
 // clang-format on
 
 struct Type {
-  enum class Kind : uint8_t { Unsigned, Signed, Float, Brain };
+  enum class Kind : uint8_t { Unsigned, Signed, Float, Brain, Tensor };
 
   Kind kind = Kind::Unsigned;
   int bits = 0;
@@ -55,6 +56,7 @@ struct Instruction {
   std::vector<int> operands;  ///< Registers, with those in braces one after the other.
   size_t first_width = 1;     ///< How many of them the first operand has.
   int64_t offset = 0;         ///< Of an address, or where a branch goes.
+  int64_t source_offset = 0;  ///< Of a copy's second address.
   std::string text;
 
   bool has(Modifier modifier) const { return (modifiers >> static_cast<int>(modifier) & 1) != 0; }

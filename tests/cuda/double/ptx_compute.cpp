@@ -79,6 +79,10 @@ uint64_t convert(const Instruction& instruction, uint64_t bits) {
     return to.kind == Kind::Float ? as_float(integer(from, bits)) : to.extend(from.extend(bits));
   }
   double value = real(from, bits);
+  if (to.kind == Kind::Tensor) {
+    if (!instruction.has(Modifier::Rna)) unknown(instruction);
+    return std::isnan(value) ? 0x7fffe000 : (bits + 0x1000) & 0xffffe000;
+  }
   if (instruction.has(Modifier::Rni)) value = std::nearbyint(value);
   if (instruction.has(Modifier::Rzi)) value = std::trunc(value);
   if (instruction.has(Modifier::Rmi)) value = std::floor(value);

@@ -29,21 +29,23 @@ Words split(std::string_view text, std::string_view separators, std::string_view
 const Words kCodes = split(
     "mov cvta cvt add sub mul mad fma div rem rcp sqrt neg abs min max copysign and or xor not shl shr shf bfe bfi "
     "prmt "
-    "setp selp ld st bra ret bar shfl ldmatrix mma",
+    "setp selp ld st cp bra ret bar shfl ldmatrix mma",
     " ");
 const Words kModifiers = split(
     "eq ne lt le gt ge equ neu ltu leu gtu geu num nan lo hi ls hs wide rn rni rzi rmi rpi l r wrap clamp "
-    "param global shared local nc v2 v4 uni sync aligned bfly m8n8 x4 trans row col m16n8k8 m16n8k16",
+    "param global shared local nc v2 v4 uni sync aligned bfly m8n8 x4 trans row col m16n8k8 m16n8k16 "
+    "rna async ca cg commit_group wait_group",
     " ");
 
 bool is_type(const std::string& word) {
   static const Words types =
-      split("pred b8 b16 b32 b64 u8 u16 u32 u64 s8 s16 s32 s64 s16x2 u16x2 f16 bf16 f32 f64", " ");
+      split("pred b8 b16 b32 b64 u8 u16 u32 u64 s8 s16 s32 s64 s16x2 u16x2 f16 bf16 tf32 f32 f64", " ");
   return std::ranges::count(types, word) != 0;
 }
 
 Type parse_type(const std::string& word) {
   if (word == "pred") return {Type::Kind::Unsigned, 1};
+  if (word == "tf32") return {Type::Kind::Tensor, 32};
   if (word == "bf16") return {Type::Kind::Brain, 16};
   Type type{Type::Kind::Unsigned, std::stoi(word.substr(1)), word.ends_with("x2")};
   if (word[0] == 's') type.kind = Type::Kind::Signed;
@@ -166,8 +168,10 @@ class Parser {
         while (!accept("}")) instruction.operands.push_back(operand(next()));
         instruction.first_width = instruction.operands.size();
       } else if (word == "+") {
-        instruction.offset = parse_number(next());
-        instruction.text += " +" + std::to_string(instruction.offset);
+        const bool is_source = instruction.code == Code::Cp && instruction.operands.size() == 2;
+        int64_t& offset = is_source ? instruction.source_offset : instruction.offset;
+        offset = parse_number(next());
+        instruction.text += " +" + std::to_string(offset);
         continue;
       } else if (word.find_first_of("{}[]") == std::string::npos) {
         instruction.operands.push_back(operand(word));

@@ -3,7 +3,9 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <deque>
 #include <stdexcept>
+#include <utility>
 
 #include "ptx.h"
 
@@ -12,10 +14,18 @@ namespace {
 
 constexpr size_t kWarp = 32;
 
+/// Bytes on their way to shared memory.
+struct Copy {
+  std::byte* to;
+  std::vector<std::byte> bytes;
+};
+
 struct Thread {
   std::vector<uint64_t> registers;
   std::vector<std::byte> local;
   const Instruction* at = nullptr;
+  std::vector<Copy> uncommitted = {};
+  std::deque<std::vector<Copy>> groups = {};
 };
 using Warp = std::span<Thread>;
 
@@ -34,7 +44,9 @@ class Block {
   void run(unsigned x, unsigned y) {
     shared_.assign(entry_.shared_bytes, std::byte{0xff});
     for (size_t number = 0; number < threads_.size(); ++number) {
-      auto& [registers, local, at] = threads_[number];
+      auto& [registers, local, at, uncommitted, groups] = threads_[number];
+      uncommitted.clear();
+      groups.clear();
       registers[kThread] = number;
       registers[kBlockX] = x;
       registers[kBlockY] = y;
@@ -84,6 +96,8 @@ class Block {
       if (skipped) continue;
       if (instruction.code == Code::Bra) {
         thread.at = &entry_.code.at(instruction.offset);
+      } else if (instruction.code == Code::Cp) {
+        copy(instruction, thread);
       } else if (instruction.code >= Code::Ld) {
         transfer(instruction, thread);
       } else {
@@ -123,6 +137,29 @@ class Block {
     }
   }
 
+  /// A copy spoils its place at once, and lands only when it is waited for.
+  void copy(const Instruction& instruction, Thread& thread) {
+    require(entry_.architecture >= 80, instruction, "needs sm_80");
+    const auto operand = [&](size_t place) { return thread.registers[instruction.operands.at(place)]; };
+    if (instruction.has(Modifier::CommitGroup)) return thread.groups.push_back(std::exchange(thread.uncommitted, {}));
+    if (instruction.has(Modifier::WaitGroup)) {
+      for (; thread.groups.size() > operand(0); thread.groups.pop_front()) {
+        for (const auto& [to, bytes] : thread.groups.front()) std::ranges::copy(bytes, to);
+      }
+      return;
+    }
+    const uint64_t to = operand(0) + instruction.offset;
+    const uint64_t from = operand(1) + instruction.source_offset;
+    const size_t size = operand(2);
+    const auto wanted = static_cast<uint32_t>(operand(3));
+    require(size == 16 || (instruction.has(Modifier::Ca) && (size == 4 || size == 8)), instruction, "no such size");
+    require(to % size == 0 && to + size <= shared_.size() && wanted <= size, instruction, "illegal address");
+    std::vector<std::byte> bytes(size);
+    if (wanted > 0) std::copy_n(find(instruction, thread, from, size), wanted, bytes.begin());
+    std::fill_n(&shared_[to], size, std::byte{0xff});
+    thread.uncommitted.push_back({&shared_[to], std::move(bytes)});
+  }
+
   static void shuffle(const Instruction& instruction, Warp warp) {
     const std::vector<int>& operands = instruction.operands;
     std::array<uint64_t, kWarp> received = {};
@@ -160,21 +197,25 @@ class Block {
   static void multiply_matrices(const Instruction& instruction, Warp warp) {
     const std::vector<int>& operands = instruction.operands;
     const size_t depth = instruction.has(Modifier::M16n8k8) ? 8 : 16;
+    const Type::Kind kind = instruction.source_type.kind;
+    const size_t packed = kind == Type::Kind::Tensor ? 1 : 2;  // Elements in a register.
     const size_t first_a = 4;
-    const size_t first_b = first_a + depth / 4;
-    const size_t first_c = first_b + depth / 8;
+    const size_t first_b = first_a + depth / 2 / packed;
+    const size_t first_c = first_b + depth / 4 / packed;
     require(operands.size() == first_c + 4, instruction, "wrong number of registers");
     float a[16][16];
     float b[16][8];
     for (size_t lane = 0; lane < kWarp; ++lane) {
       const auto element = [&](size_t first, size_t i) {
-        const uint64_t pair = warp[lane].registers[operands[first + i / 2]];
-        return widen(pair >> (16 * (i % 2)), instruction.source_type.kind == Type::Kind::Brain);
+        const auto bits = static_cast<uint32_t>(warp[lane].registers[operands[first + i / packed]]);
+        return packed == 1 ? std::bit_cast<float>(bits & 0xffffe000)
+                           : widen(bits >> (16 * (i % 2)), kind == Type::Kind::Brain);
       };
       const size_t group = lane / 4;
-      const size_t along = lane % 4 * 2;
-      for (size_t i = 0; i < depth / 2; ++i) a[group + i % 4 / 2 * 8][along + i % 2 + i / 4 * 8] = element(first_a, i);
-      for (size_t i = 0; i < depth / 4; ++i) b[along + i % 2 + i / 2 * 8][group] = element(first_b, i);
+      const auto along = [&](size_t i, size_t square) { return (square * 4 + lane % 4) * packed + i % packed; };
+      for (size_t i = 0; i < depth / 2; ++i)
+        a[group + i / packed % 2 * 8][along(i, i / packed / 2)] = element(first_a, i);
+      for (size_t i = 0; i < depth / 4; ++i) b[along(i, i / packed)][group] = element(first_b, i);
     }
     for (size_t lane = 0; lane < kWarp; ++lane) {
       std::vector<uint64_t>& registers = warp[lane].registers;

@@ -127,7 +127,7 @@ class Transformer {
   /// Makes it the same product for each point of one more window, with tiles for positions, and without the taps.
   void multiply_at_points(Node& node, int done) {
     const Window& window = windows_[done];
-    auto& [aggregate, reduced, maps] = std::get<Contraction>(node.attributes);
+    auto& [aggregate, reduced, maps, allows_tf32] = std::get<Contraction>(node.attributes);
     const int other = product_.column_operand;
     const int data = 1 - other;
     Shape extents = index_extents(node);

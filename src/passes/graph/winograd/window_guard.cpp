@@ -37,7 +37,7 @@ constexpr double kMinEnergy = 1e-30;
 class WindowSums {
  public:
   explicit WindowSums(const Convolution& convolution) : convolution_(convolution), node_(convolution.node) {
-    auto& [aggregate, reduced, maps] = std::get<Contraction>(node_.attributes);
+    auto& [aggregate, reduced, maps, allows_tf32] = std::get<Contraction>(node_.attributes);
     maps = {maps[convolution.data_operand()]};
     for (int dim = 0; dim < node_.rank(); ++dim) {
       if (!depends_on(maps[0], dim)) node_.type.shape[dim] = 1;
@@ -50,7 +50,7 @@ class WindowSums {
   /// Each result of a tile gets the tile's sum.
   Expr over_tiles(Expr pixels) const {
     Node tiles = node_;
-    auto& [aggregate, reduced, maps] = std::get<Contraction>(tiles.attributes);
+    auto& [aggregate, reduced, maps, allows_tf32] = std::get<Contraction>(tiles.attributes);
     for (const Window& window : convolution_.windows) {
       Affine& sliding = maps[0][window.data_dim];
       sliding.offset -= window.direction > 0 ? 0 : kTaps - 1;

@@ -1,8 +1,6 @@
-// A layer for the OpenCL loader, which makes the driver below it go wrong in the way that FAULT names. The driver's
-// devices also claim to be hardware GPUs.
+// A layer that makes the driver below it go wrong in the way that FAULT names. The driver's devices also claim to be
+// hardware GPUs.
 
-#define CL_TARGET_OPENCL_VERSION 300
-#include <CL/cl_layer.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -10,10 +8,9 @@
 #include <string>
 #include <string_view>
 
-namespace {
+#include "layer.h"
 
-const cl_icd_dispatch* driver = nullptr;
-cl_icd_dispatch layer;
+namespace {
 
 bool has_fault(std::string_view name) {
   const char* fault = std::getenv("FAULT");
@@ -60,22 +57,9 @@ cl_int write_buffer(cl_command_queue queue, cl_mem buffer, cl_bool blocks, size_
 
 }  // namespace
 
-cl_int clGetLayerInfo(cl_layer_info param_name, size_t /*param_value_size*/, void* param_value,
-                      size_t* param_value_size_ret) {
-  if (param_name != CL_LAYER_API_VERSION) return CL_INVALID_VALUE;
-  if (param_value != nullptr) *static_cast<cl_layer_api_version*>(param_value) = CL_LAYER_API_VERSION_100;
-  if (param_value_size_ret != nullptr) *param_value_size_ret = sizeof(cl_layer_api_version);
-  return CL_SUCCESS;
-}
-
-cl_int clInitLayer(cl_uint /*num_entries*/, const cl_icd_dispatch* target_dispatch, cl_uint* num_entries_ret,
-                   const cl_icd_dispatch** layer_dispatch_ret) {
-  driver = target_dispatch;
+void intercept(cl_icd_dispatch& layer) {
   layer.clGetDeviceInfo = get_device_info;
   layer.clCreateProgramWithSource = create_program;
   layer.clGetEventInfo = get_event_info;
   layer.clEnqueueWriteBuffer = write_buffer;
-  *layer_dispatch_ret = &layer;
-  *num_entries_ret = sizeof layer / sizeof(void*);
-  return CL_SUCCESS;
 }
