@@ -32,7 +32,7 @@ AMD = Syntax(
 )
 INTEL = Syntax(
     label=r"^(\w+):",
-    branch=r"\b(?:while|jmpi|goto\.b)\s+(?:\(\S+\)\s+)?(\w+)",
+    branch=r"\b(?:while|jmpi|goto\.b)\s[^/{]*\s(\w+)",
     vector=r"\((?:8|16|32)\|M\d+\)",
     multiply_add=r"\bmad \((?:8|16|32)\|M\d+\)\s+\S+:f\s",
     matrix=r"\bdpas",

@@ -34,6 +34,7 @@ class GlslDialect final : public Dialect {
                  .exchange = "subgroupShuffleXor",
                  .hidden_zero = "zero"}),
         kernel_(kernel),
+        has_wide_addresses_(target.has_64_bit_integers),
         hides_constants_(quirks.hides_constants),
         widest_(kernel.arrays.size(), 4) {
     for (const kernel::Instruction& access : kernel.body) {
@@ -74,14 +75,17 @@ class GlslDialect final : public Dialect {
 
   int widest_access(int array) const override { return widest_[array]; }
 
-  std::string place(int array, int lanes, std::string_view offset) const override {
+  std::string place(int array, int lanes, Offset offset) const override {
     const auto [space, dtype, elements, is_streamed] = kernel_.arrays[array];
-    const std::string position = text(lanes == 1 ? "uint({})" : "uint({}) / {}u", offset, lanes);
-    if (space == Space::Shared) return text("a{}[{}]", array, position);
-    const std::string cast = reference(stored_type(dtype), lanes);
-    if (kernel_.index_type == DType::I32) return text("{}(a{}).at[{}]", cast, array, position);
-    // Drivers compute the place of an array's element in 32 bits.
-    return text("{}(a{} + {} * {}ul).at[0]", cast, array, offset, size_of(dtype));
+    if (space == Space::Shared || !has_wide_addresses_) {
+      const std::string position = text("uint({}) / {}u + {}u", offset.variable, lanes, offset.constant / lanes);
+      if (space == Space::Shared) return text("a{}[{}]", array, position);
+      return text("{}(a{}).at[{}]", reference(stored_type(dtype), lanes), array, position);
+    }
+    // Drivers compute the place of an array's element in 32 bits, and then extend its sign. AMD's GPUs can instead add
+    // an unsigned number of bytes as they load.
+    return text("{}(a{} + uint64_t(({} + {}u) * {}u)).at[0]", reference(stored_type(dtype), lanes), array,
+                offset.variable, offset.constant, size_of(dtype));
   }
 
   std::string convert_f16(DType to, std::string_view from) const override {
@@ -110,12 +114,13 @@ class GlslDialect final : public Dialect {
   static std::string reference(DType dtype, int lanes) { return text("Of_{}x{}", dtype, lanes); }
 
   const kernel::Kernel& kernel_;
+  bool has_wide_addresses_;
   bool hides_constants_;
   std::vector<int> widest_;
   std::set<std::pair<DType, int>> references_;
 };
 
-std::string extensions(const kernel::Kernel& kernel) {
+std::string extensions(const kernel::Kernel& kernel, const Target& target) {
   std::string lines;
   const auto require = [&](std::string_view name) { lines += text("#extension GL_EXT_{} : require\n", name); };
   require("buffer_reference");
@@ -123,9 +128,7 @@ std::string extensions(const kernel::Kernel& kernel) {
   if (uses(kernel, DType::U8)) require("shader_explicit_arithmetic_types_int8");
   if (converts_f16(kernel)) require("shader_explicit_arithmetic_types_float16");
   if (uses(kernel, DType::U16) || converts_f16(kernel)) require("shader_explicit_arithmetic_types_int16");
-  if (kernel.index_type == DType::I64 || uses(kernel, DType::U64) || uses(kernel, DType::F64)) {
-    require("shader_explicit_arithmetic_types_int64");
-  }
+  if (target.has_64_bit_integers) require("shader_explicit_arithmetic_types_int64");
   return lines;
 }
 
@@ -146,7 +149,7 @@ std::string_view functions(const kernel::Kernel& kernel) {
 
 std::string glsl_source(const kernel::Kernel& kernel, const Target& target, GlslQuirks quirks) {
   const GlslDialect dialect(kernel, target, quirks);
-  const std::string_view address = kernel.index_type == DType::I64 ? "uint64_t" : "uvec2";
+  const std::string_view address = target.has_64_bit_integers ? "uint64_t" : "uvec2";
   const std::string matrices = glsl::matrix_declarations(kernel, dialect);
   // Drivers put shared arrays one after the other, and fragments must be aligned.
   const int64_t alignment = matrices.empty() ? 1 : 16;
@@ -169,8 +172,8 @@ layout(push_constant) uniform Constants {{ Table table; uint first_task_low; uin
 {}{}{}void main() {{
 {}{}}}
 )",
-              extensions(kernel), subgroups(kernel, target), matrices, kernel.threads, address, dialect.references(),
-              shared, functions(kernel), arguments, print_body(kernel, target, dialect));
+              extensions(kernel, target), subgroups(kernel, target), matrices, kernel.threads, address,
+              dialect.references(), shared, functions(kernel), arguments, print_body(kernel, target, dialect));
 }
 
 }  // namespace tenun

@@ -101,7 +101,7 @@ std::string matrix_operation(const kernel::Kernel& kernel, const Instruction& in
   const uint32_t order = instruction.type.is_transposed() ? kColumnMajor : kRowMajor;
   const int64_t stride = kernel.body[instruction.operands[1]].immediate / lanes;
   const uint32_t mask = kNonPrivatePointer | (stores ? kMakePointerAvailable : kMakePointerVisible);
-  return text("{}({}, {}{}u, {}u, {}u, {}u)", name, dialect.place(array, lanes, operands[0]),
+  return text("{}({}, {}{}u, {}u, {}u, {}u)", name, dialect.place(array, lanes, {operands[0]}),
               stores ? operands[2] + ", " : "", order, stride, mask, kScopeWorkgroup);
 }
 

@@ -53,9 +53,8 @@ class OpenClDialect final : public Dialect {
 
   int widest_access(int /*array*/) const override { return 4; }
 
-  std::string place(int array, int lanes, std::string_view offset) const override {
-    if (lanes == 1) return text("a{}[{}]", array, offset);
-    return text("*({}*)(a{} + {})", element(array, lanes), array, offset);
+  std::string place(int array, int lanes, Offset offset) const override {
+    return text("*({}*)(a{} + {} + {})", element(array, lanes), array, offset.variable, offset.constant);
   }
 
   std::string convert_f16(DType to, std::string_view from) const override {

@@ -251,15 +251,21 @@ class Printer {
     }
   }
 
+  /// Of the piece of an access that starts at this lane.
+  Dialect::Offset offset_of(ValueId offset, int lane, int piece) const {
+    if (kernel_.body[offset].type.lanes > 1) return {name(offset, lane)};
+    const int64_t constant = displacement(kernel_, offset);
+    if (constant == 0 || constant % piece != 0) return {name(offset), lane};
+    return {name(kernel_.body[offset].operands[0]), constant + lane};
+  }
+
   void access(ValueId id) {
     const Instruction& access = kernel_.body[id];
     const auto [offset, mask, value] = access.operands;
     const int array = static_cast<int>(access.immediate);
     const int piece = std::min(piece_lanes(kernel_, access, target_), dialect_.widest_access(array));
     for (int first = 0; first < access.type.lanes; first += piece) {
-      std::string at = name(offset, first);
-      if (first > 0 && kernel_.body[offset].type.lanes == 1) at = text("({} + {}u)", at, first);
-      const std::string place = dialect_.place(array, piece, at);
+      const std::string place = dialect_.place(array, piece, offset_of(offset, first, piece));
       line("{}{{ {} }}", mask == kNone ? "" : text("if ({}) ", name(mask, first)),
            access.opcode == Opcode::Load ? load(id, first, piece, place) : store(value, first, piece, place));
     }

@@ -28,6 +28,13 @@ class Dialect {
     std::string_view hidden_zero = {};  ///< A `uint` that the driver cannot know to be zero, if it needs one.
   };
 
+  /// In elements. With the constant apart, a driver can put it into the instruction, and keeps no register for each
+  /// sum.
+  struct Offset {
+    std::string_view variable;
+    int64_t constant = 0;
+  };
+
   explicit Dialect(Words names) : words(names) {}
   virtual ~Dialect() = default;
 
@@ -38,8 +45,8 @@ class Dialect {
   virtual std::string reinterpret(DType to, std::string_view from) const = 0;
   /// The most lanes of an array that one access can move.
   virtual int widest_access(int array) const = 0;
-  /// The place of `lanes` elements of an array. The offset is unsigned, and a multiple of the lanes.
-  virtual std::string place(int array, int lanes, std::string_view offset) const = 0;
+  /// The place of `lanes` elements of an array. Both parts of the offset are multiples of the lanes.
+  virtual std::string place(int array, int lanes, Offset offset) const = 0;
   /// From the `uint` that holds an F16 to a float, or back.
   virtual std::string convert_f16(DType to, std::string_view from) const = 0;
 

@@ -68,6 +68,9 @@ class Builder {
   Value raw(Op op, std::span<const Value> operands, DType result);
   Value raw(Op op, Value a, Value b) { return raw(op, std::array{a, b}, a.dtype()); }
 
+  /// The number of blocks around the value, once it is hoisted.
+  size_t depth(Value value) const { return depths_[value.id]; }
+
   Value load(int array, Value offset, int lanes, Value mask = {});
   void store(int array, Value offset, Value value, Value mask = {});
   /// A Store to a Shared array that may take until `await_copies`, which it does if the value is a suitable Load.

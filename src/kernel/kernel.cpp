@@ -27,6 +27,14 @@ Type fragment_type(const MatmulInstruction& unit, Fragment fragment) {
   return type;
 }
 
+int64_t displacement(const Kernel& kernel, ValueId offset) {
+  const Instruction& sum = kernel.body[offset];
+  if (sum.opcode != Opcode::Compute || sum.op != Op::Add || sum.type.lanes > 1) return 0;
+  const Instruction& last = kernel.body[sum.operands[1]];
+  if (last.opcode != Opcode::Constant) return 0;
+  return std::max<int64_t>(Scalar{last.type.dtype, static_cast<uint64_t>(last.immediate)}.to_integer(), 0);
+}
+
 bool makes_value(Opcode opcode) {
   constexpr std::array kStatements = {Opcode::Store,         Opcode::CopyAsync,   Opcode::Prefetch,
                                       Opcode::StoreFragment, Opcode::AwaitCopies, Opcode::Barrier,

@@ -133,6 +133,10 @@ std::string to_text(const Kernel& kernel, ValueId id);
 /// Equal text means an equal kernel.
 std::string to_text(const Kernel& kernel);
 
+/// The positive constant that a scalar offset adds last, or else zero. On a GPU, what it is added to is not negative
+/// wherever the access takes place, so that an emitter can add the two to a pointer in turn.
+int64_t displacement(const Kernel& kernel, ValueId offset);
+
 /// Throws InternalError unless blocks nest, values are in scope and types agree.
 void verify(const Kernel& kernel);
 

@@ -21,6 +21,7 @@ def graphs(name: str, dtype: str, scale: int, store: Path) -> list[Path]:
         with tempfile.TemporaryDirectory() as scratch:
             dump, kept = Path(scratch, "dump"), Path(scratch, "kept")
             settings = {"TENUN_DEVICE": "cpu", "TENUN_FALLBACK": "error", "TENUN_DUMP": str(dump)}
+            settings["TENUN_DISABLE"] = "commute_gathers"  # It is only for CPUs, and would come before the dump.
             subprocess.run([sys.executable, __file__, name, dtype, str(scale)], env=os.environ | settings, check=True)
             kept.mkdir()
             for graph in dump.glob("plan*/0-record.txt"):

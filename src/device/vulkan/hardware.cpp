@@ -83,8 +83,8 @@ Target make_target(const VkPhysicalDeviceProperties& properties, const Features&
   target.has_f64 = has.v10.features.shaderFloat64 && target.has_64_bit_integers;
   target.has_narrow_types = has.v12.shaderInt8 && has.v12.storageBuffer8BitAccess && has.v10.features.shaderInt16 &&
                             has.v11.storageBuffer16BitAccess;
-  // Some drivers' limits are the greatest number that 32 bits hold, and buffers are rounded up.
   target.vector_registers = gpu_vector_registers(properties.vendorID);
+  // Some drivers' limits are the greatest number that 32 bits hold, and buffers are rounded up.
   target.max_buffer_bytes = std::min<uint64_t>(max_buffer_bytes, kMaxShaderBytes - 1) / 4096 * 4096;
   return target;
 }

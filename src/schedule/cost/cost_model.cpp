@@ -19,7 +19,6 @@ CostModel::CostModel(const Target& target) {
     launches.fmas = 200 * target.threads;
     gpu.busy_threads = target.threads / 8;
     gpu.sum_bytes = target.vector_registers * target.vector_bytes / 2;
-    gpu.fetched_bytes = gpu.sum_bytes / 4;
   } else {
     // Each launch hands its results from one core's cache to another's.
     launches.bytes = static_cast<double>(caches.private_bytes) / 12;

@@ -90,6 +90,14 @@ struct CostModel {
     double fetched_element = 6;
     double block = 60;  ///< The barrier and the indices of one block of a matmul.
     double fragment_product = 8;
+    /// These count instructions as the vendors' compilers write them, with their addresses: see `make gpu-stats`.
+    int64_t shared_access = 2;
+    int64_t load = 4;
+    int64_t mask = 2;
+    int64_t bounds_check = 2;
+    int64_t digit = 5;  ///< To split one axis off a flat index.
+    /// A matmul's inner loop is dense if multiply-adds are this share of its instructions.
+    double dense_share = 0.74;
     /// Hardware runs threads in groups of up to this many, whether or not there are that many.
     int64_t wave_threads = 64;
     int64_t busy_threads = 0;  ///< Enough to keep the device busy.
@@ -97,7 +105,7 @@ struct CostModel {
     int64_t coalesced_elements = 8;
     /// Of a thread's registers, for the sums of a matmul and for each factor's way to shared memory.
     int64_t sum_bytes = 0;
-    int64_t fetched_bytes = 0;
+    int64_t fetched_bytes = 64;
     /// Shorter parts of a sum do not pay for storing their results.
     int64_t min_matmul_run = 64;
     int64_t min_reduction_run = 256;

@@ -132,8 +132,8 @@ class AttentionWriter {
         task_(writer_, nest, {sides_.batch, {sides_.row}, sides_.columns}, height_, tilings_.sum.width),
         sum_(parts_.sums.empty() ? nullptr : parts_.sums.data()),
         uses_fragments_(sum_ != nullptr && tilings_.sum.uses_fragments()),
-        weights_(builder_, uses_fragments_ ? nest.terms[sum_->weight()].dtype : dtype_, height_, depth_,
-                 uses_fragments_, 1) {}
+        weights_(writer_, uses_fragments_ ? nest.terms[sum_->weight()].dtype : dtype_, height_, depth_, uses_fragments_,
+                 1) {}
 
   kernel::Kernel write() {
     if (sum_ != nullptr) sums_.emplace(writer_, tilings_.sum, std::vector{dtype_});
@@ -307,7 +307,7 @@ class AttentionWriter {
     const int64_t threads = tilings_.sum.threads();
     const Position thread = digits(writer_, writer_.bind(builder_.thread(), threads), {threads / height_, height_});
     const Softmax softmax{
-        .scores = uses_fragments_ ? SharedBlocks(builder_, dtype_, height_, depth_, false, 1) : weights_,
+        .scores = uses_fragments_ ? SharedBlocks(writer_, dtype_, height_, depth_, false, 1) : weights_,
         .row = thread[1],
         .part = thread[0],
         .parts = threads / height_,

@@ -52,11 +52,10 @@ void BlockSums::multiply_all(size_t matmul, Panel& left, Panel& right, int64_t u
   builder_.loop(builder_.index(blocks), [&](Value counter) {
     await_all_but(ahead - 1);
     builder_.barrier();
-    const Value following = counter + builder_.index(ahead);
-    const Value more = following < builder_.index(blocks);
-    builder_.when(more, [&] { both_panels(&Panel::fetch, writer_.bind(following, blocks)); });
+    const Index following = writer_.bind(counter + builder_.index(ahead), blocks + ahead);
+    if (blocks > 1) both_panels(&Panel::fetch, following);
     multiply(matmul, left.shared(), right.shared(), writer_.bind(counter, blocks), unroll);
-    builder_.when(more, [&] { both_panels(&Panel::deposit, writer_.bind(following, blocks)); });
+    if (blocks > 1) both_panels(&Panel::deposit, following);
   });
 }
 

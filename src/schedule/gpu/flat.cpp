@@ -10,13 +10,21 @@ FlatAxes::FlatAxes(const Nest& nest, std::vector<int> which)
     : axes(std::move(which)), extents(extents_of(nest, axes)), points(element_count(extents)) {}
 
 void FlatAxes::place(LoopWriter& writer, const Index& number, int lanes, Site& site) const {
+  place_in_block(writer, number, lanes, 0, lanes, site);
+}
+
+void FlatAxes::place_in_block(LoopWriter& writer, const Index& block, int64_t width, const Index& number, int lanes,
+                              Site& site) const {
   if (axes.empty()) return;
+  if (width > lanes && extents.back() % width != 0) return place(writer, block * (width / lanes) + number, lanes, site);
   Shape counts = extents;
-  counts.back() /= lanes;
-  const Position parts = digits(writer, clamped(writer, number, points / lanes), counts);
+  counts.back() /= width;
+  const Position parts = digits(writer, clamped(writer, block, points / width), counts);
   for (size_t place = 0; place < axes.size(); ++place) site.position[axes[place]] = parts[place];
+  Index& last = site.position[axes.back()];
+  last = last * width + clamped(writer, number, width / lanes) * lanes;
   if (lanes == 1) return;
-  site.position[axes.back()] = site.position[axes.back()] * lanes + writer.use_lanes(lanes);
+  last = last + writer.use_lanes(lanes);
   site.lanes = lanes;
 }
 

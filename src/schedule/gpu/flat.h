@@ -12,6 +12,10 @@ struct FlatAxes {
   /// Moves the site to the vector of `lanes` points from point `number * lanes` on. The lanes divide the last axis.
   /// A number past the end stands for the last vector, so that loads need no mask.
   void place(LoopWriter& writer, const Index& number, int lanes, Site& site) const;
+  /// The same for vector `number` of a block of `width` points. Blocks that divide the last axis share their other
+  /// positions.
+  void place_in_block(LoopWriter& writer, const Index& block, int64_t width, const Index& number, int lanes,
+                      Site& site) const;
   /// Whether the number is not past the end.
   kernel::Value contains(LoopWriter& writer, const Index& number, int lanes) const;
 

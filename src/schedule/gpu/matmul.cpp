@@ -22,9 +22,9 @@ int64_t shared_bytes(const Tiling& tiling, DType dtype, int64_t stages) {
 }
 
 std::array<Fetch, 2> fetches_of(const Nest& nest, const Tiling& tiling, const Target& target) {
+  const FlatAxes reduced(nest, nest.axes_with(Role::Reduced));
   const auto fetch = [&](size_t factor, Role side, int64_t width) {
-    return Fetch(nest, nest.reductions[0], factor, nest.axes_with(side).back(), nest.axes_with(Role::Reduced).back(),
-                 width, tiling, target);
+    return Fetch(nest, nest.reductions[0], factor, nest.axes_with(side).back(), width, reduced, tiling, target);
   };
   return {fetch(0, Role::Row, tiling.height), fetch(1, Role::Column, tiling.width)};
 }
@@ -55,29 +55,68 @@ class Tiler {
   }
 
  private:
-  /// The cheapest tiling for each size of block, cheapest first.
+  /// The default, and then the cheapest tiling for each other size of block, cheapest first.
   std::vector<Schedule> best(const Shape& own_sides, const Shape& depths, int64_t team) const {
-    std::multimap<double, Tiling> by_cost;
+    const std::multimap<double, Tiling> tilings = by_cost(own_sides, depths, team);
+    std::vector<Tiling> chosen;
+    if (team == 1 && !tilings.empty()) chosen.push_back(cheapest_dense(tilings));
+    for (const auto& [cost, tiling] : tilings) {
+      const auto has_same_block = [&](const Tiling& other) {
+        return other.height == tiling.height && other.width == tiling.width;
+      };
+      if (chosen.size() < kCandidates && std::ranges::none_of(chosen, has_same_block)) chosen.push_back(tiling);
+    }
+    std::vector<Schedule> result;
+    std::ranges::transform(chosen, std::back_inserter(result), std::bind_front(&Tiler::schedule_of, this));
+    return result;
+  }
+
+  /// All that fit.
+  std::multimap<double, Tiling> by_cost(const Shape& own_sides, const Shape& depths, int64_t team) const {
+    std::multimap<double, Tiling> tilings;
     for (const int64_t height : kSides) {
       for (const int64_t width : kSides) {
-        std::optional<Tiling> chosen;
         for (const int64_t own_height : own_sides) {
           for (const int64_t own_width : own_sides) {
             for (const int64_t depth : depths) {
               const Tiling tiling{
                   height, width, depth, own_height, own_width, team, unit_.value_or(MatmulInstruction())};
-              if (fits(tiling) && (!chosen || cost(tiling) < cost(*chosen))) chosen = tiling;
+              if (fits(tiling)) tilings.emplace(cost(tiling), tiling);
             }
           }
         }
-        if (chosen) by_cost.emplace(cost(*chosen), *chosen);
       }
     }
-    std::vector<Schedule> result;
-    for (const auto& [cost, tiling] : by_cost) {
-      if (result.size() < kCandidates) result.push_back(schedule_of(tiling));
+    return tilings;
+  }
+
+  /// Costs are too rough to tell tilings apart that lie near each other. Among those, this takes the cheapest that is
+  /// dense, or else the densest. Multiplying padding is no way to be dense.
+  Tiling cheapest_dense(const std::multimap<double, Tiling>& tilings) const {
+    constexpr double kNearCost = 2;
+    constexpr double kNearArea = 1.15;
+    const auto area = [&](const Tiling& tiling) {
+      return static_cast<double>(round_up(rows_, tiling.height)) *
+             static_cast<double>(round_up(columns_, tiling.width));
+    };
+    const auto& [least_cost, cheapest] = *tilings.begin();
+    std::pair densest(0.0, cheapest);
+    for (const auto& [cost, tiling] : tilings) {
+      if (cost > kNearCost * least_cost || densest.first >= costs_.dense_share) break;
+      if (area(tiling) > kNearArea * area(cheapest)) continue;
+      if (const double share = multiply_add_share(tiling); share > densest.first) densest = {share, tiling};
     }
-    return result;
+    return densest.second;
+  }
+
+  /// Of the instructions of the inner loop.
+  double multiply_add_share(const Tiling& tiling) const {
+    const int lanes = target_.lanes(dtype_);
+    const int64_t multiply_adds = tiling.own_height * tiling.own_width * tiling.depth;
+    const int64_t reads = (ceil_div(tiling.own_height, lanes) + ceil_div(tiling.own_width, lanes)) * tiling.depth;
+    const auto [left, right] = fetches_of(nest_, tiling, target_);
+    const int64_t others = reads * costs_.shared_access + left.instructions + right.instructions;
+    return static_cast<double>(multiply_adds) / static_cast<double>(multiply_adds + others);
   }
 
   bool fits(const Tiling& tiling) const {

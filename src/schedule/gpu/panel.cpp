@@ -6,18 +6,20 @@ namespace tenun::gpu {
 
 using kernel::Value;
 
-SharedBlocks::SharedBlocks(kernel::Builder& builder, DType element, int64_t side, int64_t depth, bool is_depth_inner,
+SharedBlocks::SharedBlocks(LoopWriter& loops, DType element, int64_t side, int64_t depth, bool is_depth_inner,
                            int64_t room)
-    : dtype(element),
+    : writer(&loops),
+      dtype(element),
       depth_inner(is_depth_inner),
       stride((depth_inner ? depth : side) + line_padding(size_of(dtype))),
       block_elements(stride * (depth_inner ? side : depth)),
       blocks(room),
-      array(builder.add_array({kernel::Space::Shared, dtype, blocks * block_elements})) {}
+      array(loops.builder().add_array({kernel::Space::Shared, dtype, blocks * block_elements})) {}
 
 Index SharedBlocks::offset(const Index& block, const Index& along_side, const Index& along_depth) const {
-  return block % blocks * block_elements +
-         (depth_inner ? along_side * stride + along_depth : along_depth * stride + along_side);
+  // As a variable of its own, the turn is computed once for all threads.
+  const Index turn = writer->bind(writer->value_of(block % blocks), blocks);
+  return turn * block_elements + (depth_inner ? along_side * stride + along_depth : along_depth * stride + along_side);
 }
 
 Panel::Panel(LoopWriter& writer, const Nest& nest, const Reduction& matmul, size_t factor, Side side, FlatAxes reduced,
@@ -29,28 +31,26 @@ Panel::Panel(LoopWriter& writer, const Nest& nest, const Reduction& matmul, size
       reduced_(std::move(reduced)),
       base_(std::move(base)),
       tiling_(tiling),
-      fetch_(nest, matmul, factor, side_.axes.axes.back(), reduced_.axes.back(), side_.width, tiling,
-             builder_.target()),
-      shared_(builder_, fetch_.dtype, side_.width, tiling.depth, fetch_.depth_inner, std::min(room, block_count())) {
-  const int64_t threads = tiling.threads();
-  const Index thread = writer.bind(builder_.thread(), threads);
-  const int64_t all = side_.width * tiling.depth / fetch_.lanes;
-  const int64_t vectors = (fetch_.along_depth ? tiling.depth : side_.width) / fetch_.lanes;
-  const int64_t abreast = std::min(vectors, threads);
-  const Position own = digits(writer, thread, {threads / abreast, abreast});
-  for (int64_t first = 0; first < all; first += threads) {
-    const Index inner = own[1] + first % vectors;
-    const Index outer = own[0] + first / vectors;
-    const Value fetched = is_async() ? Value() : builder_.variable(builder_.constant({fetch_.dtype, 0}, fetch_.lanes));
-    items_.push_back({is_below(writer, thread + first, all), fetch_.along_depth ? outer : inner,
-                      fetch_.along_depth ? inner : outer, fetched});
+      fetch_(nest, matmul, factor, side_.axes.axes.back(), side_.width, reduced_, tiling, builder_.target()),
+      shared_(writer, fetch_.dtype, side_.width, tiling.depth, fetch_.depth_inner, std::min(room, block_count())) {
+  const int64_t lines_at_once = tiling.threads() / fetch_.abreast;
+  const Position own =
+      digits(writer, writer.bind(builder_.thread(), tiling.threads()), {lines_at_once, fetch_.abreast});
+  for (int64_t first_line = 0; first_line < fetch_.lines; first_line += lines_at_once) {
+    const Index line = own[0] + first_line;
+    for (int64_t first_vector = 0; first_vector < fetch_.line_vectors; first_vector += fetch_.abreast) {
+      const Index vector = own[1] + first_vector;
+      items_.push_back({is_below(writer, line, fetch_.lines), fetch_.along_depth ? line : vector,
+                        fetch_.along_depth ? vector : line});
+    }
   }
 }
 
 /// Whether the item's reduced points come before the end. Absent if all do.
 Value Panel::exists(const Index& block, const Item& item) {
   if (reduced_.points % tiling_.depth == 0) return {};
-  return reduced_.contains(writer_, depth_number(block, item), fetch_.depth_lanes());
+  const int lanes = fetch_.depth_lanes();
+  return reduced_.contains(writer_, block * (tiling_.depth / lanes) + item.depth, lanes);
 }
 
 Value Panel::place(const Index& block, const Item& item, int lane) {
@@ -58,32 +58,46 @@ Value Panel::place(const Index& block, const Item& item, int lane) {
       shared_.offset(block, item.side * fetch_.side_lanes(), item.depth * fetch_.depth_lanes() + lane));
 }
 
-void Panel::fetch(const Index& block) {
+Value Panel::read(const Index& block, const Item& item) {
   writer_.use_lanes(1);
-  for (const Item& item : items_) {
-    Site site = base_;
-    const int side_lanes = fetch_.side_lanes();
-    side_.axes.place(writer_, side_.first * (side_.width / side_lanes) + item.side, side_lanes, site);
-    reduced_.place(writer_, depth_number(block, item), fetch_.depth_lanes(), site);
-    if (!is_async()) {
-      builder_.write(item.fetched, builder_.cast(writer_.evaluate(fetch_.term, site), fetch_.dtype));
-      continue;
-    }
-    builder_.when(item.is_in_block, [&] {
-      const Term& load = nest_.terms[fetch_.term];
-      const Value check = both(writer_.holds(load.bounds, site), exists(block, item));
-      const Value value = writer_.load(load.source, writer_.at(load.index, site), site, check);
-      builder_.copy_async(shared_.array, place(block, item), builder_.splat(value, fetch_.lanes));
-    });
+  Site site = base_;
+  side_.axes.place_in_block(writer_, side_.first, side_.width, item.side, fetch_.side_lanes(), site);
+  reduced_.place_in_block(writer_, block, tiling_.depth, item.depth, fetch_.depth_lanes(), site);
+  if (fetch_.masks_end) site.values[fetch_.term] = masked_load(site, exists(block, item));
+  return builder_.splat(builder_.cast(writer_.evaluate(fetch_.term, site), fetch_.dtype), fetch_.lanes);
+}
+
+Value Panel::masked_load(Site& site, Value is_wanted) {
+  const Term& load = nest_.terms[fetch_.term];
+  const Value check = writer_.holds(load.bounds, site, is_wanted);
+  const Index index = writer_.at(load.index, site);
+  if (!fetch_.gathers || is_async() || !check) return writer_.load(load.source, index, site, check);
+  // Lanes in the padding read the first element, which is cheaper than a branch for each.
+  const Value offsets = builder_.select(check, writer_.value_of(index, builder_.index_type()), builder_.index(0));
+  const Value elements = builder_.load(load.source, builder_.splat(offsets, site.lanes), site.lanes);
+  return builder_.select(check, elements, builder_.constant({load.dtype, 0}));
+}
+
+void Panel::fetch(const Index& block) {
+  if (!is_async()) {
+    // Under a condition, compilers would copy the registers, and so wait for the loads at once.
+    for (Item& item : items_) item.fetched = read(clamped(writer_, block, block_count()), item);
+    return;
   }
+  builder_.when(is_below(writer_, block, block_count()), [&] {
+    for (const Item& item : items_) {
+      builder_.when(item.is_in_block,
+                    [&] { builder_.copy_async(shared_.array, place(block, item), read(block, item)); });
+    }
+  });
 }
 
 void Panel::deposit(const Index& block) {
   if (is_async()) return;
   for (const Item& item : items_) {
     builder_.when(item.is_in_block, [&] {
-      Value value = builder_.read(item.fetched);
-      if (const Value is_inside = exists(block, item))
+      Value value = item.fetched;
+      if (const Value is_inside = fetch_.masks_end ? Value() : exists(block, item))
         value = builder_.select(is_inside, value, builder_.constant({fetch_.dtype, 0}));
       if (!fetch_.transposes()) return builder_.store(shared_.array, place(block, item), value);
       for (int lane = 0; lane < fetch_.lanes; ++lane)

@@ -1,18 +1,18 @@
 #pragma once
 
 #include "schedule/gpu/fetch.h"
-#include "schedule/gpu/flat.h"
 
 namespace tenun::gpu {
 
 /// Blocks of one factor in shared memory, each of some rows or columns by some reduced points. Matrix units take
 /// them in either order. Otherwise the elements of one reduced point are consecutive.
 struct SharedBlocks {
-  SharedBlocks(kernel::Builder& builder, DType element, int64_t side, int64_t depth, bool is_depth_inner, int64_t room);
+  SharedBlocks(LoopWriter& loops, DType element, int64_t side, int64_t depth, bool is_depth_inner, int64_t room);
 
   /// Blocks take turns in the room that there is.
   Index offset(const Index& block, const Index& along_side, const Index& along_depth) const;
 
+  LoopWriter* writer;
   DType dtype;
   bool depth_inner;  ///< Whether the reduced points of a row or column are consecutive.
   int64_t stride;
@@ -35,7 +35,8 @@ class Panel {
   Panel(LoopWriter& writer, const Nest& nest, const Reduction& matmul, size_t factor, Side side, FlatAxes reduced,
         Site base, const Tiling& tiling, int64_t room = 2);
 
-  /// Starts to read this thread's share of a block. Padding, windows and casts are dealt with here.
+  /// Starts to read this thread's share of a block. Padding, windows and casts are dealt with here. A block past the
+  /// last one may spoil its place.
   void fetch(const Index& block);
   /// Puts what was fetched into the block's place, with zeros for the reduced points past the end. An asynchronous
   /// fetch does so by itself, and must be awaited.
@@ -51,13 +52,12 @@ class Panel {
     kernel::Value is_in_block;
     Index side;
     Index depth;
-    kernel::Value fetched;
+    kernel::Value fetched = {};
   };
 
-  Index depth_number(const Index& block, const Item& item) const {
-    return block * (tiling_.depth / fetch_.depth_lanes()) + item.depth;
-  }
   kernel::Value exists(const Index& block, const Item& item);
+  kernel::Value read(const Index& block, const Item& item);
+  kernel::Value masked_load(Site& site, kernel::Value is_wanted);
   kernel::Value place(const Index& block, const Item& item, int lane = 0);
 
   LoopWriter& writer_;

@@ -26,8 +26,9 @@ Index LoopWriter::bind(Value value, int64_t extent) {
 }
 
 Value LoopWriter::value_of(const Index& index) {
-  // Outer loops' variables come first and the constant last, so that prefixes are hoisted and shared.
-  Value sum = builder_.index(0);
+  // Outer loops' variables come first and the constant last, so that prefixes are hoisted and shared. A GPU's threads
+  // mostly agree in what a loop adds, and then compute it once, so there each loop's terms are summed apart.
+  std::map<size_t, Value> sums_by_loop;
   for (const auto& [atom, coefficient] : index.summands()) {
     Value part;
     if (atom.dividend) {
@@ -39,9 +40,15 @@ Value LoopWriter::value_of(const Index& index) {
     } else {
       part = variables_[atom.variable];
     }
-    sum = sum + part * builder_.index(coefficient);
+    const size_t loop = builder_.target().is_gpu() ? builder_.depth(part) : 0;
+    Value& terms = sums_by_loop.try_emplace(loop, builder_.index(0)).first->second;
+    terms = terms + part * builder_.index(coefficient);
   }
-  return sum + builder_.index(index.constant());
+  Value sum = builder_.index(0);
+  for (const auto& [loop, terms] : sums_by_loop) sum = sum + terms;
+  const Value constant = builder_.index(index.constant());
+  const bool is_displacement = !builder_.target().is_gpu() || index.range().first >= index.constant();
+  return is_displacement ? sum + constant : constant + sum;
 }
 
 Index LoopWriter::use_lanes(int lanes) {
@@ -184,8 +191,7 @@ Index LoopWriter::at(const Index& index, Site& site) {
   });
 }
 
-Value LoopWriter::holds(const std::vector<BoundsCheck>& bounds, Site& site) {
-  Value all;
+Value LoopWriter::holds(const std::vector<BoundsCheck>& bounds, Site& site, Value all) {
   for (const BoundsCheck& check : bounds) {
     const Index index = at(check.index, site);
     const auto [least, greatest] = index.range();
@@ -195,7 +201,12 @@ Value LoopWriter::holds(const std::vector<BoundsCheck>& bounds, Site& site) {
         lane_ >= 0 && index.depends_on(lane_) && std::max({-least, greatest, check.extent}) <= INT32_MAX;
     // A negative index is a large unsigned one, so one comparison tests both ends.
     const DType dtype = narrow || builder_.index_type() == DType::I32 ? DType::U32 : DType::U64;
-    all = both(all, value_of(index, dtype) < builder_.constant(Scalar::from_integer(dtype, check.extent)));
+    const Value position = value_of(index, dtype);
+    const Value extent = builder_.constant(Scalar::from_integer(dtype, check.extent));
+    // A GPU would combine the conditions once for each lane.
+    const bool joins_lanes = builder_.target().is_gpu() && all && all.type.lanes < position.type.lanes;
+    all = joins_lanes ? position < builder_.select(all, extent, builder_.constant({dtype, 0}))
+                      : both(all, position < extent);
   }
   return all;
 }
@@ -266,7 +277,7 @@ Value LoopWriter::load(int array, const Index& index, const Site& site, Value ch
     return reversed(builder_.load(array, first - builder_.index(site.lanes - 1), site.lanes, reversed(mask)));
   }
   if (mask.type.lanes > 1 || builder_.target().is_gpu())
-    return builder_.load(array, builder_.splat(value_of(index), site.lanes), site.lanes, mask);
+    return builder_.load(array, builder_.splat(value_of(index, builder_.index_type()), site.lanes), site.lanes, mask);
   // Broadcast loads and blends beat a gather instruction.
   const auto element = [&](int lane) {
     return builder_.splat(builder_.load(array, first + builder_.index(lane * stride), 1, mask), site.lanes);

@@ -42,6 +42,8 @@ class LoopWriter {
   /// An index variable for a value in 0 .. extent - 1.
   Index bind(kernel::Value value, int64_t extent);
   kernel::Value value_of(const Index& index);
+  /// Where it can, this adds the lanes last.
+  kernel::Value value_of(const Index& index, DType dtype);
   /// The variable that numbers the lanes of the sites that are evaluated from now on.
   Index use_lanes(int lanes);
   /// An index of such a site in one of its lanes.
@@ -64,8 +66,8 @@ class LoopWriter {
   /// An index of the nest, in terms of loop variables.
   Index at(const Index& index, Site& site);
   kernel::Value evaluate(TermId id, Site& site);
-  /// Absent where they are sure to.
-  kernel::Value holds(const std::vector<BoundsCheck>& bounds, Site& site);
+  /// Whether the bounds hold, and `all` too. Absent where they are sure to.
+  kernel::Value holds(const std::vector<BoundsCheck>& bounds, Site& site, kernel::Value all = {});
   /// The index is in terms of loop variables. Where it is the same in all lanes, a load may give a scalar.
   kernel::Value load(int array, const Index& index, const Site& site, kernel::Value check = {});
   void store(int array, const Index& index, kernel::Value value, const Site& site, kernel::Value check = {});
@@ -91,7 +93,6 @@ class LoopWriter {
 
   kernel::Value extent(int axis);
   kernel::Value tiles_along(int axis, int64_t size);
-  kernel::Value value_of(const Index& index, DType dtype);
   std::optional<Strided> as_strided(const Index& index);
   bool moves_as_vector(int array, const Index& index, const Site& site, kernel::Value mask) const;
   kernel::Value gather(int array, const Index& index, const Site& site, kernel::Value check);

@@ -213,6 +213,8 @@ class Machine {
     const bool masked_by_lane = lanes_of(instruction.operands[1]) > 1;
     const bool aligned = target_.is_gpu() && lanes > 1 && !scattered;
     const bool loads = instruction.opcode == Opcode::Load;
+    const int64_t constant = target_.is_gpu() ? displacement(kernel_, instruction.operands[0]) : 0;
+    const int64_t least_offset = constant > 0 ? constant : INT64_MIN;
     for (int64_t thread = run.first; thread < run.end; ++thread) {
       const Visitor visitor{static_cast<int32_t>(thread), phase_, first_phase_};
       for (int64_t lane = 0, element = thread * lanes; lane < lanes; ++lane, ++element) {
@@ -224,6 +226,7 @@ class Machine {
         if (aligned && lane == 0 && (at % lanes != 0 || array.origin() % target_.vector_bytes != 0)) {
           throw Fault("is misaligned, at element {} of an array that begins at byte {}", at, array.origin());
         }
+        if (at - lane < least_offset) throw Fault("adds its displacement to a negative offset");
         if (loads) {
           values[element] = array.load(at, visitor);
         } else if (instruction.opcode == Opcode::CopyAsync) {
