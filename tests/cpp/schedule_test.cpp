@@ -159,6 +159,16 @@ TEST_P(Schedules, ConvolveHalfValuesWithPadding) {
     return %y)");
 }
 
+TEST_P(Schedules, ConvolveThreeChannelsInWideWindows) {
+  expect_agreement(backend(), R"(
+    %x = input f32[2,3,8,16]
+    %w = input f32[24,3,5,5]
+    %dy = input f32[2,24,4,8]
+    %y = contract f32[2,24,4,8] %x %w sum over [3,5,5] (i0,i4,2*i2+i5-2,2*i3+i6-2) (i1,i4,i5,i6)
+    %dw = contract f32[24,3,5,5] %x %dy sum over [2,4,8] (i4,i1,i2+2*i5-2,i3+2*i6-2) (i4,i0,i5,i6)
+    return %y %dw)");
+}
+
 TEST_P(Schedules, ConvolveBfloat16InPairsOfChannelsAndOfImages) {
   expect_agreement(backend(), R"(
     %x = input bf16[4,6,5,5] layout [0,2,3,1]

@@ -14,20 +14,29 @@ constexpr size_t kAlignment = 256;
 
 size_t padded(size_t bytes) { return round_up(std::max<size_t>(bytes, 1), kAlignment); }
 
+constexpr VkMemoryPropertyFlags kMapped = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+
+bool shares_memory(const Hardware& hardware) {
+  return hardware.type == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU || hardware.type == VK_PHYSICAL_DEVICE_TYPE_CPU;
+}
+
 /// Drivers list the plainer and faster of two types first.
 uint32_t memory_type(const Hardware& hardware, Block::Place place, uint32_t allowed) {
-  constexpr VkMemoryPropertyFlags kMapped = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
-  std::optional<uint32_t> second_best;
-  for (uint32_t type = 0; type < hardware.memory.memoryTypeCount; ++type) {
+  const bool on_host = place == Block::Place::Host;
+  const VkMemoryPropertyFlags needed = on_host ? kMapped : VkMemoryPropertyFlags{VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT};
+  std::optional<uint32_t> best;
+  const auto merit = [&](uint32_t type) {
     const auto [flags, heap] = hardware.memory.memoryTypes[type];
-    const bool on_host = place == Block::Place::Host;
-    const VkMemoryPropertyFlags needed = on_host ? kMapped : VkMemoryPropertyFlags{VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT};
-    if ((allowed >> type & 1) == 0 || (flags & needed) != needed) continue;
-    if (on_host ? (flags & VK_MEMORY_PROPERTY_HOST_CACHED_BIT) != 0 : heap == hardware.heap) return type;
-    if (!second_best) second_best = type;
+    if (on_host) return std::pair((flags & VK_MEMORY_PROPERTY_HOST_CACHED_BIT) != 0, false);
+    return std::pair(heap == hardware.heap, shares_memory(hardware) && (flags & kMapped) == kMapped);
+  };
+  for (uint32_t type = 0; type < hardware.memory.memoryTypeCount; ++type) {
+    const bool suits =
+        (allowed >> type & 1) != 0 && (hardware.memory.memoryTypes[type].propertyFlags & needed) == needed;
+    if (suits && (!best || merit(type) > merit(*best))) best = type;
   }
-  if (!second_best) throw DeviceError("{} has no memory for buffers", hardware.info.description);
-  return *second_best;
+  if (!best) throw DeviceError("{} has no memory for buffers", hardware.info.description);
+  return *best;
 }
 
 }  // namespace
@@ -67,7 +76,10 @@ std::unique_ptr<Block> Block::make(const std::shared_ptr<Queue>& queue, const Ha
   if (place == Place::Device) {
     const VkBufferDeviceAddressInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO, .buffer = created};
     block->address = vk().GetBufferDeviceAddress(device, &info);
-  } else {
+  }
+  const VkMemoryPropertyFlags traits = hardware.memory.memoryTypes[memory.memoryTypeIndex].propertyFlags;
+  if (place == Place::Host || (shares_memory(hardware) && (traits & kMapped) == kMapped)) {
+    block->is_cached = (traits & VK_MEMORY_PROPERTY_HOST_CACHED_BIT) != 0;
     void* mapped = nullptr;
     if (!has_room(vk().MapMemory(device, block->memory, 0, VK_WHOLE_SIZE, 0, &mapped))) return nullptr;
     block->mapped = static_cast<std::byte*>(mapped);

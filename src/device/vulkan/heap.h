@@ -22,7 +22,8 @@ struct Block {
   VkBuffer buffer = VK_NULL_HANDLE;
   VkDeviceMemory memory = VK_NULL_HANDLE;
   VkDeviceAddress address = 0;  ///< On the device.
-  std::byte* mapped = nullptr;  ///< On the host.
+  std::byte* mapped = nullptr;  ///< On the host, if that can see the block.
+  bool is_cached = false;       ///< Whether it can, and reads it at full speed.
 };
 
 /// Where bytes lie.

@@ -20,9 +20,9 @@ void add_barrier(VkCommandBuffer commands, bool for_host) {
   constexpr VkPipelineStageFlags kStages = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT;
   constexpr VkAccessFlags kWrites = VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT;
   constexpr VkAccessFlags kAll = kWrites | VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_TRANSFER_READ_BIT;
-  const VkMemoryBarrier barrier{.sType = VK_STRUCTURE_TYPE_MEMORY_BARRIER,
-                                .srcAccessMask = kWrites,
-                                .dstAccessMask = for_host ? VkAccessFlags{VK_ACCESS_HOST_READ_BIT} : kAll};
+  constexpr VkAccessFlags kOfHost = VK_ACCESS_HOST_READ_BIT | VK_ACCESS_HOST_WRITE_BIT;
+  const VkMemoryBarrier barrier{
+      .sType = VK_STRUCTURE_TYPE_MEMORY_BARRIER, .srcAccessMask = kWrites, .dstAccessMask = for_host ? kOfHost : kAll};
   vk().CmdPipelineBarrier(commands, kStages, for_host ? VkPipelineStageFlags{VK_PIPELINE_STAGE_HOST_BIT} : kStages, 0,
                           1, &barrier, 0, nullptr, 0, nullptr);
 }
@@ -93,13 +93,12 @@ void Queue::recycle(VkCommandBuffer commands) {
   retire([this, commands] { spare_.push_back(commands); });
 }
 
-void Queue::copy(VkBuffer to, VkBuffer from, VkBufferCopy region, bool for_host) {
+void Queue::copy(VkBuffer to, VkBuffer from, VkBufferCopy region) {
   insist(VK_SUCCESS, "copy");
   if (copies_ == VK_NULL_HANDLE) copies_ = begin(VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT);
   latest_ = submitted_ + 1;
   add_barrier(copies_);
   vk().CmdCopyBuffer(copies_, from, to, 1, &region);
-  if (for_host) add_barrier(copies_, true);
 }
 
 void Queue::submit(VkCommandBuffer commands) {
@@ -107,6 +106,7 @@ void Queue::submit(VkCommandBuffer commands) {
   std::array<VkCommandBuffer, 2> buffers = {};
   uint32_t count = 0;
   if (copies_ != VK_NULL_HANDLE) {
+    if (commands == VK_NULL_HANDLE) add_barrier(copies_, true);
     insist(vk().EndCommandBuffer(copies_), "record copies");
     buffers[count++] = copies_;
     recycle(std::exchange(copies_, VK_NULL_HANDLE));

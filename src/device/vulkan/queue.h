@@ -30,9 +30,10 @@ class Queue {
   VkCommandBuffer begin(VkCommandBufferUsageFlags usage);
   void recycle(VkCommandBuffer commands);
 
-  /// Joins the next submission. If the host is to read the bytes, it says so in `for_host`.
-  void copy(VkBuffer to, VkBuffer from, VkBufferCopy region, bool for_host = false);
-  /// Submits the copies, and then `commands`, if there are any. It waits only when the device is far behind.
+  /// Joins the next submission.
+  void copy(VkBuffer to, VkBuffer from, VkBufferCopy region);
+  /// Submits the copies, and then `commands`, if there are any. Those end with a barrier for the host, which may then
+  /// use any mapped memory while no work is under way. This waits only when the device is far behind.
   void submit(VkCommandBuffer commands = VK_NULL_HANDLE);
 
   /// What is done once all work so far is.

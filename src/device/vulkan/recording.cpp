@@ -44,6 +44,7 @@ Recording::Recording(std::shared_ptr<Queue> queue, Memory& memory, std::span<con
       }
       dispatch(static_cast<const Pipeline&>(*programs[range.program]), first_entries[range.program], range);
     }
+    add_barrier(commands_.back(), true);
     check(vk().EndCommandBuffer(commands_.back()), "record launches");
   }
 }

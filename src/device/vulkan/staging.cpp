@@ -36,6 +36,8 @@ Location Staging::reserve(size_t bytes) {
 }
 
 void Staging::upload(Location to, std::span<const std::byte> from) {
+  if (to.block->mapped != nullptr && queue_->is_done(queue_->latest()))
+    return parallel_copy(from, to.block->mapped + to.offset);
   for (size_t done = 0; done < from.size(); done += kTrayBytes) {
     const size_t bytes = std::min(kTrayBytes, from.size() - done);
     const auto [block, offset] = reserve(bytes);
@@ -46,10 +48,14 @@ void Staging::upload(Location to, std::span<const std::byte> from) {
 }
 
 void Staging::download(std::span<std::byte> to, Location from) {
+  if (from.block->is_cached) {
+    queue_->wait();
+    return parallel_copy({from.block->mapped + from.offset, to.size()}, to.data());
+  }
   for (size_t done = 0; done < to.size(); done += kTrayBytes) {
     const size_t bytes = std::min(kTrayBytes, to.size() - done);
     const auto [block, offset] = reserve(bytes);
-    queue_->copy(block->buffer, from.block->buffer, {from.offset + done, offset, bytes}, true);
+    queue_->copy(block->buffer, from.block->buffer, {from.offset + done, offset, bytes});
     queue_->wait();
     std::copy_n(block->mapped + offset, bytes, to.data() + done);
     trays_.back().used = 0;

@@ -5,7 +5,8 @@
 namespace tenun::vulkan {
 
 /// Moves bytes to and from the device through blocks that the host can see. An upload waits only if the device has yet
-/// to take a great many earlier bytes.
+/// to take a great many earlier bytes. Where the host can see the device's own blocks, it reads them in place, and
+/// writes them in place while the device is idle.
 class Staging {
  public:
   Staging(std::shared_ptr<Queue> queue, Hardware hardware) : queue_(std::move(queue)), hardware_(std::move(hardware)) {}
