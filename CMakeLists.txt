@@ -39,7 +39,7 @@ include(cmake/third_party.cmake)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER core_sources EXCLUDE REGEX "/src/frontend/")
-file(GLOB onnx_sources CONFIGURE_DEPENDS src/frontend/onnx/*.cpp)
+file(GLOB_RECURSE onnx_sources CONFIGURE_DEPENDS src/frontend/onnx/*.cpp)
 set_source_files_properties(${onnx_sources} PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/include)
 add_library(tenun SHARED ${core_sources} ${onnx_sources})
 target_include_directories(tenun PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>)

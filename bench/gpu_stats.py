@@ -15,14 +15,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import machine_code
-from machine_code import BUILD, Code
+from machine_code import BUILD, Code, large_matmuls
 from workloads import WORKLOADS
 
 sys.path.insert(0, str(BUILD.parent / "tests/conformance"))
 from workload_graphs import graphs
 
 MIN_SHARE = 0.7
-LARGE_MULTIPLY_ADDS = 10**8
 
 
 class Gpu(NamedTuple):
@@ -39,11 +38,6 @@ GPUS = {
     "sm_75": Gpu("T4, CUDA", machine_code.for_nvidia, True),
     "sm_90": Gpu("H100, CUDA", machine_code.for_nvidia, True),
 }
-
-
-def large_matmuls(folder: Path, dtype: str) -> list[str]:
-    rows = [line.split("\t") for line in (folder / "index.tsv").read_text().splitlines()]
-    return [name for name, work, factor in rows if int(work) >= LARGE_MULTIPLY_ADDS and factor == dtype]
 
 
 def judge(name: str, recorded: list[Path], folder: Path) -> list[str]:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 BUILD = Path(__file__).resolve().parents[1] / "build"
+LARGE_MULTIPLY_ADDS = 10**8
 
 
 class Syntax(NamedTuple):
@@ -55,7 +56,7 @@ class Code(NamedTuple):
         return re.search(self.syntax.matrix, self.assembly) is not None
 
     def multiply_add_share(self) -> float:
-        """Of the vector instructions in the shortest loop that has the most multiply-adds."""
+        """Of the vector instructions in the shortest loop that has the most multiply-adds, or else in all the code."""
         lines = self.assembly.splitlines()
         labels: dict[str, int] = {}
         loops = []
@@ -66,7 +67,7 @@ class Code(NamedTuple):
                 loops.append("\n".join(lines[labels[branch[1]] : number]))
         counts = [
             (len(re.findall(self.syntax.multiply_add, loop)), len(re.findall(self.syntax.vector, loop)))
-            for loop in loops or [self.assembly]
+            for loop in [loop for loop in loops if re.search(self.syntax.multiply_add, loop)] or [self.assembly]
         ]
         multiply_adds, instructions = max(counts, key=lambda count: (count[0], -count[1]))
         return multiply_adds / instructions
@@ -81,6 +82,11 @@ def run(*command: str | Path, **variables: str) -> str:
 
 def emit(kind: str, graphs: list[Path], folder: Path, **variables: str) -> str:
     return run(BUILD / "release/emit_kernels", kind, folder, *graphs, **variables)
+
+
+def large_matmuls(folder: Path, *dtypes: str) -> list[str]:
+    rows = [line.split("\t") for line in (folder / "index.tsv").read_text().splitlines()]
+    return [name for name, work, factor in rows if int(work) >= LARGE_MULTIPLY_ADDS and factor in dtypes]
 
 
 def in_parallel(work: Callable[[Path], Code], kernels: Iterable[Path]) -> dict[str, Code]:
@@ -128,9 +134,11 @@ def for_nvidia(architecture: str, graphs: list[Path], folder: Path) -> dict[str,
     def compile_one(kernel: Path) -> Code:
         binary = kernel.with_suffix(".cubin")
         report = run(tool("ptxas"), "-v", "-arch", architecture, "-o", binary, kernel)
-        return Code(run(tool("nvdisasm"), "-c", binary), NVIDIA, " 0 bytes spill stores" not in report)
+        assembly = run(tool("nvdisasm"), "-c", binary) if kernel.stem in judged else ""
+        return Code(assembly, NVIDIA, " 0 bytes spill stores" not in report)
 
     emit(architecture, graphs, folder)
+    judged = large_matmuls(folder, "f32", "f16")  # Disassembling takes longer than assembling.
     return in_parallel(compile_one, folder.glob("*.ptx"))
 
 

@@ -1,6 +1,7 @@
 #include "emit/llvm_speller.h"
 
 #include <llvm/Analysis/VectorUtils.h>
+#include <llvm/IR/IntrinsicsX86.h>
 #include <llvm/IR/Module.h>
 
 #include <algorithm>
@@ -148,7 +149,18 @@ llvm::Value* LlvmSpeller::dot(const Instruction& instruction, llvm::Value* a, ll
   const kernel::Type right = kernel_.body[instruction.operands[1]].type;
   const kernel::Type type = instruction.type;
   const MatmulInstruction wanted{left.dtype, right.dtype, type.dtype, 1, type.lanes, left.lanes};
-  if (wanted == bfloat16_dot(type.lanes) && std::ranges::count(target_.matmul_instructions, wanted) > 0) {
+  const bool is_native = std::ranges::count(target_.matmul_instructions, wanted) > 0;
+  if (is_native && type.dtype == DType::I32) {
+    const llvm::Intrinsic::ID id =
+        type.lanes == 16 ? llvm::Intrinsic::x86_avx512_vpdpbusd_512 : llvm::Intrinsic::x86_avx512_vpdpbusd_256;
+    llvm::Type* bytes = llvm::Intrinsic::getType(module_.getContext(), id)->getParamType(1);
+    llvm::Value* unsigned_bytes = ir_.CreateVectorSplat(type.lanes, ir_.CreateBitCast(a, ir_.getInt32Ty()));
+    llvm::Value* signed_bytes = b;
+    if (left.dtype == DType::I8) std::swap(unsigned_bytes, signed_bytes);
+    return ir_.CreateIntrinsic(
+        id, {}, {sums, ir_.CreateBitCast(unsigned_bytes, bytes), ir_.CreateBitCast(signed_bytes, bytes)});
+  }
+  if (is_native) {
     llvm::Type* halves = llvm::FixedVectorType::get(ir_.getBFloatTy(), right.lanes);
     const llvm::FunctionCallee callee = module_.getOrInsertFunction(
         text("llvm.x86.avx512bf16.dpbf16ps.{}", 32 * type.lanes), sums->getType(), sums->getType(), halves, halves);

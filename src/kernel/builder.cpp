@@ -186,8 +186,9 @@ void Builder::store(int array, Value offset, Value value, Value mask) {
 
 void Builder::copy_async(int array, Value offset, Value value) {
   const Instruction& source = instructions_[value.id];
+  const auto is_scalar = [&](ValueId id) { return id == kNone || instructions_[id].type.lanes == 1; };
   const bool is_run_of_input = source.opcode == Opcode::Load && arrays_[source.immediate].space == Space::Input &&
-                               instructions_[source.operands[0]].type.lanes == 1;
+                               std::ranges::all_of(source.operands, is_scalar);
   if (!is_run_of_input || !target_.copies_async(value.dtype(), value.type.lanes)) return store(array, offset, value);
   append({Opcode::CopyAsync, value.type, {offset.id, kNone, value.id}, array});
 }

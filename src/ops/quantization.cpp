@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "ops/movement.h"
 #include "ops/pointwise.h"
 #include "ops/reduce.h"
 #include "platform/error.h"
@@ -62,6 +63,24 @@ Tensor centre(const Tensor& q, const Tensor& zero) {
   if (size_of(q.dtype()) > 4) throw UsageError("{} is too wide for a quantized value", q);
   const DType wide = is_float(q.dtype()) ? DType::F32 : DType::I32;
   return zero ? cast(q, wide) - cast(zero, wide) : cast(q, wide);
+}
+
+Tensor unpack_bits(const Tensor& bytes, int bits, Size count) {
+  const int each = 8 / bits;
+  if (bytes.dtype() != DType::U8 || bytes.rank() == 0 || bytes.dim(-1) * each < count)
+    throw UsageError("{} does not hold rows of {} codes of {} bits", bytes, count, bits);
+  if (each == 1) return slice(bytes, -1, 0, count);
+  const Tensor shifted =
+      binary(Op::Shr, unsqueeze(bytes, bytes.rank()), cast(prim::iota(DType::I32, {each}) * bits, DType::U8));
+  return slice(flatten_from(shifted & constant(bytes, (1 << bits) - 1), bytes.rank() - 1), -1, 0, count);
+}
+
+Tensor repeat_blocks(const Tensor& x, int dim, int64_t block, Size count) {
+  Shape shape = x.shape();
+  Shape blocks = shape;
+  blocks.insert(blocks.begin() + dim + 1, block);
+  shape[dim] *= block;
+  return slice(reshape(expand(unsqueeze(x, dim + 1), blocks), std::move(shape)), dim, 0, count);
 }
 
 Quantized quantize_dynamically(const Tensor& x) {

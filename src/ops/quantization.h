@@ -35,6 +35,11 @@ Tensor round_saturating(const Tensor& x, const Tensor& zero, DType dtype);
 /// `q - zero`, as I32 for integers and F32 for floats.
 Tensor centre(const Tensor& q, const Tensor& zero);
 
+/// The first `count` codes of 2, 4 or 8 bits along the last dimension of the U8 `bytes`, lowest bits first.
+Tensor unpack_bits(const Tensor& bytes, int bits, Size count);
+/// Each element `block` times along `dim`, but `count` in all.
+Tensor repeat_blocks(const Tensor& x, int dim, int64_t block, Size count);
+
 struct Quantized {
   Tensor values;
   Tensor scale;

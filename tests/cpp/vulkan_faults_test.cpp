@@ -48,6 +48,46 @@ class VulkanFaults : public testing::Test {
   static inline std::atomic<int> calls = 0;
 };
 
+/// With the transfers and the addresses that the software driver would not need.
+TEST_F(VulkanFaults, ADiscreteGpuWithoutLongIntegersComputesToo) {
+  api.GetPhysicalDeviceProperties2 = [](VkPhysicalDevice handle, VkPhysicalDeviceProperties2* all) {
+    real.GetPhysicalDeviceProperties2(handle, all);
+    all->properties.deviceType = VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+  };
+  api.GetPhysicalDeviceFeatures2 = [](VkPhysicalDevice handle, VkPhysicalDeviceFeatures2* all) {
+    real.GetPhysicalDeviceFeatures2(handle, all);
+    all->features.shaderInt64 = VK_FALSE;
+  };
+  api.CmdCopyBuffer = [](auto... arguments) { ++calls, real.CmdCopyBuffer(arguments...); };
+  device = open_device("vulkan");
+  ASSERT_FALSE(device->target().has_64_bit_integers);
+  Numbers numbers(5 << 20);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  EXPECT_TRUE(elements_of<uint32_t>(*device, *buffer_of(*device, numbers)) == numbers);
+  EXPECT_EQ(calls, 6);
+  expect_agreement(*make_kernel_backend(std::move(device), {.tuning_budget = {}}), R"(
+    %a = input f32[40,72]
+    %b = input f32[72,36]
+    %c = contract f32[40,36] %a %b sum over [72] (i0,71-1*i2) (i2,i1)
+    return %c)");
+}
+
+TEST_F(VulkanFaults, SharedMemoryTakesNoCopiesUnlessItCannotBeMapped) {
+  api.CmdCopyBuffer = [](auto... arguments) { ++calls, real.CmdCopyBuffer(arguments...); };
+  device->wait();
+  EXPECT_EQ(elements_of<uint32_t>(*device, *buffer_of(*device, Numbers{5})), Numbers{5});
+  EXPECT_EQ(calls, 0);
+  api.MapMemory = [](auto... /*arguments*/) { return VK_ERROR_MEMORY_MAP_FAILED; };
+  const std::shared_ptr<Buffer> unmapped = device->memory().allocate(100'000'000);
+  api.MapMemory = real.MapMemory;
+  Numbers numbers = {7};
+  device->memory().upload({unmapped.get()}, std::as_bytes(std::span(numbers)));
+  numbers = {0};
+  device->memory().download(std::as_writable_bytes(std::span(numbers)), {unmapped.get()});
+  EXPECT_EQ(numbers, Numbers{7});
+  EXPECT_EQ(calls, 2);
+}
+
 TEST_F(VulkanFaults, ThousandsOfTensorsTakeFewAllocations) {
   api.AllocateMemory = [](auto... arguments) { return ++calls, real.AllocateMemory(arguments...); };
   std::vector<std::shared_ptr<Buffer>> buffers(20'000);

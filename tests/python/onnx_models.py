@@ -1,5 +1,6 @@
 """Small ONNX models for the tests, and their comparison with ONNX Runtime."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,36 @@ from onnx import helper, numpy_helper
 import tenun.onnx
 
 PUBLISHED = Path(onnx.__file__).parent / "backend/test/data"
+SEEDS = range(int(os.environ.get("TENUN_TEST_SCALE", "1")) * 8)
 # Half types may differ in their last bit, and narrower ones not at all.
 RELATIVE_TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "float16": 2**-10, "bfloat16": 2**-7}
+
+
+class Dice:
+    def __init__(self, seed: int) -> None:
+        self.rng = np.random.default_rng(seed)
+
+    def pick(self, *options):
+        return options[self.rng.integers(len(options))]
+
+    def ints(self, least: int, most: int, count: int) -> list[int]:
+        return self.rng.integers(least, most + 1, count).tolist()
+
+    def floats(self, *shape: int) -> np.ndarray:
+        return self.rng.standard_normal(shape, np.float32)
+
+    def codes(self, dtype: type, *shape: int) -> np.ndarray:
+        # Small enough for the peer's sums of pairs, which saturate on some processors.
+        return self.rng.integers(0 if dtype == np.uint8 else -60, 60, shape).astype(dtype)
+
+    def padding(self, axes: int, most: int) -> dict:
+        mode = self.pick("NOTSET", "NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID")
+        return {"pads": self.ints(0, most, 2 * axes)} if mode == "NOTSET" else {"auto_pad": mode}
+
+    def windows(self, axes: int, most_padding: int) -> dict:
+        options = {"strides": self.ints(1, 3, axes), **self.padding(axes, most_padding)}
+        # The peer does not dilate windows that it pads itself.
+        return options | {"dilations": self.ints(1, 2 if "pads" in options else 1, axes)}
 
 
 def parse(text: str, opset: int = 21, **weights: np.ndarray) -> onnx.ModelProto:
@@ -27,18 +56,20 @@ def session(text: str, opset: int = 21, **weights: np.ndarray) -> tenun.onnx.Inf
 
 def single(operator: str, inputs: list, outputs: int = 1, opset: int = 21, fed: int = 1, **attributes) -> tuple:
     """A model of one node, and its feeds. The first `fed` inputs are fed, the rest are weights, and None is absent."""
+    domain, _, operator = operator.rpartition(".")
     names = ["" if value is None else f"x{place}" for place, value in enumerate(inputs)]
     given = {name: np.asarray(value) for name, value in zip(names, inputs, strict=True) if name}
     feeds = {name: given.pop(name) for name in names[:fed] if name}
     results = [f"y{place}" for place in range(outputs)]
     graph = helper.make_graph(
-        [helper.make_node(operator, names, results, **attributes)],
+        [helper.make_node(operator, names, results, domain=domain, **attributes)],
         operator,
         [helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape) for n, x in feeds.items()],
         [onnx.ValueInfoProto(name=name) for name in results],
         [numpy_helper.from_array(value, name) for name, value in given.items()],
     )
-    return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", opset)]), feeds
+    imports = [helper.make_opsetid("", opset)] + [helper.make_opsetid(domain, 1)] * bool(domain)
+    return helper.make_model(graph, ir_version=10, opset_imports=imports), feeds
 
 
 def peer(model: onnx.ModelProto | Path) -> onnxruntime.InferenceSession:

@@ -1,42 +1,12 @@
 """Seeded mixtures of the attributes that the published cases try only one at a time, against ONNX Runtime."""
 
-import os
-
 import numpy as np
 import pytest
-from onnx_models import assert_agrees, assert_same, single
+from onnx_models import SEEDS, Dice, assert_agrees, assert_same, single
 
 import tenun.onnx
 
-SEEDS = range(int(os.environ.get("TENUN_TEST_SCALE", "1")) * 8)
 RECIPES = []
-
-
-class Dice:
-    def __init__(self, seed: int) -> None:
-        self.rng = np.random.default_rng(seed)
-
-    def pick(self, *options):
-        return options[self.rng.integers(len(options))]
-
-    def ints(self, least: int, most: int, count: int) -> list[int]:
-        return self.rng.integers(least, most + 1, count).tolist()
-
-    def floats(self, *shape: int) -> np.ndarray:
-        return self.rng.standard_normal(shape, np.float32)
-
-    def codes(self, dtype: type, *shape: int) -> np.ndarray:
-        # Small enough for the peer's sums of pairs, which saturate on some processors.
-        return self.rng.integers(0 if dtype == np.uint8 else -60, 60, shape).astype(dtype)
-
-    def padding(self, axes: int, most: int) -> dict:
-        mode = self.pick("NOTSET", "NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID")
-        return {"pads": self.ints(0, most, 2 * axes)} if mode == "NOTSET" else {"auto_pad": mode}
-
-    def windows(self, axes: int, most_padding: int) -> dict:
-        options = {"strides": self.ints(1, 3, axes), **self.padding(axes, most_padding)}
-        # The peer does not dilate windows that it pads itself.
-        return options | {"dilations": self.ints(1, 2 if "pads" in options else 1, axes)}
 
 
 def recipe(make):

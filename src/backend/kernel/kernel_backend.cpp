@@ -32,6 +32,9 @@ class KernelBackend final : public Backend {
   bool runs_matrix_routines() const override {
     return !context_.target.is_gpu() && optimizations_.has(Optimization::MatrixRoutines);
   }
+  bool has_byte_dots() const override {
+    return context_.target.matmul_instruction(DType::U8, DType::I8, DType::I32).has_value();
+  }
 
   Graph rewrite_across_loops(const Graph& graph) const override {
     return optimizations_.has(Optimization::CommuteGathers) ? commute_gathers(graph, context_.target) : graph;

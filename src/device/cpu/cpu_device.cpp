@@ -33,6 +33,11 @@ Target host_target(const Processor& processor) {
   target.converts_f16 = arm || processor.has("f16c");
   if (processor.has("avx512bf16") && processor.has("avx512vl"))
     target.matmul_instructions.push_back(bfloat16_dot(target.lanes(DType::F32)));
+  if (processor.has(target.vector_bytes == 64 ? "avx512vnni" : "avxvnni")) {
+    const int lanes = target.lanes(DType::I32);
+    for (const auto& [left, right] : {std::pair(DType::U8, DType::I8), {DType::I8, DType::U8}})
+      target.matmul_instructions.push_back({left, right, DType::I32, 1, lanes, 4});
+  }
   target.threads = thread_count();
   target.level2_bytes = level2_cache_bytes();
   return target;

@@ -79,10 +79,12 @@ std::unique_ptr<Block> Block::make(const std::shared_ptr<Queue>& queue, const Ha
   }
   const VkMemoryPropertyFlags traits = hardware.memory.memoryTypes[memory.memoryTypeIndex].propertyFlags;
   if (place == Place::Host || (shares_memory(hardware) && (traits & kMapped) == kMapped)) {
-    block->is_cached = (traits & VK_MEMORY_PROPERTY_HOST_CACHED_BIT) != 0;
     void* mapped = nullptr;
-    if (!has_room(vk().MapMemory(device, block->memory, 0, VK_WHOLE_SIZE, 0, &mapped))) return nullptr;
+    const VkResult result = vk().MapMemory(device, block->memory, 0, VK_WHOLE_SIZE, 0, &mapped);
+    // The device's own blocks can do without.
+    if (result != VK_SUCCESS) return place == Place::Device || has_room(result) ? std::move(block) : nullptr;
     block->mapped = static_cast<std::byte*>(mapped);
+    block->is_cached = (traits & VK_MEMORY_PROPERTY_HOST_CACHED_BIT) != 0;
   }
   return block;
 }

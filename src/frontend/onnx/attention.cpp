@@ -2,27 +2,16 @@
 
 #include <cmath>
 
+#include "frontend/onnx/heads.h"
 #include "frontend/onnx/operators.h"
 #include "ops/indexing.h"
 #include "ops/layer.h"
 #include "ops/linear_attention.h"
-#include "ops/matmul.h"
-#include "ops/softmax.h"
 
 namespace tenun::onnx {
 namespace {
 
 using namespace ops;
-
-/// [batch, steps, heads * depth] as [batch, steps, heads, depth].
-Tensor split_heads(const Tensor& x, int64_t heads) {
-  if (heads < 1 || x.dim(2) % heads != 0) throw UsageError("{} cannot be split into {} heads", x, heads);
-  return reshape(x, {x.dim(0), x.dim(1), heads, x.dim(2) / heads});
-}
-
-Tensor join_heads(const Tensor& x) {
-  return reshape(x, {x.dim(0), x.dim(1), element_count({x.shape().begin() + 2, x.shape().end()})});
-}
 
 /// An input as [batch, heads, steps, depth], after the past steps if it has any.
 Tensor by_heads(const Call& call, size_t input, std::string_view heads, const Tensor& past = {}) {
@@ -73,47 +62,25 @@ Values attend(Call& call) {
   const auto finished = [&](const Tensor& y) {
     return cast(call[0].rank() == 3 ? join_heads(transpose(y, 1, 2)) : y, call[0].dtype());
   };
-  if (!shows_scores) {
-    const Attention arguments{query, cast(key, dtype), cast(value, dtype), bias, causal && !call.has(4), scale, true};
-    return {finished(attention(arguments).output), key, value};
-  }
-
-  const auto repeated = [&](const Tensor& x) {
-    if (x.dim(1) == 0 || shape[1] % x.dim(1) != 0)
-      throw UsageError("the heads of {} must divide those of {}", x, query);
-    const Shape groups{x.dim(0), x.dim(1), shape[1] / x.dim(1), x.dim(2), x.dim(3)};
-    return reshape(expand(unsqueeze(cast(x, dtype), 2), groups), {x.dim(0), shape[1], x.dim(2), x.dim(3)});
-  };
-  std::array<Tensor, 4> stages;
-  stages[0] = matmul(call.name(), query, transpose(repeated(key), 2, 3)) * parameter(query, scale);
-  stages[1] = cap > 0 ? tanh(stages[0] / parameter(query, cap)) * parameter(query, cap) : stages[0];
-  stages[2] = bias ? stages[1] + expand(bias, stages[1].shape()) : stages[1];
-  stages[3] = safe_softmax(stages[2], -1);
+  const bool masks_itself = causal && !shows_scores && !call.has(4);
+  const Attention arguments{query, cast(key, dtype), cast(value, dtype), bias, masks_itself, scale, true};
+  if (!shows_scores) return {finished(attention(arguments).output), key, value};
+  const AttentionStages stages(call.name(), arguments, cap);
   const int64_t shown = call.integer("qk_matmul_output_mode", 0);
   if (shown < 0 || shown > 3) Call::refuse("qk_matmul_output_mode", std::to_string(shown));
-  return {finished(matmul(call.name(), stages[3], repeated(value))), key, value, cast(stages[shown], call[0].dtype())};
+  return {finished(stages.output), key, value, cast(stages.scores[shown], call[0].dtype())};
 }
 
 Tensor rotate(Call& call) {
   const bool is_flat = call[0].rank() == 3;
   const Tensor x = is_flat ? split_heads(call[0], call.integer("num_heads")) : transpose(call.ranked(0, 4), 1, 2);
   const int64_t stated = call.integer("rotary_embedding_dim", 0);
-  const int64_t pairs = (stated == 0 ? x.dim(3) : Size(stated)) / 2;
-  if (pairs < 0 || 2 * pairs > x.dim(3)) throw UsageError("it cannot rotate {} elements of {}", stated, x);
   const auto table = [&](size_t input) {
-    const Tensor rows =
-        call.has(3) ? take(call.name(), call.ranked(input, 2), 0, call.ranked(3, 2)) : call.ranked(input, 3);
-    return expand(unsqueeze(rows, 2), {x.dim(0), x.dim(1), x.dim(2), pairs});
+    return call.has(3) ? take(call.name(), call.ranked(input, 2), 0, call.ranked(3, 2)) : call.ranked(input, 3);
   };
-  const Tensor cosine = table(1);
-  const Tensor sine = table(2);
-  const bool interleaved = call.flag("interleaved");
-  const Tensor real = slice(x, 3, 0, pairs, interleaved ? 2 : 1);
-  const Tensor imaginary = slice(x, 3, interleaved ? 1 : pairs, pairs, interleaved ? 2 : 1);
-  const Tensor turned =
-      stack({cosine * real - sine * imaginary, sine * real + cosine * imaginary}, interleaved ? 4 : 3);
-  const Tensor y = concatenate(
-      {reshape(turned, {x.dim(0), x.dim(1), x.dim(2), 2 * pairs}), slice(x, 3, 2 * pairs, x.dim(3) - 2 * pairs)}, 3);
+  const Tensor cosines = table(1);
+  const Tensor y =
+      rotate_pairs(x, cosines, table(2), (stated == 0 ? x.dim(3) : Size(stated)) / 2, call.flag("interleaved"));
   return is_flat ? join_heads(y) : transpose(y, 1, 2);
 }
 

@@ -32,6 +32,9 @@ class Call {
  public:
   Call(const ModelNode& node, const Scope& scope, Values inputs);
 
+  /// The same node with other inputs.
+  Call with_inputs(Values inputs) const { return {node_, scope_, std::move(inputs)}; }
+
   std::string_view name() const;
   /// "Gather node 'rows'", for an error that is thrown only once the graph has run.
   std::string title() const;

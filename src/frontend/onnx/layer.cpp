@@ -1,5 +1,6 @@
 #include "ops/layer.h"
 
+#include "frontend/onnx/integer_products.h"
 #include "frontend/onnx/operators.h"
 #include "ops/loss.h"
 #include "ops/matmul.h"
@@ -20,6 +21,11 @@ Tensor stashed(const Call& call) {
   return call.dtype("stash_type", DType::F32) == DType::F64 ? cast(call.widened(0), DType::F64) : call.widened(0);
 }
 
+Tensor plain_product(Call& call) {
+  const Tensor product = matmul_of_codes(call);
+  return product ? product : matmul(call.name(), call[0], call[1]);
+}
+
 Tensor general_product(Call& call) {
   const Tensor a = call.flag("transA") ? transpose(call.ranked(0, 2), 0, 1) : call.ranked(0, 2);
   const Tensor b = call.flag("transB") ? transpose(call.ranked(1, 2), 0, 1) : call.ranked(1, 2);
@@ -29,6 +35,10 @@ Tensor general_product(Call& call) {
     if (!is_float(a.dtype()) && cast(factor, a.dtype()).to_double() != factor.to_double()) {
       throw UsageError("a product of integers cannot be scaled by {}", factor);
     }
+  }
+  if (const Tensor product = matmul_of_codes(call, call.flag("transA"), call.flag("transB"))) {
+    const Tensor scaled = product * call.parameter("alpha", 1);
+    return beta.to_double() == 0 ? scaled : scaled + expand(call[2], scaled.shape()) * call.parameter("beta", 1);
   }
   return add_matmul(call.name(), call.has(2) ? call[2] : zeros(a.dtype(), {}), a, b, beta, alpha);
 }
@@ -76,7 +86,8 @@ Values normalize_layer(Call& call) {
 Values normalize_by_root_mean_square(Call& call) {
   const Tensor x = stashed(call);
   const Tensor squares = mean(x * x, dims_between(call.axis(-1), x.rank()), true);
-  return {scale_and_shift(call, x * (1.0 / sqrt(squares + parameter(x, epsilon_of(call)))), call[1].dtype())};
+  const Tensor inverse = 1.0 / sqrt(squares + parameter(x, epsilon_of(call)));
+  return {scale_and_shift(call, x * inverse, call[1].dtype()), inverse};
 }
 
 Tensor normalize_groups(const Call& call, int64_t groups) {
@@ -121,11 +132,13 @@ Values cross_entropy(Call& call) {
 }
 
 constexpr Operator kOperators[] = {
-    {"MatMul", 2, "", [](Call& call) { return matmul(call.name(), call[0], call[1]); }},
+    {"MatMul", 2, "", plain_product},
     {"Gemm", 3, "alpha beta broadcast transA transB", general_product},
     {"BatchNormalization", 5, "epsilon is_test momentum spatial training_mode", normalize_batch, Types::Plain},
     {"LayerNormalization", 3, "axis epsilon stash_type", normalize_layer, Types::Plain},
     {"RMSNormalization", 2, "axis epsilon stash_type", normalize_by_root_mean_square, Types::Plain},
+    // ONNX Runtime has put this one of its own into the standard domain.
+    {"SimplifiedLayerNormalization", 2, "axis epsilon stash_type", normalize_by_root_mean_square, Types::Plain},
     {"GroupNormalization", 3, "epsilon num_groups stash_type",
      [](Call& call) { return normalize_groups(call, call.integer("num_groups")); }},
     {"InstanceNormalization", 3, "epsilon",

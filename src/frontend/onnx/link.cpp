@@ -108,13 +108,14 @@ class Resolver {
   }
 
   void resolve_operator(ModelNode& node, int64_t opset) {
-    node.known = node.domain.empty() ? find_operator(node.type) : nullptr;
+    node.known = find_operator(node.domain, node.type);
     if (node.known == nullptr) {
       model_.unsupported.insert(
           text("the operator {}", in_quotes(node.domain.empty() ? node.type : node.domain + "." + node.type)));
       return;
     }
-    if (opset < 1) throw UsageError("it is truncated or malformed: it imports no opset for {}", node);
+    if (opset < 1 && node.domain.empty())
+      throw UsageError("it is truncated or malformed: it imports no opset for {}", node);
     if (opset > kLatestOpset) model_.unsupported.insert(text("opset {} (the latest known is {})", opset, kLatestOpset));
     if (std::ssize(node.inputs) > node.known->max_inputs) {
       throw UsageError("{} has {} inputs, but takes at most {}", node, node.inputs.size(), node.known->max_inputs);

@@ -20,7 +20,7 @@ enum class Types : uint8_t {
 
 inline constexpr int kMany = INT_MAX;
 
-/// An operator of the standard domain, in all its versions.
+/// An operator, in all its versions.
 struct Operator {
   using One = Tensor (*)(Call&);
   using Several = Values (*)(Call&);
@@ -47,8 +47,10 @@ struct Operator {
 
 using Operators = std::span<const Operator>;
 
-/// Null if there is none.
-const Operator* find_operator(std::string_view name);
+/// Null if there is none. The standard domain has no name.
+const Operator* find_operator(std::string_view domain, std::string_view name);
+/// What a standard operator gives for this call.
+Values translate_as(std::string_view name, Call& call);
 
 // The tables, each in the file of its name.
 Operators attention_operators();
@@ -66,12 +68,22 @@ Operators sequence_operators();
 Operators signal_operators();
 Operators window_operators();
 
+/// Those of ONNX Runtime's own domain.
+namespace microsoft {
+Operators attention_operators();
+Operators block_quantized_operators();
+Operators fused_operators();
+Operators quantized_operators();
+}  // namespace microsoft
+
 // What several of them share.
 
 /// `x` converted as by Cast, which takes narrow types too.
 Value convert(const Tensor& x, const Element& to, bool saturate);
 /// A convolution by the attributes of Conv. The bias may be absent.
 Tensor convolve(const Call& call, const Tensor& x, const Tensor& weight, const Tensor& bias);
+/// The same in I32, of bytes that are padded with `fill`. That is zero if it is absent.
+Tensor convolve_bytes(const Call& call, const Tensor& x, const Tensor& fill, const Tensor& weight);
 /// The parts, each with a new dimension, joined along that.
 Tensor stack(std::vector<Tensor> parts, int64_t axis);
 /// Consecutive slices of these sizes, which must take up all of the dimension.

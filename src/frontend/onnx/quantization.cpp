@@ -1,25 +1,15 @@
 #include <algorithm>
 
+#include "frontend/onnx/integer_products.h"
 #include "frontend/onnx/operators.h"
 #include "ops/layer.h"
-#include "ops/matmul.h"
 
 namespace tenun::onnx {
 namespace {
 
 using namespace ops;
 
-/// A scale or a zero point that is one number, or a vector along `dim`, as it broadcasts to `x`. It may be absent.
-Tensor along(const Tensor& given, const Tensor& x, int64_t dim) {
-  if (!given) return given;
-  if (given.elements() == 1) return reshape(given, {});
-  Shape shape(x.rank() - normalize_dim("axis", dim, x.rank()), 1);
-  shape[0] = x.shape()[x.rank() - shape.size()];
-  expect_shape("quantization", "scale or zero point", given, {shape[0]});
-  return reshape(given, std::move(shape));
-}
-
-/// The same for an input of QuantizeLinear or its inverse, which may also have a number for each block.
+/// A scale or a zero point of QuantizeLinear or its inverse, as it broadcasts to the input. It may be absent.
 Tensor spread(const Call& call, size_t input) {
   const Tensor& x = call[0];
   const int64_t stated = call.integer("block_size", 0);
@@ -30,10 +20,7 @@ Tensor spread(const Call& call, size_t input) {
   Shape shape = x.shape();
   shape[dim] = ceil_div(shape[dim], block);
   expect_shape(call.name(), "scale or zero point", call[input], shape);
-  Shape blocks = shape;
-  blocks.insert(blocks.begin() + dim + 1, block);
-  shape[dim] *= block;
-  return slice(reshape(expand(unsqueeze(call[input], dim + 1), blocks), std::move(shape)), dim, 0, x.dim(dim));
+  return repeat_blocks(call[input], dim, block, x.dim(dim));
 }
 
 Values quantize(Call& call) {
@@ -51,36 +38,24 @@ Values quantize(Call& call) {
   return {convert(zero ? steps + cast(zero, steps.dtype()) : steps, to, call.flag("saturate", true))};
 }
 
-Tensor dequantize(Call& call) {
+Values dequantize(Call& call) {
   expect_float(call.name(), "scale", call[1]);
   const Tensor scale = widen(spread(call, 1));
-  return cast(cast(centre(call[0], spread(call, 2)), scale.dtype()) * scale,
-              call.dtype("output_dtype", call[1].dtype()));
+  const Tensor zero = spread(call, 2);
+  Value result(cast(cast(centre(call[0], zero), scale.dtype()) * scale, call.dtype("output_dtype", call[1].dtype())));
+  const bool is_float32 = call[1].dtype() == DType::F32 && result.tensor.dtype() == DType::F32;
+  if (is_float32 && call.integer("block_size", 0) == 0) {
+    const bool has_axis = scale.rank() > 0 || (zero && zero.rank() > 0);
+    result.dequantized =
+        std::make_shared<Dequantized>(Dequantized{call[0], call[1], call.optional(2), has_axis ? call.axis(1) : -1});
+  }
+  return {result};
 }
 
 Values quantize_by_own_range(Call& call) {
   expect_dtype(call.name(), "input", call[0], DType::F32);
   const auto [values, scale, zero] = quantize_dynamically(call[0]);
   return {values, scale, zero};
-}
-
-/// What a matrix has for each of its rows, as a column. One with the matrix's own rank is that already.
-Tensor by_row(const Tensor& given, const Tensor& matrix) {
-  return given && given.rank() > 1 ? given : along(given, matrix, -2);
-}
-Tensor by_column(const Tensor& given, const Tensor& matrix) {
-  return given && given.rank() > 1 ? given : along(given, matrix, -1);
-}
-
-Tensor integer_product(const Call& call, const Tensor& a, const Tensor& a_zero, const Tensor& b, const Tensor& b_zero) {
-  const Tensor left = centre(a, by_row(a_zero, a));
-  return matmul(call.name(), left, centre(b, by_column(b_zero, b)));
-}
-
-Tensor integer_convolution(const Call& call, const Tensor& x_zero, const Tensor& weight, const Tensor& weight_zero,
-                           const Tensor& bias) {
-  const Tensor x = centre(call[0], x_zero ? reshape(x_zero, {}) : x_zero);
-  return convolve(call, x, centre(weight, along(weight_zero, weight, 0)), bias);
 }
 
 /// Sums of products on the scales `first` and `second`, on the scale and zero point of inputs 6 and 7.
@@ -91,13 +66,14 @@ Tensor requantize(const Call& call, const Tensor& sums, const Tensor& first, con
 }
 
 Tensor quantized_product(Call& call) {
-  const Tensor sums = integer_product(call, call[0], call[2], call[3], call[5]);
+  const Tensor sums = integer_matmul(call.name(), call[0], call[2], call[3], call[5]);
   const Tensor rows = by_row(call[1], call[0]);
   return requantize(call, sums, rows, by_column(call[4], call[3]));
 }
 
 Tensor quantized_convolution(Call& call) {
-  const Tensor sums = integer_convolution(call, call[2], call[3], call[5], call.optional(8));
+  Tensor sums = integer_convolution(call, call[0], call[2], call[3], call[5]);
+  if (call.has(8)) sums = sums + per_channel(call.ranked(8, 1), sums.shape());
   const Tensor channels = along(call[4], sums, 1);
   return requantize(call, sums, call.scalar(1), channels);
 }
@@ -109,10 +85,10 @@ constexpr Operator kOperators[] = {
     {"DequantizeLinear", 3, "axis block_size output_dtype", dequantize, Types::Any},
     {"DynamicQuantizeLinear", 1, "", quantize_by_own_range, Types::Plain},
     {"MatMulInteger", 4, "",
-     [](Call& call) { return integer_product(call, call[0], call.optional(2), call[1], call.optional(3)); },
+     [](Call& call) { return integer_matmul(call.name(), call[0], call.optional(2), call[1], call.optional(3)); },
      Types::Plain},
     {"ConvInteger", 4, kConvolution,
-     [](Call& call) { return integer_convolution(call, call.optional(2), call[1], call.optional(3), {}); },
+     [](Call& call) { return integer_convolution(call, call[0], call.optional(2), call[1], call.optional(3)); },
      Types::Plain},
     {"QLinearMatMul", 8, "", quantized_product, Types::Plain},
     {"QLinearConv", 9, kConvolution, quantized_convolution, Types::Plain},

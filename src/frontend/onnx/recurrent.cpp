@@ -1,10 +1,7 @@
 #include "ops/recurrent.h"
 
-#include <algorithm>
-#include <cctype>
-
+#include "frontend/onnx/activations.h"
 #include "frontend/onnx/operators.h"
-#include "ops/activation.h"
 #include "ops/indexing.h"
 #include "ops/layer.h"
 #include "ops/pointwise.h"
@@ -16,29 +13,6 @@ using namespace ops;
 using Kind = RecurrentCell::Kind;
 using X = const Tensor&;
 
-struct NamedActivation {
-  std::string_view name;
-  /// The defaults of alpha and beta, for one that takes them.
-  std::optional<float> alpha;
-  std::optional<float> beta;
-  Tensor (*apply)(X x, X alpha, X beta);
-};
-
-constexpr NamedActivation kActivations[] = {
-    {"relu", {}, {}, [](X x, X, X) { return relu(x); }},
-    {"tanh", {}, {}, [](X x, X, X) { return tanh(x); }},
-    {"sigmoid", {}, {}, [](X x, X, X) { return sigmoid(x); }},
-    {"softsign", {}, {}, [](X x, X, X) { return x / (abs(x) + 1.0); }},
-    {"softplus", {}, {}, [](X x, X, X) { return softplus(x, constant(x, 1), constant(x, 40)); }},
-    {"leakyrelu", 0.01F, {}, [](X x, X alpha, X) { return leaky_relu(x, alpha); }},
-    {"thresholdedrelu", 1.0F, {}, [](X x, X alpha, X) { return threshold(x, alpha, constant(x, 0)); }},
-    {"elu", 1.0F, {}, [](X x, X alpha, X) { return elu(x, {alpha, constant(x, 1), constant(x, 1)}); }},
-    {"affine", 1.0F, 0.0F, [](X x, X alpha, X beta) { return alpha * x + beta; }},
-    {"scaledtanh", 1.0F, 1.0F, [](X x, X alpha, X beta) { return alpha * tanh(beta * x); }},
-    {"hardsigmoid", 0.2F, 0.5F,
-     [](X x, X alpha, X beta) { return clamp(alpha * x + beta, constant(x, 0), constant(x, 1)); }},
-};
-
 /// Those of all directions, one after the other.
 std::vector<Activation> activations_of(const Call& call, const std::vector<std::string>& defaults, int64_t directions) {
   std::vector<std::string> names = call.strings("activations");
@@ -48,24 +22,11 @@ std::vector<Activation> activations_of(const Call& call, const std::vector<std::
   }
   if (names.size() < defaults.size() * directions)
     throw UsageError("it needs {} activations a direction", defaults.size());
-  // Each activation that takes a number takes the next of the list.
-  const auto taker = [&](std::string_view attribute) {
-    return [&call, list = call.numbers(attribute), next = size_t{0}](std::optional<float> fallback) mutable {
-      return fallback ? parameter(call[0], next < list.size() ? list[next++] : *fallback) : Tensor();
-    };
-  };
-  auto take_alpha = taker("activation_alpha");
-  auto take_beta = taker("activation_beta");
+  const TakeNumber alphas = numbers_in_turn(call, "activation_alpha", call[0]);
+  const TakeNumber betas = numbers_in_turn(call, "activation_beta", call[0]);
   std::vector<Activation> activations;
-  for (const std::string& name : names) {
-    const auto* found = std::ranges::find_if(kActivations, [&](const NamedActivation& each) {
-      return std::ranges::equal(each.name, name, {}, {}, [](unsigned char letter) { return std::tolower(letter); });
-    });
-    if (found == std::end(kActivations)) Call::refuse("activations", name);
-    activations.emplace_back([found, alpha = take_alpha(found->alpha), beta = take_beta(found->beta)](X x) {
-      return found->apply(x, alpha, beta);
-    });
-  }
+  activations.reserve(names.size());
+  for (const std::string& name : names) activations.push_back(named_activation("activations", name, alphas, betas));
   return activations;
 }
 

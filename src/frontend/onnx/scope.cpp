@@ -39,7 +39,7 @@ Values translate(const ModelNode& node, const Scope& scope, Values inputs) {
     if (input.narrow != nullptr && input.narrow != narrow) {
       throw UsageError("it does not take the type {}", element_name(input.narrow->number));
     }
-    if (types == Types::Widened || half) input = ops::widen(input.most_precise());
+    if ((types == Types::Widened || half) && !input.dequantized) input = ops::widen(input.most_precise());
   }
   Call call(node, scope, std::move(inputs));
   Values outputs = node.known->translate(call);

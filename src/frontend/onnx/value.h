@@ -8,6 +8,15 @@
 
 namespace tenun::onnx {
 
+/// What a tensor of F32 was dequantized from.
+struct Dequantized {
+  Tensor codes;
+  /// One number each, or vectors along `dim`. The zero point may be absent.
+  Tensor scale;
+  Tensor zero;
+  int dim = -1;
+};
+
 /// What a name in a model stands for: a tensor, a sequence of them, or nothing, which is also an empty optional.
 struct Value {
   Value() = default;
@@ -19,6 +28,8 @@ struct Value {
   /// The F32 result that `tensor` is rounded from, if an operator made it. As in ONNX Runtime, a formula that is
   /// spelled out in operators of a half type then neither overflows nor rounds between them.
   Tensor unrounded;
+  /// With this, a product can take the codes instead.
+  std::shared_ptr<const Dequantized> dequantized;
   /// The tensor's type, where that is narrow.
   const Element* narrow = nullptr;
   /// It is changed only by its sole holder.

@@ -1,10 +1,12 @@
 #include <algorithm>
 
+#include "frontend/onnx/integer_products.h"
 #include "frontend/onnx/model.h"
 #include "frontend/onnx/operators.h"
 #include "ops/activation.h"
 #include "ops/convolution.h"
 #include "ops/indexing.h"
+#include "ops/layer.h"
 #include "ops/pointwise.h"
 #include "ops/reduce.h"
 #include "ops/sliding.h"
@@ -203,11 +205,17 @@ Tensor normalize_locally(Call& call) {
   return x / raised(level + call.parameter("bias", 1), call.number("beta", 0.75));
 }
 
+Tensor convolve_inputs(Call& call) {
+  Tensor y = convolution_of_codes(call);
+  if (!y) return convolve(call, call[0], call[1], call.optional(2));
+  expect_type(call.name(), "bias", call.optional(2), {y.dtype(), {y.dim(1)}});
+  return call.has(2) ? y + per_channel(call[2], y.shape()) : y;
+}
+
 std::vector<int> spatial_dims(const Call& call) { return dims_between(2, spatial_rank(call[0]) + 2); }
 
 constexpr Operator kOperators[] = {
-    {"Conv", 3, "auto_pad dilations group kernel_shape pads strides",
-     [](Call& call) { return convolve(call, call[0], call[1], call.optional(2)); }},
+    {"Conv", 3, "auto_pad dilations group kernel_shape pads strides", convolve_inputs},
     {"ConvTranspose", 3, "auto_pad dilations group kernel_shape output_padding output_shape pads strides",
      convolve_transposed},
     {"CausalConvWithState", 4, "activation", convolve_causally},
@@ -240,6 +248,22 @@ Tensor convolve(const Call& call, const Tensor& x, const Tensor& weight, const T
     ++axis;
   }
   return convolution(prim::pad(x, std::move(shape), std::move(before), {x.dtype(), 0}), weight, bias, options);
+}
+
+Tensor convolve_bytes(const Call& call, const Tensor& x, const Tensor& fill, const Tensor& weight) {
+  if (!fill) return convolve(call, cast(x, DType::I32), weight, {});
+  const Sliding sliding = windows_over(call, x, kernel_of(call, x, weight));
+  Convolution options = unpadded_convolution(call, sliding);
+  options.padding.resize(sliding.windows.size());
+  Shape shape = x.shape();
+  Integers before(2);
+  for (int axis = 0; const Window& window : sliding.windows) {
+    shape[axis + 2] += before.emplace_back(window.padding) + sliding.after[axis];
+    ++axis;
+  }
+  // The fill need not be known yet.
+  const Tensor padded = prim::pad(binary(Op::Xor, x, fill), std::move(shape), std::move(before), {x.dtype(), 0});
+  return convolution(cast(binary(Op::Xor, padded, fill), DType::I32), weight, {}, options);
 }
 
 Operators window_operators() { return kOperators; }

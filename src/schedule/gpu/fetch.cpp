@@ -41,7 +41,7 @@ Reading choose_reading(const Nest& nest, TermId factor, int side, int64_t width,
 int64_t vector_instructions(const Nest& nest, const Fetch& fetch, bool is_ragged, const CostModel::Gpu& costs) {
   const int64_t pieces = fetch.gathers ? fetch.lanes : 1;
   int64_t count = (fetch.transposes() ? fetch.lanes : 1) * costs.shared_access;
-  if (is_ragged && !fetch.masks_end) count += fetch.lanes;
+  if (is_ragged && !fetch.has_masked_load) count += fetch.lanes;
   for (const TermId id : nest.needed_by({fetch.term})) {
     const Term& term = nest.terms[id];
     count += term.bounds.empty() ? 0 : (std::ssize(term.bounds) + pieces - 1) * costs.bounds_check;
@@ -71,18 +71,20 @@ Fetch::Fetch(const Nest& nest, const Reduction& matmul, size_t factor, int side_
   const bool is_load = source.kind == Term::Kind::Load && source.index.depends_on(axis);
   is_async = is_load && (!gathers || lanes == 1) && source.dtype == dtype && !transposes() &&
              target.copies_async(dtype, lanes);
-  masks_end = is_async || (is_load && !source.bounds.empty());
+  has_masked_load = is_async || (is_load && !source.bounds.empty());
 
   // Unless a block stays within the innermost reduced axis, each thread must divide to find its reduced points. It then
   // takes as few of them as leaves its loads coalesced.
   const CostModel::Gpu costs = CostModel(target).gpu;
   const int64_t threads = tiling.threads();
   const bool divides = reduced.axes.size() > 1 && reduced.extents.back() % tiling.depth != 0;
-  abreast = std::min(line_vectors, threads);
+  threads_per_line = std::min(line_vectors, threads);
   if (divides && !along_depth)
-    abreast = std::min(abreast, std::max(threads / lines, ceil_div(4 * costs.coalesced_elements, lanes)));
+    threads_per_line =
+        std::min(threads_per_line, std::max(threads / lines, ceil_div(4 * costs.coalesced_elements, lanes)));
 
-  const int64_t own_points = along_depth ? line_vectors / abreast : ceil_div(lines * abreast, threads);
+  const int64_t own_points =
+      along_depth ? line_vectors / threads_per_line : ceil_div(lines * threads_per_line, threads);
   const bool is_ragged = reduced.points % tiling.depth != 0;
   instructions = ceil_div(lines * line_vectors, threads) * vector_instructions(nest, *this, is_ragged, costs) +
                  (divides ? own_points * std::ssize(reduced.axes) * costs.digit : 0);

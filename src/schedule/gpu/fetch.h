@@ -24,11 +24,11 @@ struct Fetch {
   bool gathers;  ///< Whether each lane is loaded by itself.
   int64_t lines;
   int64_t line_vectors;
-  int64_t abreast;  ///< The threads that share a line.
+  int64_t threads_per_line;
   /// Whether vectors go straight to shared memory while the thread goes on. Otherwise they wait in registers.
   bool is_async;
-  /// Whether the load gives the zeros past the end of the reduced axes, since it has a mask anyway.
-  bool masks_end;
+  /// Whether the factor is one load with a mask, which then also gives the zeros past the end of the reduced axes.
+  bool has_masked_load;
   /// Roughly, the vector instructions that a thread spends on a block.
   int64_t instructions;
 };

@@ -33,12 +33,12 @@ Panel::Panel(LoopWriter& writer, const Nest& nest, const Reduction& matmul, size
       tiling_(tiling),
       fetch_(nest, matmul, factor, side_.axes.axes.back(), side_.width, reduced_, tiling, builder_.target()),
       shared_(writer, fetch_.dtype, side_.width, tiling.depth, fetch_.depth_inner, std::min(room, block_count())) {
-  const int64_t lines_at_once = tiling.threads() / fetch_.abreast;
+  const int64_t lines_at_once = tiling.threads() / fetch_.threads_per_line;
   const Position own =
-      digits(writer, writer.bind(builder_.thread(), tiling.threads()), {lines_at_once, fetch_.abreast});
+      digits(writer, writer.bind(builder_.thread(), tiling.threads()), {lines_at_once, fetch_.threads_per_line});
   for (int64_t first_line = 0; first_line < fetch_.lines; first_line += lines_at_once) {
     const Index line = own[0] + first_line;
-    for (int64_t first_vector = 0; first_vector < fetch_.line_vectors; first_vector += fetch_.abreast) {
+    for (int64_t first_vector = 0; first_vector < fetch_.line_vectors; first_vector += fetch_.threads_per_line) {
       const Index vector = own[1] + first_vector;
       items_.push_back({is_below(writer, line, fetch_.lines), fetch_.along_depth ? line : vector,
                         fetch_.along_depth ? vector : line});
@@ -63,7 +63,7 @@ Value Panel::read(const Index& block, const Item& item) {
   Site site = base_;
   side_.axes.place_in_block(writer_, side_.first, side_.width, item.side, fetch_.side_lanes(), site);
   reduced_.place_in_block(writer_, block, tiling_.depth, item.depth, fetch_.depth_lanes(), site);
-  if (fetch_.masks_end) site.values[fetch_.term] = masked_load(site, exists(block, item));
+  if (fetch_.has_masked_load) site.values[fetch_.term] = masked_load(site, exists(block, item));
   return builder_.splat(builder_.cast(writer_.evaluate(fetch_.term, site), fetch_.dtype), fetch_.lanes);
 }
 
@@ -97,7 +97,7 @@ void Panel::deposit(const Index& block) {
   for (const Item& item : items_) {
     builder_.when(item.is_in_block, [&] {
       Value value = item.fetched;
-      if (const Value is_inside = fetch_.masks_end ? Value() : exists(block, item))
+      if (const Value is_inside = fetch_.has_masked_load ? Value() : exists(block, item))
         value = builder_.select(is_inside, value, builder_.constant({fetch_.dtype, 0}));
       if (!fetch_.transposes()) return builder_.store(shared_.array, place(block, item), value);
       for (int lane = 0; lane < fetch_.lanes; ++lane)

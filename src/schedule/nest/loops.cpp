@@ -47,6 +47,7 @@ Value LoopWriter::value_of(const Index& index) {
   Value sum = builder_.index(0);
   for (const auto& [loop, terms] : sums_by_loop) sum = sum + terms;
   const Value constant = builder_.index(index.constant());
+  // The order tells a GPU's emitter whether it may add the two to a pointer in turn: see `kernel::displacement`.
   const bool is_displacement = !builder_.target().is_gpu() || index.range().first >= index.constant();
   return is_displacement ? sum + constant : constant + sum;
 }
@@ -191,7 +192,8 @@ Index LoopWriter::at(const Index& index, Site& site) {
   });
 }
 
-Value LoopWriter::holds(const std::vector<BoundsCheck>& bounds, Site& site, Value all) {
+Value LoopWriter::holds(const std::vector<BoundsCheck>& bounds, Site& site, Value condition) {
+  Value all = condition;
   for (const BoundsCheck& check : bounds) {
     const Index index = at(check.index, site);
     const auto [least, greatest] = index.range();

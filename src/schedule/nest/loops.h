@@ -66,8 +66,8 @@ class LoopWriter {
   /// An index of the nest, in terms of loop variables.
   Index at(const Index& index, Site& site);
   kernel::Value evaluate(TermId id, Site& site);
-  /// Whether the bounds hold, and `all` too. Absent where they are sure to.
-  kernel::Value holds(const std::vector<BoundsCheck>& bounds, Site& site, kernel::Value all = {});
+  /// Whether the bounds hold, and `condition` too. Absent where they are sure to.
+  kernel::Value holds(const std::vector<BoundsCheck>& bounds, Site& site, kernel::Value condition = {});
   /// The index is in terms of loop variables. Where it is the same in all lanes, a load may give a scalar.
   kernel::Value load(int array, const Index& index, const Site& site, kernel::Value check = {});
   void store(int array, const Index& index, kernel::Value value, const Site& site, kernel::Value check = {});
