@@ -117,7 +117,8 @@ def for_amd(family: str, graphs: list[Path], folder: Path) -> dict[str, Code]:
 def for_intel(device: str, graphs: list[Path], folder: Path) -> dict[str, Code]:
     def compile_one(kernel: Path) -> Code:
         dump = kernel.with_suffix("")
-        options = ["-device", device, "-options", "-cl-std=CL1.2 -w", "-out_dir", str(dump)]
+        flags = "-cl-std=CL1.2 -w" + " -Dcl_intel_subgroup_matrix_multiply_accumulate" * (device == "dg2")
+        options = ["-device", device, "-options", flags, "-out_dir", str(dump)]
         run("ocloc", "compile", "-file", kernel, *options, IGC_ShaderDumpEnable="1", IGC_DumpToCustomDir=str(dump))
         assembly = max(dump.glob("*.asm"), key=lambda file: file.stat().st_mtime_ns).read_text()
         shutil.rmtree(dump)

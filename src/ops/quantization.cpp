@@ -49,8 +49,15 @@ Tensor narrow(const Tensor& x, const NarrowType& type, DType carrier, bool satur
 }
 
 Tensor round_saturating(const Tensor& x, const Tensor& zero, DType dtype, double least, double most) {
-  const Tensor whole = round_with(Op::Round, x);
-  return cast(within(zero ? whole + cast(zero, x.dtype()) : whole, least, most), dtype);
+  // Past this, floats are whole numbers, so adding it rounds them, and leaves the result in the low bits.
+  const bool is_double = x.dtype() == DType::F64;
+  const double shift = is_double ? 0x1.8p52 : 0x1.8p23;
+  const Tensor offset = zero ? cast(zero, x.dtype()) : constant(x, 0);
+  const Tensor low = least - offset;
+  const Tensor high = most - offset;
+  const Tensor raised = where(x > low, x, low);
+  const auto bits_of = [&](const Tensor& y) { return prim::bitcast(y, is_double ? DType::I64 : DType::I32); };
+  return cast(bits_of(where(raised < high, raised, high) + shift) - bits_of(shift - offset), dtype);
 }
 
 Tensor round_saturating(const Tensor& x, const Tensor& zero, DType dtype) {

@@ -27,7 +27,8 @@ struct NarrowType {
 /// is the end of that range with `saturate`, and otherwise an infinity or NaN if the type has one.
 Tensor narrow(const Tensor& x, const NarrowType& type, DType carrier, bool saturate);
 
-/// The nearest whole numbers to the floats `x`, plus `zero`, kept between `least` and `most` and held in `dtype`.
+/// The nearest whole numbers to the floats `x`, plus `zero`, kept between `least` and `most` and held in `dtype`. Those
+/// are whole numbers of up to 16 bits. NaN gives `least`.
 Tensor round_saturating(const Tensor& x, const Tensor& zero, DType dtype, double least, double most);
 /// The same within the range of an integer type of up to 16 bits.
 Tensor round_saturating(const Tensor& x, const Tensor& zero, DType dtype);

@@ -11,13 +11,16 @@ from tenun.onnx._options import (
     set_default_logger_severity,
 )
 from tenun.onnx._session import InferenceSession, ModelMetadata, NodeArg
+from tenun.onnx._values import IOBinding, OrtValue
 
 __all__ = [
     "ExecutionMode",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "ModelMetadata",
     "NodeArg",
+    "OrtValue",
     "RunOptions",
     "SessionOptions",
     "__version__",

@@ -52,6 +52,17 @@ def _dtype(name: str) -> np.dtype[Any]:
     return np.dtype(scalar_type)
 
 
+def dtype_of(element_type: Any) -> np.dtype[Any]:
+    """From ONNX's number for a type, or from NumPy's type."""
+    if isinstance(element_type, int) and element_type not in _NAMES:
+        raise ValueError(f"the element type {element_type} is not supported here")
+    return _dtype(_NAMES[element_type]) if isinstance(element_type, int) else np.dtype(element_type)
+
+
+def element_number(dtype: np.dtype[Any]) -> int:
+    return {name: number for number, name in _NAMES.items()}[dtype.name]
+
+
 class Port:
     """How the arrays of one input or output cross."""
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from tenun import _core, _startup
 from tenun.onnx._arrays import Array, Packed, Port
 from tenun.onnx._options import RunOptions, SessionOptions, get_available_providers
+from tenun.onnx._values import IOBinding, OrtValue
 
 _Providers = Sequence[str | tuple[str, Mapping[str, object]]]
 _ProviderOptions = Sequence[Mapping[str, object]]
@@ -98,6 +99,23 @@ class InferenceSession:
         results = self._session.run(feeds, names, poll, run_options)
         ports = [self._output_named[name] for name in names] or self._outputs
         return [port.unpack(result) for port, result in zip(ports, results, strict=True)]
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        """As `run`."""
+        return [OrtValue(result) for result in self.run(output_names, input_dict_ort_values, run_options)]
+
+    def io_binding(self) -> IOBinding:
+        """An empty binding for `run_with_iobinding`."""
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        """Computes the bound outputs from the bound inputs. One value may be both."""
+        iobinding._run(self, run_options)
 
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that a run must be fed."""

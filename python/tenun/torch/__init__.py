@@ -2,6 +2,8 @@
 
 from tenun.torch import _install
 
-__all__: list[str] = []
-
 _install.install()
+
+from tenun.torch._quantization import quantize  # noqa: E402  It needs the operators that were just installed.
+
+__all__ = ["quantize"]

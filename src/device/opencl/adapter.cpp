@@ -94,6 +94,8 @@ Adapter describe(cl_platform_id platform, cl_device_id device) {
   if ((property<cl_device_fp_config>(device, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0) {
     options += " -cl-fp32-correctly-rounded-divide-sqrt";
   }
+  // Intel's compiler declares the functions only under this macro, and does not always define it.
+  if (!info.target.matmul_instructions.empty()) options += " -Dcl_intel_subgroup_matrix_multiply_accumulate";
   return {platform, device, info, options};
 }
 

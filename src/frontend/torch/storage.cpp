@@ -96,12 +96,18 @@ thread_local CounterWrite counter_write;
 /// Without gradients no step follows, so the old value need not be kept for one. Nor need it be in a recomputation.
 Write statistic_kind() { return at::GradMode::is_enabled() && !is_in_backward_pass() ? Write::Statistic : Write::Pass; }
 
+void check_writable(const at::Tensor& tensor) {
+  if (has_variable(tensor) && variable_of(tensor.storage()).is_read_only)
+    throw UsageError("a quantized weight cannot be changed in place. Use load_state_dict.");
+}
+
 void write_as(const at::Tensor& tensor, Tensor value, Write kind) {
   if (!is_plain(tensor)) throw Unsupported();
   if (to_dtype(tensor.scalar_type()) != value.dtype() || !has_shape(tensor, value.shape())) {
     throw UsageError("cannot write {} into {}", value, describe(tensor));
   }
   if (tensor.numel() == 0) return;
+  check_writable(tensor);
   StorageVariable& variable = variable_of(tensor.storage());
   const std::scoped_lock lock(variable.mutex);
   const Tensor before = variable.get();
@@ -299,6 +305,7 @@ bool try_share(const at::Tensor& to, const at::Tensor& from) {
   // Python ends `x[i] += y` by assigning the part to itself.
   if (to.is_alias_of(from) && to.storage_offset() == from.storage_offset()) return true;
   if (!covers_storage(to) || !covers_storage(from)) return false;
+  check_writable(to);
   variable_of(to.storage()).set(variable_of(from.storage()).get());
   return true;
 }
@@ -340,6 +347,7 @@ at::Tensor adopt(const at::Tensor& host) {
 }
 
 void upload(const at::Tensor& tensor, const at::Tensor& host) {
+  check_writable(tensor);
   const c10::Storage& storage = tensor.storage();
   if (!is_native(tensor.scalar_type()) || !is_plain(tensor)) {
     const c10::Storage bytes = covers_storage(tensor) ? host_storage(storage.nbytes()) : download_storage(storage);

@@ -11,7 +11,8 @@ namespace tenun::bridge {
 /// What a storage on the device owns in place of memory. Its value has at least the storage's bytes, or is absent for
 /// all zeros.
 struct StorageVariable : Variable {
-  Mutex mutex;  ///< Held while a new value is made from the old one.
+  Mutex mutex;                ///< Held while a new value is made from the old one.
+  bool is_read_only = false;  ///< As the copy of a quantized weight is, where a write would be lost.
 };
 
 /// Makes variables. The data pointers that it gives tell storages apart, but lead to no memory.

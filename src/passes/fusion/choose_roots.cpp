@@ -127,7 +127,7 @@ bool worth_storing(const Graph& graph, const Node& node, const Demand& demand, c
   // A CPU computes it in vectors only if it is stored.
   if (demand.serial && !target.is_gpu() && expression.cost > costs.rates.recompute_instructions) return true;
   // A CPU's matmul can apply a little arithmetic as it copies, unless that could be another one's epilogue.
-  const bool rides_along = !target.is_gpu() && !demand.reread && !expression.sole_reader && expression.reads == 1 &&
+  const bool rides_along = !target.is_gpu() && !demand.reread && !expression.sole_reader && expression.reads <= 1 &&
                            expression.cost <= costs.rates.recompute_instructions;
   if (demand.repeated && node.elements().estimate() > 1 && !rides_along) return true;
   return demand.readers > 1 && (expression.sole_reader || expression.cost > costs.rates.recompute_instructions ||

@@ -1,7 +1,9 @@
 #include "passes/graph/prepare_weights.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
+#include <ranges>
 
 #include "passes/graph/node_kinds.h"
 #include "passes/graph/rewrite.h"
@@ -66,6 +68,18 @@ bool end_with_whole_groups(Node& node, int64_t group) {
   return true;
 }
 
+/// Lengthens to whole groups the reduced index that grows least by it, and that an operand of integers ends with. What
+/// the other operand has there is multiplied by zero.
+void pad_to_whole_groups(const Graph& graph, Node& node, int operand, int64_t group) {
+  Shape& reduced = std::get<Contraction>(node.attributes).reduced;
+  const auto growth = [&](int index) {
+    if (walked_dim(graph, node, operand, node.rank() + index) < 0) return HUGE_VAL;
+    return static_cast<double>(round_up(reduced[index], group)) / static_cast<double>(reduced[index]);
+  };
+  const int index = std::ranges::min(row_major(reduced.size()) | std::views::reverse, {}, growth);
+  if (growth(index) <= 2) reduced[index] = round_up(reduced[index], group);
+}
+
 class Preparer {
  public:
   explicit Preparer(const Target& target) : target_(target) {}
@@ -107,6 +121,7 @@ class Preparer {
   void pack_panels(Graph& graph, Node& matmul_node, const MatmulShape& matmul, int64_t max_elements) {
     Node node = matmul_node;
     int64_t group = dot_length(target_, graph, node, matmul);
+    if (is_integer(node.dtype())) pad_to_whole_groups(graph, node, matmul.column_operand, group);
     if (!end_with_whole_groups(node, group)) group = 1;
     NodeId& operand = node.operands[matmul.column_operand];
     std::vector<Affine>& map = std::get<Contraction>(node.attributes).maps[matmul.column_operand];

@@ -133,8 +133,26 @@ std::optional<std::array<int, 2>> crossed_axes(const Nest& nest, int vector_axis
   return std::array{rows, columns};
 }
 
+/// Where a product with one row unpacks panels of weights, takes all the codes of a word at once, and a panel's width.
+bool unroll_packed_words(const Nest& nest, Schedule& schedule) {
+  constexpr int64_t kMaxCodes = 16;
+  constexpr int64_t kVectors = 4;
+  const std::vector<int> reduced = nest.axes_with(Role::Reduced);
+  if (reduced.size() < 2 || nest.has_runtime_sizes || nest.axes[reduced.back()].extent > kMaxCodes) return false;
+  const int column = schedule.vector_axis;
+  const auto has_words = [&](const Term* load) {
+    return panel_width(load->index, column) % (kVectors * schedule.lanes) == 0 &&
+           !load->index.depends_on(reduced.back());
+  };
+  if (std::ranges::none_of(loads_of(nest, nest.all_factors()), has_words)) return false;
+  schedule.unroll[reduced.back()] = nest.axes[reduced.back()].extent;
+  schedule.unroll[column] = largest_divisor(nest.axes[column].extent / schedule.lanes, kVectors);
+  return true;
+}
+
 /// Spends registers first on the axes along which a load is shared, then on more vectors, which hide latency.
 void choose_unrolling(const Nest& nest, const Target& target, Schedule& schedule) {
+  if (unroll_packed_words(nest, schedule)) return;
   const std::vector<int> reduced = nest.axes_with(Role::Reduced);
   const int64_t work = work_of(nest, nest.all_factors());
   const bool window = nest.points(reduced) <= kWindowPoints && nest.points(reduced) * work <= 400 &&

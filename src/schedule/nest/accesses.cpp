@@ -1,6 +1,7 @@
 #include "schedule/nest/accesses.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace tenun {
 namespace {
@@ -78,6 +79,17 @@ int64_t work_of(const Nest& nest, const std::vector<TermId>& terms) {
   return work;
 }
 
+int64_t panel_width(const Index& index, int axis) {
+  int64_t width = 0;
+  for (const auto& [atom, coefficient] : index.summands()) {
+    if (!atom.dividend || !atom.dividend->depends_on(axis)) continue;
+    const Index& dividend = *atom.dividend;
+    const bool is_axis = dividend.summands().size() == 1 && dividend.coefficient(axis) == 1 && dividend.constant() == 0;
+    width = is_axis ? std::gcd<int64_t, int64_t>(width, atom.bound) : 1;
+  }
+  return std::max<int64_t>(width, 1);
+}
+
 double access_cost(const Nest& nest, const Index& index, int axis, int lanes) {
   const int64_t stride = index.coefficient(axis);
   const auto has_varying_stride = [&](const Index::Summand& part) {
@@ -85,7 +97,8 @@ double access_cost(const Nest& nest, const Index& index, int axis, int lanes) {
     return std::ranges::any_of(nest.needed_by({part.atom.variable - kTermVariables}),
                                [&](TermId id) { return nest.terms[id].index.depends_on(axis); });
   };
-  if (index.divides(axis) || std::ranges::any_of(index.summands(), has_varying_stride)) return lanes;
+  const bool is_scattered = index.divides(axis) && panel_width(index, axis) % lanes != 0;
+  if (is_scattered || std::ranges::any_of(index.summands(), has_varying_stride)) return lanes;
   // Every other element, as of one part of complex numbers, at least lies in the same lines of the cache.
   if (stride == 2) return lanes - 1;
   if (stride == -1) return 1;

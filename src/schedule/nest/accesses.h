@@ -23,6 +23,9 @@ bool varies(const Nest& nest, const std::vector<TermId>& terms, const std::vecto
 /// Roughly, the instructions that computing these terms takes.
 int64_t work_of(const Nest& nest, const std::vector<TermId>& terms);
 
+/// The positions of an axis that an index takes as one panel, between two jumps. 1 unless it has such panels.
+int64_t panel_width(const Index& index, int axis);
+
 /// What it costs, beyond one instruction, to move a vector of `lanes` elements along an axis.
 double access_cost(const Nest& nest, const Index& index, int axis, int lanes);
 

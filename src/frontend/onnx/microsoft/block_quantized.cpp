@@ -4,6 +4,7 @@
 #include "ops/indexing.h"
 #include "ops/layer.h"
 #include "ops/matmul.h"
+#include "ops/packed_weights.h"
 #include "record/graph_builder.h"
 
 namespace tenun::onnx {
@@ -38,19 +39,26 @@ Tensor multiply_by_codes(Call& call) {
   const int64_t block = size_of_attribute(call, "block_size");
   const int64_t blocks = ceil_div(depth, block);
   const int bits = bits_of(call);
-  const auto by_step = [&](const Tensor& by_block) {
-    return call.has(4) ? take(call.name(), by_block, 1, slice(call.ranked(4, 1), 0, 0, depth))
-                       : repeat_blocks(by_block, 1, block, depth);
-  };
-  const Tensor codes = unpack_bits(as_rows(call, 1, columns, blocks * ceil_div(block * bits, 8)), bits, depth);
-  Tensor zero = constant(call[0], 1 << (bits - 1));
-  if (call.has(3)) {
-    zero = by_step(is_float(call[3].dtype())
-                       ? as_rows(call, 3, columns, blocks)
-                       : unpack_bits(as_rows(call, 3, columns, ceil_div(blocks * bits, 8)), bits, blocks));
+  // Packed codes have a sign, and these have none.
+  const auto centred = [&](const Tensor& x, DType dtype) { return cast(x, dtype) - (1 << (bits - 1)); };
+  const Tensor codes =
+      centred(unpack_bits(as_rows(call, 1, columns, blocks * ceil_div(block * bits, 8)), bits, depth), DType::I32);
+  const Tensor scales = as_rows(call, 2, columns, blocks);
+  Tensor zeros;
+  if (call.has(3) && is_float(call[3].dtype())) {
+    zeros = centred(as_rows(call, 3, columns, blocks), DType::F32);
+  } else if (call.has(3)) {
+    const Tensor bytes = as_rows(call, 3, columns, ceil_div(blocks * bits, 8));
+    zeros = cast(centred(unpack_bits(bytes, bits, blocks), DType::I32), DType::I8);
   }
-  const DType dtype = call[0].dtype();
-  const Tensor weight = (cast(codes, dtype) - cast(zero, dtype)) * by_step(as_rows(call, 2, columns, blocks));
+  Tensor weight;
+  if (call.has(4)) {
+    // Each input names its own block.
+    const auto by_input = [&](const Tensor& x) { return take(call.name(), cast(x, DType::F32), 1, call.ranked(4, 1)); };
+    weight = (zeros ? cast(codes, DType::F32) - by_input(zeros) : cast(codes, DType::F32)) * by_input(scales);
+  } else {
+    weight = PackedWeights::pack(codes, scales, zeros, bits, block).unpack();
+  }
   const Tensor y = matmul(call.name(), call[0], transpose(weight, 0, 1));
   return call.has(5) ? y + call[5] : y;
 }

@@ -1,0 +1,150 @@
+"""Weights of 8 or 4 bits.
+
+A quantized layer keeps its own class and forward pass. Its `weight` becomes a property that records how to unpack the
+codes, so the device fuses that into whichever kernel reads it.
+"""
+
+import functools
+import weakref
+from typing import Any, NoReturn
+
+import torch
+from torch import nn
+
+_LAYERS = (nn.Linear, nn.Embedding)
+
+
+def quantize(model: nn.Module, bits: int = 8) -> nn.Module:
+    """Rounds the weights of all linear layers and embeddings to 8 or 4 bits, in place, and returns the model.
+
+    Each block of 32 weights gets a scale. Tied weights stay tied. The weights are frozen, but pass gradients on.
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"quantize takes a torch.nn.Module, not a {type(model).__name__}")
+    if bits not in (4, 8):
+        raise ValueError(f"quantize takes bits=8 or bits=4, not {bits!r}")
+    layers_by_weight: dict[int, list[nn.Module]] = {}
+    # A weight stays as it is if it also has another use.
+    kept = set()
+    for name, module in model.named_modules():
+        if isinstance(module, _Quantized) and module.packed_weight.bits != bits:
+            raise ValueError(f"the layer {name!r} is already quantized to {module.packed_weight.bits} bits")
+        for role, weight in module.named_parameters(recurse=False, remove_duplicate=False):
+            if not isinstance(module, _LAYERS) or role != "weight":
+                kept.add(id(weight))
+            elif weight.is_meta or nn.parameter.is_lazy(weight) or not weight.is_floating_point():
+                raise ValueError(f"the layer {name!r} has no weight of floats to quantize yet")
+            else:
+                layers_by_weight.setdefault(id(weight), []).append(module)
+    for layers in (layers for key, layers in layers_by_weight.items() if key not in kept):
+        packed = PackedWeight(layers[0].get_parameter("weight"), bits)
+        for layer in layers:
+            del layer.weight
+            layer.packed_weight = packed
+            layer.__class__ = _quantized_class(type(layer))
+    return model
+
+
+class PackedWeight(nn.Module):
+    """The codes and scales of one weight, which all layers that are tied to it share."""
+
+    words: torch.Tensor
+    scales: torch.Tensor
+    like: torch.Tensor  # It has no elements, and follows the model's changes of type.
+
+    def __init__(self, weight: torch.Tensor, bits: int) -> None:
+        super().__init__()
+        self.bits = bits
+        self.outputs, self.inputs = weight.shape
+        for name in ("words", "scales", "like"):
+            self.register_buffer(name, weight.new_empty(0), persistent=False)
+        self.assign(weight)
+
+    def assign(self, weight: torch.Tensor) -> None:
+        parts = torch.ops.tenun.quantize(weight.detach().to("tenun"), self.bits)
+        self.words, self.scales = (part.to(self.like.device) for part in parts)
+        # Until the work has run, it holds on to the floats.
+        torch.accelerator.synchronize()
+
+    def unpack(self) -> torch.Tensor:
+        buffers: dict[str, Any] = self._buffers
+        words, scales, like = buffers["words"], buffers["scales"], buffers["like"]
+        form = self.bits, self.outputs, self.inputs, like.dtype
+        weight: torch.Tensor
+        if like.device.type == "tenun":
+            weight = torch.ops.tenun.dequantize.default(words, scales, *form)
+        else:
+            with torch.inference_mode():  # So that a write is refused here too.
+                weight = torch.ops.tenun.dequantize.default(words.to("tenun"), scales.to("tenun"), *form).to(
+                    like.device
+                )
+        return weight
+
+    def extra_repr(self) -> str:
+        return f"bits={self.bits}"
+
+
+class _Unpacked(torch.Tensor):
+    """A copy of a weight, to which new data would be lost."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    def _refuse(self, _: object) -> NoReturn:
+        raise RuntimeError("a quantized weight cannot be changed in place. Use load_state_dict.")
+
+    data = property(torch.Tensor.detach, _refuse)  # type: ignore[assignment]
+
+
+# The tensor that a weight last put into a state dict, where the layers that are tied to it put the same one.
+_saved: weakref.WeakKeyDictionary[PackedWeight, weakref.ref[torch.Tensor]] = weakref.WeakKeyDictionary()
+
+
+class _Quantized(nn.Module):
+    """Comes before a layer's own class. Its state dict has the weight as floats, as the layer's own does."""
+
+    packed_weight: PackedWeight
+
+    @property
+    def weight(self) -> torch.Tensor:
+        weight = self.packed_weight.unpack()
+        if not torch.compiler.is_compiling():
+            weight.__class__ = _Unpacked
+        return weight
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        earlier = _saved.get(self.packed_weight, lambda: None)()
+        is_tied = earlier is not None and any(earlier is value for value in destination.values())
+        destination[f"{prefix}weight"] = weight = earlier if is_tied else self.packed_weight.unpack().clone()
+        _saved[self.packed_weight] = weakref.ref(weight)  # type: ignore[arg-type]
+        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:  # type: ignore[override]
+        *_, missing, _, errors = rest
+        key, shape = f"{prefix}weight", (self.packed_weight.outputs, self.packed_weight.inputs)
+        if key not in state:
+            missing.append(key)
+        elif state[key].shape != shape:
+            errors.append(f"size mismatch for {key}: the checkpoint has {tuple(state[key].shape)}, the model {shape}")
+        else:
+            self.packed_weight.assign(state[key])
+        others = {name: value for name, value in state.items() if name != key}
+        super()._load_from_state_dict(others, prefix, *rest)  # type: ignore[no-untyped-call]
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return _new_layer, (type(self).__bases__[1],), self.__getstate__()  # type: ignore[no-untyped-call]
+
+
+@functools.cache
+def _quantized_class(layer: type[nn.Module]) -> type[nn.Module]:
+    return type(f"Quantized{layer.__name__}", (_Quantized, layer), {})
+
+
+def _new_layer(layer: type[nn.Module]) -> nn.Module:
+    return object.__new__(_quantized_class(layer))
+
+
+@torch.library.register_fake("tenun::dequantize")
+def _(
+    words: torch.Tensor, scales: torch.Tensor, bits: int, outputs: int, inputs: int, dtype: torch.dtype
+) -> torch.Tensor:
+    return words.new_empty((outputs, inputs), dtype=dtype)

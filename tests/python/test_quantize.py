@@ -1,0 +1,140 @@
+"""`tenun.torch.quantize`: the weights that it leaves, and that a model still does all that it did."""
+
+import copy
+import io
+
+import pytest
+import torch
+from torch import nn
+
+import tenun
+import tenun.torch
+
+
+class Tied(nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.embedding, self.hidden, self.head = nn.Embedding(100, 72), nn.Linear(72, 72), nn.Linear(72, 100)
+        self.head.weight = self.embedding.weight
+
+    def forward(self, tokens):
+        return self.head(self.hidden(self.embedding(tokens)).tanh())
+
+
+def rounded(weight, bits):
+    half = 2 ** (bits - 1)
+    blocks = nn.functional.pad(weight.detach(), (0, -weight.shape[1] % 32)).unflatten(1, (-1, 32))
+    scale = (blocks.gather(2, blocks.abs().argmax(2, keepdim=True)) / -half).bfloat16().float()
+    return ((blocks / scale).nan_to_num().round().clamp(-half, half - 1) * scale).flatten(1)[:, : weight.shape[1]]
+
+
+def pair(bits):
+    """A quantized model, and one on the CPU that has the same weights as floats."""
+    plain = Tied()
+    ours = tenun.torch.quantize(copy.deepcopy(plain).to("tenun"), bits)
+    for layer in (plain.embedding, plain.hidden):
+        layer.weight.data = rounded(layer.weight, bits)
+    return ours, plain
+
+
+def assert_alike(ours, plain, tokens=(5, 99, 0), **tolerances):
+    tokens = torch.tensor(tokens)
+    actual = ours(tokens.to(ours.hidden.bias.device)).cpu()
+    torch.testing.assert_close(actual, plain(tokens), **{"rtol": 1e-5, "atol": 1e-4} | tolerances)
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("shape", [(1, 1), (64, 32), (70, 100)])
+def test_weights_are_the_nearest_codes_of_their_blocks(bits, shape):
+    layer = nn.Linear(*shape)
+    layer.weight.data[-1, :32] = 0
+    layer.weight.data[0] *= 1e-20
+    expected = rounded(layer.weight, bits)
+    assert torch.equal(tenun.torch.quantize(layer.to("tenun"), bits).weight.cpu(), expected)
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("rows", [1, 3, 50])
+def test_a_model_computes_with_those_weights(bits, rows):
+    assert_alike(*pair(bits), range(rows))
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_tied_weights_are_held_once_and_no_floats_remain(bits):
+    model = nn.Sequential(nn.Embedding(4096, 512), nn.Linear(512, 4096, bias=False))
+    model[1].weight = model[0].weight
+    torch.tenun.synchronize()
+    before = torch.tenun.memory_allocated()
+    tenun.torch.quantize(model.to("tenun"), bits)
+    model(torch.tensor([7], device="tenun")).cpu()
+    assert torch.tenun.memory_allocated() - before == 4096 * 512 * (bits + 0.5) / 8
+
+
+def test_gradients_pass_through():
+    ours, plain = pair(4)
+    for model in (ours, plain):
+        model(torch.tensor([1, 2]).to(model.hidden.bias.device)).square().mean().backward()
+    torch.testing.assert_close(ours.hidden.bias.grad.cpu(), plain.hidden.bias.grad, rtol=1e-4, atol=1e-4)
+    assert [name for name, _ in ours.named_parameters()] == ["hidden.bias", "head.bias"]
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_a_state_dict_is_that_of_the_plain_model_and_loses_nothing(bits):
+    ours, plain = pair(bits)
+    state = ours.state_dict()
+    assert list(state) == list(plain.state_dict())
+    assert state["head.weight"] is state["embedding.weight"]
+    twin = tenun.torch.quantize(Tied().apply(lambda each: getattr(each, "reset_parameters", list)()), bits)
+    twin.load_state_dict(state)
+    for name, value in twin.state_dict().items():
+        assert torch.equal(value, plain.state_dict()[name])
+    with pytest.raises(RuntimeError, match=r"(?s)Missing.*head.weight.*size mismatch for hidden.weight"):
+        twin.load_state_dict({"hidden.weight": torch.zeros(2, 2)})
+
+
+def test_a_whole_model_is_pickled_copied_and_moved():
+    ours, plain = pair(4)
+    torch.save(ours, file := io.BytesIO())
+    assert file.tell() < 25_000
+    loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+    for each in (loaded, copy.deepcopy(ours), copy.deepcopy(ours).cpu()):
+        assert each.head.packed_weight is each.embedding.packed_weight
+        with torch.no_grad():
+            assert_alike(each, plain)
+    assert_alike(ours.double(), plain.double())
+
+
+def test_a_compiled_model_is_one_graph():
+    ours, plain = pair(8)
+    ours.forward = torch.compile(ours.forward, backend="tenun", fullgraph=True)
+    assert_alike(ours, plain)
+
+
+@pytest.mark.parametrize("device", ["tenun", "cpu"])
+@pytest.mark.parametrize(
+    "write",
+    [
+        "layer.weight.add_(1)",
+        "layer.weight[0] = 1",
+        "layer.weight.copy_(torch.ones(4, 4))",
+        "layer.weight.copy_(torch.ones(4, 4).to(device))",
+        "layer.weight.data += 1",
+        "layer.weight.data = torch.ones(4, 4).to(device)",
+    ],
+)
+def test_a_write_that_would_be_lost_is_refused(write, device):
+    layer = tenun.torch.quantize(nn.Linear(4, 4).to(device))
+    with pytest.raises(RuntimeError, match=r"cannot be changed in place|Inplace update"):
+        exec(write, {"layer": layer, "torch": torch, "device": device})
+
+
+def test_mistakes_leave_the_model_as_it_was():
+    model = nn.Sequential(nn.Linear(4, 4), nn.LazyLinear(3))
+    with pytest.raises(ValueError, match="bits=8 or bits=4, not 3"):
+        tenun.torch.quantize(model, 3)
+    with pytest.raises(ValueError, match="'1' has no weight of floats"):
+        tenun.torch.quantize(model)
+    assert type(model[0]) is nn.Linear
+    with pytest.raises(ValueError, match="already quantized to 8 bits"):
+        tenun.torch.quantize(tenun.torch.quantize(model[0]), 4)
