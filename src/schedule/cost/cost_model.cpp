@@ -19,6 +19,7 @@ CostModel::CostModel(const Target& target) {
     launches.fmas = 200 * target.threads;
     gpu.busy_threads = target.threads / 8;
     gpu.sum_bytes = target.vector_registers * target.vector_bytes / 2;
+    gpu.all_sums_bytes = 2 * gpu.sum_bytes - 96;
   } else {
     // Each launch hands its results from one core's cache to another's.
     launches.bytes = static_cast<double>(caches.private_bytes) / 12;

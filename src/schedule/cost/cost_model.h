@@ -106,6 +106,7 @@ struct CostModel {
     /// Of a thread's registers, for the sums of a matmul and for each factor's way to shared memory.
     int64_t sum_bytes = 0;
     int64_t fetched_bytes = 64;
+    int64_t all_sums_bytes = 0;  ///< Of several matmuls at once, beside addresses and the factors of one step.
     /// Shorter parts of a sum do not pay for storing their results.
     int64_t min_matmul_run = 64;
     int64_t min_reduction_run = 256;

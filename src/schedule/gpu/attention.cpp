@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "schedule/cost/cost_model.h"
 #include "schedule/gpu/task_block.h"
 #include "schedule/nest/attention.h"
 
@@ -79,7 +80,9 @@ bool fits(const BlockSizes& sizes, int64_t columns, const Demands& demands, cons
   const auto suits = [&](const Tiling& tiling) {
     return tiling.threads() == sizes.threads && fits_registers(tiling, dtype, target);
   };
-  return suits(products) && suits(sum) && sizes.threads <= target.group_threads && bytes <= target.shared_bytes;
+  const int64_t all_sums = (demands.products * sizes.steps + columns) * sizes.rows * size_of(dtype) / sizes.threads;
+  return suits(products) && suits(sum) && all_sums <= CostModel(target).gpu.all_sums_bytes &&
+         sizes.threads <= target.group_threads && bytes <= target.shared_bytes;
 }
 
 /// The nest's axes, as a matmul of the weights by the features sees them.
