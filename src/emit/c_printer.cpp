@@ -106,6 +106,7 @@ class Printer {
         return;
       case Opcode::Loop:
         names_[id] = {text("v{}", id)};
+        if (!dialect_.words.before_loop.empty()) line("{}", dialect_.words.before_loop);
         line("for ({0} {1} = {2}; {3} < {4}; ++{1}) {{", dialect_.type(held_type(dtype), 1), name(id), number(dtype, 0),
              by_value(name(id), dtype), by_value(name(a), dtype));
         ++depth_;

@@ -8,9 +8,18 @@ import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file, load_model, save_file, save_model
 from torch import nn
-from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainingArguments
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForSeq2SeqLM,
+    AutoModelForSpeechSeq2Seq,
+    LlamaConfig,
+    LlamaForCausalLM,
+    Trainer,
+    TrainingArguments,
+)
 
-import tenun.torch  # noqa: F401
+import tenun.torch
 
 TOKENS = torch.tensor([[1, 2, 3]])
 
@@ -82,3 +91,41 @@ def test_the_order_of_imports_does_not_matter(tmp_path, imports):
 print(transformers.TrainingArguments("out").device, safetensors.torch.load_file("weights", "tenun")["a"].device)"""
     run = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert run.stdout == "tenun:0 tenun:0\n", run.stderr
+
+
+def small(architecture):
+    sizes = {"vocab_size": 100, "hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "head_dim": 16}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "pad_token_id": 0, "eos_token_id": None}
+    torch.manual_seed(0)
+    if architecture == "t5":
+        config = AutoConfig.for_model("t5", vocab_size=100, d_model=64, d_ff=96, num_layers=2, decoder_start_token_id=0)
+        return AutoModelForSeq2SeqLM.from_config(config), TOKENS
+    if architecture == "whisper":
+        config = AutoConfig.for_model("whisper", d_model=48, encoder_layers=1, decoder_layers=1, max_source_positions=8)
+        return AutoModelForSpeechSeq2Seq.from_config(config), torch.randn(1, 80, 16)
+    return AutoModelForCausalLM.from_config(AutoConfig.for_model(architecture, **sizes, **heads)), TOKENS
+
+
+@pytest.mark.parametrize("architecture", ["qwen3", "gemma3_text", "phi3", "t5", "whisper"])
+def test_a_quantized_model_generates_as_its_saved_weights_do(architecture, tmp_path):
+    model, prompt = small(architecture)
+    tenun.torch.quantize(model.eval().to("tenun"), bits=4).save_pretrained(tmp_path)
+    options = {"max_new_tokens": 5, "do_sample": False, "output_logits": True, "return_dict_in_generate": True}
+    before = tenun.stats()["fallbacks"]
+    actual = model.generate(prompt.to("tenun"), **options).logits
+    assert tenun.stats()["fallbacks"] == before
+    expected = type(model).from_pretrained(tmp_path).generate(prompt, **options).logits
+    torch.testing.assert_close([each.cpu() for each in actual], list(expected), rtol=1e-4, atol=1e-4)
+
+
+def test_an_adapter_learns_on_four_bits():
+    model = AutoModelForCausalLM.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct", dtype=torch.float32)
+    model = get_peft_model(tenun.torch.quantize(model.to("tenun"), bits=4), LoraConfig(target_modules=["v_proj"]))
+    optimizer = torch.optim.Adam([weight for weight in model.parameters() if weight.requires_grad], 2e-3)
+    tokens, losses = torch.arange(1000, 1016, device="tenun")[None], []
+    for _ in range(8):
+        optimizer.zero_grad()
+        (loss := model(tokens, labels=tokens).loss).backward()
+        optimizer.step()
+        losses.append(loss.item())
+    assert losses[-1] < 0.8 * losses[0]

@@ -24,6 +24,7 @@ PAGES = {
         "batches = [(torch.ones(1, 2).to('tenun'), torch.tensor([label]).to('tenun') + 1) for label in (0, 2, 1)]",
         "assert optimizer.state[model.bias]['step'] == 2 and model.bias.isfinite().all()",
     ),
+    "docs/quantization.md": ("", "assert scores.shape == (2, 1000) and scores.isfinite().all()"),
     "docs/onnx.md": ("", "assert scores.shape == (1, 3, 1, 1)"),
 }
 

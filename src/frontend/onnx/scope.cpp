@@ -92,7 +92,10 @@ Values Scope::evaluate_inner(const ModelGraph& graph, Values inputs) const {
   inner.call_ = call_;
   inner.caller_ = caller_;
   Values outputs = std::move(inner).evaluate(graph, std::move(inputs));
-  for (Value& output : outputs) output.unrounded = {};
+  for (Value& output : outputs) {
+    output.unrounded = {};
+    output.dequantized = nullptr;
+  }
   return outputs;
 }
 

@@ -24,11 +24,12 @@ struct BlockSizes {
 };
 
 // Each has as many threads as rows or more, and no more for a row than it has steps.
-constexpr std::array<BlockSizes, 8> kSizes = {{{64, 64, 16, 128},
+constexpr std::array<BlockSizes, 9> kSizes = {{{64, 64, 16, 128},
                                                {64, 64, 8, 256},
                                                {64, 32, 16, 128},
                                                {64, 32, 8, 128},
                                                {32, 32, 16, 64},
+                                               {32, 32, 16, 128},
                                                {32, 32, 8, 128},
                                                {32, 16, 4, 64},
                                                {16, 16, 4, 64}}};

@@ -171,7 +171,8 @@ class GroupedAttention {
     if (call[5].elements() != batch_) throw UsageError("{} are not the lengths of {}", call[5], call[0]);
     if (total_ < steps_) throw UsageError("its total length {} is below that of {}", total_, call[0]);
     room_ = call.has(3) ? std::max(total_, call.ranked(3, 4).dim(2)) : total_;
-    lengths_ = reshape(cast(check_indices(call.name(), call[5], 0, total_), DType::I64), {batch_, 1, 1, 1}) + 1.0;
+    const Size longest = std::min(total_, steps_ + (call.has(3) ? call[3].dim(2) : Size(0)));
+    lengths_ = reshape(cast(check_indices(call.name(), call[5], 0, longest), DType::I64), {batch_, 1, 1, 1}) + 1.0;
     // A first prompt may be padded at its end.
     past_ = maximum(lengths_ - size_parameter(steps_), constant(lengths_, 0));
   }
