@@ -147,4 +147,4 @@ def _at_address(device_type: str, element_type: Any, shape: Sequence[int], addre
     size = math.prod(shape) * dtype.itemsize
     if size > 0 and not address:
         raise ValueError("buffer_ptr is null")
-    return OrtValue(np.frombuffer((ctypes.c_byte * size).from_address(address) if size else b"", dtype).reshape(shape))
+    return OrtValue(np.frombuffer(memoryview((ctypes.c_byte * size).from_address(address or 0)), dtype).reshape(shape))

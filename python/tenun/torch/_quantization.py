@@ -6,7 +6,7 @@ codes, so the device fuses that into whichever kernel reads it.
 
 import functools
 import weakref
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import torch
 from torch import nn
@@ -41,7 +41,7 @@ def quantize(model: nn.Module, bits: int = 8) -> nn.Module:
         for layer in layers:
             del layer.weight
             layer.packed_weight = packed
-            layer.__class__ = _quantized_class(type(layer))
+            layer.__class__ = _quantized_class(cast(Any, type(layer)))
     return model
 
 
@@ -70,7 +70,6 @@ class PackedWeight(nn.Module):
         buffers: dict[str, Any] = self._buffers
         words, scales, like = buffers["words"], buffers["scales"], buffers["like"]
         form = self.bits, self.outputs, self.inputs, like.dtype
-        weight: torch.Tensor
         if like.device.type == "tenun":
             weight = torch.ops.tenun.dequantize.default(words, scales, *form)
         else:
@@ -78,7 +77,7 @@ class PackedWeight(nn.Module):
                 weight = torch.ops.tenun.dequantize.default(words.to("tenun"), scales.to("tenun"), *form).to(
                     like.device
                 )
-        return weight
+        return cast(torch.Tensor, weight)
 
     def extra_repr(self) -> str:
         return f"bits={self.bits}"
@@ -92,7 +91,7 @@ class _Unpacked(torch.Tensor):
     def _refuse(self, _: object) -> NoReturn:
         raise RuntimeError("a quantized weight cannot be changed in place. Use load_state_dict.")
 
-    data = property(torch.Tensor.detach, _refuse)  # type: ignore[assignment]
+    data = property(torch.Tensor.detach, _refuse)
 
 
 # The tensor that a weight last put into a state dict, where the layers that are tied to it put the same one.
@@ -116,9 +115,9 @@ class _Quantized(nn.Module):
         is_tied = earlier is not None and any(earlier is value for value in destination.values())
         destination[f"{prefix}weight"] = weight = earlier if is_tied else self.packed_weight.unpack().clone()
         _saved[self.packed_weight] = weakref.ref(weight)  # type: ignore[arg-type]
-        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        super()._save_to_state_dict(destination, prefix, keep_vars)
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         *_, missing, _, errors = rest
         key, shape = f"{prefix}weight", (self.packed_weight.outputs, self.packed_weight.inputs)
         if key not in state:
@@ -128,23 +127,25 @@ class _Quantized(nn.Module):
         else:
             self.packed_weight.assign(state[key])
         others = {name: value for name, value in state.items() if name != key}
-        super()._load_from_state_dict(others, prefix, *rest)  # type: ignore[no-untyped-call]
+        super()._load_from_state_dict(others, prefix, *rest)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return _new_layer, (type(self).__bases__[1],), self.__getstate__()  # type: ignore[no-untyped-call]
 
 
 @functools.cache
-def _quantized_class(layer: type[nn.Module]) -> type[nn.Module]:
+def _quantized_class(layer: Any) -> type[nn.Module]:
     return type(f"Quantized{layer.__name__}", (_Quantized, layer), {})
 
 
-def _new_layer(layer: type[nn.Module]) -> nn.Module:
+def _new_layer(layer: Any) -> nn.Module:
     return object.__new__(_quantized_class(layer))
 
 
-@torch.library.register_fake("tenun::dequantize")
-def _(
+def _fake_weight(
     words: torch.Tensor, scales: torch.Tensor, bits: int, outputs: int, inputs: int, dtype: torch.dtype
 ) -> torch.Tensor:
     return words.new_empty((outputs, inputs), dtype=dtype)
+
+
+torch.library.register_fake("tenun::dequantize", _fake_weight)
