@@ -54,6 +54,13 @@ def test_outputs_go_where_they_are_bound(runtime):
     assert present.tolist() == y.numpy().tolist() == (2 * x).tolist()
 
 
+def test_values_on_a_device_are_copies():
+    zeros = np.zeros(2, np.float32)
+    keys, values = (tenun.onnx.OrtValue.ortvalue_from_numpy(zeros, "cuda", 0) for _ in range(2))
+    keys.update_inplace(np.float32([1, 2]))
+    assert values.numpy().tolist() == zeros.tolist() == [0, 0]
+
+
 def test_mistakes_are_named():
     session = tenun.onnx.InferenceSession(MODEL)
     binding = session.io_binding()
@@ -62,7 +69,7 @@ def test_mistakes_are_named():
     with pytest.raises(ValueError, match="no output is bound"):
         session.run_with_iobinding(binding)
     binding.bind_ortvalue_output("y", tenun.onnx.OrtValue.ortvalue_from_shape_and_type([3], 1))
-    with pytest.raises(ValueError, match=r"shape \[3\] cannot hold float32 of shape \[2\]"):
+    with pytest.raises(ValueError, match=r"'y', a tensor\(float\) of shape \[3\], cannot hold float32 of shape \[2\]"):
         session.run_with_iobinding(binding)
     with pytest.raises(ValueError, match="not on 'cuda'"):
         binding.bind_input("x", "cuda", 0, np.float32, [1], 4096)

@@ -172,7 +172,8 @@ def grouped_attention(d: Dice, lengths: list[int], steps: int, room: int):
     rotates = d.pick(0, 1)
     inputs = [*parts, *caches, np.array(lengths, np.int32) - 1, np.int32(max(lengths))]
     inputs += rotary_tables(d, 8) if rotates else [None, None]
-    inputs += [None, maybe(d, d.floats(batch, 1, steps, max(lengths)))]
+    positions = np.array(d.ints(0, 6, batch))[:, None] + np.arange(steps)
+    inputs += [maybe(d, positions) if rotates else None, maybe(d, d.floats(batch, 1, steps, max(lengths)))]
     options = d.pick({}, {"softcap": 1.5}, {"smooth_softmax": 1}, {"scale": 0.4})
     options |= d.pick({}, {"local_window_size": 2})
     inputs += [] if "softcap" in options else [maybe(d, d.floats(4))]

@@ -14,14 +14,17 @@ if TYPE_CHECKING:
 
 
 class OrtValue:
-    """A tensor that feeds a run or results from one. It shares the elements of the array that it is made from."""
+    """A tensor that feeds a run or results from one."""
 
     def __init__(self, array: Array) -> None:
         self._array = array
 
     @classmethod
-    def ortvalue_from_numpy(cls, numpy_obj: Array, device_type: str = "cpu", device_id: int = 0) -> "OrtValue":
-        return cls(np.asarray(numpy_obj, order="C"))
+    def ortvalue_from_numpy(
+        cls, numpy_obj: Array, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
+    ) -> "OrtValue":
+        """For "cpu" it shares the array's elements, and for any other device it copies them."""
+        return cls((np.asarray if device_type == "cpu" else np.array)(numpy_obj, order="C"))
 
     @classmethod
     def ortvalue_from_shape_and_type(
@@ -60,10 +63,13 @@ class OrtValue:
 
     def update_inplace(self, np_arr: Array) -> None:
         """Takes elements of its own type and shape."""
-        if (np_arr.dtype, np_arr.shape) != (self._array.dtype, self._array.shape):
-            given = f"{np_arr.dtype} of shape {list(np_arr.shape)}"
-            raise ValueError(f"a {self.data_type()} of shape {self.shape()} cannot hold {given}")
+        self._check_room(np_arr, "the value")
         np.copyto(self._array, np_arr)
+
+    def _check_room(self, array: Array, role: str) -> None:
+        if (array.dtype, array.shape) != (self._array.dtype, self._array.shape):
+            given = f"{array.dtype} of shape {list(array.shape)}"
+            raise ValueError(f"{role}, a {self.data_type()} of shape {self.shape()}, cannot hold {given}")
 
 
 class IOBinding:
@@ -108,9 +114,9 @@ class IOBinding:
 
     def get_outputs(self) -> list[OrtValue]:
         """Those of the last run, in the order in which they were bound."""
-        if self._results is None:
+        if self._results is None and None in self._places.values():
             raise RuntimeError("the binding has no outputs yet: call run_with_iobinding first")
-        return list(self._results)
+        return list(self._results or filter(None, self._places.values()))
 
     def copy_outputs_to_cpu(self) -> list[Array]:
         return [value.numpy().copy() for value in self.get_outputs()]
@@ -132,6 +138,9 @@ class IOBinding:
         if not self._places:
             raise ValueError("no output is bound: call bind_output first")
         results = session.run(list(self._places), self._inputs, run_options)
+        for (name, place), result in zip(self._places.items(), results, strict=True):
+            if place is not None:
+                place._check_room(result, f"the output {name!r}")
         values = []
         for place, result in zip(self._places.values(), results, strict=True):
             if place is not None:

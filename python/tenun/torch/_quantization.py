@@ -4,6 +4,7 @@ A quantized layer keeps its own class and forward pass. Its `weight` becomes a p
 codes, so the device fuses that into whichever kernel reads it.
 """
 
+import copy
 import functools
 import weakref
 from typing import Any, NoReturn, cast
@@ -12,6 +13,7 @@ import torch
 from torch import nn
 
 _LAYERS = (nn.Linear, nn.Embedding)
+_READ_ONLY = "a quantized weight cannot be changed in place. Use load_state_dict."
 
 
 def quantize(model: nn.Module, bits: int = 8) -> nn.Module:
@@ -24,20 +26,20 @@ def quantize(model: nn.Module, bits: int = 8) -> nn.Module:
     if bits not in (4, 8):
         raise ValueError(f"quantize takes bits=8 or bits=4, not {bits!r}")
     layers_by_weight: dict[int, list[nn.Module]] = {}
-    # A weight stays as it is if it also has another use.
+    # A weight stays as it is if it also has another use, or if its own layer rewrites it.
     kept = set()
     for name, module in model.named_modules():
         if isinstance(module, _Quantized) and module.packed_weight.bits != bits:
             raise ValueError(f"the layer {name!r} is already quantized to {module.packed_weight.bits} bits")
         for role, weight in module.named_parameters(recurse=False, remove_duplicate=False):
-            if not isinstance(module, _LAYERS) or role != "weight":
+            if not isinstance(module, _LAYERS) or role != "weight" or getattr(module, "max_norm", None) is not None:
                 kept.add(id(weight))
             elif weight.is_meta or nn.parameter.is_lazy(weight) or not weight.is_floating_point():
                 raise ValueError(f"the layer {name!r} has no weight of floats to quantize yet")
             else:
                 layers_by_weight.setdefault(id(weight), []).append(module)
     for layers in (layers for key, layers in layers_by_weight.items() if key not in kept):
-        packed = PackedWeight(layers[0].get_parameter("weight"), bits)
+        packed = PackedWeight(layers[0].get_parameter("weight"), int(bits))
         for layer in layers:
             del layer.weight
             layer.packed_weight = packed
@@ -67,17 +69,20 @@ class PackedWeight(nn.Module):
         torch.accelerator.synchronize()
 
     def unpack(self) -> torch.Tensor:
+        """On the device, which refuses writes to it."""
         buffers: dict[str, Any] = self._buffers
-        words, scales, like = buffers["words"], buffers["scales"], buffers["like"]
+        words, like = buffers["words"], buffers["like"]
+        if like.device.type != "tenun":
+            raise RuntimeError(f'a quantized layer cannot compute on {like.device}. Call model.to("tenun") first.')
         form = self.bits, self.outputs, self.inputs, like.dtype
-        if like.device.type == "tenun":
-            weight = torch.ops.tenun.dequantize.default(words, scales, *form)
-        else:
-            with torch.inference_mode():  # So that a write is refused here too.
-                weight = torch.ops.tenun.dequantize.default(words.to("tenun"), scales.to("tenun"), *form).to(
-                    like.device
-                )
-        return cast(torch.Tensor, weight)
+        return cast(torch.Tensor, torch.ops.tenun.dequantize.default(words, buffers["scales"], *form))
+
+    def export(self) -> torch.Tensor:
+        """Wherever the model is."""
+        if self.like.device.type == "tenun":
+            return self.unpack()
+        with torch.inference_mode():  # So that a write is refused here too.
+            return copy.deepcopy(self).to("tenun").unpack().to(self.like.device)
 
     def extra_repr(self) -> str:
         return f"bits={self.bits}"
@@ -89,7 +94,13 @@ class _Unpacked(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     def _refuse(self, _: object) -> NoReturn:
-        raise RuntimeError("a quantized weight cannot be changed in place. Use load_state_dict.")
+        raise RuntimeError(_READ_ONLY)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.detach().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+
+    def __deepcopy__(self, memo: Any) -> torch.Tensor:
+        return self.clone()
 
     data = property(torch.Tensor.detach, _refuse)
 
@@ -110,24 +121,33 @@ class _Quantized(nn.Module):
             weight.__class__ = _Unpacked
         return weight
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "weight":
+            raise RuntimeError(_READ_ONLY)
+        super().__setattr__(name, value)
+
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         earlier = _saved.get(self.packed_weight, lambda: None)()
         is_tied = earlier is not None and any(earlier is value for value in destination.values())
-        destination[f"{prefix}weight"] = weight = earlier if is_tied else self.packed_weight.unpack().clone()
+        destination[f"{prefix}weight"] = weight = earlier if is_tied else self.packed_weight.export()
         _saved[self.packed_weight] = weakref.ref(weight)  # type: ignore[arg-type]
         super()._save_to_state_dict(destination, prefix, keep_vars)
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
-        *_, missing, _, errors = rest
-        key, shape = f"{prefix}weight", (self.packed_weight.outputs, self.packed_weight.inputs)
+        # This comes first, since it runs the hooks that may rename keys.
+        super()._load_from_state_dict(state, prefix, *rest)
+        metadata, _, missing, unexpected, errors = rest
+        key, packed = f"{prefix}weight", self.packed_weight
+        if key in unexpected:
+            unexpected.remove(key)
         if key not in state:
             missing.append(key)
-        elif state[key].shape != shape:
+        elif state[key].shape != (shape := (packed.outputs, packed.inputs)):
             errors.append(f"size mismatch for {key}: the checkpoint has {tuple(state[key].shape)}, the model {shape}")
         else:
-            self.packed_weight.assign(state[key])
-        others = {name: value for name, value in state.items() if name != key}
-        super()._load_from_state_dict(others, prefix, *rest)
+            if metadata.get("assign_to_params_buffers"):
+                packed.like = state[key].new_empty(0)
+            packed.assign(state[key])
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return _new_layer, (type(self).__bases__[1],), self.__getstate__()  # type: ignore[no-untyped-call]

@@ -62,6 +62,8 @@ Tensor attend_with_padding(const Call& call, const std::array<Tensor, 3>& parts,
     bias = bias ? bias + of_padding : of_padding;
   }
   const bool causal = call.flag("unidirectional") && query.dim(2) > 1;
+  if (causal && key.dim(2) != past + query.dim(2))
+    throw UsageError("'unidirectional' is not supported with other numbers of new keys than of queries");
   if (causal && past != 0) {
     const Shape grid{query.dim(2), key.dim(2)};
     const Tensor last = positions(DType::I64, grid, 0) + size_parameter(past);
@@ -212,7 +214,11 @@ class GroupedAttention {
   }
 
   Tensor rotary_positions() const {
-    if (call_.has(9)) return call_.ranked(9, 2);
+    if (call_.has(9) && steps_ != total_) return call_.ranked(9, 2);
+    if (call_.has(9)) {
+      // Of a first prompt's positions, only the very first counts.
+      return slice(flatten(call_[9]), 0, 0, 1) + prim::iota(call_[9].dtype(), {1, steps_});
+    }
     return reshape(past_, {batch_, 1}) + prim::iota(DType::I64, {steps_});
   }
 
