@@ -32,6 +32,7 @@ class GlslDialect final : public Dialect {
                                                   : "gl_LocalInvocationID.x",
                  .barrier = "barrier()",
                  .exchange = "subgroupShuffleXor",
+                 .no_unrolling = "[[dont_unroll]]",
                  .hidden_zero = "zero"}),
         kernel_(kernel),
         has_wide_addresses_(target.has_64_bit_integers),
@@ -125,6 +126,7 @@ std::string extensions(const kernel::Kernel& kernel, const Target& target) {
   const auto require = [&](std::string_view name) { lines += text("#extension GL_EXT_{} : require\n", name); };
   require("buffer_reference");
   require("buffer_reference_uvec2");
+  require("control_flow_attributes");
   if (uses(kernel, DType::U8)) require("shader_explicit_arithmetic_types_int8");
   if (converts_f16(kernel)) require("shader_explicit_arithmetic_types_float16");
   if (uses(kernel, DType::U16) || converts_f16(kernel)) require("shader_explicit_arithmetic_types_int16");

@@ -35,8 +35,7 @@ class OpenClDialect final : public Dialect {
                  .thread = "get_local_id(0)",
                  .barrier = "barrier(CLK_LOCAL_MEM_FENCE)",
                  .exchange = "intel_sub_group_shuffle_xor",
-                 // Fragments leave few registers, which the driver's own unrolling would exceed.
-                 .before_loop = opencl_c::matrix_declarations(kernel).empty() ? "" : "#pragma unroll 1"}),
+                 .no_unrolling = "#pragma unroll 1"}),
         kernel_(kernel) {}
 
   std::string type(DType dtype, int lanes) const override {

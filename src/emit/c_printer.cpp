@@ -106,7 +106,8 @@ class Printer {
         return;
       case Opcode::Loop:
         names_[id] = {text("v{}", id)};
-        if (!dialect_.words.before_loop.empty()) line("{}", dialect_.words.before_loop);
+        // Fragments leave few registers, which the driver's own unrolling would exceed.
+        if (has_fragments_) line("{}", dialect_.words.no_unrolling);
         line("for ({0} {1} = {2}; {3} < {4}; ++{1}) {{", dialect_.type(held_type(dtype), 1), name(id), number(dtype, 0),
              by_value(name(id), dtype), by_value(name(a), dtype));
         ++depth_;
@@ -297,6 +298,8 @@ class Printer {
   const Target& target_;
   const Dialect& dialect_;
   std::vector<std::vector<std::string>> names_;
+  bool has_fragments_ = std::ranges::any_of(
+      kernel_.body, [](const Instruction& each) { return each.type.fragment != kernel::Fragment::None; });
   std::string source_;
   size_t depth_ = 1;
 };

@@ -25,7 +25,7 @@ class Dialect {
     std::string_view thread;
     std::string_view barrier;
     std::string_view exchange;
-    std::string_view before_loop = {};  ///< A line, if any.
+    std::string_view no_unrolling;      ///< A line before a loop.
     std::string_view hidden_zero = {};  ///< A `uint` that the driver cannot know to be zero, if it needs one.
   };
 
