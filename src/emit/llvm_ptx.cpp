@@ -24,23 +24,12 @@ constexpr unsigned kGlobalSpace = 1;
 constexpr unsigned kSharedSpace = 3;
 
 /// The assembler saves registers, and may spill some, so that more blocks fit on a multiprocessor. That gains nothing
-/// if there are no more blocks. It gains little in a product without fragments, which hides its waits by working ahead,
-/// and in a thread with many sums, which has many loads under way.
+/// if there are no more blocks, and little where a thread has arithmetic with which to hide its waits.
 bool wants_registers(const kernel::Kernel& kernel, const Target& target) {
-  const auto is_shared = [&](kernel::ValueId id) {
-    return kernel.body[id].opcode == Opcode::Load && kernel.arrays[kernel.body[id].immediate].space == Space::Shared;
+  const auto multiplies = [](const Instruction& instruction) {
+    return instruction.opcode == Opcode::Fma || instruction.opcode == Opcode::FragmentFma;
   };
-  const auto multiplies = [&](const Instruction& instruction) {
-    return instruction.opcode == Opcode::Fma && std::ranges::any_of(instruction.operands, is_shared);
-  };
-  constexpr int kManySums = 32;
-  int sums = 0;
-  for (const Instruction& instruction : kernel.body) {
-    if (instruction.opcode == Opcode::Variable && instruction.type.fragment == kernel::Fragment::None)
-      sums += instruction.type.lanes;
-  }
-  return sums >= kManySums || kernel.tasks <= target.threads / 8 / kernel.threads ||
-         std::ranges::any_of(kernel.body, multiplies);
+  return kernel.tasks <= target.threads / 8 / kernel.threads || std::ranges::any_of(kernel.body, multiplies);
 }
 
 struct Split {
