@@ -31,7 +31,9 @@ def network_bars(path: str) -> list[Bar]:
 def everyday_bars(path: str) -> list[Bar]:
     report = json.loads(Path(path).read_text())
     groups = {kind: [report[name] for name in report if name.startswith(prefix)] for prefix, kind in KINDS.items()}
-    return [(f"mean of {len(ratios)} {kind}", geometric_mean(ratios), MEAN) for kind, ratios in groups.items()]
+    return [
+        (f"mean of {len(ratios)} {kind}", geometric_mean(ratios), MEAN) for kind, ratios in groups.items() if ratios
+    ]
 
 
 def main(chart: str, networks: str, everyday: str | None = None) -> None:
