@@ -25,6 +25,7 @@ PAGES = {
         "assert optimizer.state[model.bias]['step'] == 2 and model.bias.isfinite().all()",
     ),
     "docs/quantization.md": ("", "assert scores.shape == (2, 1000) and scores.isfinite().all()"),
+    "docs/devices.md": ("import torch", "assert torch.backends.cuda.matmul.allow_tf32"),
     "docs/onnx.md": ("", "assert scores.shape == (1, 3, 1, 1)"),
 }
 
