@@ -97,6 +97,7 @@ Tensor Recorder::append_view(Node& node, const Tensor& source) {
   slice.value_->stored = {whole.stored.buffer, whole.stored.offset + first * size_of(source.dtype()),
                           is_flat ? row_major(1) : whole.stored.layout, whole.stored.derived};
   slice.value_->failure = whole.failure;
+  note_slice(slice, source);
   offset -= first;
   return append(node, std::array{&slice});
 }
@@ -159,10 +160,13 @@ Tensor Recorder::add_stored(ValueType type, std::span<const std::byte> bytes, st
   value->stored = fresh(std::move(buffer), row_major(value->type.shape.size()));
   // Uploads that come before any operation, such as a model's weights, are not held by the graph's growth.
   if (pending_.graph.size() > 0) pending_.bytes_uploaded += std::ssize(bytes);
-  return Tensor(std::move(value));
+  Tensor uploaded(std::move(value));
+  note_constant(uploaded);
+  return uploaded;
 }
 
 const Stored& Recorder::computed(const Value& value) {
+  pending_.capture.reset();
   std::exception_ptr finding;
   while (value.is_pending()) {
     try {
@@ -316,7 +320,7 @@ void Recorder::cut_if_full(Op next_op, const ValueType& next_type) {
   const int64_t fullness = std::max(pending_.graph.size() / kSoftNodes, pending_.bytes_uploaded / kSoftUploadBytes);
   if (fullness == 0 || UncutScope::is_open()) return;
   if (fullness >= kHardFactor) return cut_early(true);
-  if (pending_.is_oversized || is_in_step()) return;
+  if (pending_.is_oversized || pending_.capture || is_in_step()) return;
   const std::span<const Node> nodes = pending_.graph.nodes();
   const auto repeats = [&](const Node& node) { return node.op == next_op && node.type == next_type; };
   const auto first_made = std::ranges::find_if(nodes, [](const Node& node) { return node.op != Op::Input; });

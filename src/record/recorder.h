@@ -3,10 +3,12 @@
 #include <atomic>
 #include <optional>
 #include <span>
+#include <unordered_map>
 
 #include "execute/plan_cache.h"
 #include "platform/error.h"
 #include "platform/mutex.h"
+#include "record/captured_call.h"
 #include "record/graph_builder.h"
 #include "record/journal.h"
 #include "record/pending_graph.h"
@@ -60,6 +62,19 @@ class Recorder final : public GraphBuilder {
   void end_step();
   bool abandon_step();
   static bool is_in_step();
+
+  /// Runs the pending graph, and begins to note what a function records over some distinct variables. Gives the
+  /// capture's number, or nothing in an optimizer's step, in check mode, or while an error is due.
+  std::optional<int64_t> begin_capture(std::span<Variable* const> arguments);
+  /// Null if the function has read a value or used one that it was not given, or if the graph was cut meanwhile or has
+  /// another thread's work. Either way, all that was recorded is pending as usual.
+  std::shared_ptr<CapturedCall> end_capture(int64_t number, std::span<Variable* const> arguments,
+                                            std::span<const Tensor> results);
+  /// For an operation that would record something else the next time.
+  void spoil_capture();
+  /// Runs the pending graph and then the call. Gives nothing, and leaves the arguments as they are, if they do not fit
+  /// the call or anything would fail. Recording the function then leads to the usual error.
+  std::optional<std::vector<Tensor>> replay(CapturedCall& call, std::span<Variable* const> arguments);
 
   /// Counts the operations that have been recorded.
   int64_t time() const { return time_.load(std::memory_order_relaxed); }
@@ -119,6 +134,19 @@ class Recorder final : public GraphBuilder {
     Duty duty = Duty::Throw;
   };
 
+  struct Capture {
+    /// Where a stored value comes from: an argument, or else an upload.
+    struct Source {
+      int argument = -1;
+      size_t offset = 0;
+      bool is_slice = false;
+    };
+
+    int64_t number = 0;
+    std::vector<Tensor> arguments = {};
+    std::unordered_map<std::shared_ptr<Value>, Source> sources = {};
+  };
+
   struct Pending {
     /// Begins the next graph, in the memory of this one.
     void restart(int64_t time);
@@ -130,6 +158,7 @@ class Recorder final : public GraphBuilder {
     std::vector<Requirement> requirements;
     std::vector<std::shared_ptr<const Origin>> origins;  ///< By node, in check mode.
     std::vector<bool> follows_update;  ///< By node: it needs a large stored value to be written in part.
+    std::optional<Capture> capture;
     int64_t start_time = 0;
     int64_t bytes_uploaded = 0;
     bool has_ended_pass = false;
@@ -178,6 +207,14 @@ class Recorder final : public GraphBuilder {
   void spread_failures();
   void copy_out_slices();
 
+  // In recorder_capture.cpp.
+  /// Runs the pending graph, and says whether a call may now bypass it.
+  bool prepare_for_call();
+  void note_constant(const Tensor& constant);
+  void note_slice(const Tensor& slice, const Tensor& whole);
+  bool capture_inputs(const Capture& capture, const std::vector<bool>& is_returned, CapturedCall& call) const;
+  std::optional<std::vector<Stored>> try_run_captured(CapturedCall& call, std::span<const Tensor> arguments);
+
   // In recorder_undo.cpp.
   void write(Variable& variable, Tensor value, Write kind);
   void relieve_requirements(Requirement::Duty duty, int64_t first_pass = 0);
@@ -203,6 +240,7 @@ class Recorder final : public GraphBuilder {
   Journal journal_;
   std::vector<Journal::Action> due_actions_;
   int64_t steps_begun_ = 0;
+  int64_t captures_begun_ = 0;
   std::atomic<int64_t> time_ = 0;
   std::atomic<int64_t> errors_thrown_ = 0;
 };

@@ -82,6 +82,7 @@ void Recorder::run_pending() {
 bool Recorder::try_run_pending(std::exception_ptr& finding) {
   PendingGraph& graph = pending_.graph;
   graph.outputs().clear();
+  pending_.capture.reset();
   // An interrupted run holds buffers, which would not be seen to be donated.
   if (unfinished_) std::ignore = backend();
   journal_.pin(pending_.has_failures);

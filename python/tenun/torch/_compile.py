@@ -1,4 +1,4 @@
-"""`torch.compile(backend="tenun")`. The device records and fuses all that it is given, so a graph is just run."""
+"""`torch.compile(backend="tenun")`. The device records and fuses all that it is given, so nothing is lowered here."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -10,11 +10,15 @@ from torch.fx import GraphModule
 from torch.fx.node import map_aggregate
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from tenun.torch._replay import ReplayedGraph, can_replay
+
 _DEVICE = torch.device("tenun")
 
 
 def compile_graph(module: GraphModule, examples: Sequence[object], **options: object) -> Callable[..., Any]:
     devices = {x.device.type for node in module.graph.nodes for x in _tensors(node.meta.get("example_value"))}
+    if devices == {"tenun"} and can_replay(module, examples):
+        return ReplayedGraph(module, examples)
     if devices != {"cpu"}:
         return module.forward
     # Tensors on the CPU visit the device as copies, so PyTorch first takes writes and aliasing out of the graph.

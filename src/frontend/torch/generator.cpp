@@ -8,6 +8,7 @@
 #include "frontend/torch/storage.h"
 #include "graph/evaluate.h"
 #include "platform/error.h"
+#include "record/recorder.h"
 
 namespace tenun::bridge {
 namespace {
@@ -71,6 +72,7 @@ ops::RandomStream reserve_random(const c10::IValue& generator, int64_t count) {
   if (source.device().type() != kDevice.type()) {
     throw UsageError("Expected a 'tenun' device type for generator but found '{}'", source.device().str());
   }
+  Recorder::instance().spoil_capture();
   const std::scoped_lock lock(source.mutex());
   ops::RandomStream reserved{source.current_seed(), source.get_offset()};
   source.set_offset(reserved.counter + count);

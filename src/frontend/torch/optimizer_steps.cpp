@@ -19,15 +19,8 @@
 namespace tenun::bridge {
 namespace {
 
-/// Tracers and dispatch modes must see the operators of a step. One that has already seen this call must not, as its
-/// graph would take the step twice.
-bool is_traced() {
-  using Key = c10::DispatchKey;
-  const c10::DispatchKeySet keys = c10::impl::tls_local_dispatch_key_set().included_;
-  return keys.has(Key::Python) || keys.has(Key::PreDispatch) || keys.has(Key::Functionalize) || keys.has(Key::Tracer);
-}
-
-/// Whether each list is empty, or has a tensor like each weight and apart from it.
+/// Whether each list is empty, or has a tensor like each weight and apart from it. Tracers must see the operators of a
+/// step.
 bool are_alike(at::TensorList weights, std::initializer_list<at::TensorList> lists) {
   if (weights.empty() || is_traced() || !are_ordinary_floats(weights) || weights[0].itemsize() < sizeof(float))
     return false;

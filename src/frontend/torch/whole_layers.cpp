@@ -29,6 +29,12 @@ bool are_ordinary_floats(at::TensorList tensors) {
          tensors[0].is_floating_point() && !c10::isFloat8Type(tensors[0].scalar_type());
 }
 
+bool is_traced() {
+  using Key = c10::DispatchKey;
+  const c10::DispatchKeySet keys = c10::impl::tls_local_dispatch_key_set().included_;
+  return keys.has(Key::Python) || keys.has(Key::PreDispatch) || keys.has(Key::Functionalize) || keys.has(Key::Tracer);
+}
+
 bool needs_pieces(const Tensors& gradients) {
   return at::GradMode::is_enabled() || !std::ranges::all_of(gradients, is_ordinary);
 }

@@ -24,6 +24,10 @@ bool is_ordinary(const at::Tensor& tensor);
 /// Whether all are ordinary, with one floating type.
 bool are_ordinary_floats(at::TensorList tensors);
 
+/// Whether a tracer or a dispatch mode is to see this thread's operators. One that has already seen the current call
+/// does not count.
+bool is_traced();
+
 /// Whether a backward pass must itself be differentiated or transformed, which only PyTorch's pieces can be.
 bool needs_pieces(const Tensors& gradients);
 /// The gradients of `inputs`, by running `pieces` on them under autograd.
