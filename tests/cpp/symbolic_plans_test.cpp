@@ -69,6 +69,39 @@ std::unique_ptr<Backend> uncached(std::unique_ptr<Device> device) {
   return make_kernel_backend(std::move(device), {.candidate = 0, .cache_folder = std::nullopt});
 }
 
+/// Four layers of one width on `n` rows.
+std::string layers(int64_t width, int64_t n) {
+  std::string source = text("%y0 = input f32[{},{}]\n", n, width);
+  for (int layer = 0; layer < 4; ++layer) {
+    source +=
+        text("%w{0} = input f32[{2},{2}]\n%y{1} = contract f32[{3},{2}] %y{0} %w{0} sum over [{2}] (i0,i2) (i1,i2)\n",
+             layer, layer + 1, width, n);
+  }
+  return source + "return %y4";
+}
+
+TEST(SymbolicPlans, AModelOfAnotherWidthKeepsItsWeightsPacked) {
+  const std::unique_ptr<Backend> backend = uncached(open_device("cpu"));
+  for (const int64_t width : {24, 40}) {
+    for (const int64_t rows : {33, 34, 35, 37}) {
+      const Graph graph = parse_graph(layers(width, rows));
+      std::vector<Stored> inputs;
+      for (const Node& node : graph.nodes) {
+        if (node.op == Op::Input) inputs.push_back(fresh(backend->memory().allocate(node.type.bytes()), row_major(2)));
+      }
+      backend->compile(graph)->run(inputs, {});
+      EXPECT_FALSE(inputs.back().derived->empty()) << rows << " rows of " << width;
+    }
+  }
+}
+
+TEST(SymbolicPlans, MatricesThatKeepChangingAreNoWeights) {
+  const auto of_width = [](int64_t width) { return layers(width, 5); };
+  const auto counts =
+      compilations(*uncached(open_device("cpu")), of_width, {33, 34, 35, 36, 37, 38, 39, 40, 41, 42, 43});
+  EXPECT_EQ(counts.back(), 0);
+}
+
 TEST(SymbolicPlans, ACpuCompilesNothingFromTheFourthSizeOn) {
   for (const auto& source : {decoding, encoding}) {
     const auto counts =

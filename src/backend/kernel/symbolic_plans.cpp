@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <list>
 
+#include "backend/kernel/weight_inputs.h"
 #include "execute/profile.h"
 #include "execute/stats.h"
 #include "platform/dump.h"
@@ -15,6 +16,8 @@ constexpr size_t kExactGraphs = 2;
 constexpr size_t kMaxStructures = 1024;
 constexpr size_t kMaxNumbers = size_t{1} << 23;
 constexpr size_t kMaxPlans = 32;  ///< Of one structure.
+/// Inputs that have had more sizes than this are no weights after all.
+constexpr size_t kMaxModels = 6;
 
 /// How many runs show that a size recurs: those after which exact kernels would have paid for compiling them.
 int64_t runs_to_recur(const CompiledPlan& compiled) {
@@ -106,7 +109,8 @@ SymbolicPlans::SymbolicPlans(DeviceContext& context, Optimizations optimizations
 std::unique_ptr<Executable> SymbolicPlans::get(const Graph& graph, int preconditions) {
   if (!is_on_ || profiling()) return exact(graph, preconditions);
   const GraphNumbers numbers(graph);
-  const std::shared_ptr<Structure> structure = structure_of(numbers, preconditions);
+  const std::shared_ptr<Structure> structure =
+      structure_of(numbers, model_key(graph, numbers.structure), preconditions);
   std::optional<SizeModel::Values> values = structure->model ? structure->model->match(numbers) : std::nullopt;
   if (!values) {
     structure->history.add(numbers);
@@ -120,8 +124,21 @@ std::unique_ptr<Executable> SymbolicPlans::get(const Graph& graph, int precondit
   return std::make_unique<Instance>(*this, structure, *std::move(values));
 }
 
-std::shared_ptr<SymbolicPlans::Structure> SymbolicPlans::structure_of(const GraphNumbers& graph, int preconditions) {
-  const Digest key = digest(text("sizes\n{}\n{}", graph.structure, preconditions));
+Digest SymbolicPlans::model_key(const Graph& graph, const Digest& structure) {
+  if (weights_.size() >= kMaxStructures) weights_.clear();
+  const auto [entry, is_new] = weights_.try_emplace(structure);
+  auto& [inputs, models] = entry->second;
+  if (is_new) inputs = weight_inputs(graph);
+  std::vector<int64_t> sizes;
+  for (const NodeId input : inputs) sizes.insert(sizes.end(), graph[input].shape().begin(), graph[input].shape().end());
+  const Digest model = digest(std::as_bytes(std::span(sizes)));
+  if (models.size() < kMaxModels) models.insert(model);
+  return models.contains(model) ? model : Digest();
+}
+
+std::shared_ptr<SymbolicPlans::Structure> SymbolicPlans::structure_of(const GraphNumbers& graph, const Digest& model,
+                                                                      int preconditions) {
+  const Digest key = digest(text("sizes\n{}\n{}\n{}", graph.structure, model, preconditions));
   auto found = structures_.find(key);
   if (found == structures_.end()) {
     while (structures_.size() >= kMaxStructures || numbers_ > kMaxNumbers) {

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <set>
 
 #include "backend/kernel/kernel_executable.h"
 #include "backend/kernel/size_model.h"
@@ -13,6 +14,9 @@ namespace tenun {
 /// one only where its guards fail. A size that recurs gets an exact plan after all. The disk remembers both which sizes
 /// vary and which recur, so a later process starts with the kernels that this one ended with. A profile counts
 /// each kernel's work from its nest, so it gets only exact plans.
+///
+/// Two models that differ only in the sizes of their weights count as two structures. Weights of symbolic sizes could
+/// be neither packed nor unpacked well.
 class SymbolicPlans {
  public:
   /// Fills in a plan whose symbols are those of the graph.
@@ -26,7 +30,14 @@ class SymbolicPlans {
   struct Structure;
   class Instance;
 
-  std::shared_ptr<Structure> structure_of(const GraphNumbers& graph, int preconditions);
+  struct Weights {
+    std::vector<NodeId> inputs;
+    std::set<Digest> models;  ///< The sizes that those have had.
+  };
+
+  /// What tells the graph's model from others of its structure, if anything.
+  Digest model_key(const Graph& graph, const Digest& structure);
+  std::shared_ptr<Structure> structure_of(const GraphNumbers& graph, const Digest& model, int preconditions);
   std::unique_ptr<Executable> exact(const Graph& graph, int preconditions);
   std::shared_ptr<const CompiledPlan> symbolic(Structure& structure, const SizeModel::Values& values);
 
@@ -36,6 +47,7 @@ class SymbolicPlans {
   DiskCache& disk_;
   Compile compile_;
   std::map<Digest, std::shared_ptr<Structure>> structures_;
+  std::map<Digest, Weights> weights_;
   size_t numbers_ = 0;  ///< Of one graph of each structure.
   int64_t uses_ = 0;
 };
