@@ -143,6 +143,20 @@ Tensor count_occurrences(const Tensor& x, const Tensor& weights, int64_t least) 
                  : count_bins(bins, size);
 }
 
+Tensor is_among(const Tensor& x, const Tensor& candidates) {
+  // So many comparisons in vectors take about as long as one binary search.
+  constexpr int64_t kMaxCompared = 32;
+  const Size count = candidates.elements();
+  if (count == 0 || x.elements() == 0) return zeros(DType::Bool, x.shape());
+  const Tensor flat = flatten(x);
+  if (count <= kMaxCompared || flat.elements() <= kMaxCompared)
+    return reshape(reduce(Aggregate::Max, binary(Op::Eq, unsqueeze(flat, 1), candidates), {1}, false), x.shape());
+  const Tensor sorted = sort(candidates, 0, false).values;
+  // Without the last candidate, every place is in range.
+  const Tensor places = search_sorted(slice(sorted, 0, 0, count - 1), flat, false);
+  return reshape(binary(Op::Eq, prim::gather(sorted, places, 0), flat), x.shape());
+}
+
 Unique unique(const Tensor& x, int64_t dim) {
   const int axis = normalize_dim("unique", dim, x.rank());
   if (x.dim(axis) == 0) return unique_consecutive(x, axis);

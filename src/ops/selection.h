@@ -27,6 +27,9 @@ Tensor repeated_positions(const Tensor& counts, std::optional<int64_t> total = s
 /// occurs, or the sum of the `weights` of those that equal it.
 Tensor count_occurrences(const Tensor& x, const Tensor& weights, int64_t least);
 
+/// Whether each element of `x` equals one of the vector `candidates`, of the same type. Nothing is read.
+Tensor is_among(const Tensor& x, const Tensor& candidates);
+
 /// All but `values` are I64 vectors.
 struct Unique {
   Tensor values;

@@ -63,6 +63,19 @@ def test_unique_counts_a_narrow_span_and_sorts_a_wide_one(numbers):
     assert_matches_cpu(lambda x: [t.unique(return_inverse=True, return_counts=True) for t in (x, x.char())], x)
 
 
+@pytest.mark.parametrize(("elements", "candidates"), [(0, 3), (3, 0), (5, 100), (100, 5), (100, 33), (300, 200)])
+@pytest.mark.parametrize("dtype", [torch.int64, torch.float16])
+def test_isin_compares_few_candidates_and_searches_many(elements, candidates, dtype):
+    torch.manual_seed(0)
+    x, among = torch.randint(-90, 90, (2, elements)).to(dtype), torch.randint(-70, 70, (candidates,)).float()
+    if elements > 3 and candidates > 3:
+        among[:3] = torch.tensor([torch.nan, -0.0, 80])
+        x[0, :3] = torch.tensor([torch.nan if dtype.is_floating_point else 81, 0, 80])
+    expected = (x.t()[..., None] == among).any(-1)
+    for invert in (False, True):
+        assert torch.equal(torch.isin(x.to("tenun").t(), among.to("tenun"), invert=invert).cpu(), expected ^ invert)
+
+
 def test_search_finds_either_end_of_a_run():
     def search(boundaries, x):
         return torch.searchsorted(boundaries, x), torch.bucketize(x, boundaries, right=True, out_int32=True)

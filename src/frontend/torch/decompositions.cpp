@@ -34,7 +34,6 @@ constexpr std::array kDecomposed = {
     "im2col",
     "isin.Scalar_Tensor",
     "isin.Tensor_Scalar",
-    "isin.Tensor_Tensor",
     "linalg_cross",
     "log_sigmoid_backward",
     "log_sigmoid_forward",

@@ -9,6 +9,7 @@
 #include "ops/indexing.h"
 #include "ops/movement.h"
 #include "ops/primitives.h"
+#include "ops/selection.h"
 
 namespace tenun::bridge {
 namespace {
@@ -89,7 +90,20 @@ void bucketize(Call& call) {
   search(call, 1, call.flag(3));
 }
 
+/// Text generation calls it for each token with other strides, for each of which a decomposition would be traced.
+void isin(Call& call) {
+  const DType dtype = to_dtype(at::native::result_type(c10::ArrayRef({call.tensor(0), call.tensor(1)})));
+  const auto operand = [&](size_t position) {
+    const Tensor x = call.value(position);
+    if (computable(x.dtype()) == DType::Bool) throw Unsupported();
+    return prim::cast(x, computable(dtype));
+  };
+  const Tensor found = ops::is_among(operand(0), ops::flatten(operand(1)));
+  call.give(call.flag(3) ? prim::unary(Op::Not, found) : found);
+}
+
 const Operators kOperators = {
+    {"isin.Tensor_Tensor", isin},
     {"sort.stable", sort},
     {"topk", topk},
     {"kthvalue", kthvalue},
