@@ -77,7 +77,7 @@ class GlslDialect final : public Dialect {
   int widest_access(int array) const override { return widest_[array]; }
 
   std::string place(int array, int lanes, Offset offset) const override {
-    const auto [space, dtype, elements, is_streamed] = kernel_.arrays[array];
+    const auto [space, dtype, elements] = kernel_.arrays[array];
     if (space == Space::Shared || !has_wide_addresses_) {
       const std::string position = text("uint({}) / {}u + {}u", offset.variable, lanes, offset.constant / lanes);
       if (space == Space::Shared) return text("a{}[{}]", array, position);
@@ -158,7 +158,7 @@ std::string glsl_source(const kernel::Kernel& kernel, const Target& target, Glsl
   std::string shared;
   std::string arguments;
   for (int array = 0; array < std::ssize(kernel.arrays); ++array) {
-    const auto [space, dtype, elements, is_streamed] = kernel.arrays[array];
+    const auto [space, dtype, elements] = kernel.arrays[array];
     const int lanes = dialect.widest_access(array);
     if (space == Space::Shared) {
       const int64_t length = ceil_div(round_up(elements * size_of(dtype), alignment), lanes * size_of(dtype));

@@ -72,7 +72,7 @@ class OpenClDialect final : public Dialect {
   /// The type of an array's elements, with their address space.
   std::string element(size_t array, int lanes) const {
     constexpr std::array kSpaces = {"__global const", "__global", "__local"};
-    const auto [space, dtype, elements, is_streamed] = kernel_.arrays[array];
+    const auto [space, dtype, elements] = kernel_.arrays[array];
     return text("{} {}", kSpaces[static_cast<size_t>(space)], type(stored_type(dtype), lanes));
   }
 
@@ -87,7 +87,7 @@ std::string opencl_source(const kernel::Kernel& kernel, const std::string& name,
   std::string parameters;
   std::string arrays;
   for (size_t array = 0; array < kernel.arrays.size(); ++array) {
-    const auto [space, dtype, elements, is_streamed] = kernel.arrays[array];
+    const auto [space, dtype, elements] = kernel.arrays[array];
     if (space == Space::Shared) {
       arrays += text("  {} a{}[{}] __attribute__((aligned(32)));\n", dialect.element(array, 1), array, elements);
       continue;

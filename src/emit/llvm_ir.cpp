@@ -50,12 +50,11 @@ class CpuSpeller final : public LlvmSpeller {
     switch (instruction.opcode) {
       case Opcode::Task: return ir_.CreateTrunc(body_->getArg(kernel_.arrays.size()), type_of(instruction.type));
       case Opcode::Prefetch: {
-        const kernel::Array& array = kernel_.arrays[instruction.immediate];
-        const bool writes = array.space == Space::Output;
-        const int locality = array.is_streamed ? 0 : 2;
+        constexpr int kSecondLevel = 2;
+        const bool writes = kernel_.arrays[instruction.immediate].space == Space::Output;
         llvm::Value* line = address(instruction, operand(instruction, 0));
         return ir_.CreateIntrinsic(llvm::Intrinsic::prefetch, {ir_.getPtrTy()},
-                                   {line, ir_.getInt32(writes ? 1 : 0), ir_.getInt32(locality), ir_.getInt32(1)});
+                                   {line, ir_.getInt32(writes ? 1 : 0), ir_.getInt32(kSecondLevel), ir_.getInt32(1)});
       }
       default: throw InternalError("a CPU kernel has an instruction that is for GPUs");
     }
@@ -116,7 +115,7 @@ void add_kernel(llvm::Module& module, const kernel::Kernel& kernel, const std::s
 
 std::vector<size_t> scratch_offsets(const kernel::Kernel& kernel) {
   std::vector<size_t> offsets = {0};
-  for (const auto& [space, dtype, elements, is_streamed] : kernel.arrays) {
+  for (const auto& [space, dtype, elements] : kernel.arrays) {
     offsets.push_back(offsets.back() + (space == Space::Shared ? round_up(elements * size_of(dtype), 64) : 0));
   }
   return offsets;

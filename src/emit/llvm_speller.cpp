@@ -32,8 +32,10 @@ llvm::Value* permute(llvm::IRBuilderBase& ir, const Target& target, llvm::Value*
     return ir.CreateBitCast(ir.CreateCall(callee, {ir.CreateBitCast(vector, bits), ir.CreateZExt(lanes, bits)}), type);
   }
   llvm::Value* result = llvm::PoisonValue::get(vector->getType());
-  for (uint64_t lane = 0; lane < llvm::cast<llvm::FixedVectorType>(vector->getType())->getNumElements(); ++lane) {
-    llvm::Value* element = ir.CreateExtractElement(vector, ir.CreateExtractElement(lanes, lane));
+  const uint64_t count = llvm::cast<llvm::FixedVectorType>(type)->getNumElements();
+  for (uint64_t lane = 0; lane < count; ++lane) {
+    llvm::Value* element =
+        ir.CreateExtractElement(vector, ir.CreateAnd(ir.CreateExtractElement(lanes, lane), count - 1));
     result = ir.CreateInsertElement(result, element, lane);
   }
   return result;

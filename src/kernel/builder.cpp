@@ -113,7 +113,34 @@ Value Builder::compute(Op op, std::span<const Value> operands, DType result) {
 
 Value Builder::cast(Value value, DType to) {
   if (const auto known = as_constant(value)) return constant(tenun::cast(*known, to), value.type.lanes);
-  return value.dtype() == to ? value : expand_cast(value, to);
+  if (value.dtype() == to) return value;
+  const Value looked_up = to == DType::F32 ? look_up_nibbles(value) : Value();
+  return looked_up ? looked_up : expand_cast(value, to);
+}
+
+/// Signed fields of four bits as floats, by a shift and a permutation in place of two shifts and a conversion. Absent
+/// for any other value, or unless the sixteen floats fill a register.
+Value Builder::look_up_nibbles(Value fields) {
+  constexpr int kValues = 16;
+  constexpr int kTop = 28;
+  const auto distance = [&](Value shifted, Op op) -> std::optional<int64_t> {
+    const Instruction& made = instructions_[shifted.id];
+    if (made.opcode != Opcode::Compute || made.op != op) return std::nullopt;
+    const std::optional<Scalar> known = as_constant(value(made.operands[1]));
+    return known ? std::optional(known->to_integer()) : std::nullopt;
+  };
+  const bool fills_register = fields.type.lanes == kValues && target_.lanes(DType::F32) == kValues;
+  if (target_.is_gpu() || fields.dtype() != DType::I32 || !fills_register || distance(fields, Op::Shr) != kTop)
+    return {};
+  Value words = value(instructions_[fields.id].operands[0]);
+  int64_t lowest_bit = kTop;
+  if (const std::optional<int64_t> raised = distance(words, Op::Shl); raised && *raised <= kTop) {
+    words = value(instructions_[words.id].operands[0]);
+    lowest_bit -= *raised;
+  }
+  const Value sign = literal(fields, 8);
+  const Value table = expand_cast((lane_numbers(fields.type) ^ sign) - sign, DType::F32);
+  return extract(table, words >> static_cast<int>(lowest_bit));
 }
 
 Value Builder::bitcast(Value value, DType to) {

@@ -108,6 +108,7 @@ class Builder {
   Value place(const Instruction& instruction, size_t depth);
   Value append(const Instruction& instruction) { return place(instruction, blocks_.size() - 1); }
   Value pure(const Instruction& instruction, bool may_hoist = true);
+  Value look_up_nibbles(Value fields);
   Value simplified(Op op, std::span<const Value> operands);
   void block(const Instruction& opening, const std::function<void(Value)>& body);
 

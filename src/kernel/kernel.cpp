@@ -77,8 +77,7 @@ bool loops_too_long(const Kernel& kernel, const Target& target) {
 
 std::string to_text(const Array& array) {
   const std::string size = array.elements == 0 ? "" : text("[{}]", array.elements);
-  return text("{} {}{}{}", kSpaceNames[static_cast<size_t>(array.space)], array.dtype, size,
-              array.is_streamed ? " streamed" : "");
+  return text("{} {}{}", kSpaceNames[static_cast<size_t>(array.space)], array.dtype, size);
 }
 
 std::string to_text(const Kernel& kernel, ValueId id) {

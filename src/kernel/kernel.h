@@ -50,7 +50,7 @@ enum class Opcode : uint8_t {
   Thread,    ///< This thread's number in its task.
   Lanes,     ///< The vector 0, 1, 2, ...
   Splat,     ///< (scalar)
-  Extract,   ///< (vector): lane `immediate`. On a CPU also (vector, I32 vector): the lanes that the second names.
+  Extract,   ///< (vector): lane `immediate`. On a CPU also (vector, I32 vector): the lanes that its low bits name.
   Shuffle,   ///< (a, b): the lanes `Kernel::shuffles[immediate]` of a followed by b. One lane is a scalar.
   Exchange,  ///< (scalar of 32 bits): its value in the thread whose number is this one's xor `immediate`.
   Compute,   ///< (operands...): the elementwise primitive `op`, which `is_native`.
@@ -99,8 +99,6 @@ struct Array {
   Space space = Space::Input;
   DType dtype = DType::F32;
   int64_t elements = 0;  ///< Of a Shared array.
-  /// A hint that it is read once, so that its lines should not displace others from the caches.
-  bool is_streamed = false;
 };
 
 /// A program that a device runs on `threads` threads for each of `tasks` independent tasks. A GPU calls a task a

@@ -21,8 +21,7 @@ enum class Optimization : uint8_t {
   InlineElementwise,  ///< Computing elementwise values inside their readers.
   InlineTransforms,
   Fuse,
-  Donation,  ///< Overwriting the inputs that nothing else holds.
-  MarkStreams,
+  Donation,   ///< Overwriting the inputs that nothing else holds.
   SkipZeros,  ///< Leaving out a matmul's products with the zeros that a ReLU made, on a CPU.
   SliceSteps,
   MatmulInstructions,  ///< Dot instructions and matrix units.
@@ -31,13 +30,10 @@ enum class Optimization : uint8_t {
 };
 
 inline constexpr std::array<std::string_view, 19> kOptimizationNames = {
-    "commute_gathers",    "narrow_factors",      "fuse_attention",
-    "sort_kernels",       "sort_scatters",       "matrix_routines",
-    "winograd",           "prepare_weights",     "hoist_small",
-    "inline_elementwise", "inline_transforms",   "fuse",
-    "donation",           "mark_streams",        "skip_zeros",
-    "slice_steps",        "matmul_instructions", "symbolic_plans",
-    "remember_sizes"};
+    "commute_gathers",     "narrow_factors", "fuse_attention",  "sort_kernels", "sort_scatters",
+    "matrix_routines",     "winograd",       "prepare_weights", "hoist_small",  "inline_elementwise",
+    "inline_transforms",   "fuse",           "donation",        "skip_zeros",   "slice_steps",
+    "matmul_instructions", "symbolic_plans", "remember_sizes"};
 
 /// Those that are switched on. By default, all are.
 class Optimizations {

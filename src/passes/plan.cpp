@@ -19,7 +19,6 @@
 #include "passes/graph/split_reductions.h"
 #include "passes/graph/split_serial.h"
 #include "passes/graph/winograd.h"
-#include "passes/memory/mark_streams.h"
 #include "passes/memory/plan_memory.h"
 #include "platform/dump.h"
 #include "platform/text.h"
@@ -97,7 +96,6 @@ Plan make_plan(const Graph& graph, const Target& target, std::string_view name, 
   }
   laps.restart();
   Plan plan = plan_memory(current, is_root, groups, target, preconditions);
-  if (enabled.has(Optimization::MarkStreams)) mark_streams(plan, target);
   if (target.is_gpu() || !enabled.has(Optimization::SkipZeros)) {
     for (Plan::Step& step : plan.steps) step.nest.has_sparse_factor = false;
   }

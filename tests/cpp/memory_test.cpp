@@ -67,15 +67,6 @@ TEST(Weights, ThatNoCacheHoldsAreNotCopiedForOneRow) {
   EXPECT_FALSE(packs(layer(1, 50'000)));
 }
 
-TEST(Weights, AreStreamedIfNoCacheHoldsThemAndFewRowsReadThem) {
-  const auto is_streamed = [](const Plan& plan) {
-    return std::ranges::any_of(plan.steps.back().nest.arrays, &kernel::Array::is_streamed);
-  };
-  EXPECT_TRUE(is_streamed(layer(1, 50'000)));
-  EXPECT_FALSE(is_streamed(layer(1, 1024)));
-  EXPECT_FALSE(is_streamed(layer(64, 50'000)));
-}
-
 TEST(Updates, FromTheirOwnBaseDoNotCopyIt) {
   const auto points_of_steps = [](int offset) {
     const std::string source = text(R"(

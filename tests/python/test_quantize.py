@@ -61,6 +61,20 @@ def test_a_model_computes_with_those_weights(bits, rows):
 
 
 @pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("shape", [(32, 64), (256, 192), (100, 70)])
+def test_one_row_is_exact_for_every_code_in_every_place(bits, shape):
+    torch.manual_seed(0)
+    layer, half = nn.Linear(*shape, bias=False), 2 ** (bits - 1)
+    codes = torch.randint(-half, half, layer.weight.shape)
+    codes[:, 1::32] = -half
+    codes[0, 1::32], codes[0, 2::32] = half - 1, -half
+    layer.weight.data = codes * 2.0 ** torch.randint(-1, 2, (shape[1], 1))
+    x = torch.randint(-20, 20, (1, shape[0])).float()
+    expected = layer(x)
+    assert torch.equal(tenun.torch.quantize(layer.to("tenun"), bits)(x.to("tenun")).cpu(), expected)
+
+
+@pytest.mark.parametrize("bits", [4, 8])
 def test_tied_weights_are_held_once_and_no_floats_remain(bits):
     model = nn.Sequential(nn.Embedding(4096, 512), nn.Linear(512, 4096, bias=False))
     model[1].weight = model[0].weight

@@ -37,9 +37,9 @@ struct Expression {
   bool sole_reader = false;  ///< Of some contraction, which need not be stored if this expression is.
 };
 
-/// Whether the node gives its operand's values again, so that it is never better to store it than the operand.
+/// Whether the node gives its operand's values or bits again, so that it is never better to store it than the operand.
 bool only_moves(const Graph& graph, const Node& node) {
-  return node.op == Op::View || node.op == Op::Pad || widens(graph, node);
+  return node.op == Op::View || node.op == Op::Pad || node.op == Op::Bitcast || widens(graph, node);
 }
 
 /// Whether the operand is as large as attention's scores. It is computed again for each result, rather than stored.

@@ -12,7 +12,6 @@ CostModel::CostModel(const Target& target) {
   caches.slab_bytes = ceil_div(target.level2_bytes, 8);
   caches.private_bytes = target.threads * target.level2_bytes;
   caches.shared_bytes = 6 * caches.private_bytes;
-  caches.uncached_bytes = std::min(8 * caches.shared_bytes, int64_t{128} << 20);
   caches.min_run_bytes = target.level2_bytes / 4096;
   rates.element_fmas = target.element_fmas;
   if (target.is_gpu()) {

@@ -20,9 +20,8 @@ struct CostModel {
     int64_t resident_bytes = 0;
     /// What one sweep should touch, if the next one is to find it all there.
     int64_t slab_bytes = 0;
-    int64_t private_bytes = 0;   ///< Of all threads' own caches together.
-    int64_t shared_bytes = 0;    ///< What a process can count on of the cache behind those.
-    int64_t uncached_bytes = 0;  ///< More than that cache is likely to hold.
+    int64_t private_bytes = 0;  ///< Of all threads' own caches together.
+    int64_t shared_bytes = 0;   ///< What a process can count on of the cache behind those.
     /// Memory is read at its full speed in runs of this length.
     int64_t min_run_bytes = 0;
     /// Addresses that are a multiple of this apart compete for a few of a cache's sets.

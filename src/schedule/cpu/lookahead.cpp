@@ -90,10 +90,10 @@ void StreamLookahead::fetch(const std::vector<Site>& sites, const std::vector<Te
   std::set<Access> accesses;
   const auto add = [&](int array, const Index& index) {
     const auto [least, greatest] = index.range();
-    if (!is_plain(index) || index.coefficient(schedule_.vector_axis) != 1 ||
-        greatest - least < caches_.resident_bytes / size_of(nest_.arrays[array].dtype)) {
-      return;
-    }
+    const bool is_large = greatest - least >= caches_.resident_bytes / size_of(nest_.arrays[array].dtype);
+    // Packed weights are cold however small they are, since a model has many.
+    const bool is_wanted = is_plain(index) ? is_large : is_in_panels(index);
+    if (!is_wanted || index.coefficient(schedule_.vector_axis) != 1) return;
     for (const Site& site : sites) {
       Position position = site.position;
       Shape within(inner.size());
@@ -112,12 +112,18 @@ void StreamLookahead::fetch(const std::vector<Site>& sites, const std::vector<Te
   const int64_t lines = std::ssize(accesses) * ceil_div(schedule_.lanes * size_of(DType::F32), caches_.line_bytes);
   const int64_t iterations = ceil_div(caches_.lines_in_flight, std::max<int64_t>(lines, 1));
   for (const auto& [array, here, index] : accesses) {
-    const int64_t ahead = distance(index, iterations);
-    if (ahead == 0) continue;
     const int64_t line = caches_.line_bytes / size_of(nest_.arrays[array].dtype);
+    // Panels are read from end to end.
+    const int64_t ahead = is_plain(index) ? distance(index, iterations) : caches_.lines_in_flight * line;
+    if (ahead == 0) continue;
     for (int64_t lane = 0; lane < schedule_.lanes; lane += line)
       writer_.builder().prefetch(array, writer_.value_of(here + ahead + lane));
   }
+}
+
+bool StreamLookahead::is_in_panels(const Index& index) const {
+  const int column = schedule_.vector_axis;
+  return !nest_.reductions.empty() && panel_width(index, column) == schedule_.lanes * schedule_.unroll[column];
 }
 
 /// How far an index moves in at least this many iterations, by whole turns of one loop that is long enough.

@@ -9,6 +9,7 @@
 
 #include "schedule/cost/cost_model.h"
 #include "schedule/cpu/lookahead.h"
+#include "schedule/cpu/packed_sum.h"
 #include "schedule/nest/accesses.h"
 #include "schedule/nest/reduction.h"
 
@@ -133,23 +134,6 @@ std::optional<std::array<int, 2>> crossed_axes(const Nest& nest, int vector_axis
   return std::array{rows, columns};
 }
 
-/// Where a product with one row unpacks panels of weights, takes all the codes of a word at once, and a panel's width.
-bool unroll_packed_words(const Nest& nest, Schedule& schedule) {
-  constexpr int64_t kMaxCodes = 16;
-  constexpr int64_t kVectors = 4;
-  const std::vector<int> reduced = nest.axes_with(Role::Reduced);
-  if (reduced.size() < 2 || nest.has_runtime_sizes || nest.axes[reduced.back()].extent > kMaxCodes) return false;
-  const int column = schedule.vector_axis;
-  const auto has_words = [&](const Term* load) {
-    return panel_width(load->index, column) % (kVectors * schedule.lanes) == 0 &&
-           !load->index.depends_on(reduced.back());
-  };
-  if (std::ranges::none_of(loads_of(nest, nest.all_factors()), has_words)) return false;
-  schedule.unroll[reduced.back()] = nest.axes[reduced.back()].extent;
-  schedule.unroll[column] = largest_divisor(nest.axes[column].extent / schedule.lanes, kVectors);
-  return true;
-}
-
 /// Spends registers first on the axes along which a load is shared, then on more vectors, which hide latency.
 void choose_unrolling(const Nest& nest, const Target& target, Schedule& schedule) {
   if (unroll_packed_words(nest, schedule)) return;
@@ -183,15 +167,12 @@ void choose_unrolling(const Nest& nest, const Target& target, Schedule& schedule
     schedule.unroll[*axis] = nest.axes[*axis].extent;
     return;
   }
-  // Rows that are read one after the other form a single stream, which needs little room in the first-level cache.
-  const bool streams_rows = nest.axes[schedule.vector_axis].role == Role::Reduced &&
-                            std::ranges::any_of(nest.arrays, &kernel::Array::is_streamed);
   for (auto axis = kept.rbegin(); axis != kept.rend(); ++axis) {
     const bool shared = std::ranges::any_of(loads, [&](const Term* load) {
       return !load->index.depends_on(*axis) &&
              std::ranges::any_of(reduced, [&](int over) { return load->index.depends_on(over); });
     });
-    if (!shared || *axis == schedule.vector_axis || streams_rows) continue;
+    if (!shared || *axis == schedule.vector_axis) continue;
     schedule.unroll[*axis] = largest_divisor(nest.axes[*axis].extent, room);
     if (!window && schedule.unroll[*axis] < kMinRows && room >= kMinRows && nest.axes[*axis].extent >= kLongAxis)
       schedule.unroll[*axis] = kMinRows;
@@ -397,9 +378,11 @@ class StreamWriter {
     for (size_t each = 0; each < sites.size() * chains * count; ++each) {
       totals.push_back(start_total(writer_, nest_, *reductions[each % count], schedule_.lanes));
     }
+    const std::optional<ScaledSum> scaled = count == 1 ? scaled_sum(nest_, schedule_, *reductions[0]) : std::nullopt;
     writer_.sweep(spans(nest_.axes_with(role), builder_.index(0)), sites, [&](std::vector<Site>& points) {
       if (role == Role::Reduced) lookahead_.fetch(points, nest_.all_factors(), false);
       if (count < nest_.reductions.size() && role == Role::Reduced) reduce_inner(points);
+      if (scaled) return add_scaled(*scaled, points, totals);
       const size_t steps = points.size() / sites.size();
       for (size_t step = 0; step < steps; ++step) {
         for (size_t site = 0; site < sites.size(); ++site) {
@@ -424,6 +407,24 @@ class StreamWriter {
         for (size_t number = 1; number < chains; ++number) total = builder_.compute(op, {total, chain(number)});
         sites[site].values[id] = across_lanes ? combine_lanes(op, total) : total;
       }
+    }
+  }
+
+  /// The points are the steps of one block for each of the totals.
+  void add_scaled(const ScaledSum& sum, std::vector<Site>& points, const std::vector<Value>& totals) {
+    const size_t steps = points.size() / totals.size();
+    std::vector<Value> parts(totals.size());
+    for (size_t step = 0; step < steps; ++step) {
+      for (size_t site = 0; site < totals.size(); ++site) {
+        Site& point = points[site * steps + step];
+        const Value activation = builder_.cast(writer_.evaluate(sum.activation, point), DType::F32);
+        const Value codes = writer_.evaluate(sum.codes, point);
+        parts[site] = step == 0 ? activation * codes : builder_.fma(activation, codes, parts[site]);
+      }
+    }
+    for (size_t site = 0; site < totals.size(); ++site) {
+      const Value scale = writer_.evaluate(sum.scale, points[site * steps]);
+      builder_.write(totals[site], builder_.fma(parts[site], scale, builder_.read(totals[site])));
     }
   }
 

@@ -59,7 +59,7 @@ class GatherWriter {
       const int64_t left = gather_.table_size - first;
       const Value exists = left < lanes_ ? lane_numbers() < number(left) : Value();
       const Value part = builder_.load(gather_.array, gather_.base + builder_.index(first), lanes_, exists);
-      choices.push_back(builder_.extract(part, places & number(lanes_ - 1)));
+      choices.push_back(builder_.extract(part, places));
     }
     for (int64_t step = 1; step < table_vectors(); step *= 2) {
       const Value is_later = unequal(places & number(step * lanes_), number(0));

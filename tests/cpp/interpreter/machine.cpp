@@ -188,8 +188,8 @@ class Machine {
       case Opcode::Splat: return fill([=](int64_t thread, int64_t /*lane*/) { return a[thread]; });
       case Opcode::Extract:
         return fill([&](int64_t thread, int64_t lane) {
-          const auto from =
-              static_cast<int64_t>(instruction.operands[1] == kernel::kNone ? immediate : b[thread * width + lane]);
+          const auto from = static_cast<int64_t>(
+              instruction.operands[1] == kernel::kNone ? immediate : b[thread * width + lane] % width);
           if (from < 0 || from >= width) throw Fault("has no lane {} to take", from);
           return a[thread * width + from];
         });

@@ -52,7 +52,7 @@ void check_requirements(const kernel::Kernel& kernel, const Target& target) {
   at_most(kernel.threads, target.group_threads, "threads");
   at_most(static_cast<int64_t>(argument_count(kernel)), target.max_arguments, "arguments");
   int64_t shared_bytes = 0;
-  for (const auto& [space, dtype, elements, is_streamed] : kernel.arrays) {
+  for (const auto& [space, dtype, elements] : kernel.arrays) {
     if (space == kernel::Space::Shared) shared_bytes = round_up(shared_bytes, 32) + elements * size_of(dtype);
   }
   if (target.is_gpu()) at_most(shared_bytes, target.shared_bytes, "shared bytes");
