@@ -74,6 +74,7 @@ def test_a_planted_fault_fails(folder, faulty, arguments, fault, problem):
         ("alexnet", "'alexnet' is none of mobilenet"),
         ("absent.onnx", "absent.onnx"),
         ("model.onnx --train", "--train and --half do not apply"),
+        ("model.onnx --bits 4", "--bits is for language models"),
         ("model.onnx --size width=3", "no dimension 'width'"),
         ("model.onnx --size side", "a name and a whole number"),
         ("model.onnx --trace absent/trace.json", "there is no folder 'absent'"),

@@ -1,4 +1,5 @@
-"""Runs the Python examples of the README and of the manual's pages. The Tile tutorial has a test of its own."""
+"""Runs the Python examples of the README and of the manual's pages. Those of Tile and of language models have tests of
+their own."""
 
 import os
 import re
@@ -45,5 +46,5 @@ def test_the_examples_run(page, tmp_path):
 
 
 def test_no_page_is_left_out():
-    pages = {f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md")} - {"docs/tile.md"}
+    pages = {f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md")} - {"docs/tile.md", "docs/language-models.md"}
     assert {page for page in pages if examples(page)} <= set(PAGES)

@@ -11,13 +11,16 @@ import numpy.typing as npt
 Array = npt.NDArray[Any]
 # Uploads a batch, runs it, and reads back the outputs or the loss.
 Step = Callable[[], list[Array]]
+# Says what is being done, which also restarts the time limit.
+Announce = Callable[[str], None]
 
+Kind = Literal["torch", "keras", "onnx", "llm"]
 BUILT_IN = ("mobilenet", "resnet50", "vgg16", "lstm", "transformer")
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    kind: Literal["torch", "keras", "onnx"]
+    kind: Kind
     network: str
     batch_size: int
     examples: int | None
@@ -25,6 +28,7 @@ class Job:
     half: bool
     sizes: dict[str, int]  # Of an ONNX model's named dimensions.
     folder: Path  # For what `prepare` leaves to the runners.
+    bits: int = 16  # Of a language model's weights.
 
     @property
     def front_end(self) -> "FrontEnd":
@@ -33,7 +37,7 @@ class Job:
     @property
     def is_compared_with_torch(self) -> bool:
         """In training and in half precision, a deep network magnifies rounding until it would hide a fault."""
-        return self.kind != "onnx" and not (self.train or self.half)
+        return self.kind in ("torch", "keras") and not (self.train or self.half)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +45,15 @@ class Prepared:
     inputs: dict[str, tuple[int, ...]]
     peers: list[str]  # Those that are installed.
     expected: list[Array] | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class TokenRates:
+    """Each is a number of tokens a second."""
+
+    read: float
+    written: float
+    written_compiled: float | None
 
 
 class FrontEnd(Protocol):

@@ -1,21 +1,19 @@
 """The passes over a job. Each needs a process of its own, so that none slows another or adds to its memory."""
 
 import dataclasses
+import importlib
 import math
 import os
 import re
 import resource
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from tenun import _core
-from tenun._bench.job import Array, Job, Prepared, Step
-
-_Announce = Callable[[str], None]
+from tenun._bench.job import Announce, Array, Job, Prepared, Step, TokenRates
 
 # Of the largest expected element. Rounding alone gives a hundredth of this or less.
 TOLERANCE = 1e-3
@@ -26,11 +24,16 @@ _PROFILED_STEPS = 5
 
 
 @dataclasses.dataclass
+class Steps:
+    outputs: list[Array]  # Of the first and the last.
+    first_seconds: float
+    seconds: list[float]
+
+
+@dataclasses.dataclass
 class Timing:
     device: str
-    outputs: list[Array]
-    first_step_seconds: float
-    step_seconds: list[float]
+    speed: Steps | TokenRates
     compile_seconds: float | None
     process_bytes: int
     device_bytes: int | None
@@ -62,31 +65,22 @@ class Profile:
     bytes_per_second: float
 
 
-def prepare(job: Job, announce: _Announce) -> Prepared:
+def prepare(job: Job, announce: Announce) -> Prepared:
     os.environ["TENUN_DEVICE"] = "cpu"
     announce("while preparing the network")
     return job.front_end.prepare(job)
 
 
-def time_steps(job: Job, device: str | None, peer: str | None, announce: _Announce) -> Timing:
-    step = _load(job, device, peer, "0", announce)
-    outputs, first = _warm_up(step, announce)
-    count = math.ceil(job.examples / job.batch_size) if job.examples else None
-    seconds: list[float] = []
-    began, announced = time.perf_counter(), -math.inf
-    while len(seconds) < (count or _FEWEST_STEPS) or (count is None and time.perf_counter() - began < _SECONDS):
-        if time.perf_counter() - announced > 0.5:
-            announce(f"while timing example {len(seconds) * job.batch_size + 1}")
-            announced = time.perf_counter()
-        start = time.perf_counter()
-        latest = step()
-        seconds.append(time.perf_counter() - start)
+def time_job(job: Job, device: str | None, peer: str | None, announce: Announce) -> Timing:
+    _configure(device, "0", announce)
+    if job.kind == "llm":
+        speed = importlib.import_module("tenun._bench.with_llm").time_tokens(job, peer, announce)
+    else:
+        speed = _time_steps(job, job.front_end.make_step(job, peer), announce)
     counts = _core.stats()
     return Timing(
         device=peer or _core.device_name(),
-        outputs=outputs + latest,
-        first_step_seconds=first,
-        step_seconds=seconds,
+        speed=speed,
         compile_seconds=None if peer else _core.seconds_compiling(),
         process_bytes=_peak_process_bytes(),
         device_bytes=_core.peak_device_bytes() or None,  # Peers and `xla` allocate for themselves.
@@ -95,17 +89,17 @@ def time_steps(job: Job, device: str | None, peer: str | None, announce: _Announ
     )
 
 
-def compare(timing: Timing, expected: list[Array]) -> Verdict:
-    """The outputs of the first step and of the last."""
-    pairs = zip(timing.outputs, 2 * expected, strict=True)
+def compare(steps: Steps, expected: list[Array]) -> Verdict:
+    pairs = zip(steps.outputs, 2 * expected, strict=True)
     error = float(np.max([np.abs(ours - right).max() / np.abs(right).max() for ours, right in pairs]))
     if error <= TOLERANCE:
         return Verdict(error)
     return Verdict(error, f"its outputs differ from those of PyTorch's CPU kernels by {error:.1e} of the largest")
 
 
-def check(job: Job, device: str, announce: _Announce) -> Verdict:
-    step = _load(job, device, None, "sample", announce)
+def check(job: Job, device: str, announce: Announce) -> Verdict:
+    _configure(device, "sample", announce)
+    step = job.front_end.make_step(job, None)
     try:
         _warm_up(step, lambda _: announce("while checking the results"))
     except RuntimeError as error:
@@ -114,11 +108,12 @@ def check(job: Job, device: str, announce: _Announce) -> Verdict:
     return Verdict(_core.largest_checked_error(), "there was no room to check it" if unchecked else None)
 
 
-def profile(job: Job, device: str, announce: _Announce) -> Profile:
+def profile(job: Job, device: str, announce: Announce) -> Profile:
     announce("while measuring the device's peak")
     speed = _core.measure_speed(device)
     _core.start_profile()
-    step = _load(job, device, None, "0", announce)
+    _configure(device, "0", announce)
+    step = job.front_end.make_step(job, None)
     _warm_up(step, announce)
     _core.take_profile()
     for _ in range(_PROFILED_STEPS):
@@ -130,17 +125,31 @@ def profile(job: Job, device: str, announce: _Announce) -> Profile:
     return Profile(_PROFILED_STEPS, launches, speed.operations_per_second, speed.bytes_per_second)
 
 
-def _load(job: Job, device: str | None, peer: str | None, check_mode: str, announce: _Announce) -> Step:
+def _configure(device: str | None, check_mode: str, announce: Announce) -> None:
     os.environ["TENUN_CHECK"] = check_mode
     # After runs at other sizes, this one would start on a symbolic plan, and compile its own amid the timed steps.
     os.environ["TENUN_DISABLE"] = os.environ.get("TENUN_DISABLE", "") + ",remember_sizes"
     if device:
         os.environ["TENUN_DEVICE"] = device
     announce("while loading the network")
-    return job.front_end.make_step(job, peer)
 
 
-def _warm_up(step: Step, announce: _Announce) -> tuple[list[Array], float]:
+def _time_steps(job: Job, step: Step, announce: Announce) -> Steps:
+    outputs, first = _warm_up(step, announce)
+    count = math.ceil(job.examples / job.batch_size) if job.examples else None
+    seconds: list[float] = []
+    began, announced = time.perf_counter(), -math.inf
+    while len(seconds) < (count or _FEWEST_STEPS) or (count is None and time.perf_counter() - began < _SECONDS):
+        if time.perf_counter() - announced > 0.5:
+            announce(f"while timing example {len(seconds) * job.batch_size + 1}")
+            announced = time.perf_counter()
+        start = time.perf_counter()
+        latest = step()
+        seconds.append(time.perf_counter() - start)
+    return Steps(outputs + latest, first, seconds)
+
+
+def _warm_up(step: Step, announce: Announce) -> tuple[list[Array], float]:
     """Gives the results and the time of the first step."""
     announce("while compiling")
     start = time.perf_counter()

@@ -9,7 +9,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 import click
 from rich.console import Console
@@ -17,7 +17,7 @@ from rich.text import Text
 
 from tenun import _core
 from tenun._bench import measure
-from tenun._bench.job import BUILT_IN, Job, Prepared
+from tenun._bench.job import BUILT_IN, Job, Kind, Prepared
 from tenun._cli import _bench_report as report
 from tenun._cli._child import Announce, ChildError, run_in_child
 from tenun._cli._survey import find_device, make_console, survey, time_limit_option
@@ -40,6 +40,7 @@ def _parse_sizes(_context: click.Context, _option: click.Parameter, given: tuple
 @click.option("--batch-size", "-b", type=click.IntRange(1), help="[default: 1, or 8 with --train]")
 @click.option("--train", is_flag=True, help="Time steps of training instead of inference.")
 @click.option("--half", is_flag=True, help="Use mixed precision, with float16.")
+@click.option("--bits", type=click.Choice(["4", "8", "16", "32"]), help="Of a language model's weights.  [default: 16]")
 @click.option("--device", "names", metavar="NAME", multiple=True, help="A device, or `all`. May be repeated.")
 @click.option("--peers", is_flag=True, help="Also time PyTorch's own devices, or ONNX Runtime and OpenVINO.")
 @click.option("--size", "sizes", metavar="NAME=N", multiple=True, callback=_parse_sizes, help="Of an ONNX dimension.")
@@ -53,6 +54,7 @@ def bench(
     batch_size: int | None,
     train: bool,
     half: bool,
+    bits: str | None,
     names: tuple[str, ...],
     peers: bool,
     sizes: dict[str, int],
@@ -63,19 +65,25 @@ def bench(
 ) -> None:
     """Time a network, and check its results.
 
-    NETWORK is mobilenet, resnet50, vgg16, lstm or transformer; `keras NAME`, for one of Keras's applications; or an
-    .onnx file. The exit status is 1 if a device fails.
+    NETWORK is mobilenet, resnet50, vgg16, lstm or transformer; `keras NAME`, for one of Keras's applications; an
+    .onnx file; or a language model, as OWNER/NAME on Hugging Face or as a folder. The exit status is 1 if a device
+    fails.
     """
     kind, name = _identify(network)
     if kind == "onnx" and (train or half):
         raise click.UsageError("an ONNX model runs as it was saved, so --train and --half do not apply")
+    if kind == "llm" and (train or half or examples or batch_size):
+        raise click.UsageError("--train, --half, --examples and --batch-size do not apply to a language model")
+    if kind != "llm" and bits:
+        raise click.UsageError("--bits is for language models")
     if kind != "onnx" and sizes:
         raise click.UsageError("--size is for ONNX models")
     if trace and not trace.parent.is_dir():
         raise click.BadParameter(f"there is no folder '{trace.parent}'", param_hint="--trace")
     devices = _choose_devices(names, time_limit)
     with tempfile.TemporaryDirectory(prefix="tenun-bench-") as folder:
-        job = Job(kind, name, batch_size or (8 if train else 1), examples, train, half, sizes, Path(folder))
+        batch = batch_size or (8 if train else 1)
+        job = Job(kind, name, batch, examples, train, half, sizes, Path(folder), int(bits or 16))
         session = _Session(make_console(stderr=True), time_limit)
         try:
             prepared = session.run(name, functools.partial(measure.prepare, job))
@@ -93,7 +101,7 @@ def bench(
     sys.exit(1 if any(row.problem and not row.is_peer for row in rows) else 0)
 
 
-def _identify(words: tuple[str, ...]) -> tuple[Literal["torch", "keras", "onnx"], str]:
+def _identify(words: tuple[str, ...]) -> tuple[Kind, str]:
     name = re.sub("[-_]", "", words[0].lower())
     if len(words) == 1 and name in BUILT_IN:
         _require("torch")
@@ -103,7 +111,11 @@ def _identify(words: tuple[str, ...]) -> tuple[Literal["torch", "keras", "onnx"]
         return "keras", words[1]
     if len(words) == 1 and (name.endswith(".onnx") or Path(words[0]).is_file()):
         return "onnx", words[0]
-    raise click.UsageError(f"'{' '.join(words)}' is none of {', '.join(BUILT_IN)}, `keras NAME` and an .onnx file")
+    if len(words) == 1 and (Path(words[0], "config.json").is_file() or re.fullmatch(r"\w[\w.-]*/[\w.-]+", words[0])):
+        _require("torch", "transformers")
+        return "llm", words[0]
+    others = "`keras NAME`, an .onnx file and a language model's OWNER/NAME or folder"
+    raise click.UsageError(f"'{' '.join(words)}' is none of {', '.join(BUILT_IN)}, {others}")
 
 
 def _require(*packages: str) -> None:
@@ -149,10 +161,10 @@ class _Session:
     def row(self, job: Job, prepared: Prepared, device: str | None, peer: str | None, profiles: bool) -> report.Row:
         row = report.Row(peer or device or "tenun", is_peer=peer is not None)
         try:
-            row.timing = self.run(row.name, functools.partial(measure.time_steps, job, device, peer))
+            row.timing = self.run(row.name, functools.partial(measure.time_job, job, device, peer))
             row.name = row.timing.device
-            if prepared.expected is not None:
-                row.verdict = measure.compare(row.timing, prepared.expected)
+            if prepared.expected is not None and isinstance(row.timing.speed, measure.Steps):
+                row.verdict = measure.compare(row.timing.speed, prepared.expected)
             elif peer is None:
                 row.verdict = self.run(row.name, functools.partial(measure.check, job, row.name))
             if profiles:

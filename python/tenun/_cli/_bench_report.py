@@ -10,19 +10,20 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from tenun._bench.job import Job, Prepared
+from tenun._bench.job import Job, Prepared, TokenRates
 from tenun._bench.measure import Profile, Timing, Verdict
 
 _KERNELS_SHOWN = 25
 
 # For each figure: its heading, the factor from its unit in JSON, and its format.
-_COLUMNS = {
-    "compile_seconds": ("Compile\ns", 1, ".2f"),
-    "latency_seconds": ("Latency\nms", 1e3, ",.2f"),
-    "examples_per_second": ("Examples\na second", 1, ",.1f"),
-    "device_bytes": ("Device\nMiB", 2**-20, ",.0f"),
-    "process_bytes": ("Process\nMiB", 2**-20, ",.0f"),
+_COMPILING = {"compile_seconds": ("Compile\ns", 1.0, ".2f")}
+_STEPS = {"latency_seconds": ("Latency\nms", 1e3, ",.2f"), "examples_per_second": ("Examples\na second", 1.0, ",.1f")}
+_TOKENS = {
+    "read_per_second": ("Read\ntok/s", 1.0, ",.0f"),
+    "written_per_second": ("Written\ntok/s", 1.0, ",.1f"),
+    "written_compiled_per_second": ("Compiled\ntok/s", 1.0, ",.1f"),
 }
+_MEMORY = {"device_bytes": ("Device\nMiB", 2**-20, ",.0f"), "process_bytes": ("Process\nMiB", 2**-20, ",.0f")}
 
 
 @dataclasses.dataclass
@@ -59,14 +60,15 @@ class _Kernel:
 def show(console: Console, job: Job, prepared: Prepared, rows: list[Row]) -> None:
     inputs = ", ".join(f"{name} {list(shape)}" for name, shape in prepared.inputs.items())
     work = f"{'training' if job.train else 'inference'}{' in half precision' if job.half else ''}"
-    console.print(f"{job.network}, {work}, {inputs}\n")
-    table = _table("Device", *(heading for heading, _, _ in _COLUMNS.values()))
+    console.print(f"{job.network}, {f'{job.bits} bits' if job.kind == 'llm' else work}, {inputs}\n")
+    columns = _COMPILING | (_TOKENS if job.kind == "llm" else _STEPS) | _MEMORY
+    table = _table("Device", *(heading for heading, _, _ in columns.values()))
     table.add_column("Result and\nlargest error")
     for row in rows:
         figures = _figures(job, row.timing) if row.timing else {}
         cells = [
             "" if figures.get(key) is None else format(figures[key] * factor, form)
-            for key, (_, factor, form) in _COLUMNS.items()
+            for key, (_, factor, form) in columns.items()
         ]
         verdict = Text.assemble((row.correctness or "", "bold red" if row.problem else "green"))
         table.add_row(row.name, *cells, verdict + (f" {row.verdict.largest_error:.1e}" if row.verdict else ""))
@@ -96,6 +98,8 @@ def as_json(job: Job, prepared: Prepared, rows: list[Row]) -> dict[str, object]:
         }
 
     settings = {"network": job.network, "train": job.train, "half": job.half, "batch_size": job.batch_size}
+    if job.kind == "llm":
+        settings["bits"] = job.bits
     return {**settings, "inputs": prepared.inputs, "results": [result(row) for row in rows]}
 
 
@@ -114,13 +118,20 @@ def as_trace(rows: list[Row]) -> dict[str, object]:
 
 
 def _figures(job: Job, timing: Timing) -> dict[str, Any]:
-    examples = len(timing.step_seconds) * job.batch_size
+    speed = timing.speed
+    if isinstance(speed, TokenRates):
+        figures = {f"{name}_per_second": rate for name, rate in dataclasses.asdict(speed).items()}
+    else:
+        examples = len(speed.seconds) * job.batch_size
+        figures = {
+            "examples": examples,
+            "first_step_seconds": speed.first_seconds,
+            "latency_seconds": statistics.median(speed.seconds),
+            "examples_per_second": examples / sum(speed.seconds),
+        }
     return {
-        "examples": examples,
+        **figures,
         "compile_seconds": timing.compile_seconds,
-        "first_step_seconds": timing.first_step_seconds,
-        "latency_seconds": statistics.median(timing.step_seconds),
-        "examples_per_second": examples / sum(timing.step_seconds),
         "device_bytes": timing.device_bytes,
         "process_bytes": timing.process_bytes,
         "fallbacks": timing.fallbacks,
