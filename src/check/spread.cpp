@@ -87,6 +87,13 @@ Job disturbed(const Job& job) {
     if (is_inside[renamed.size()] && node.op == Op::Cast && is_half(node.dtype()))
       node.operands[0] = disturber.disturb(node.operands[0], roundoff(node.dtype()) / kDisturbances[0]);
     const bool rounds = depends_on_order(node);
+    if (rounds && node.op == Op::Contract) {
+      // Narrow factors are multiplied in the result's type, and round as that does.
+      for (NodeId& factor : node.operands) {
+        const ValueType wide{node.dtype(), result.graph[factor].shape()};
+        if (result.graph[factor].dtype() != wide.dtype) factor = result.graph.add({Op::Cast, wide, {factor}});
+      }
+    }
     NodeId* terms = rounds ? &node.operands[node.op == Op::Scatter ? 2 : 0] : nullptr;
     if (rounds) {
       const bool allows_tf32 = node.op == Op::Contract && node.get<Contraction>().allows_tf32;

@@ -89,6 +89,19 @@ def test_a_sound_device_raises_no_alarm(tmp_path, option, runs):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_products_of_half_types_are_checked(tmp_path, dtype):
+    (tmp_path / "script.py").write_text(
+        "import torch, tenun.torch\n"
+        "torch.manual_seed(0)\n"
+        "layer = torch.nn.TransformerEncoderLayer(64, 2, 256, dropout=0)\n"
+        f"x = torch.randn(200, 1, 64).to('tenun', torch.{dtype})\n"
+        "layer.to(x)(layer(x)).cpu()\n"
+    )
+    run = python(tmp_path, "-m", "tenun", "check", "script.py")
+    assert re.fullmatch(r"tenun check: \d+ runs? compared, nothing found.\n", run.stderr), run.stderr
+
+
 def test_the_command_passes_on_arguments_and_status(tmp_path):
     (tmp_path / "script.py").write_text("import sys\nprint(__name__, sys.argv)\nsys.exit(3)\n")
     run = python(tmp_path, "-m", "tenun", "check", "script.py", "--nan", "x")
