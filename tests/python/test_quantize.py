@@ -74,6 +74,19 @@ def test_one_row_is_exact_for_every_code_in_every_place(bits, shape):
     assert torch.equal(tenun.torch.quantize(layer.to("tenun"), bits)(x.to("tenun")).cpu(), expected)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@torch.no_grad()
+def test_one_row_of_a_half_type_is_rounded_only_at_the_end(dtype):
+    torch.manual_seed(0)
+    layer, x = nn.Linear(256, 128).to(dtype), torch.randn(1, 256).to(dtype)
+    weight = rounded(layer.weight.float(), 8)
+    expected = nn.functional.linear(x.float(), weight, layer.bias.float())
+    tenun.torch.quantize(layer.to("tenun"), 8)
+    assert (layer(x.to("tenun")).cpu() == expected.to(dtype)).float().mean() > 0.97
+    part = nn.functional.linear(x.to("tenun"), layer.weight[64:]).cpu()
+    torch.testing.assert_close(part, (x.float() @ weight[64:].to(dtype).float().t()).to(dtype))
+
+
 @pytest.mark.parametrize("bits", [4, 8])
 def test_tied_weights_are_held_once_and_no_floats_remain(bits):
     model = nn.Sequential(nn.Embedding(4096, 512), nn.Linear(512, 4096, bias=False))

@@ -25,10 +25,15 @@ at::Tensor dequantize(const at::Tensor& words, const at::Tensor& scales, int64_t
                       at::ScalarType type) {
   TORCH_CHECK(is_on_device(words) && is_on_device(scales), "dequantize takes tensors on ", kDevice);
   return run_as("dequantize", words, [&] {
-    const ops::PackedWeights packed{
-        {outputs, inputs}, static_cast<int>(bits), kBlock, read(words), prim::bitcast(read(scales), DType::BF16)};
-    at::Tensor weight = wrap(ops::cast(packed.unpack(), to_dtype(type)));
-    if (has_variable(weight)) variable_of(weight.storage()).is_read_only = true;
+    const auto unpack = [shape = Shape{outputs, inputs}, bits, words = read(words), scales = read(scales)] {
+      return ops::PackedWeights{shape, static_cast<int>(bits), kBlock, words, prim::bitcast(scales, DType::BF16)}
+          .unpack();
+    };
+    at::Tensor weight = wrap(ops::cast(unpack(), to_dtype(type)));
+    if (!has_variable(weight)) return weight;
+    StorageVariable& variable = variable_of(weight.storage());
+    variable.is_read_only = true;
+    if (is_half(to_dtype(type))) variable.unrounded = unpack;
     return weight;
   });
 }

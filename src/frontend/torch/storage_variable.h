@@ -3,6 +3,8 @@
 #include <ATen/core/TensorBase.h>
 #include <c10/core/Storage.h>
 
+#include <functional>
+
 #include "platform/mutex.h"
 #include "record/variable.h"
 
@@ -13,6 +15,8 @@ namespace tenun::bridge {
 struct StorageVariable : Variable {
   Mutex mutex;                ///< Held while a new value is made from the old one.
   bool is_read_only = false;  ///< As the copy of a quantized weight is, where a write would be lost.
+  /// For such a copy in a half type, records the whole weight as F32, before it was rounded.
+  std::function<Tensor()> unrounded;
 };
 
 /// Makes variables. The data pointers that it gives tell storages apart, but lead to no memory.
