@@ -81,8 +81,8 @@ Tensor check_indices(std::string_view name, const Tensor& indices, Size least, S
     throw UsageError("{}: indices must be i64 or i32, not {}", name, indices);
   }
   if (indices.elements() == 0) return indices;
-  if (const auto& range = indices.known_range()) {
-    if (range->first >= least && range->second < limit) return indices;
+  if (const auto range = indices.known_range(); range && range->first >= least && range->second < limit) return indices;
+  if (const auto& range = indices.present_range()) {
     for (const int64_t extreme : {range->first, range->second}) {
       if ((extreme < least || extreme >= limit) && extreme != ignored) {
         Recorder::instance().abandon_pass();

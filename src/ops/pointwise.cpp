@@ -14,12 +14,10 @@ Tensor is_negative(const Tensor& x) { return x < constant(x, 0); }
 
 Tensor check_divisor(const Tensor& divisor) {
   if (is_float(divisor.dtype())) return divisor;
-  if (const auto& range = divisor.known_range()) {
-    if (range->first > 0 || range->second < 0) return divisor;
-    if (range->first == 0 || range->second == 0) {
-      Recorder::instance().abandon_pass();
-      throw UsageError("ZeroDivisionError");
-    }
+  if (const auto range = divisor.known_range(); range && (range->first > 0 || range->second < 0)) return divisor;
+  if (const auto& range = divisor.present_range(); range && (range->first == 0 || range->second == 0)) {
+    Recorder::instance().abandon_pass();
+    throw UsageError("ZeroDivisionError");
   }
   const UsageError failure("ZeroDivisionError: this value comes from an earlier division of integers by zero");
   return require_all(divisor, is_nonzero(divisor), std::make_exception_ptr(failure));

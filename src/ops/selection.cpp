@@ -44,7 +44,7 @@ Tensor lexicographic_order(Tensor keys) {
 Size read_integer(const Tensor& x) { return GraphBuilder::read_sizes(cast(x, DType::I64))[0]; }
 
 Size greatest_bin(const Tensor& x) {
-  if (const auto& range = x.known_range(); range && range->first >= 0) return range->second;
+  if (const auto range = x.known_range(); range && range->first >= 0) return range->second;
   const UsageError failure("bincount: the input must not be negative");
   return read_integer(
       require_all(reduce(Aggregate::Max, x, {0}, false), x >= constant(x, 0), std::make_exception_ptr(failure)));

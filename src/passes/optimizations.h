@@ -29,7 +29,7 @@ enum class Optimization : uint8_t {
   RememberSizes,  ///< Keeping on disk which sizes vary and which recur.
 };
 
-inline constexpr std::array<std::string_view, 19> kOptimizationNames = {
+inline constexpr std::array<std::string_view, 18> kOptimizationNames = {
     "commute_gathers",     "narrow_factors", "fuse_attention",  "sort_kernels", "sort_scatters",
     "matrix_routines",     "winograd",       "prepare_weights", "hoist_small",  "inline_elementwise",
     "inline_transforms",   "fuse",           "donation",        "skip_zeros",   "slice_steps",

@@ -244,6 +244,7 @@ void Recorder::drain() {
 
 void Recorder::end_backward_pass(Journal::Variables gradients, bool continues) {
   const Lock lock(*this);
+  pending_.capture.reset();
   try {
     if (pending_.has_ended_pass) run_pending();
   } catch (const OutOfMemoryError& error) {

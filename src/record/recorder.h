@@ -64,7 +64,7 @@ class Recorder final : public GraphBuilder {
   static bool is_in_step();
 
   /// Runs the pending graph, and begins to note what a function records over some distinct variables. Gives the
-  /// capture's number, or nothing in an optimizer's step, in check mode, or while an error is due.
+  /// capture's number, or nothing in an optimizer's step, in check mode, or if an argument has failed.
   std::optional<int64_t> begin_capture(std::span<Variable* const> arguments);
   /// Null if the function has read a value or used one that it was not given, or if the graph was cut meanwhile or has
   /// another thread's work. Either way, all that was recorded is pending as usual.
@@ -143,6 +143,7 @@ class Recorder final : public GraphBuilder {
     };
 
     int64_t number = 0;
+    const Journal::Thread* thread = nullptr;
     std::vector<Tensor> arguments = {};
     std::unordered_map<std::shared_ptr<Value>, Source> sources = {};
   };
@@ -210,6 +211,8 @@ class Recorder final : public GraphBuilder {
   // In recorder_capture.cpp.
   /// Runs the pending graph, and says whether a call may now bypass it.
   bool prepare_for_call();
+  void spoil_foreign_capture();
+  void note_write(Write kind);
   void note_constant(const Tensor& constant);
   void note_slice(const Tensor& slice, const Tensor& whole);
   bool capture_inputs(const Capture& capture, const std::vector<bool>& is_returned, CapturedCall& call) const;

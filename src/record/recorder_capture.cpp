@@ -39,8 +39,7 @@ bool Recorder::prepare_for_call() {
   } catch (const OutOfMemoryError&) {
     return false;
   }
-  // The error will undo writes, which only the pending graph lets the journal do.
-  return !journal_.thread()->unthrown;
+  return true;
 }
 
 std::optional<int64_t> Recorder::begin_capture(std::span<Variable* const> arguments) {
@@ -50,12 +49,16 @@ std::optional<int64_t> Recorder::begin_capture(std::span<Variable* const> argume
     return value && value.value_->failure;
   };
   if (!prepare_for_call() || std::ranges::any_of(arguments, has_failed)) return std::nullopt;
-  Capture& capture = pending_.capture.emplace(Capture{++captures_begun_});
+  Capture& capture = pending_.capture.emplace(Capture{++captures_begun_, journal_.thread().get()});
   for (Variable* variable : arguments) {
     Tensor value = variable->get();
     if (value) {
-      // A value of its own keeps this argument apart from an equal one, and has no range that would spare a check.
-      value = Tensor(std::make_shared<Value>(Value{.type = value.type(), .stored = value.value_->stored}));
+      // A value of its own keeps this argument apart from an equal one.
+      Value own{.type = value.type(),
+                .range = value.present_range(),
+                .is_captured_argument = true,
+                .stored = value.value_->stored};
+      value = Tensor(std::make_shared<Value>(std::move(own)));
       variable->exchange(value);
       capture.sources[value.value_] = {.argument = static_cast<int>(capture.arguments.size())};
     }
@@ -69,7 +72,18 @@ void Recorder::spoil_capture() {
   pending_.capture.reset();
 }
 
+void Recorder::spoil_foreign_capture() {
+  if (pending_.capture && pending_.capture->thread != journal_.thread().get()) pending_.capture.reset();
+}
+
+void Recorder::note_write(Write kind) {
+  spoil_foreign_capture();
+  // A replay's writes cannot be undone with a training pass.
+  if (kind != Write::Plain) pending_.capture.reset();
+}
+
 void Recorder::note_constant(const Tensor& constant) {
+  spoil_foreign_capture();
   if (pending_.capture) pending_.capture->sources[constant.value_] = {};
 }
 

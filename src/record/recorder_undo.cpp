@@ -83,8 +83,7 @@ Recorder::Lock::~Lock() {
 void Recorder::write(Variable& variable, Tensor value, Write kind) {
   const Lock lock(*this);
   const Tensor before = variable.exchange(std::move(value));
-  // A replay's writes cannot be undone.
-  if (kind == Write::Statistic) pending_.capture.reset();
+  note_write(kind);
   // An operator such as `one_hot` makes its result by a checked write into zeros, which must not pass for the result.
   const bool is_checked_write =
       !pending_.requirements.empty() && pending_.requirements.back().origin == OriginScope::known();

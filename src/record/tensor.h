@@ -40,7 +40,11 @@ class Tensor {
 
   /// The least and greatest element, where the value is an integer parameter, or an upload of indices that is not
   /// empty.
-  const std::optional<std::pair<int64_t, int64_t>>& known_range() const { return value_->range; }
+  std::optional<std::pair<int64_t, int64_t>> known_range() const {
+    return value_->is_captured_argument ? std::nullopt : value_->range;
+  }
+  /// The same, also where what is recorded will be replayed on other elements. It may only decide to throw.
+  const std::optional<std::pair<int64_t, int64_t>>& present_range() const { return value_->range; }
 
  private:
   friend class Journal;
@@ -52,6 +56,7 @@ class Tensor {
   struct Value {
     ValueType type;
     std::optional<std::pair<int64_t, int64_t>> range = std::nullopt;
+    bool is_captured_argument = false;
     // The recorder's lock guards the rest.
     NodeId node = -1;  ///< In the pending graph, if the value is made or read there.
     Stored stored = {};
@@ -62,6 +67,7 @@ class Tensor {
     /// Leaves the type, and the memory of the layout.
     void clear() {
       range.reset();
+      is_captured_argument = false;
       stored.buffer = nullptr;
       stored.offset = 0;
       stored.layout.clear();

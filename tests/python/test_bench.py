@@ -74,6 +74,8 @@ def test_a_planted_fault_fails(folder, faulty, arguments, fault, problem):
         ("alexnet", "'alexnet' is none of mobilenet"),
         ("absent.onnx", "absent.onnx"),
         ("model.onnx --train", "--train and --half do not apply"),
+        (".", "has no config.json"),
+        ("model/model.safetensors", "give the folder"),
         ("model.onnx --bits 4", "--bits is for language models"),
         ("model.onnx --size width=3", "no dimension 'width'"),
         ("model.onnx --size side", "a name and a whole number"),

@@ -1,5 +1,6 @@
 """A compiled graph that needs no gradients runs its Python once, and then gives what running it again would."""
 
+import contextlib
 import threading
 
 import pytest
@@ -28,6 +29,7 @@ class Compiled:
 
     def __init__(self, function, **options):
         self.recordings = 0
+        self.while_recording = lambda: None
         self._function = torch.compile(function, backend=self._compile, **{"dynamic": False} | options)
 
     def __call__(self, *arguments):
@@ -39,6 +41,7 @@ class Compiled:
 
         def counted(*arguments):
             self.recordings += 1
+            self.while_recording()
             return forward(*arguments)
 
         module.forward = counted
@@ -139,7 +142,7 @@ def test_new_weights_are_seen():
 
 def test_a_bad_index_is_an_error_that_changes_nothing():
     def look_up(table, indices, total):
-        total.add_(deep(table[indices]).sum())
+        total.add_(deep(table[indices.abs()]).sum())
         return total * 2
 
     compiled, table, total = Compiled(look_up), sample(3).to("tenun"), torch.tensor(0.0).to("tenun")
@@ -208,15 +211,70 @@ def test_results_that_are_views_stay_views():
     assert_as_on_cpu(compute, calls, recordings=3)
 
 
-def test_running_statistics_and_inference_mode():
+@pytest.mark.parametrize("trains", [False, True])
+def test_batch_norm_in_inference_mode(trains):
     def calls(function, device):
-        norm = torch.nn.BatchNorm1d(3).to(device)
+        norm = torch.nn.BatchNorm1d(3).to(device).train(trains)
         with torch.inference_mode():
             results = [function(norm, (sample(4, 3) * n).to(device)) for n in range(1, 4)]
         assert results[-1].is_inference()
         return results, norm.state_dict()
 
-    assert_as_on_cpu(lambda norm, x: deep(norm(x)), calls, recordings=1)
+    assert_as_on_cpu(lambda norm, x: deep(norm(x)), calls, recordings=3 if trains else 1)
+
+
+@pytest.mark.parametrize("part", [slice(None), slice(1, None)])
+def test_a_write_to_an_argument_stays_in_its_history(part):
+    def scale(hidden, x):
+        hidden[part].mul_(deep(x))
+
+    def calls(function, device):
+        weights = [torch.ones(3, device=device, requires_grad=True) for _ in range(3)]
+        for weight in weights:
+            hidden = weight * 2
+            function(hidden, torch.ones(1, device=device))
+            hidden.sum().backward()
+        return [weight.grad for weight in weights]
+
+    assert_as_on_cpu(scale, calls, recordings=3)
+
+
+def test_a_function_that_is_allowed_in_the_graph_keeps_its_state():
+    factors = [1]
+    scaled = torch.compiler.allow_in_graph(lambda x: x * factors[0])
+    compiled, results = Compiled(lambda x: scaled(deep(x))), []
+    for factors[0] in (1, 2, 3):
+        results.append(compiled(sample(3).to("tenun")))
+    torch.testing.assert_close(results[2], 3 * results[0])
+
+
+@pytest.mark.parametrize("indices", [(0, 1, 5, 2), (5, 0, 1, 2)])
+def test_a_bad_index_from_the_host_raises_at_the_call(indices):
+    def look_up(count, table, index):
+        found = deep(table[index])
+        count.add_(1)
+        return found
+
+    compiled, count, table = Compiled(look_up), torch.tensor(0).to("tenun"), sample(3).to("tenun")
+    for index in indices:
+        with pytest.raises(IndexError) if index == 5 else contextlib.nullcontext():
+            compiled(count, table, torch.tensor([index]).to("tenun"))
+    assert (count.item(), compiled.recordings) == (3, 2)
+
+
+def test_another_threads_write_is_no_part_of_the_graph():
+    compiled, weight = Compiled(lambda weight, x: deep(x) * 0 + weight), torch.ones(3).to("tenun")
+
+    def load_meanwhile():
+        thread = threading.Thread(target=lambda: weight.copy_(torch.full((3,), 5.0)))
+        thread.start()
+        thread.join()
+
+    compiled.while_recording = load_meanwhile
+    compiled(weight, sample(3).to("tenun"))
+    compiled.while_recording = lambda: None
+    weight.copy_(torch.full((3,), 9.0))
+    assert compiled(weight, sample(3).to("tenun")).tolist() == weight.tolist() == [9, 9, 9]
 
 
 def test_threads_that_share_a_graph_get_their_own_results():

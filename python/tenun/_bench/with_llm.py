@@ -18,7 +18,7 @@ _TURNS = 3
 
 
 def prepare(job: Job) -> Prepared:
-    return Prepared({"prompt": (1, _prompt_length(_read(job)))}, with_torch.peers())
+    return Prepared({"prompt": (1, _fitting(_read(job), _PROMPT))}, with_torch.peers())
 
 
 def make_step(job: Job, peer: str | None) -> Step:
@@ -26,7 +26,7 @@ def make_step(job: Job, peer: str | None) -> Step:
     model = _load(job, peer)
 
     def step() -> list[Array]:
-        return [_generate(model, _SHORT_PROMPT, 4).numpy()]
+        return [_generate(model, _fitting(model, _SHORT_PROMPT + 3) - 3, 4).numpy()]
 
     return step
 
@@ -34,7 +34,7 @@ def make_step(job: Job, peer: str | None) -> Step:
 @torch.no_grad()
 def time_tokens(job: Job, peer: str | None, announce: Announce) -> TokenRates:
     model = _load(job, peer)
-    length = _prompt_length(model)
+    length, count = _fitting(model, _PROMPT), _fitting(model, _WRITTEN)
 
     def rate(step: str, tokens: int, work: Callable[[], object]) -> float:
         seconds = []
@@ -46,21 +46,22 @@ def time_tokens(job: Job, peer: str | None, announce: Announce) -> TokenRates:
         return tokens / statistics.median(seconds[1:])
 
     read = rate("reading", length, lambda: _generate(model, length, 1))
-    written = rate("writing", _WRITTEN, lambda: _generate(model, 1, _WRITTEN))
+    written = rate("writing", count, lambda: _generate(model, 1, count))
     if peer is not None or not model._can_compile_fullgraph:
         return TokenRates(read, written, None)
     model.forward = torch.compile(model.forward, backend="tenun")
     static = {"cache_implementation": "static", "disable_compile": True}
-    return TokenRates(
-        read, written, rate("writing compiled", _WRITTEN, lambda: _generate(model, 1, _WRITTEN, **static))
-    )
+    return TokenRates(read, written, rate("writing compiled", count, lambda: _generate(model, 1, count, **static)))
 
 
 def _read(job: Job) -> Any:
     transformers = importlib.import_module("transformers")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    # Floats beside packed weights spare the kernels a rounding of each weight.
+    stated, _ = transformers.PretrainedConfig.get_config_dict(job.network)
+    kind = stated.get("model_type")
+    if kind and kind not in transformers.models.auto.modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+        raise ValueError(f"'{kind}' is none of the causal language models that are built into Transformers")
     dtype = torch.bfloat16 if job.bits == 16 else torch.float32
     return transformers.AutoModelForCausalLM.from_pretrained(job.network, dtype=dtype, trust_remote_code=False)
 
@@ -75,9 +76,10 @@ def _load(job: Job, peer: str | None) -> Any:
     return model.to("tenun")
 
 
-def _prompt_length(model: Any) -> int:
-    room = getattr(model.config.get_text_config(), "max_position_embeddings", None) or _PROMPT + 1
-    return min(_PROMPT, room - 1)
+def _fitting(model: Any, tokens: int) -> int:
+    """So many, or as many as leave the model room for one more."""
+    room: int | None = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    return min(tokens, room - 1) if room else tokens
 
 
 def _generate(model: Any, given: int, written: int, **options: object) -> torch.Tensor:

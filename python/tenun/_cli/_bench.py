@@ -109,9 +109,13 @@ def _identify(words: tuple[str, ...]) -> tuple[Kind, str]:
     if len(words) == 2 and name == "keras":
         _require("torch", "keras")
         return "keras", words[1]
+    if len(words) == 1 and (name.endswith(".safetensors") or Path(name).name == "config.json"):
+        raise click.UsageError(f"for a language model, give the folder that holds '{words[0]}'")
+    if len(words) == 1 and Path(words[0]).is_dir() and not Path(words[0], "config.json").is_file():
+        raise click.UsageError(f"the folder '{words[0]}' has no config.json, so it holds no language model")
     if len(words) == 1 and (name.endswith(".onnx") or Path(words[0]).is_file()):
         return "onnx", words[0]
-    if len(words) == 1 and (Path(words[0], "config.json").is_file() or re.fullmatch(r"\w[\w.-]*/[\w.-]+", words[0])):
+    if len(words) == 1 and (Path(words[0]).is_dir() or re.fullmatch(r"\w[\w.-]*/[\w.-]+", words[0])):
         _require("torch", "transformers")
         return "llm", words[0]
     others = "`keras NAME`, an .onnx file and a language model's OWNER/NAME or folder"

@@ -9,10 +9,11 @@ from torch.fx import GraphModule, Node
 
 # A smaller graph gains more by fusing with the work around it.
 _MIN_OPERATORS = 16
-# A graph that reads values or draws random numbers is never captured, and trying cuts the pending graph.
+# Trying to capture a graph cuts the pending one. After this many refusals in a row, the tries grow ever rarer.
 _MAX_REFUSALS = 4
-# Any other library's operator may have effects that the device does not see.
+# Any other operator or function may have state or effects that the device does not see.
 _PURE_LIBRARIES = ("aten", "prims", "tenun", "torchvision")
+_PURE_PACKAGES = ("torch", "builtins", "math", "operator", "_operator")
 
 
 def can_replay(module: GraphModule, examples: Sequence[object]) -> bool:
@@ -36,20 +37,27 @@ class ReplayedGraph:
         self._replay, self._begin, self._end = calls.replay, calls.begin, calls.end
 
     def __call__(self, *arguments: Any) -> Any:
-        if self._refusals >= _MAX_REFUSALS:
-            return self._forward(*arguments)
         tensors = list(arguments)
         numbers = [tensors.pop(place) for place in reversed(self._numbers)]
         results = self._replay(tensors, numbers)
-        if results is None:
-            capture = self._begin(tensors, numbers)
-            results = self._forward(*arguments)
-            if capture is not None:
-                self._refusals = 0 if self._end(capture, list(results)) else self._refusals + 1
-        return tuple(results)
+        if results is not None:
+            return tuple(results)
+        is_worth_trying = self._refusals < _MAX_REFUSALS or self._refusals.bit_count() == 1
+        capture = self._begin(tensors, numbers) if is_worth_trying else None
+        results = self._forward(*arguments)
+        is_captured = capture is not None and self._end(capture, list(results))
+        self._refusals = 0 if is_captured else self._refusals + 1
+        return results
 
 
 def _is_pure(node: Node) -> bool:
     if isinstance(node.target, OpOverload | OpOverloadPacket):
         return str(node.target).partition(".")[0] in _PURE_LIBRARIES
-    return node.op in ("call_function", "call_method") and not isinstance(node.target, HigherOrderOperator)
+    if node.op != "call_function" or isinstance(node.target, HigherOrderOperator):
+        return node.op == "call_method"
+    name = getattr(node.target, "__name__", "")
+    # A capture notices a change in the mode of gradients, but not one in any other global setting.
+    if name.startswith(("_set_", "set_")) and name != "_set_grad_enabled":
+        return False
+    owner = getattr(node.target, "__objclass__", node.target)
+    return str(getattr(owner, "__module__", "")).partition(".")[0] in _PURE_PACKAGES

@@ -15,7 +15,7 @@ using namespace ops;
 /// Checked indices into a dimension of this size, with the negative ones counted from its end.
 Tensor from_start(const Call& call, const Tensor& indices, Size size) {
   Tensor checked = check_indices(call.title(), indices, -size, size);
-  if (indices.known_range() && indices.known_range()->first >= 0) return checked;
+  if (const auto range = indices.known_range(); range && range->first >= 0) return checked;
   const Tensor wide = cast(checked, DType::I64);
   return where(wide < constant(wide, 0), wide + size_parameter(size), wide);
 }

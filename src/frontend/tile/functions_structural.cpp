@@ -35,7 +35,8 @@ Operand index(const Call& call) {
 Operand shape(const Call& call) {
   const std::vector<int64_t> sizes = to_integers(value_of(call.operands[0]).shape());
   const Tensor wide = GraphBuilder::upload({DType::I64, {std::ssize(sizes)}}, std::as_bytes(std::span(sizes)));
-  return Value{prim::cast(wide, type_for(wide.known_range() ? wide.known_range()->second : 0))};
+  const auto range = wide.known_range();
+  return Value{prim::cast(wide, type_for(range ? range->second : 0))};
 }
 
 Operand reshaped(const Call& call) {

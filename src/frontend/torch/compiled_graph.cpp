@@ -42,6 +42,11 @@ Words settings() {
           static_cast<int64_t>(allows_tf32(at::Float32Op::CONV))};
 }
 
+/// A write to such a tensor may have to be told to autograd.
+bool may_have_history(const at::Tensor& tensor) {
+  return tensor.requires_grad() && (tensor.is_view() || !tensor.is_leaf());
+}
+
 /// Nothing unless all tensors are ordinary and nothing traces the call.
 std::optional<Arguments> describe_arguments(const TensorVector& tensors, const Words& numbers) {
   if (is_traced() || !std::ranges::all_of(tensors, is_ordinary)) return std::nullopt;
@@ -52,9 +57,10 @@ std::optional<Arguments> describe_arguments(const TensorVector& tensors, const W
   form.insert(form.end(), numbers.begin(), numbers.end());
   ska::flat_hash_map<const Variable*, int64_t> positions(2 * tensors.size());
   for (const at::Tensor& tensor : tensors) {
-    form.insert(form.end(), {static_cast<int64_t>(tensor.key_set().raw_repr()),
-                             static_cast<int64_t>(tensor.scalar_type()), static_cast<int64_t>(tensor.requires_grad()),
-                             static_cast<int64_t>(tensor.storage().nbytes()), tensor.storage_offset(), tensor.dim()});
+    form.insert(form.end(),
+                {static_cast<int64_t>(tensor.key_set().raw_repr()), static_cast<int64_t>(tensor.scalar_type()),
+                 static_cast<int64_t>(tensor.requires_grad()), static_cast<int64_t>(may_have_history(tensor)),
+                 static_cast<int64_t>(tensor.storage().nbytes()), tensor.storage_offset(), tensor.dim()});
     form.insert(form.end(), tensor.sizes().begin(), tensor.sizes().end());
     form.insert(form.end(), tensor.strides().begin(), tensor.strides().end());
     if (!has_variable(tensor)) continue;
@@ -198,11 +204,13 @@ class CompiledGraph final : public torch::CustomClassHolder {
     replay->form = after->form;
     const std::optional<std::vector<Tensor>> values = describe_results(open.tensors, results, *replay);
     if (!values) return nullptr;
-    replay->call = Recorder::instance().end_capture(open.number, after->variables, *values);
     const Words versions = versions_of(open.tensors);
     for (size_t position = 0; position < versions.size(); ++position) {
-      if (versions[position] != open.versions[position]) replay->written.push_back(position);
+      if (versions[position] == open.versions[position]) continue;
+      if (may_have_history(open.tensors[position])) return nullptr;
+      replay->written.push_back(position);
     }
+    replay->call = Recorder::instance().end_capture(open.number, after->variables, *values);
     return replay->call ? replay : nullptr;
   }
 
