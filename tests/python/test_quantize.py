@@ -78,10 +78,10 @@ def test_one_row_is_exact_for_every_code_in_every_place(bits, shape):
 @torch.no_grad()
 def test_one_row_of_a_half_type_is_rounded_only_at_the_end(dtype):
     torch.manual_seed(0)
-    layer, x = nn.Linear(256, 128).to(dtype), torch.randn(1, 256).to(dtype)
-    weight = rounded(layer.weight.float(), 8)
-    expected = nn.functional.linear(x.float(), weight, layer.bias.float())
-    tenun.torch.quantize(layer.to("tenun"), 8)
+    layer, x = nn.Linear(256, 128), torch.randn(1, 256).to(dtype)
+    weight = rounded(layer.weight, 8)
+    expected = nn.functional.linear(x.float(), weight, layer.bias.to(dtype).float())
+    tenun.torch.quantize(layer, 8).to("tenun", dtype)
     assert (layer(x.to("tenun")).cpu() == expected.to(dtype)).float().mean() > 0.97
     part = nn.functional.linear(x.to("tenun"), layer.weight[64:]).cpu()
     torch.testing.assert_close(part, (x.float() @ weight[64:].to(dtype).float().t()).to(dtype))
