@@ -71,6 +71,7 @@ int MatmulFactors::lanes_along(int axis) const {
 
 bool MatmulFactors::copies_along_rows() const {
   if ((form_.skips_zeros || form_.group > 1) && form_.lies_in_groups(0)) return false;
+  if (joins_last_steps()) return false;
   const auto cost = [&](int axis) { return vector_cost(nest_, {factors_[0]}, axis, lanes_along(axis)); };
   return cost(row_axes_.back()) < cost(form_.step_axes.back());
 }
@@ -118,8 +119,48 @@ void MatmulFactors::store_groups(int array, const Index& place, Value groups) {
   builder_.store(array, writer_.value_of(writer_.in_lane(place, 0) * form_.group), groups);
 }
 
+/// Packed weights split the depth into words and their codes, each too few for a vector. Says whether the first factor
+/// lies along those two axes as along one, in whole vectors.
+bool MatmulFactors::joins_last_steps() const {
+  const std::vector<int>& steps = form_.step_axes;
+  if (steps.size() < 2 || form_.group > 1) return false;
+  const int outer = steps[steps.size() - 2];
+  const int inner = steps.back();
+  const auto is_whole = [&](int axis) {
+    return !nest_.axes[axis].varies() && schedule_.tile[axis] >= nest_.axes[axis].extent;
+  };
+  if (!is_whole(outer) || !is_whole(inner)) return false;
+  const int64_t run = nest_.axes[inner].extent;
+  const auto walks_as_one = [&](TermId id) {
+    const Term& term = nest_.terms[id];
+    return term.bounds.empty() && !term.index.divides(outer) && !term.index.divides(inner) &&
+           (term.index.coefficient(inner) == 0 || term.index.coefficient(inner) == 1) &&
+           term.index.coefficient(outer) == run * term.index.coefficient(inner);
+  };
+  return run < schedule_.lanes && nest_.points({outer, inner}) % schedule_.lanes == 0 &&
+         std::ranges::all_of(nest_.needed_by({factors_[0]}), walks_as_one);
+}
+
+/// The last axis stands for both, and so runs past its own end.
+void MatmulFactors::copy_left_joined(const std::vector<Span>& block) {
+  const int inner = block.back().axis;
+  const int64_t vectors = block[block.size() - 2].size * block.back().size / schedule_.lanes;
+  const std::vector<Span> outer = joined(task_.rows, {block.begin(), block.end() - 2});
+  writer_.sweep(outer, {task_.base}, [&](std::vector<Site>& sites) {
+    const Index lane = writer_.use_lanes(schedule_.lanes);
+    builder_.loop(builder_.index(vectors), [&](Value vector) {
+      Site site{sites[0].position, schedule_.lanes};
+      site.position[inner] = writer_.bind(vector, vectors) * schedule_.lanes + lane;
+      store_groups(left_, left_place(place_in(task_.rows, site), place_in(block, site)),
+                   evaluate_groups(0, site, inner));
+    });
+    writer_.use_lanes(1);
+  });
+}
+
 void MatmulFactors::copy_left(const std::vector<Span>& block) {
   if (form_.is_direct) return;
+  if (joins_last_steps()) return copy_left_joined(block);
   std::vector<Span> spans = rows_adjacent_ ? joined(block, task_.rows) : joined(task_.rows, block);
   Span& inner = spans.back();
   inner.lanes = lanes_along(inner.axis);
