@@ -76,6 +76,13 @@ def test_isin_compares_few_candidates_and_searches_many(elements, candidates, dt
         assert torch.equal(torch.isin(x.to("tenun").t(), among.to("tenun"), invert=invert).cpu(), expected ^ invert)
 
 
+@pytest.mark.parametrize("copies", [1, 40])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_isin_compares_in_a_common_half_type(copies, dtype):
+    whole, halves = torch.tensor([2049, 3, 7]).repeat(copies), torch.tensor([2048, 3, 0.5]).to(dtype).repeat(copies)
+    assert_matches_cpu(lambda a, b: (torch.isin(a, b), torch.isin(b, a), torch.isin(b, b[1:])), whole, halves)
+
+
 def test_search_finds_either_end_of_a_run():
     def search(boundaries, x):
         return torch.searchsorted(boundaries, x), torch.bucketize(x, boundaries, right=True, out_int32=True)

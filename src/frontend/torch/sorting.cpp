@@ -6,6 +6,7 @@
 
 #include "frontend/torch/call.h"
 #include "frontend/torch/numbers.h"
+#include "ops/arithmetic.h"
 #include "ops/indexing.h"
 #include "ops/movement.h"
 #include "ops/primitives.h"
@@ -96,7 +97,7 @@ void isin(Call& call) {
   const auto operand = [&](size_t position) {
     const Tensor x = call.value(position);
     if (computable(x.dtype()) == DType::Bool) throw Unsupported();
-    return prim::cast(x, computable(dtype));
+    return ops::widen(ops::cast(x, computable(dtype)));
   };
   const Tensor found = ops::is_among(operand(0), ops::flatten(operand(1)));
   call.give(call.flag(3) ? prim::unary(Op::Not, found) : found);
