@@ -204,6 +204,8 @@ class Recorder final : public GraphBuilder {
   /// Computes some values, and leaves the graph pending.
   bool try_run_alone(const std::vector<NodeId>& wanted);
   bool try_compute(const std::vector<NodeId>& wanted, bool checks_all, std::exception_ptr& finding);
+  /// Whether a stored value fills its buffer and shares it with no other. It is then donated, unless it is held.
+  static bool owns_buffer(const Value& value);
   void recycle_values();
   void spread_failures();
   void copy_out_slices();

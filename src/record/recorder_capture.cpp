@@ -196,8 +196,11 @@ std::optional<std::vector<Tensor>> Recorder::replay(CapturedCall& call, std::spa
     if (!call.arguments_[position].is_written) continue;
     Variable& variable = *arguments[position];
     variable.exchange(value_of(call.arguments_[position].written));
-    if (before[position]) journal_.add(variable, before[position], Write::Plain, std::nullopt);
-    if (!before[position]) variable.birth_ = time();
+    if (before[position]) {
+      journal_.add(variable, before[position], Write::Plain, std::nullopt);
+    } else {
+      variable.birth_ = time();
+    }
   }
   std::vector<Tensor> results(call.results_.size());
   std::ranges::transform(call.results_, results.begin(), value_of);
@@ -214,8 +217,7 @@ std::optional<std::vector<Stored>> Recorder::try_run_captured(CapturedCall& call
     const Stored& whole = value->stored;
     if (input.may_be_donated) {
       constexpr int64_t kVariableAndCaller = 2;
-      const bool is_sole_owner = value.use_count() == kVariableAndCaller && whole.buffer.use_count() == 1 &&
-                                 whole.buffer->bytes() == value->type.bytes();
+      const bool is_sole_owner = value.use_count() == kVariableAndCaller && owns_buffer(*value);
       bool& is_donated = std::get<Slot>(call.graph_.nodes[input.node].attributes).donated;
       if (std::exchange(is_donated, is_sole_owner) != is_sole_owner) call.key_.reset();
     }

@@ -92,10 +92,7 @@ bool Recorder::try_run_pending(std::exception_ptr& finding) {
     const std::shared_ptr<Value>& value = pending_.values[id];
     const bool held = value.use_count() > 1;
     if (graph[id].op == Op::Input) {
-      const Stored& stored = value->stored;
-      const bool is_sole_owner =
-          !held && stored.buffer.use_count() == 1 && stored.buffer->bytes() == value->type.bytes();
-      graph.set_donated(id, is_sole_owner);
+      graph.set_donated(id, !held && owns_buffer(*value));
     } else if (held && !value->failure) {
       wanted.push_back(id);
     }
@@ -110,6 +107,10 @@ bool Recorder::try_run_pending(std::exception_ptr& finding) {
   recycle_values();
   pending_.restart(time());
   return true;
+}
+
+bool Recorder::owns_buffer(const Value& value) {
+  return value.stored.buffer.use_count() == 1 && value.stored.buffer->bytes() == value.type.bytes();
 }
 
 /// Keeps the memory of the graph's unheld values for those of the next graph.

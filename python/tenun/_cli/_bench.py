@@ -103,21 +103,24 @@ def bench(
 
 def _identify(words: tuple[str, ...]) -> tuple[Kind, str]:
     name = re.sub("[-_]", "", words[0].lower())
-    if len(words) == 1 and name in BUILT_IN:
-        _require("torch")
-        return "torch", name
     if len(words) == 2 and name == "keras":
         _require("torch", "keras")
         return "keras", words[1]
-    if len(words) == 1 and (name.endswith(".safetensors") or Path(name).name == "config.json"):
-        raise click.UsageError(f"for a language model, give the folder that holds '{words[0]}'")
-    if len(words) == 1 and Path(words[0]).is_dir() and not Path(words[0], "config.json").is_file():
-        raise click.UsageError(f"the folder '{words[0]}' has no config.json, so it holds no language model")
-    if len(words) == 1 and (name.endswith(".onnx") or Path(words[0]).is_file()):
-        return "onnx", words[0]
-    if len(words) == 1 and (Path(words[0]).is_dir() or re.fullmatch(r"\w[\w.-]*/[\w.-]+", words[0])):
-        _require("torch", "transformers")
-        return "llm", words[0]
+    if len(words) == 1:
+        [word] = words
+        path = Path(word)
+        if name in BUILT_IN:
+            _require("torch")
+            return "torch", name
+        if name.endswith(".safetensors") or Path(name).name == "config.json":
+            raise click.UsageError(f"for a language model, give the folder that holds '{word}'")
+        if path.is_dir() and not (path / "config.json").is_file():
+            raise click.UsageError(f"the folder '{word}' has no config.json, so it holds no language model")
+        if name.endswith(".onnx") or path.is_file():
+            return "onnx", word
+        if path.is_dir() or re.fullmatch(r"\w[\w.-]*/[\w.-]+", word):
+            _require("torch", "transformers")
+            return "llm", word
     others = "`keras NAME`, an .onnx file and a language model's OWNER/NAME or folder"
     raise click.UsageError(f"'{' '.join(words)}' is none of {', '.join(BUILT_IN)}, {others}")
 

@@ -21,7 +21,6 @@ namespace {
 
 constexpr size_t kMaxForms = 16;
 
-using TensorVector = std::vector<at::Tensor>;
 using Words = std::vector<int64_t>;
 
 /// The arguments of a call.
@@ -48,7 +47,7 @@ bool may_have_history(const at::Tensor& tensor) {
 }
 
 /// Nothing unless all tensors are ordinary and nothing traces the call.
-std::optional<Arguments> describe_arguments(const TensorVector& tensors, const Words& numbers) {
+std::optional<Arguments> describe_arguments(const Tensors& tensors, const Words& numbers) {
   if (is_traced() || !std::ranges::all_of(tensors, is_ordinary)) return std::nullopt;
   Arguments arguments{settings(), {}};
   Words& form = arguments.form;
@@ -72,7 +71,7 @@ std::optional<Arguments> describe_arguments(const TensorVector& tensors, const W
   return arguments;
 }
 
-Words versions_of(const TensorVector& tensors) {
+Words versions_of(const Tensors& tensors) {
   Words versions;
   versions.reserve(tensors.size());
   for (const at::Tensor& tensor : tensors) versions.push_back(tensor.is_inference() ? 0 : tensor._version());
@@ -120,7 +119,7 @@ struct Replay {
 
 /// Fills in the results, and gives the values of the new ones. Nothing if a result shares its storage with another
 /// tensor, since autograd would have to be told how.
-std::optional<std::vector<Tensor>> describe_results(TensorVector known, const TensorVector& results, Replay& replay) {
+std::optional<std::vector<Tensor>> describe_results(Tensors known, const Tensors& results, Replay& replay) {
   std::vector<Tensor> values;
   for (const at::Tensor& result : results) {
     const auto is_same = [&](const at::Tensor& other) { return other.is_same(result); };
@@ -138,7 +137,7 @@ std::optional<std::vector<Tensor>> describe_results(TensorVector known, const Te
 /// A call whose Python is running.
 struct OpenCapture final : torch::CustomClassHolder {
   int64_t number = 0;
-  TensorVector tensors;
+  Tensors tensors;
   Words numbers;
   Words versions;
   Arguments arguments;
@@ -147,12 +146,13 @@ struct OpenCapture final : torch::CustomClassHolder {
 class CompiledGraph final : public torch::CustomClassHolder {
  public:
   /// Nothing if the call has to be recorded.
-  std::optional<TensorVector> replay(TensorVector tensors, const Words& numbers) {
-    std::optional<TensorVector> results;
+  std::optional<Tensors> replay(Tensors tensors, const Words& numbers) {
+    std::optional<Tensors> results;
     with_torch_errors([&] {
       const std::optional<Arguments> arguments = describe_arguments(tensors, numbers);
-      const std::shared_ptr<const Replay> known = arguments ? find(arguments->form) : nullptr;
-      if (!arguments || !known) return;
+      if (!arguments) return;
+      const std::shared_ptr<const Replay> known = find(arguments->form);
+      if (!known) return;
       std::optional<std::vector<Tensor>> values = Recorder::instance().replay(*known->call, arguments->variables);
       if (!values) return;
       for (const size_t position : known->written) tensors[position].unsafeGetTensorImpl()->bump_version();
@@ -166,7 +166,7 @@ class CompiledGraph final : public torch::CustomClassHolder {
 
   /// Nothing if the call cannot be captured now.
   static std::optional<c10::intrusive_ptr<OpenCapture>> begin(const c10::intrusive_ptr<CompiledGraph>& /*self*/,
-                                                              TensorVector tensors, Words numbers) {
+                                                              Tensors tensors, Words numbers) {
     std::optional<c10::intrusive_ptr<OpenCapture>> begun;
     with_torch_errors([&] {
       std::optional<Arguments> arguments = describe_arguments(tensors, numbers);
@@ -184,7 +184,7 @@ class CompiledGraph final : public torch::CustomClassHolder {
   }
 
   /// Says whether the call can be replayed. It has then run, by the plan that a replay will take.
-  bool end(const c10::intrusive_ptr<OpenCapture>& open, const TensorVector& results) {
+  bool end(const c10::intrusive_ptr<OpenCapture>& open, const Tensors& results) {
     bool is_captured = false;
     with_torch_errors([&] {
       std::shared_ptr<const Replay> replay = capture(*open, results);
@@ -197,7 +197,7 @@ class CompiledGraph final : public torch::CustomClassHolder {
   }
 
  private:
-  static std::shared_ptr<const Replay> capture(const OpenCapture& open, const TensorVector& results) {
+  static std::shared_ptr<const Replay> capture(const OpenCapture& open, const Tensors& results) {
     const std::optional<Arguments> after = describe_arguments(open.tensors, open.numbers);
     if (!after || after->form != open.arguments.form || after->variables != open.arguments.variables) return nullptr;
     auto replay = std::make_shared<Replay>();

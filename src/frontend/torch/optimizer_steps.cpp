@@ -20,7 +20,7 @@ namespace tenun::bridge {
 namespace {
 
 /// Whether each list is empty, or has a tensor like each weight and apart from it. Tracers must see the operators of a
-/// step.
+/// step. One that has already seen this call must not, as its graph would take the step twice.
 bool are_alike(at::TensorList weights, std::initializer_list<at::TensorList> lists) {
   if (weights.empty() || is_traced() || !are_ordinary_floats(weights) || weights[0].itemsize() < sizeof(float))
     return false;
