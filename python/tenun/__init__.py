@@ -1,5 +1,6 @@
 """Tenun, a tensor compiler and runtime.
 
+`import tenun.auto`, as a program's first line, runs the program on Tenun with no other change.
 `import tenun.torch` adds the device "tenun" to PyTorch, and `import tenun.keras` puts Keras on it. `tenun.onnx` runs
 ONNX models, and `tenun.tile` makes a function of a few lines of Tile.
 """

@@ -1,5 +1,6 @@
-"""`tenun run`"""
+"""`tenun run` and `import tenun.auto`"""
 
+import ast
 import os
 import re
 import signal
@@ -7,6 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import nbclient
+import nbformat
 import pytest
 
 RUN = [sys.executable, "-m", "tenun", "run"]
@@ -46,3 +49,30 @@ def test_ctrl_c_interrupts_the_script(tmp_path):
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == -signal.SIGINT
         assert process.stderr.read().endswith(f"KeyboardInterrupt\n{NOTHING}")
+
+
+def test_the_notebook_runs_in_a_jupyter_kernel(tmp_path, monkeypatch):
+    for name in ("IPYTHONDIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR"):
+        monkeypatch.setenv(name, str(tmp_path))
+    notebook = nbformat.read(Path(__file__).parents[2] / "examples" / "notebook.ipynb", as_version=4)
+    nbclient.NotebookClient(notebook, timeout=600).execute()
+    name, accuracy, counters = (output for cell in notebook.cells for output in cell.get("outputs", []))
+    assert name.text.startswith("Tenun on ")
+    assert float(accuracy.text.removeprefix("accuracy:")) > 0.95
+    stats = ast.literal_eval(counters.data["text/plain"])
+    assert stats["kernels_launched"] > 100
+    assert stats["fallbacks"] == {}
+
+
+def test_the_import_reaches_a_child_and_each_process_reports_once(tmp_path):
+    child = "import tenun.auto, sys; assert tenun.tile('function (X) -> (Y) { Y = -X; }')(1.0) == -1"
+    script = f"import tenun.auto, subprocess, sys; subprocess.run([sys.executable, '-c', {child!r}], check=True)"
+    of_child, of_parent = finish([sys.executable, "-c", script], tmp_path).stderr.splitlines()
+    assert of_child.startswith("tenun run: ran on ")
+    assert of_parent == "tenun.auto: nothing ran on Tenun in this process."
+
+
+def test_the_import_says_when_it_is_too_late(tmp_path):
+    (tmp_path / "torch.py").touch()
+    run = finish([sys.executable, "-c", "import torch, tenun.auto"], tmp_path)
+    assert "ImportError: tenun.auto is imported too late, after torch. Make" in run.stderr.splitlines()[-1]

@@ -1,4 +1,4 @@
-"""What `tenun run` does inside the script's process.
+"""What `tenun run` and `import tenun.auto` do inside the script's process.
 
 A framework is taken over only when the script imports it, so what the script first puts in the environment counts.
 """
@@ -16,24 +16,36 @@ from pathlib import Path
 from tenun import _core, _lines
 
 _PROCESS = "_TENUN_RUN_PROCESS"
+# The first import of each package is answered by importing the module that puts it on Tenun.
+_TAKEN_OVER = {"keras": "tenun.keras", "torch": "tenun._run._torch", "torch_xla": "tenun._run._torch_xla"}
 
 
 def environment() -> dict[str, str]:
-    """For the Python that is to replace this process."""
+    """For the Python that is to replace this process, and for those that it starts."""
     paths = [str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH", "")]
     return {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths)), _PROCESS: str(os.getpid())}
 
 
-def start() -> None:
+def start(way_in: str = "tenun run") -> None:
     sys.meta_path.insert(0, _Importer())
-    atexit.register(_report)  # The first to be registered runs last.
+    atexit.register(_report, way_in, os.getpid())  # The first to be registered runs last.
+
+
+def start_from_inside() -> None:
+    if any(isinstance(finder, _Importer) for finder in sys.meta_path):
+        return
+    if early := [name for name in _TAKEN_OVER if sys.modules.get(name)]:
+        raise ImportError(
+            f"tenun.auto is imported too late, after {' and '.join(early)}. Make `import tenun.auto` the first line. "
+            "In a notebook, then restart the kernel."
+        )
+    os.environ.update(environment())
+    start("tenun.auto")
 
 
 class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    """Answers the first import of a framework by importing the module that puts it on Tenun."""
-
     def __init__(self) -> None:
-        self._waiting = {"keras": "tenun.keras", "torch": "tenun._run._torch", "torch_xla": "tenun._run._torch_xla"}
+        self._waiting = dict(_TAKEN_OVER)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: types.ModuleType | None = None
@@ -65,8 +77,10 @@ def _is_script_importing() -> bool:
     return not is_installed or frame.f_globals.get("__name__") == "__main__"
 
 
-def _report() -> None:
-    if os.environ.get(_PROCESS) != str(os.getpid()):
+def _report(way_in: str, process: int) -> None:
+    """The first process always reports. A program that it starts, as `torchrun` does, reports if it used the device."""
+    workers = sys.modules.get("multiprocessing")
+    if process != os.getpid() or (workers and workers.parent_process()):
         return
     counts = _core.stats()
     fallbacks = ", ".join(f"{name} ({calls})" for name, calls in counts["fallbacks"].items())
@@ -76,8 +90,10 @@ def _report() -> None:
         line += f", {counts['kernels_on_host']} launches moved to the CPU" if counts["kernels_on_host"] else ""
         compared, _, findings = _core.check_counts()
         line += f", {compared} runs compared, {findings or 'nothing'} found" if compared else ""
-    else:
+    elif os.environ.get(_PROCESS) == str(process):
         line = "nothing ran on Tenun in this process"
+    else:
+        return
     if sys.stdout and not sys.stdout.closed:
         sys.stdout.flush()
-    os.write(2, f"tenun run: {line}.\n".encode())
+    os.write(2, f"{way_in}: {line}.\n".encode())
