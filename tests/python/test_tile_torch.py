@@ -199,3 +199,20 @@ def test_mistakes_are_raised_at_the_call():
     with pytest.raises(TypeError, match="complex64"):
         PRODUCT(a.cpu() + 1j, a.cpu())
     torch.testing.assert_close(PRODUCT(a, a.T), a @ a.T)
+
+
+@pytest.mark.parametrize(("name", "oracle"), [("softmax", torch.softmax), ("logsoftmax", torch.log_softmax)])
+def test_softmaxes_of_rows(name, oracle):
+    function = tenun.tile(f"function (A[R, C]) -> (O) {{ O = builtin_{name}(A, R, C); }}")
+    assert_derivatives_match(function, lambda a: oracle(a, 1), leaf(3, 5, dtype=torch.float64))
+    large = torch.tensor([[1e4, 0, -torch.inf]])
+    torch.testing.assert_close(function(large), oracle(large, 1))
+    with pytest.raises(ValueError, match="takes a matrix and its two sizes"):
+        tenun.tile(f"function (A[R, C]) -> (O) {{ O = builtin_{name}(A, C, R); }}")(large)
+
+
+def test_reverse_grad_changes_only_the_gradient():
+    x = leaf(3, 5)
+    y = tenun.tile("function (A, Factor) -> (O) { O = reverse_grad(A, Factor) + 2 * A; }")(x, 0.5)
+    y.sum().backward()
+    torch.testing.assert_close((y, x.grad), (3 * x, torch.full_like(x, 1.5)))

@@ -10,7 +10,7 @@ using Table = std::multimap<std::string, Builtin, std::less<>>;
 
 Table make_table() {
   Table table;
-  for (const std::vector<Builtin>& part : {elementwise_functions(), structural_functions()}) {
+  for (const std::vector<Builtin>& part : {elementwise_functions(), structural_functions(), learning_functions()}) {
     for (const Builtin& builtin : part) {
       std::istringstream names{std::string(builtin.names)};
       for (std::string name; names >> name;) table.emplace(name, builtin);

@@ -24,8 +24,9 @@ struct Builtin {
 /// Throws UsageError if there is none of this name that takes so many operands.
 const Builtin& find_function(std::string_view name, size_t operands);
 
-/// The two parts of the table.
+/// The parts of the table.
 std::vector<Builtin> elementwise_functions();
 std::vector<Builtin> structural_functions();
+std::vector<Builtin> learning_functions();
 
 }  // namespace tenun::tile
