@@ -236,19 +236,6 @@ def test_the_accelerator_interface():
     assert free == total - before
 
 
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda: nn.Embedding(4, 2, sparse=True).to("tenun")(LABELS.to("tenun")).sum().backward(),
-        lambda: INPUTS.to_sparse().to("tenun"),
-        lambda: INPUTS.to("tenun").to_sparse(),
-    ],
-)
-def test_sparse_tensors_are_refused_in_so_many_words(make):
-    with pytest.raises(NotImplementedError, match=r"tenun holds (no sparse|only dense)"):
-        make()
-
-
 def test_a_late_error_names_its_line_and_spares_other_tensors():
     table, indices = nn.Embedding(5, 3).to("tenun"), torch.tensor([1, 4]).to("tenun") + 1
     doubled = table.weight.detach() * 2

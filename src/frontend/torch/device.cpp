@@ -14,6 +14,7 @@
 #include "frontend/torch/fallback.h"
 #include "frontend/torch/generator.h"
 #include "frontend/torch/pinned.h"
+#include "frontend/torch/sparse.h"
 #include "frontend/torch/storage.h"
 #include "frontend/torch/storage_variable.h"
 #include "record/recorder.h"
@@ -86,17 +87,13 @@ class Hooks final : public at::PrivateUse1HooksInterface {
   }
 };
 
-void refuse_sparse(const c10::OperatorHandle& /*op*/, torch::jit::Stack* /*stack*/) {
-  C10_THROW_ERROR(NotImplementedError,
-                  "tenun holds no sparse tensors. Keep them on the CPU, and make an embedding with sparse=False.");
-}
-
 /// This is not left to static constructors, in which an error would end the process.
 void register_device() {
   TORCH_CHECK(!at::isPrivateUse1HooksRegistered() && !c10::is_privateuse1_backend_registered(),
               "PyTorch has room for one external device, and '", c10::get_privateuse1_backend(), "' has taken it");
   fallback_is_error();
   register_operators();
+  register_sparse_operators();
   register_collectives();
   keep_scripted_passes_on_their_thread();
   c10::SetAllocator(kDevice.type(), &storage_allocator());
@@ -106,14 +103,6 @@ void register_device() {
 }
 
 }  // namespace
-
-TORCH_LIBRARY_IMPL(_, SparsePrivateUse1, library) {
-  library.fallback(torch::CppFunction::makeFromBoxedFunction<refuse_sparse>());
-}
-
-TORCH_LIBRARY_IMPL(_, SparseCsrPrivateUse1, library) {
-  library.fallback(torch::CppFunction::makeFromBoxedFunction<refuse_sparse>());
-}
 
 TORCH_LIBRARY(tenun, library) {
   library.def("register_device", register_device);

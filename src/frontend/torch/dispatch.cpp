@@ -136,10 +136,6 @@ class NativeKernel final : public c10::OperatorKernel {
   std::vector<std::optional<size_t>> destinations_;  ///< By result, the argument that it goes into.
 };
 
-void catch_all(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  run_operator(op, *stack, [&] { fall_back(op, *stack); });
-}
-
 /// Whether `variant` takes the arguments of `functional`, and writes its results into the first or into `out` ones.
 bool is_writing_variant(const c10::FunctionSchema& variant, const c10::FunctionSchema& functional) {
   std::vector<c10::Argument> inputs = variant.arguments();
@@ -157,6 +153,10 @@ std::unordered_map<c10::OperatorName, BoxedCall>& kernels_behind_shortcuts() {
 }
 
 }  // namespace
+
+void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  run_operator(op, *stack, [&] { fall_back(op, *stack); });
+}
 
 void register_operators() {
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
@@ -202,7 +202,7 @@ void register_operators() {
       aten->impl(name->c_str(), torch::CppFunction::makeFromBoxedFunctor(std::move(native)));
     }
   }
-  others->fallback(torch::CppFunction::makeFromBoxedFunction<catch_all>());
+  others->fallback(torch::CppFunction::makeFromBoxedFunction<run_on_host>());
 }
 
 const BoxedCall& kernel_behind_shortcut(const c10::OperatorName& name) { return kernels_behind_shortcuts().at(name); }

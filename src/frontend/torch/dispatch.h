@@ -1,6 +1,6 @@
 #pragma once
 
-#include <ATen/core/operator_name.h>
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/core/stack.h>
 
 #include <functional>
@@ -10,6 +10,9 @@ namespace tenun::bridge {
 
 /// Registers the tables of Operators for `aten` with PyTorch's dispatcher, and the fallback for all other operators.
 void register_operators();
+
+/// The kernel of an operator that always falls back.
+void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack);
 
 using BoxedCall = std::function<void(torch::jit::Stack&)>;
 

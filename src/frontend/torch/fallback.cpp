@@ -8,6 +8,7 @@
 #include "frontend/torch/boxed.h"
 #include "frontend/torch/generator.h"
 #include "frontend/torch/shortcuts.h"
+#include "frontend/torch/sparse.h"
 #include "frontend/torch/storage.h"
 #include "platform/error.h"
 #include "platform/system.h"
@@ -21,9 +22,9 @@ bool is_written(const c10::Argument& argument) {
 }
 
 at::Tensor to_device(const at::Tensor& host) {
-  if (host.layout() != at::kStrided || host.is_quantized()) {
-    C10_THROW_ERROR(NotImplementedError, "tenun holds only dense tensors that are not quantized");
-  }
+  if (host.is_mkldnn() || host.is_nested() || host.is_quantized())
+    C10_THROW_ERROR(NotImplementedError, "tenun holds no quantized, nested or MKL-DNN tensors");
+  if (host.layout() != at::kStrided) return host.to(kDevice);
   return host.is_non_overlapping_and_dense() ? adopt(host) : adopt(host.contiguous());
 }
 
@@ -38,6 +39,7 @@ class HostArguments {
     if (*argument.type() == *c10::OptionalType::create(c10::GeneratorType::get())) return draw_host_generator(value);
     return map_tensors(value, [&](const at::Tensor& tensor) {
       if (!is_on_device(tensor)) return checked_host_tensor(argument, tensor);
+      if (tensor.layout() != at::kStrided) return move_sparse(argument, tensor);
       at::Tensor host = may_share_ && !is_written(argument) ? share(tensor) : download(tensor);
       if (is_written(argument)) written_.emplace_back(tensor, host);
       return host;
@@ -53,9 +55,20 @@ class HostArguments {
       }
       upload(tensor, host);
     }
+    for (const auto& [tensor, host, parts] : written_sparse_) write_back_sparse(tensor, host, parts);
   }
 
+  /// Those of the kernels that take the arguments.
+  c10::DispatchKeySet keys() const { return keys_; }
+
  private:
+  at::Tensor move_sparse(const c10::Argument& argument, const at::Tensor& tensor) {
+    keys_ = keys_.add(tensor.is_sparse() ? c10::DispatchKey::SparseCPU : c10::DispatchKey::SparseCsrCPU);
+    at::Tensor host = tensor.detach().cpu();
+    if (is_written(argument)) written_sparse_.emplace_back(tensor, host, parts_of_sparse(host));
+    return host;
+  }
+
   /// Scalars, indices and lengths may stay on the CPU, as they may beside any accelerator.
   static at::Tensor checked_host_tensor(const c10::Argument& argument, const at::Tensor& tensor) {
     const bool may_stay = tensor.dim() == 0 || at::isIntegralType(tensor.scalar_type(), /*includeBool=*/true);
@@ -65,6 +78,8 @@ class HostArguments {
 
   bool may_share_;
   std::vector<std::pair<at::Tensor, at::Tensor>> written_;
+  std::vector<std::tuple<at::Tensor, at::Tensor, std::vector<at::Tensor>>> written_sparse_;
+  c10::DispatchKeySet keys_{c10::DispatchKey::CPU};
 };
 
 void announce(const std::string& name) {
@@ -124,7 +139,7 @@ void fall_back(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
   }
   {
     const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::DispatchKey::AutocastCPU);
-    op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &results);
+    op.redispatchBoxed(host.keys(), &results);
   }
   // Only now, so that a call which PyTorch refuses raises PyTorch's error and is not counted.
   announce(schema.name());
