@@ -39,7 +39,7 @@ class CheckedBackend final : public Backend {
   void copy(BufferView to, BufferView from, size_t bytes) override { backend_->copy(to, from, bytes); }
   void wait() override { backend_->wait(); }
   bool survives_fork() const override { return backend_->survives_fork(); }
-  bool has_byte_dots() const override { return backend_->has_byte_dots(); }
+  bool has_fast_matmul(DType left, DType right) const override { return backend_->has_fast_matmul(left, right); }
 
   std::unique_ptr<Executable> compile(const Graph& graph) override { return compile_with_preconditions(graph, 0); }
   std::unique_ptr<Executable> compile_with_preconditions(const Graph& graph, int preconditions) override {

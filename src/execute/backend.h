@@ -81,8 +81,8 @@ class Backend {
   virtual bool survives_fork() const { return true; }
   /// Whether it computes the composites that factor matrices and solve with them, which come without a definition.
   virtual bool runs_matrix_routines() const { return false; }
-  /// Whether it multiplies matrices of U8 and I8 faster than those of floats.
-  virtual bool has_byte_dots() const { return false; }
+  /// Whether it multiplies matrices of these narrow types faster than those of F32.
+  virtual bool has_fast_matmul(DType /*left*/, DType /*right*/) const { return false; }
 };
 
 }  // namespace tenun

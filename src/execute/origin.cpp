@@ -2,6 +2,8 @@
 
 #include <atomic>
 
+#include "execute/annotation.h"
+
 namespace tenun {
 namespace {
 
@@ -23,12 +25,12 @@ std::string program_line() {
 
 void set_program_line(std::string (*find)()) { find_program_line = find; }
 
-bool traces_origins() { return tracing; }
+bool traces_origins() { return tracing || is_annotating(); }
 void trace_origins() { tracing = true; }
 
 OriginScope::OriginScope(std::function<Origin()> describe) : describe_(std::move(describe)) {
   if (outermost != nullptr) return;
-  if (tracing) origin_ = std::make_shared<const Origin>(describe_());
+  if (traces_origins()) origin_ = std::make_shared<const Origin>(describe_());
   outermost = this;
 }
 

@@ -21,7 +21,7 @@ std::string to_text(const Origin& origin);
 std::string program_line();
 void set_program_line(std::string (*find)());
 
-/// Whether every node gets an origin, as in check mode. Otherwise only requirements do.
+/// Whether every node gets an origin, as in check mode and in a front end's profile. Otherwise only requirements do.
 bool traces_origins();
 void trace_origins();
 

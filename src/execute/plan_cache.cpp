@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "execute/annotation.h"
 #include "execute/loop_executable.h"
 #include "execute/stats.h"
+#include "platform/text.h"
 
 namespace tenun {
 namespace {
@@ -30,7 +32,8 @@ void copy_live_nodes(const Graph& graph, Graph& copy) {
 
 }  // namespace
 
-std::shared_ptr<Executable> PlanCache::get(const Graph& graph, const Digest& wanted, int preconditions) {
+std::shared_ptr<Executable> PlanCache::get(const Graph& graph, const Digest& graph_key, int preconditions) {
+  const Digest wanted = is_annotating() ? digest(text("annotated {}", graph_key)) : graph_key;
   auto found = plans_.find(wanted);
   if (found == plans_.end()) {
     const CompilingScope scope;
@@ -38,9 +41,12 @@ std::shared_ptr<Executable> PlanCache::get(const Graph& graph, const Digest& wan
     // A loop's executable may call this again, so the memory is taken out while it is in use.
     Graph live = std::exchange(spare_graph_, {});
     copy_live_nodes(graph, live);
-    std::unique_ptr<Executable> executable =
-        has_loops(live) ? make_loop_executable(*this, backend_, backend_.rewrite_across_loops(live), preconditions)
-                        : backend_.compile_with_preconditions(live, preconditions);
+    std::unique_ptr<Executable> executable;
+    annotate("compile", [&] {
+      executable = has_loops(live)
+                       ? make_loop_executable(*this, backend_, backend_.rewrite_across_loops(live), preconditions)
+                       : backend_.compile_with_preconditions(live, preconditions);
+    });
     found = plans_.emplace(wanted, Plan{std::move(executable), live.size()}).first;
     nodes_ += live.size();
     spare_graph_ = std::move(live);

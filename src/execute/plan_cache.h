@@ -17,7 +17,7 @@ class PlanCache {
   /// Dead nodes do not count. Hold the result while it runs: a loop gets its parts from here, which may drop it.
   std::shared_ptr<Executable> get(const Graph& graph) { return get(graph, key(graph)); }
   /// For a graph that runs again and again, whose key need be taken only once.
-  std::shared_ptr<Executable> get(const Graph& graph, const Digest& wanted, int preconditions = 0);
+  std::shared_ptr<Executable> get(const Graph& graph, const Digest& graph_key, int preconditions = 0);
   /// See `Backend::compile_with_preconditions`.
   std::shared_ptr<Executable> get_with_preconditions(const Graph& graph, int preconditions) {
     return get(graph, key(graph, preconditions), preconditions);

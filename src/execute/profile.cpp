@@ -111,7 +111,8 @@ std::optional<StepLabel::Mask> mask_of(const Plan::Step& step) {
 }  // namespace
 
 StepLabel label_step(const Plan& plan, const Plan::Step& step, const Digest& kernel) {
-  return {kernel, describe(step.nest), count_operations(step.nest), count_bytes(plan, step), mask_of(step)};
+  return {kernel,        describe(step.nest), count_operations(step.nest), count_bytes(plan, step),
+          mask_of(step), step.operations};
 }
 
 StepLabel without_masked_work(StepLabel label, const Frame& frame, Memory& memory) {

@@ -24,6 +24,7 @@ struct StepLabel {
   double operations = 0;    ///< A multiply-add counts as two, and any other function as one.
   double bytes = 0;         ///< Read and written, each counted once.
   std::optional<Mask> mask = std::nullopt;
+  std::string calls = {};  ///< The front end's, such as "mm, relu".
 };
 
 StepLabel label_step(const Plan& plan, const Plan::Step& step, const Digest& kernel);

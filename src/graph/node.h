@@ -146,6 +146,8 @@ struct Node {
   Attributes attributes = {};
   /// How the value lies in memory if it is stored. Inputs come with one; passes give one to all other nodes.
   Layout layout = {};
+  /// In a profile, the front end's name for the call that it comes from. It lasts for ever, and is part of no key.
+  const char* operation = nullptr;
 
   DType dtype() const { return type.dtype; }
   const Shape& shape() const { return type.shape; }

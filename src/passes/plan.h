@@ -39,6 +39,7 @@ struct Plan {
   struct Step {
     Nest nest;
     std::vector<Argument> arguments;  ///< One for each array of the nest.
+    std::string operations = {};      ///< Those of the nodes that it computes, such as "mm, relu".
   };
 
   struct Output {

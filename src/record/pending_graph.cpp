@@ -87,7 +87,7 @@ NodeId PendingGraph::overwrite(Op op, const ValueType& type, std::span<const Nod
     graph_.nodes.emplace_back();
   }
   prefetch_following();
-  auto& [old_op, old_type, old_operands, old_attributes, old_layout] = graph_.nodes[size_];
+  auto& [old_op, old_type, old_operands, old_attributes, old_layout, unnamed] = graph_.nodes[size_];
   const bool repeats = op == old_op && type.dtype == old_type.dtype && same(type.shape, old_type.shape) &&
                        std::ranges::equal(operands, old_operands) && layout == old_layout &&
                        same_attributes(attributes, old_attributes);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "check/checked_backend.h"
+#include "execute/annotation.h"
 #include "execute/origin.h"
 #include "platform/error.h"
 #include "platform/prefetch.h"
@@ -26,6 +27,13 @@ std::exception_ptr naming(const Origin& origin, const std::exception_ptr& failur
   } catch (...) {
     return failure;
   }
+}
+
+Graph with_operations(Graph graph, std::span<const std::shared_ptr<const Origin>> origins) {
+  for (size_t id = 0; id < origins.size(); ++id) {
+    if (origins[id] && !origins[id]->operation.empty()) graph.nodes[id].operation = intern(origins[id]->operation);
+  }
+  return graph;
 }
 
 /// The node that has this number once the dead ones are removed.
@@ -194,7 +202,9 @@ bool Recorder::try_compute(const std::vector<NodeId>& wanted, bool checks_all, s
   try {
     const auto preconditions = static_cast<int>(checked.size());
     const Digest key = pending_.graph.key(plans_, preconditions);
-    const std::shared_ptr<Executable> executable = plans_.get(graph, key, preconditions);
+    const std::shared_ptr<Executable> executable =
+        is_annotating() ? plans_.get(with_operations(graph, pending_.origins), key, preconditions)
+                        : plans_.get(graph, key, preconditions);
     const LentInputs inputs(pending_.inputs.size(),
                             [this](size_t slot) -> Stored& { return pending_.values[pending_.inputs[slot]]->stored; });
     run = executable->start(inputs.by_slot(), pending_.parameters);

@@ -307,7 +307,7 @@ TEST(TurnFilters, LetsACpuReadADepthwiseFilterInVectors) {
 std::pair<Sizes, int64_t> multiplications(const Plan& plan) {
   Sizes masked;
   int64_t others = 0;
-  for (const auto& [nest, arguments] : plan.steps) {
+  for (const auto& [nest, arguments, operations] : plan.steps) {
     if (nest.axes_with(Role::Column).empty()) continue;
     const int64_t count = nest.points(row_major(nest.rank()));
     if (store_conditions(nest).empty()) {

@@ -141,7 +141,7 @@ void emit_kernels(const Format& format, const std::filesystem::path& folder, std
   std::set<std::string> names;
   std::string index;
   for (const char* graph : graphs) {
-    for (const auto& [nest, arguments] : make_plan(parse_graph(read(graph)), format.target, "plan").steps) {
+    for (const auto& [nest, arguments, operations] : make_plan(parse_graph(read(graph)), format.target, "plan").steps) {
       if (!nests.insert(digest(to_text(nest))).second) continue;
       const Schedule schedule = candidate_schedules(nest, format.target).front();
       const kernel::Kernel kernel = apply_schedule(nest, schedule, format.target);

@@ -34,6 +34,14 @@ def kernelize(original: _Function) -> _Function:
     return kernelize_anywhere
 
 
+def takes_grouped_heads(original: _Function) -> _Function:
+    @functools.wraps(original)
+    def takes_them(mask: object, key: torch.Tensor, *rest: object) -> Any:
+        return key.device.type == "tenun" or original(mask, key, *rest)
+
+    return takes_them
+
+
 def open_weights(safe_open: Any) -> type:
     """The original is a class that cannot be derived from. This one stands for it, in `isinstance` too."""
 

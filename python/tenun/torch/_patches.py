@@ -9,7 +9,17 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from tenun.torch import _autograd, _by_way_of_host, _defaults, _hugging_face, _on_import, _optimizers, _steps, _threads
+from tenun.torch import (
+    _autograd,
+    _by_way_of_host,
+    _defaults,
+    _hugging_face,
+    _on_import,
+    _optimizers,
+    _profiler,
+    _steps,
+    _threads,
+)
 
 
 class Patch(NamedTuple):
@@ -39,6 +49,10 @@ PATCHES = [
     Patch("torch.optim.sgd", "_default_to_fused_or_foreach", _optimizers.choose_form),
     # The `foreach` form of `AveragedModel` refuses integer buffers, such as batch norm's counter.
     Patch("torch.optim.swa_utils", "_get_foreach_kernels_supported_devices", _defaults.other_kinds),
+    # All the device's time would be charged to whichever call waits for it.
+    Patch("torch.autograd.profiler", "profile._start_trace", _profiler.start_with_kernels),
+    Patch("torch.autograd.profiler", "profile._stop_collection", _profiler.stop_after_kernels),
+    Patch("torch.autograd.profiler", "profile.__exit__", _profiler.stop_after_kernels),
     # Formatting a tensor takes dozens of operators, for which kernels are not worth compiling.
     Patch("torch._tensor_str", "_tensor_str", _by_way_of_host.format_elements),
     # It would reach for the device's memory.
@@ -60,6 +74,8 @@ PATCHES = [
     Patch("transformers.training_args", "TrainingArguments._setup_devices.func", _hugging_face.follow_accelerate),
     # `model.train()` looks for prebuilt kernels, and refuses a device whose name it does not know.
     Patch("transformers.integrations.hub_kernels", "_kernels_kernelize", _hugging_face.kernelize),
+    # With a mask, it would repeat the keys and values for each head of a group.
+    Patch("transformers.integrations.sdpa_attention", "use_gqa_in_sdpa", _hugging_face.takes_grouped_heads),
     # `load_file` knows a fixed list of devices, and PEFT loads every adapter onto the accelerator.
     Patch("safetensors.torch", "safe_open", _hugging_face.open_weights),
 ]

@@ -5,18 +5,20 @@
 
 #include "backend/kernel/symbolic_plans.h"
 #include "device/driver.h"
+#include "execute/annotation.h"
 #include "execute/stats.h"
 #include "passes/graph/commute_gathers.h"
 #include "passes/memory/slice_steps.h"
 #include "platform/dump.h"
 #include "platform/error.h"
 #include "platform/system.h"
+#include "schedule/nest/matmul_shape.h"
 
 namespace tenun {
 namespace {
 
 /// Whether each step is a stage of its own, which is waited for.
-bool times_steps() { return dumping() || profiling(); }
+bool times_steps() { return dumping() || profiling() || is_annotating(); }
 
 class KernelBackend final : public Backend {
  public:
@@ -32,8 +34,8 @@ class KernelBackend final : public Backend {
   bool runs_matrix_routines() const override {
     return !context_.target.is_gpu() && optimizations_.has(Optimization::MatrixRoutines);
   }
-  bool has_byte_dots() const override {
-    return context_.target.matmul_instruction(DType::U8, DType::I8, DType::I32).has_value();
+  bool has_fast_matmul(DType left, DType right) const override {
+    return instruction_for(context_.target, left, right, is_float(left) ? DType::F32 : DType::I32).has_value();
   }
 
   Graph rewrite_across_loops(const Graph& graph) const override {
@@ -64,7 +66,7 @@ class KernelBackend final : public Backend {
     std::ranges::transform(plan.sizes, table.begin(), &Size::present);
     std::vector<const Nest*> nests;
     std::vector<std::span<const int64_t>> sizes;
-    for (const auto& [nest, arguments] : plan.steps) {
+    for (const auto& [nest, arguments, operations] : plan.steps) {
       nests.push_back(&nest);
       sizes.push_back(std::span(table).subspan(nest.has_runtime_sizes ? arguments.back().offset / sizeof(int64_t) : 0));
     }

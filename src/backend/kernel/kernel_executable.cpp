@@ -3,6 +3,7 @@
 #include <chrono>
 #include <utility>
 
+#include "execute/annotation.h"
 #include "execute/stats.h"
 #include "passes/memory/arena.h"
 #include "platform/dump.h"
@@ -152,14 +153,15 @@ class KernelExecutable final : public Executable {
     context_.device->wait();
     const int64_t launched = stats().kernels_launched;
     const auto start = std::chrono::steady_clock::now();
-    compiled_->stages[step]->run(progress.frame);
-    context_.device->wait();
+    const StepLabel& label = compiled_->labels[step];
+    annotate(label.calls.empty() ? label.description : text("{}: {}", label.calls, label.description), [&] {
+      compiled_->stages[step]->run(progress.frame);
+      context_.device->wait();
+    });
     const std::chrono::duration<double, std::micro> time = std::chrono::steady_clock::now() - start;
-    if (dumping())
-      progress.times += text("{:10.1f} us  step {}  k{}\n", time.count(), step, compiled_->labels[step].kernel);
+    if (dumping()) progress.times += text("{:10.1f} us  step {}  k{}\n", time.count(), step, label.kernel);
     if (!profiling() || stats().kernels_launched == launched) return;
-    add_to_profile(without_masked_work(compiled_->labels[step], progress.frame, context_.device->memory()), start,
-                   time);
+    add_to_profile(without_masked_work(label, progress.frame, context_.device->memory()), start, time);
   }
 
   DeviceContext& context_;

@@ -4,6 +4,7 @@
 #include <list>
 
 #include "backend/kernel/weight_inputs.h"
+#include "execute/annotation.h"
 #include "execute/profile.h"
 #include "execute/stats.h"
 #include "platform/dump.h"
@@ -107,7 +108,7 @@ SymbolicPlans::SymbolicPlans(DeviceContext& context, Optimizations optimizations
       compile_(std::move(compile)) {}
 
 std::unique_ptr<Executable> SymbolicPlans::get(const Graph& graph, int preconditions) {
-  if (!is_on_ || profiling()) return exact(graph, preconditions);
+  if (!is_on_ || profiling() || is_annotating()) return exact(graph, preconditions);
   const GraphNumbers numbers(graph);
   const std::shared_ptr<Structure> structure =
       structure_of(numbers, model_key(graph, numbers.structure), preconditions);

@@ -38,16 +38,23 @@ struct Bytes {
   Tensor zero;  ///< Absent if it is known to be zero.
 };
 
-bool has_byte_dots() {
-  static const bool has_them = Recorder::instance().borrow().backend.has_byte_dots();
-  return has_them;
+/// The type of the inputs that the device multiplies fast by weights of I8, if there is one.
+std::optional<DType> fast_input_type() {
+  static const std::optional<DType> type = []() -> std::optional<DType> {
+    for (const DType each : {DType::U8, DType::I8}) {
+      if (Recorder::instance().borrow().backend.has_fast_matmul(each, DType::I8)) return each;
+    }
+    return std::nullopt;
+  }();
+  return type;
 }
 
 /// Those of the first two inputs, if the first has one scale and the second one or one for each position along `dim`.
 std::optional<std::array<Dequantized, 2>> codes_of(Call& call, int dim) {
   const Dequantized* a = call.values()[0].dequantized.get();
   const Dequantized* b = call.values()[1].dequantized.get();
-  if (a == nullptr || b == nullptr || !is_byte(a->codes) || !is_byte(b->codes) || !has_byte_dots()) return std::nullopt;
+  if (a == nullptr || b == nullptr || !is_byte(a->codes) || !is_byte(b->codes) || !fast_input_type())
+    return std::nullopt;
   if (a->dim >= 0 || (b->dim >= 0 && b->dim != dim)) return std::nullopt;
   return std::array{*a, *b};
 }
@@ -84,7 +91,7 @@ Tensor integer_matmul(std::string_view name, const Tensor& a, const Tensor& a_ze
     const Tensor left = centre(a, rows_zero);
     return matmul(name, left, centre(b, columns_zero));
   }
-  const Bytes left(a, rows_zero, DType::U8);
+  const Bytes left(a, rows_zero, fast_input_type().value_or(DType::U8));
   const Bytes right(b, columns_zero, DType::I8);
   Tensor sums = matmul(name, left.wide(), right.wide());
   if (left.zero) sums = sums - left.wide_zero() * sum(right.wide(), {b.rank() - 2}, true);
@@ -100,7 +107,7 @@ Tensor integer_convolution(const Call& call, const Tensor& x, const Tensor& x_ze
     const Tensor centred = centre(x, input_zero);
     return convolve(call, centred, centre(weight, filters_zero), {});
   }
-  const Bytes input(x, input_zero, DType::U8);
+  const Bytes input(x, input_zero, fast_input_type().value_or(DType::U8));
   const Bytes filters(weight, filters_zero, DType::I8);
   const auto convolved = [&](const Tensor& taps) { return convolve_bytes(call, input.values, input.zero, taps); };
   Tensor sums = convolved(filters.wide());

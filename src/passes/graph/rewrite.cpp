@@ -10,7 +10,10 @@ Graph rewrite(const Graph& graph, const std::function<NodeId(Graph&, Node)>& rep
   renamed.reserve(graph.size());
   for (Node node : graph.nodes) {
     for (NodeId& operand : node.operands) operand = renamed[operand];
+    const char* operation = node.operation;
+    const NodeId first_new = result.size();
     renamed.push_back(replace(result, std::move(node)));
+    for (NodeId id = first_new; id < result.size(); ++id) result.nodes[id].operation = operation;
   }
   for (const NodeId output : graph.outputs) result.outputs.push_back(renamed[output]);
   return remove_dead_nodes(result);

@@ -43,7 +43,7 @@ Dependencies find_dependencies(const Plan& plan, std::span<const Plan::Step> ste
   std::map<size_t, History> arenas;
   std::map<int, History> buffers;
   Dependencies dependencies;
-  for (const auto& [nest, arguments] : steps) {
+  for (const auto& [nest, arguments, operations] : steps) {
     const auto step = static_cast<int>(dependencies.size());
     std::set<int> awaited;
     for (size_t place = 0; place < arguments.size(); ++place) {

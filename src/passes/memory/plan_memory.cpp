@@ -5,6 +5,7 @@
 
 #include "passes/memory/arena.h"
 #include "passes/memory/arguments.h"
+#include "passes/memory/name_operations.h"
 #include "passes/memory/size_table.h"
 #include "schedule/nest/runtime_sizes.h"
 
@@ -166,6 +167,7 @@ class MemoryPlanner {
       const NodeId scratch = step.arrays[nest.ordering->scratch];
       home_[scratch] = allocate(Kind::Temporary, graph_[scratch].type.bytes());
     }
+    std::string operations = name_operations(graph_, step);
     simplify_axes(nest);
     std::vector<Plan::Argument> arguments;
     for (int array = 0; array < std::ssize(step.arrays); ++array) {
@@ -176,7 +178,7 @@ class MemoryPlanner {
           node.op == Op::Parameter ? int64_t{8} * node.get<Slot>().slot : first * size_of(node.dtype());
       arguments.push_back({home_[step.arrays[array]], static_cast<size_t>(offset)});
     }
-    plan_.steps.push_back({std::move(nest), std::move(arguments)});
+    plan_.steps.push_back({std::move(nest), std::move(arguments), std::move(operations)});
   }
 
   const Graph& graph_;

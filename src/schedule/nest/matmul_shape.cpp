@@ -70,10 +70,16 @@ bool is_blocked_matmul(const Graph& graph, const Node& node) {
   return graph[weights].op == Op::Pack;
 }
 
+std::optional<MatmulInstruction> instruction_for(const Target& target, DType left, DType right, DType accumulator) {
+  const std::optional<MatmulInstruction> own = target.matmul_instruction(left, right, accumulator);
+  const bool are_narrow = is_narrow_factor(left, accumulator) && is_narrow_factor(right, accumulator);
+  return own || !are_narrow ? own : target.matmul_instruction(DType::I16, DType::I16, accumulator);
+}
+
 int64_t dot_length(const Target& target, DType left, DType right, DType accumulator, int64_t depth) {
   // A shorter sum does not pay for interleaving its factors.
   constexpr int64_t kMinDepth = 16;
-  const std::optional<MatmulInstruction> dot = target.matmul_instruction(left, right, accumulator);
+  const std::optional<MatmulInstruction> dot = instruction_for(target, left, right, accumulator);
   return dot && !target.is_gpu() && depth >= kMinDepth ? dot->k : 1;
 }
 

@@ -39,6 +39,9 @@ struct RegisterTile {
   int64_t columns() const { return int64_t{vectors} * lanes; }
 };
 
+/// The instruction that multiplies factors of these types. Bytes that have none of their own take that of I16.
+std::optional<MatmulInstruction> instruction_for(const Target& target, DType left, DType right, DType accumulator);
+
 /// How many products of these types a CPU adds to each sum with one instruction, in a matmul of this depth.
 int64_t dot_length(const Target& target, DType left, DType right, DType accumulator, int64_t depth);
 /// The same for a node.
