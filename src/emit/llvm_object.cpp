@@ -19,6 +19,9 @@ Processor host_processor() {
     features.insert((feature.second ? "+" : "-") + feature.first().str());
 #ifdef __aarch64__
   features.insert("+neon");  // Not every system reports it.
+#ifdef __ARM_FEATURE_DOTPROD
+  features.insert("+dotprod");  // All of Apple's processors have it, and macOS reports none.
+#endif
 #endif
   Processor processor{llvm::sys::getProcessTriple(), llvm::sys::getHostCPUName().str(), ""};
   for (const std::string& feature : features) processor.features += feature + ",";

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "emit/llvm_dot.h"
 #include "platform/error.h"
 
 namespace tenun {
@@ -151,24 +152,7 @@ llvm::Value* LlvmSpeller::dot(const Instruction& instruction, llvm::Value* a, ll
   const kernel::Type right = kernel_.body[instruction.operands[1]].type;
   const kernel::Type type = instruction.type;
   const MatmulInstruction wanted{left.dtype, right.dtype, type.dtype, 1, type.lanes, left.lanes};
-  const bool is_native = std::ranges::count(target_.matmul_instructions, wanted) > 0;
-  if (is_native && type.dtype == DType::I32) {
-    const llvm::Intrinsic::ID id =
-        type.lanes == 16 ? llvm::Intrinsic::x86_avx512_vpdpbusd_512 : llvm::Intrinsic::x86_avx512_vpdpbusd_256;
-    llvm::Type* bytes = llvm::Intrinsic::getType(module_.getContext(), id)->getParamType(1);
-    llvm::Value* unsigned_bytes = ir_.CreateVectorSplat(type.lanes, ir_.CreateBitCast(a, ir_.getInt32Ty()));
-    llvm::Value* signed_bytes = b;
-    if (left.dtype == DType::I8) std::swap(unsigned_bytes, signed_bytes);
-    return ir_.CreateIntrinsic(
-        id, {}, {sums, ir_.CreateBitCast(unsigned_bytes, bytes), ir_.CreateBitCast(signed_bytes, bytes)});
-  }
-  if (is_native) {
-    llvm::Type* halves = llvm::FixedVectorType::get(ir_.getBFloatTy(), right.lanes);
-    const llvm::FunctionCallee callee = module_.getOrInsertFunction(
-        text("llvm.x86.avx512bf16.dpbf16ps.{}", 32 * type.lanes), sums->getType(), sums->getType(), halves, halves);
-    llvm::Value* pairs = ir_.CreateVectorSplat(type.lanes, ir_.CreateBitCast(a, ir_.getInt32Ty()));
-    return ir_.CreateCall(callee, {sums, ir_.CreateBitCast(pairs, halves), ir_.CreateBitCast(b, halves)});
-  }
+  if (std::ranges::count(target_.matmul_instructions, wanted) > 0) return native_dot(ir_, wanted, a, b, sums);
   // A processor that lacks the instruction can still run the kernels of one that has it.
   const auto widened = [&](llvm::Value* factor, DType dtype, int first, int step) {
     return convert(ir_.CreateShuffleVector(factor, llvm::createStrideMask(first, step, type.lanes)), dtype, type);

@@ -143,6 +143,12 @@ Value Builder::look_up_nibbles(Value fields) {
   return extract(table, words >> static_cast<int>(lowest_bit));
 }
 
+Value Builder::split_lanes(Value vector, DType to) {
+  const auto lanes = static_cast<int>(vector.type.lanes * size_of(vector.dtype()) / size_of(to));
+  return pure(
+      {.opcode = Opcode::Compute, .type = {to, lanes}, .operands = {vector.id, kNone, kNone}, .op = Op::Bitcast});
+}
+
 Value Builder::bitcast(Value value, DType to) {
   return value.dtype() == to ? value : raw(Op::Bitcast, {&value, 1}, to);
 }

@@ -54,6 +54,8 @@ class Builder {
   Value compute(Op op, std::span<const Value> operands, DType result);
   Value cast(Value value, DType to);
   Value bitcast(Value value, DType to);
+  /// The same bits as more lanes of a narrower type, each old lane's lowest bits first. Not for GPUs.
+  Value split_lanes(Value vector, DType to);
   Value select(Value condition, Value a, Value b) { return compute(Op::Select, {condition, a, b}); }
   /// The factors are converted to the type of `c`.
   Value fma(Value a, Value b, Value c);

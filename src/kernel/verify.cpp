@@ -56,6 +56,9 @@ bool types_agree(const Kernel& kernel, const Instruction& instruction) {
     case Opcode::Shuffle: return types.size() == 2 && types[0] == types[1] && types[0].dtype == type.dtype;
     case Opcode::Exchange: return types == std::vector{type} && type == Type{type.dtype} && size_of(type.dtype) == 4;
     case Opcode::Compute: {
+      const auto bytes = [](Type each) { return each.lanes * size_of(each.dtype); };
+      if (instruction.op == Op::Bitcast && types.size() == 1 && types[0].lanes != type.lanes)
+        return bytes(types[0]) == bytes(type);
       std::vector<DType> dtypes;
       for (const Type operand : types) {
         if (operand != Type{operand.dtype, type.lanes}) return false;

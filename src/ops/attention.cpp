@@ -192,6 +192,14 @@ Tensor gradient_of(const Tensor& x, const Tensor& spread) {
   return cast(sum_to(sum_heads(spread, heads_of(x)), x.shape()), x.dtype());
 }
 
+/// Whether each head has a single query, and shares its keys and values with others.
+bool decodes_grouped_heads(const Attention& arguments) {
+  const Shape scores = score_shape(arguments);
+  if (!arguments.grouped || arguments.causal || arguments.dropout != 0 || scores.end()[-2] != 1) return false;
+  const Size groups = arguments.key.dim(-3);
+  return groups == arguments.value.dim(-3) && groups < arguments.query.dim(-3);
+}
+
 }  // namespace
 
 Shape score_shape(const Attention& arguments) {
@@ -211,7 +219,22 @@ Tensor dropout_factors(const Attention& arguments) {
   return ones * parameter(ones, kept_share == 0 ? 0 : 1 / kept_share);
 }
 
-Attended attention(const Attention& arguments) { return Recording(arguments).forward(); }
+Attended attention(const Attention& arguments) {
+  if (!decodes_grouped_heads(arguments)) return Recording(arguments).forward();
+  // The heads of a group become the queries of one head, so that its keys and values are read once.
+  const Size groups = arguments.key.dim(-3);
+  const Size heads = arguments.query.dim(-3);
+  const auto regrouped = [](const Tensor& x, Size new_heads, Size rows) {
+    Shape batch = batch_of(x);
+    batch.back() = new_heads;
+    return reshape(x, matrices(std::move(batch), rows, x.dim(-1)));
+  };
+  Attention by_group = arguments;
+  by_group.query = regrouped(arguments.query, groups, heads / groups);
+  if (arguments.mask && heads_of(arguments.mask) > 1) by_group.mask = regrouped(arguments.mask, groups, heads / groups);
+  const auto [output, shift, scale] = Recording(by_group).forward();
+  return {regrouped(output, heads, 1), regrouped(shift, heads, 1), regrouped(scale, heads, 1)};
+}
 
 AttentionGradients attention_backward(const Tensor& gradient, const Attention& arguments, const Attended& forward) {
   expect_type(kName, "gradient", gradient, {arguments.query.dtype(), forward.output.shape()});

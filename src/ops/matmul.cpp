@@ -73,7 +73,7 @@ Tensor matmul(std::string_view name, const Tensor& a, const Tensor& b) {
   return cast(wide_product(name, a, b), a.dtype());
 }
 
-Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias) {
+Tensor wide_linear(const Tensor& input, const Tensor& weight, const Tensor& bias) {
   const int inner = input.rank();
   const int indices = inner + 1;
   Contraction contraction{Aggregate::Sum, {weight.dim(1)}, std::vector<std::vector<Affine>>(2)};
@@ -86,7 +86,11 @@ Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias) {
   Shape shape = input.shape();
   shape.back() = weight.dim(0);
   const Tensor product = prim::contract(std::move(shape), std::move(contraction), input, weight);
-  return cast(bias ? product + widen(bias) : product, input.dtype());
+  return bias ? product + widen(bias) : product;
+}
+
+Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias) {
+  return cast(wide_linear(input, weight, bias), input.dtype());
 }
 
 Tensor add_matmul(std::string_view name, const Tensor& addend, const Tensor& a, const Tensor& b, Scalar beta,

@@ -17,5 +17,7 @@ Tensor add_matmul(std::string_view name, const Tensor& addend, const Tensor& a, 
 
 /// `input` times the transposed `weight`, plus `bias` if there is one. They have one type, and their sizes agree.
 Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias);
+/// The same, not rounded to a half type.
+Tensor wide_linear(const Tensor& input, const Tensor& weight, const Tensor& bias);
 
 }  // namespace tenun::ops

@@ -1,6 +1,7 @@
 #include "ops/packed_weights.h"
 
 #include "ops/layer.h"
+#include "ops/matmul.h"
 #include "ops/movement.h"
 #include "ops/pointwise.h"
 #include "ops/quantization.h"
@@ -12,6 +13,9 @@ namespace {
 
 constexpr int64_t kPanel = 64;
 constexpr int kWordBits = 32;
+/// A word of joined weights holds the scales of two outputs, which are half a panel apart.
+constexpr int64_t kScaleWords = kPanel / 2;
+constexpr int kHalfBits = 16;
 
 void check_format(int bits, int64_t block) {
   if (bits != 2 && bits != 4 && bits != 8) throw UsageError("weights cannot have {} bits, but only 2, 4 or 8", bits);
@@ -31,6 +35,58 @@ Tensor in_panels(const Tensor& matrix) {
   return prim::contract(flat.shape(), {Aggregate::Sum, {}, {{index_map(0, 1)}}}, flat);
 }
 
+/// For each of a word's codes, as [codes, 1], how far it lies below the top.
+/// As mere positions, these become constants where a loop is unrolled.
+Tensor distances_to_top(int bits) {
+  const Tensor by_pair =
+      prim::view(prim::iota(DType::I32, {kWordBits}), {kHalfBits / bits, 2}, {-bits, -kHalfBits}, kWordBits - bits);
+  return reshape(by_pair, {kWordBits / bits, 1});
+}
+
+/// The words are [panels, blocks, words, 1, outputs of a panel]. Their codes, as F32, take the place of the 1.
+Tensor codes_in(const Tensor& words, int bits) {
+  // A code goes to the top of the word, and comes down with its sign.
+  const Tensor raised = binary(Op::Shl, words, distances_to_top(bits));
+  return cast(binary(Op::Shr, raised, constant(raised, kWordBits - bits)), DType::F32);
+}
+
+/// Elements that are arranged as those codes are, as the matrix of this shape.
+Tensor as_matrix(const Tensor& elements, const Shape& shape) {
+  const Size rows = elements.dim(0) * kPanel;
+  const Size columns = elements.dim(1) * elements.dim(2) * elements.dim(3);
+  return slice(slice(reshape(permute(elements, {0, 4, 1, 2, 3}), {rows, columns}), 0, 0, shape[0]), 1, 0, shape[1]);
+}
+
+/// The codes of joined weights, and the scale of each, both arranged as by `codes_in`.
+std::pair<Tensor, Tensor> codes_and_scales(const JoinedWeights& weights) {
+  const auto& [shape, bits, block, joined] = weights;
+  check_format(bits, block);
+  const Size panels = ceil_div(shape[0], kPanel);
+  const Size blocks = ceil_div(shape[1], block);
+  const int64_t words = block * bits / kWordBits;
+  const int64_t block_stride = words * kPanel + kScaleWords;
+  const Size panel_stride = blocks * block_stride;
+  expect_type("unpack", "packed weights", joined, {DType::I32, {panels * panel_stride}});
+  const Tensor codes = codes_in(
+      prim::view(joined, {panels, blocks, words, 1, kPanel}, {panel_stride, block_stride, kPanel, 0, 1}), bits);
+  // The scales are broadcast before they are unpacked, or fusion would store them. A BF16 is the upper half of an F32.
+  const Tensor pairs = prim::view(joined, {panels, blocks, words, kWordBits / bits, 2, kScaleWords},
+                                  {panel_stride, block_stride, 0, 0, 0, 1}, words * kPanel);
+  const Tensor distances = prim::view(prim::iota(DType::I32, {kWordBits}), {2, 1}, {-kHalfBits, 0}, kHalfBits);
+  const Tensor upper = binary(Op::Shl, pairs, distances) & constant(pairs, -(1 << kHalfBits));
+  return {codes, reshape(prim::bitcast(upper, DType::F32), codes.shape())};
+}
+
+/// For each row of F32, the power of two by which its greatest magnitude just fills an I16. NaN if that is not finite.
+Tensor scales_for_shorts(const Tensor& x) {
+  constexpr double kExponentMask = 0x7F800000;
+  constexpr double kLeastScale = 0x1p-126;
+  const Tensor greatest = reduce(Aggregate::Max, abs(x), {1}, true);
+  const Tensor bits = prim::bitcast(greatest, DType::I32);
+  const Tensor binade = prim::bitcast(bits & constant(bits, kExponentMask), DType::F32);
+  return maximum(binade * 0x1p-14, constant(x, kLeastScale)) + greatest * 0.0;
+}
+
 }  // namespace
 
 PackedWeights PackedWeights::pack(const Tensor& codes, const Tensor& scales, const Tensor& zeros, int bits,
@@ -39,8 +95,8 @@ PackedWeights PackedWeights::pack(const Tensor& codes, const Tensor& scales, con
   const int64_t each = kWordBits / bits;
   const Size inputs = round_up(codes.dim(1), block);
   const Tensor by_word = reshape(padded(codes, codes.dim(0), inputs), {codes.dim(0), inputs / each, each});
-  const Tensor fields =
-      binary(Op::Shl, by_word & constant(codes, (1 << bits) - 1), prim::iota(DType::I32, {each}) * bits);
+  const Tensor lowest_bits = (kWordBits - bits) - flatten(distances_to_top(bits));
+  const Tensor fields = binary(Op::Shl, by_word & constant(codes, (1 << bits) - 1), lowest_bits);
   return {codes.shape(),
           bits,
           block,
@@ -67,21 +123,38 @@ PackedWeights PackedWeights::quantize(const Tensor& weight, int bits, int64_t bl
 
 Tensor PackedWeights::unpack() const {
   check_format(bits, block);
-  const int64_t each = kWordBits / bits;
   const Size panels = ceil_div(shape[0], kPanel);
   const Size blocks = ceil_div(shape[1], block);
   const auto by_block = [&](std::string_view role, const Tensor& part, int64_t count) {
     expect_shape("unpack", role, part, {panels * blocks * count * kPanel});
     return reshape(part, {panels, blocks, count, 1, kPanel});
   };
-  // A code goes to the top of the word, and comes down with its sign.
-  // As mere positions, the distances become constants where a loop is unrolled.
-  const Tensor distances = prim::view(prim::iota(DType::I32, {kWordBits}), {each, 1}, {-bits, 0}, kWordBits - bits);
-  const Tensor raised = binary(Op::Shl, by_block("codes", words, block / each), distances);
-  Tensor codes = cast(binary(Op::Shr, raised, constant(raised, kWordBits - bits)), DType::F32);
+  Tensor codes = codes_in(by_block("codes", words, block * bits / kWordBits), bits);
   if (zeros) codes = codes - cast(by_block("zeros", zeros, 1), DType::F32);
-  const Tensor whole = permute(codes * cast(by_block("scales", scales, 1), DType::F32), {0, 4, 1, 2, 3});
-  return slice(slice(reshape(whole, {panels * kPanel, blocks * block}), 0, 0, shape[0]), 1, 0, shape[1]);
+  return as_matrix(codes * cast(by_block("scales", scales, 1), DType::F32), shape);
+}
+
+Tensor PackedWeights::join() const {
+  const Size records = scales.elements() / kPanel;
+  const Tensor halves = reshape(cast(prim::bitcast(scales, DType::U16), DType::I32), {records, 2, kScaleWords});
+  const Tensor distances = reshape(prim::iota(DType::I32, {2}) * kHalfBits, {2, 1});
+  const Tensor pairs = sum(binary(Op::Shl, halves, distances), {1}, false);
+  return flatten(concatenate({reshape(words, {records, block * bits / kWordBits * kPanel}), pairs}, 1));
+}
+
+Tensor JoinedWeights::unpack() const {
+  const auto [codes, scales] = codes_and_scales(*this);
+  return as_matrix(codes * scales, shape);
+}
+
+Tensor JoinedWeights::multiply_rounded(const Tensor& row, const Tensor& bias) const {
+  const Size blocks = ceil_div(shape[1], block);
+  const Tensor x = reshape(padded(reshape(row, {1, shape[1]}), 1, blocks * block), {blocks, block});
+  const Tensor row_scales = scales_for_shorts(x);
+  const Tensor shorts = flatten(round_saturating(x / row_scales, {}, DType::I16));
+  const auto [codes, scales] = codes_and_scales(*this);
+  const Tensor weights = as_matrix(codes * (scales * reshape(row_scales, {blocks, 1, 1, 1})), {shape[0], x.elements()});
+  return wide_linear(cast(shorts, DType::F32), weights, bias);
 }
 
 }  // namespace tenun::ops

@@ -21,12 +21,30 @@ struct PackedWeights {
   /// The matrix, as F32. A kernel that reads it unpacks what it needs.
   Tensor unpack() const;
 
+  /// Takes the weights that `quantize` made, and gives the `words` of JoinedWeights.
+  Tensor join() const;
+
   Shape shape;
   int bits = 4;        ///< 2, 4 or 8.
   int64_t block = 32;  ///< Its codes fill whole words.
-  Tensor words;        ///< I32, each with the codes of neighbouring inputs from its lowest bits on.
+  /// I32, each with the codes of neighbouring inputs. From their lowest bits on, its lower half has the even ones and
+  /// its upper half the odd ones, so that two shifts give a pair for a dot instruction.
+  Tensor words;
   Tensor scales;
   Tensor zeros = {};
+};
+
+/// Packed weights as one vector of I32, in which the scales of a panel's block follow its codes.
+struct JoinedWeights {
+  /// The matrix, as F32.
+  Tensor unpack() const;
+  /// `wide_linear` for one row of F32. The row is first rounded to 16 bits, with a scale for each block.
+  Tensor multiply_rounded(const Tensor& row, const Tensor& bias) const;
+
+  Shape shape;
+  int bits = 4;
+  int64_t block = 32;
+  Tensor words;
 };
 
 }  // namespace tenun::ops

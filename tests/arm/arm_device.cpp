@@ -102,8 +102,13 @@ class ArmDevice final : public Device {
   void wait() override {}
 
  private:
-  Processor processor_{"aarch64-unknown-linux-gnu", "cortex-a76", "+neon,"};
-  Target target_{.vector_bytes = 16, .vector_registers = 32, .has_fma = true, .converts_f16 = true, .threads = 4};
+  Processor processor_{"aarch64-unknown-linux-gnu", "cortex-a76", "+dotprod,+neon,"};
+  Target target_{.vector_bytes = 16,
+                 .vector_registers = 32,
+                 .has_fma = true,
+                 .converts_f16 = true,
+                 .threads = 4,
+                 .matmul_instructions = {{DType::I8, DType::I8, DType::I32, 1, 4, 4}}};
   HostMemory memory_;
   std::filesystem::path folder_ =
       std::filesystem::temp_directory_path() / text("tenun-arm-{}", llvm::sys::Process::getProcessId());

@@ -40,6 +40,10 @@ const std::map<std::string, std::function<void(Target&)>> kChanges = {
        const int lanes = target.lanes(DType::F32);
        target.matmul_instructions = {bfloat16_dot(lanes), {DType::U8, DType::I8, DType::I32, 1, lanes, 4}};
      }},
+    {"short-dots",
+     [](Target& target) {
+       target.matmul_instructions = {{DType::I16, DType::I16, DType::I32, 1, target.lanes(DType::I32), 2}};
+     }},
     {"oblong-fragments",
      [](Target& target) {
        target.matmul_instructions = {{DType::F16, DType::F16, DType::F32, 32, 16, 16},
@@ -171,7 +175,7 @@ std::vector<Variant> all_variants() {
     }
   }
   for (const char* name :
-       {"cpu/neon/no-matmul-instructions", "cpu/avx2/no-fma", "cpu/avx512/dots/cores64", "cpu/tiny-cache"})
+       {"cpu/neon/no-matmul-instructions", "cpu/avx2/short-dots/no-fma", "cpu/avx512/dots/cores64", "cpu/tiny-cache"})
     variants.push_back({name, 80});
   variants.push_back({"interpreter", 100});
   for (const char* change :

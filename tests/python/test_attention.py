@@ -71,6 +71,13 @@ def test_grouped_heads(queries):
     assert_is_attention(*operands(queries, 90, group=3), enable_gqa=True, is_causal=queries > 1, scale=-0.3)
 
 
+@pytest.mark.parametrize("mask_heads", [1, 6])
+def test_one_query_of_grouped_heads_under_a_mask(mask_heads):
+    query, key, value = randn(2, 6, 1, 20), randn(2, 2, 90, 20), randn(2, 2, 90, 24)
+    assert_is_attention(query, key, value, randn(2, mask_heads, 1, 90) > -0.5, enable_gqa=True)
+    assert_is_attention(query, key, value, randn(mask_heads, 1, 90), enable_gqa=True)
+
+
 def test_keys_and_values_with_different_heads():
     query, key, value = operands(20, 30, group=2)
     assert_is_attention(query, key, value[:1, :1], enable_gqa=True)

@@ -55,9 +55,56 @@ def test_weights_are_the_nearest_codes_of_their_blocks(bits, shape):
 
 
 @pytest.mark.parametrize("bits", [4, 8])
-@pytest.mark.parametrize("rows", [1, 3, 50])
+@pytest.mark.parametrize("rows", [2, 3, 50])
 def test_a_model_computes_with_those_weights(bits, rows):
     assert_alike(*pair(bits), range(rows))
+
+
+def quantized_layer(inputs, outputs, bits):
+    """The layer, and its weights as doubles."""
+    torch.manual_seed(0)
+    layer = nn.Linear(inputs, outputs, bias=False)
+    weight = rounded(layer.weight, bits).double()
+    return tenun.torch.quantize(layer.to("tenun"), bits), weight
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("inputs", [100, 256])
+def test_one_row_keeps_15_bits_below_the_greatest_of_each_block(bits, inputs):
+    layer, weight = quantized_layer(inputs, 70, bits)
+    for magnitude in (1e-25, 1, 1e25):
+        x = torch.randn(inputs) * magnitude
+        x[5] *= 1000
+        greatest = nn.functional.pad(x.abs(), (0, -inputs % 32)).view(-1, 32).amax(1).repeat_interleave(32)[:inputs]
+        error = layer(x.to("tenun")).cpu() - weight @ x.double()
+        assert (error.abs() <= 2**-15 * weight.abs() @ greatest.double()).all()
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_many_rows_keep_the_bits_of_bfloat16(bits):
+    layer, weight = quantized_layer(100, 70, bits)
+    x = torch.randn(50, 100).double()
+    error = layer(x.float().to("tenun")).cpu() - x @ weight.t()
+    assert (error.abs() <= 2**-8 * x.abs() @ weight.abs().t()).all()
+
+
+@pytest.mark.parametrize("rows", [1, 50])
+def test_zeros_stay_zero_and_what_is_not_finite_spreads(rows):
+    layer, _ = quantized_layer(64, 64, 8)
+    x = torch.zeros(rows, 64)
+    assert layer(x.to("tenun")).eq(0).all()
+    x[0, 40] = torch.nan
+    assert layer(x.to("tenun"))[0].isnan().all()
+    x[0, 40] = torch.inf
+    assert not layer(x.to("tenun"))[0].isfinite().any()
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_one_row_is_exact_at_the_ends_of_both_types(bits):
+    layer, half = nn.Linear(64, 64, bias=False), 2 ** (bits - 1)
+    layer.weight.data.fill_(-half)
+    x = torch.tensor([[-32767.0] * 32 + [32767.0] * 16 + [0] * 16])
+    assert tenun.torch.quantize(layer.to("tenun"), bits)(x.to("tenun")).eq(16 * 32767 * half).all()
 
 
 @pytest.mark.parametrize("bits", [4, 8])
@@ -78,7 +125,7 @@ def test_one_row_is_exact_for_every_code_in_every_place(bits, shape):
 @torch.no_grad()
 def test_one_row_of_a_half_type_is_rounded_only_at_the_end(dtype):
     torch.manual_seed(0)
-    layer, x = nn.Linear(256, 128), torch.randn(1, 256).to(dtype)
+    layer, x = nn.Linear(256, 128), (torch.randint(-255, 256, (1, 256)) / 64).to(dtype)
     weight = rounded(layer.weight, 8)
     expected = nn.functional.linear(x.float(), weight, layer.bias.to(dtype).float())
     tenun.torch.quantize(layer, 8).to("tenun", dtype)

@@ -7,6 +7,7 @@ codes, so the device fuses that into whichever kernel reads it.
 import copy
 import functools
 import weakref
+from collections.abc import Callable
 from typing import Any, NoReturn, cast
 
 import torch
@@ -51,38 +52,47 @@ class PackedWeight(nn.Module):
     """The codes and scales of one weight, which all layers that are tied to it share."""
 
     words: torch.Tensor
-    scales: torch.Tensor
-    like: torch.Tensor  # It has no elements, and follows the model's changes of type.
 
     def __init__(self, weight: torch.Tensor, bits: int) -> None:
         super().__init__()
-        self.bits = bits
-        self.outputs, self.inputs = weight.shape
-        for name in ("words", "scales", "like"):
-            self.register_buffer(name, weight.new_empty(0), persistent=False)
+        # `torch.compile` checks each attribute that a call reads, and one of plain values is the quickest.
+        self.form = (bits, *weight.shape, weight.dtype)
+        self.register_buffer("words", weight.new_empty(0), persistent=False)
         self.assign(weight)
 
+    @property
+    def bits(self) -> int:
+        return cast(int, self.form[0])
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return cast(tuple[int, int], self.form[1:3])
+
     def assign(self, weight: torch.Tensor) -> None:
-        parts = torch.ops.tenun.quantize(weight.detach().to("tenun"), self.bits)
-        self.words, self.scales = (part.to(self.like.device) for part in parts)
+        self.words = torch.ops.tenun.quantize(weight.detach().to("tenun"), self.bits).to(self.words.device)
         # Until the work has run, it holds on to the floats.
         torch.accelerator.synchronize()
 
+    def follow(self, like: torch.Tensor) -> None:
+        """Takes on the tensor's type and device."""
+        self.form = (self.bits, *self.shape, like.dtype)
+        self.words = self.words.to(like.device)
+
     def unpack(self) -> torch.Tensor:
         """On the device, which refuses writes to it."""
-        buffers: dict[str, Any] = self._buffers
-        words, like = buffers["words"], buffers["like"]
-        if like.device.type != "tenun":
-            raise RuntimeError(f'a quantized layer cannot compute on {like.device}. Call model.to("tenun") first.')
-        form = self.bits, self.outputs, self.inputs, like.dtype
-        return cast(torch.Tensor, torch.ops.tenun.dequantize.default(words, buffers["scales"], *form))
+        words = cast(torch.Tensor, self._buffers["words"])
+        return cast(torch.Tensor, torch.ops.tenun.dequantize.default(words, *self.form))
 
     def export(self) -> torch.Tensor:
         """Wherever the model is."""
-        if self.like.device.type == "tenun":
+        if self.words.device.type == "tenun":
             return self.unpack()
         with torch.inference_mode():  # So that a write is refused here too.
-            return copy.deepcopy(self).to("tenun").unpack().to(self.like.device)
+            return copy.deepcopy(self).to("tenun").unpack().to(self.words.device)
+
+    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> "PackedWeight":
+        self.follow(fn(self.words.new_empty(0, dtype=self.form[-1])))
+        return self
 
     def extra_repr(self) -> str:
         return f"bits={self.bits}"
@@ -142,11 +152,11 @@ class _Quantized(nn.Module):
             unexpected.remove(key)
         if key not in state:
             missing.append(key)
-        elif state[key].shape != (shape := (packed.outputs, packed.inputs)):
+        elif state[key].shape != (shape := packed.shape):
             errors.append(f"size mismatch for {key}: the checkpoint has {tuple(state[key].shape)}, the model {shape}")
         else:
             if metadata.get("assign_to_params_buffers"):
-                packed.like = state[key].new_empty(0)
+                packed.follow(state[key])
             packed.assign(state[key])
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
@@ -162,10 +172,13 @@ def _new_layer(layer: Any) -> nn.Module:
     return object.__new__(_quantized_class(layer))
 
 
-def _fake_weight(
-    words: torch.Tensor, scales: torch.Tensor, bits: int, outputs: int, inputs: int, dtype: torch.dtype
-) -> torch.Tensor:
+def _refuse_device(words: torch.Tensor, *form: object) -> NoReturn:
+    raise RuntimeError(f'a quantized layer cannot compute on {words.device}. Call model.to("tenun") first.')
+
+
+def _fake_weight(words: torch.Tensor, bits: int, outputs: int, inputs: int, dtype: torch.dtype) -> torch.Tensor:
     return words.new_empty((outputs, inputs), dtype=dtype)
 
 
 torch.library.register_fake("tenun::dequantize", _fake_weight)
+torch.library.register_kernel("tenun::dequantize", ["cpu", "cuda", "mps"], _refuse_device)

@@ -19,8 +19,24 @@ Processor allowed_processor() {
   const std::optional<std::string> level = environment_variable("TENUN_CPU");
   if (!level) return processor;
   if (level != "avx2") throw UsageError("TENUN_CPU is '{}', but can only be avx2", *level);
-  for (size_t at = 0; (at = processor.features.find("+avx512", at)) != std::string::npos;) processor.features[at] = '-';
+  std::string& features = processor.features;
+  for (const char* later : {"+avx512", "+avxvnni"}) {
+    for (size_t at = features.find(later); at != std::string::npos; at = features.find(later, at)) features[at] = '-';
+  }
   return processor;
+}
+
+std::vector<MatmulInstruction> dot_instructions(const Processor& processor, int lanes) {
+  using enum DType;
+  const bool is_avx512 = processor.has("avx512vl");
+  std::vector<MatmulInstruction> dots;
+  if (is_avx512 && processor.has("avx512bf16")) dots.push_back(bfloat16_dot(lanes));
+  if (processor.has(is_avx512 ? "avx512vnni" : "avxvnni"))
+    dots.insert(dots.end(), {{U8, I8, I32, 1, lanes, 4}, {I8, U8, I32, 1, lanes, 4}});
+  // AVX2's own product of bytes saturates, so they are widened.
+  if (processor.has(is_avx512 ? "avx512bw" : "avx2")) dots.push_back({I16, I16, I32, 1, lanes, 2});
+  if (processor.has("dotprod")) dots.push_back({I8, I8, I32, 1, lanes, 4});
+  return dots;
 }
 
 Target host_target(const Processor& processor) {
@@ -31,13 +47,7 @@ Target host_target(const Processor& processor) {
   if (arm || processor.has("avx512vl")) target.vector_registers = 32;
   target.has_fma = arm || processor.has("fma");
   target.converts_f16 = arm || processor.has("f16c");
-  if (processor.has("avx512bf16") && processor.has("avx512vl"))
-    target.matmul_instructions.push_back(bfloat16_dot(target.lanes(DType::F32)));
-  if (processor.has(target.vector_bytes == 64 ? "avx512vnni" : "avxvnni")) {
-    const int lanes = target.lanes(DType::I32);
-    for (const auto& [left, right] : {std::pair(DType::U8, DType::I8), {DType::I8, DType::U8}})
-      target.matmul_instructions.push_back({left, right, DType::I32, 1, lanes, 4});
-  }
+  target.matmul_instructions = dot_instructions(processor, target.lanes(DType::F32));
   target.threads = thread_count();
   target.level2_bytes = level2_cache_bytes();
   return target;

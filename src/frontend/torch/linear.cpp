@@ -101,14 +101,11 @@ bool is_common_case(const at::Tensor& input, const at::Tensor& weight, const at:
   return !bias.defined() || (is_plain(bias, input) && bias.sizes() == weight.sizes().slice(0, 1));
 }
 
-/// A quantized weight as it was before it was rounded to a half type, or no value. With one row, that rounding would
-/// take longer than the product.
-Tensor unrounded(const at::Tensor& weight) {
+bool is_quantized(const at::Tensor& weight) {
   const StorageVariable& variable = variable_of(weight.storage());
-  if (!variable.unrounded || !weight.is_contiguous() || weight.storage_offset() != 0) return {};
-  const Tensor rounded = variable.get();
-  const bool is_whole = has_shape(weight, rounded.shape()) && to_dtype(weight.scalar_type()) == rounded.dtype();
-  return is_whole ? variable.unrounded() : Tensor();
+  if (!variable.linear || !weight.is_contiguous() || weight.storage_offset() != 0) return false;
+  const Tensor whole = variable.get();
+  return has_shape(weight, whole.shape()) && to_dtype(weight.scalar_type()) == whole.dtype();
 }
 
 at::Tensor record_linear(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias) {
@@ -120,9 +117,8 @@ at::Tensor record_linear(const at::Tensor& input, const at::Tensor& weight, cons
     const bool is_flat = count == 1 || std::ranges::count(sizes, count) > 0;
     const Tensor rows = is_flat ? read(input) : read_rows(input);
     sizes.push_back(weight.size(0));
-    if (const Tensor wide = count == 1 ? unrounded(weight) : Tensor())
-      return wrap_reshaped(ops::cast(ops::linear(ops::widen(rows), wide, read(bias)), rows.dtype()), sizes);
-    return wrap_reshaped(ops::linear(rows, read(weight), read(bias)), sizes);
+    const Tensor special = is_quantized(weight) ? variable_of(weight.storage()).linear(rows, read(bias)) : Tensor();
+    return wrap_reshaped(special ? special : ops::linear(rows, read(weight), read(bias)), sizes);
   });
 }
 

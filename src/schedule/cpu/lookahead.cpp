@@ -123,7 +123,9 @@ void StreamLookahead::fetch(const std::vector<Site>& sites, const std::vector<Te
 
 bool StreamLookahead::is_in_panels(const Index& index) const {
   const int column = schedule_.vector_axis;
-  return !nest_.reductions.empty() && panel_width(index, column) == schedule_.lanes * schedule_.unroll[column];
+  const int64_t width = panel_width(index, column);
+  const int64_t taken = schedule_.lanes * schedule_.unroll[column];
+  return !nest_.reductions.empty() && width > 1 && width % schedule_.lanes == 0 && taken % width == 0;
 }
 
 /// How far an index moves in at least this many iterations, by whole turns of one loop that is long enough.

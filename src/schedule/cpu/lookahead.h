@@ -62,7 +62,7 @@ class StreamLookahead {
     auto operator<=>(const Access&) const = default;
   };
 
-  /// Whether a sum takes a whole panel of columns in each step.
+  /// Whether a sum takes whole panels of columns in each step.
   bool is_in_panels(const Index& index) const;
   int64_t distance(const Index& index, int64_t iterations) const;
 

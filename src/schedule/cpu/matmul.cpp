@@ -349,8 +349,8 @@ class MatmulWriter {
         std::vector<Value> right;
         for (int64_t vector = 0; vector < part.vectors; ++vector) {
           const int64_t offset = turn * step_stride + storage_.column_offset(vector * lanes).constant();
-          right.push_back(
-              builder_.load(storage_.right(), right_start + passed + builder_.index(offset), lanes * group));
+          const Value place = right_start + passed + builder_.index(offset);
+          right.push_back(builder_.cast(builder_.load(storage_.right(), place, lanes * group), form_.step_types[1]));
         }
         for (int64_t row = 0; row < part.rows; ++row) {
           const Value left =

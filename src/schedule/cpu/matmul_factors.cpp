@@ -49,12 +49,12 @@ MatmulFactors::MatmulFactors(const MatmulForm& form, const Schedule& schedule, L
 int MatmulFactors::add_left() {
   if (form_.is_direct) return nest_.terms[factors_[0]].source;
   const int64_t groups = strip_stride_ * ceil_div(height_, strip_) + schedule_.lanes;
-  return builder_.add_array({kernel::Space::Shared, form_.step_type(0), groups * form_.group});
+  return builder_.add_array({kernel::Space::Shared, form_.step_types[0], groups * form_.group});
 }
 
 int MatmulFactors::add_right() {
   if (form_.is_packed) return nest_.terms[factors_[1]].source;
-  return builder_.add_array({kernel::Space::Shared, form_.step_type(1), matrices_ * matrix_stride_ * form_.group});
+  return builder_.add_array({kernel::Space::Shared, form_.step_types[1], matrices_ * matrix_stride_ * form_.group});
 }
 
 /// A row's length in whole cache lines, and an odd number of them, so that rows spread over the cache's sets.
@@ -71,7 +71,7 @@ int MatmulFactors::lanes_along(int axis) const {
 
 bool MatmulFactors::copies_along_rows() const {
   if ((form_.skips_zeros || form_.group > 1) && form_.lies_in_groups(0)) return false;
-  if (joins_last_steps()) return false;
+  if (joined_steps() > 0) return false;
   const auto cost = [&](int axis) { return vector_cost(nest_, {factors_[0]}, axis, lanes_along(axis)); };
   return cost(row_axes_.back()) < cost(form_.step_axes.back());
 }
@@ -91,7 +91,7 @@ Index MatmulFactors::left_place(const Index& row, const Index& step) const {
 /// A factor's groups at a site whose lanes run along an axis, one group after the other.
 Value MatmulFactors::evaluate_groups(size_t factor, const Site& site, int axis) {
   const auto evaluate = [&](Site at) {
-    return builder_.splat(builder_.cast(writer_.evaluate(factors_[factor], at), form_.step_type(factor)), at.lanes);
+    return builder_.splat(builder_.cast(writer_.evaluate(factors_[factor], at), form_.step_types[factor]), at.lanes);
   };
   if (form_.group == 1) return evaluate(site);
   Site at = site;
@@ -119,33 +119,38 @@ void MatmulFactors::store_groups(int array, const Index& place, Value groups) {
   builder_.store(array, writer_.value_of(writer_.in_lane(place, 0) * form_.group), groups);
 }
 
-/// Packed weights split the depth into words and their codes, each too few for a vector. Says whether the first factor
-/// lies along those two axes as along one, in whole vectors.
-bool MatmulFactors::joins_last_steps() const {
+/// Packed weights split the depth into words and their codes, each too few for a vector. Gives the number of last step
+/// axes along which the first factor lies as along one, in whole vectors, or 0 if there is no need or no way.
+int MatmulFactors::joined_steps() const {
   const std::vector<int>& steps = form_.step_axes;
-  if (steps.size() < 2 || form_.group > 1) return false;
-  const int outer = steps[steps.size() - 2];
+  if (form_.group > 1 && !form_.lies_in_groups(0)) return 0;
+  const std::vector<TermId> terms = nest_.needed_by({factors_[0]});
   const int inner = steps.back();
-  const auto is_whole = [&](int axis) {
-    return !nest_.axes[axis].varies() && schedule_.tile[axis] >= nest_.axes[axis].extent;
-  };
-  if (!is_whole(outer) || !is_whole(inner)) return false;
-  const int64_t run = nest_.axes[inner].extent;
-  const auto walks_as_one = [&](TermId id) {
-    const Term& term = nest_.terms[id];
-    return term.bounds.empty() && !term.index.divides(outer) && !term.index.divides(inner) &&
-           (term.index.coefficient(inner) == 0 || term.index.coefficient(inner) == 1) &&
-           term.index.coefficient(outer) == run * term.index.coefficient(inner);
-  };
-  return run < schedule_.lanes && nest_.points({outer, inner}) % schedule_.lanes == 0 &&
-         std::ranges::all_of(nest_.needed_by({factors_[0]}), walks_as_one);
+  int64_t run = 1;
+  for (int count = 1; count <= std::ssize(steps); ++count) {
+    const int axis = steps.end()[-count];
+    const auto continues_run = [&](TermId id) {
+      const Term& term = nest_.terms[id];
+      const int64_t stride = term.index.coefficient(inner);
+      return term.bounds.empty() && !term.index.divides(axis) && (stride == 0 || stride == form_.group) &&
+             term.index.coefficient(axis) == run * stride;
+    };
+    const bool is_whole = !nest_.axes[axis].varies() && schedule_.tile[axis] >= nest_.axes[axis].extent;
+    if (run >= schedule_.lanes || !is_whole || !std::ranges::all_of(terms, continues_run)) return 0;
+    run *= nest_.axes[axis].extent;
+    if (run % schedule_.lanes == 0) return count > 1 ? count : 0;
+  }
+  return 0;
 }
 
-/// The last axis stands for both, and so runs past its own end.
+/// The last axis stands for all that are joined, and so runs past its own end.
 void MatmulFactors::copy_left_joined(const std::vector<Span>& block) {
   const int inner = block.back().axis;
-  const int64_t vectors = block[block.size() - 2].size * block.back().size / schedule_.lanes;
-  const std::vector<Span> outer = joined(task_.rows, {block.begin(), block.end() - 2});
+  const auto first_joined = block.end() - joined_steps();
+  int64_t run = 1;
+  for (const Span& span : std::span(first_joined, block.end())) run *= span.size;
+  const int64_t vectors = run / schedule_.lanes;
+  const std::vector<Span> outer = joined(task_.rows, {block.begin(), first_joined});
   writer_.sweep(outer, {task_.base}, [&](std::vector<Site>& sites) {
     const Index lane = writer_.use_lanes(schedule_.lanes);
     builder_.loop(builder_.index(vectors), [&](Value vector) {
@@ -160,7 +165,7 @@ void MatmulFactors::copy_left_joined(const std::vector<Span>& block) {
 
 void MatmulFactors::copy_left(const std::vector<Span>& block) {
   if (form_.is_direct) return;
-  if (joins_last_steps()) return copy_left_joined(block);
+  if (joined_steps() > 0) return copy_left_joined(block);
   std::vector<Span> spans = rows_adjacent_ ? joined(block, task_.rows) : joined(task_.rows, block);
   Span& inner = spans.back();
   inner.lanes = lanes_along(inner.axis);
@@ -181,7 +186,7 @@ void MatmulFactors::copy_left(const std::vector<Span>& block) {
 void MatmulFactors::begin_task() {
   if (form_.is_packed || nest_.axes[column_].factor() % width_ == 0) return;
   const int lanes = schedule_.lanes;
-  const Value zeros = builder_.constant({form_.step_type(1), 0}, lanes * static_cast<int>(form_.group));
+  const Value zeros = builder_.constant({form_.step_types[1], 0}, lanes * static_cast<int>(form_.group));
   const Value last = panel_count() - builder_.index(1);
   builder_.when(writer_.length(task_.columns) - last * builder_.index(width_) <= builder_.index(width_ - lanes), [&] {
     const int64_t vectors = depth_ * width_ / lanes;

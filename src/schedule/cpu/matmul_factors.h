@@ -56,7 +56,7 @@ class MatmulFactors {
   int64_t padded(int64_t elements) const;
   int lanes_along(int axis) const;
   bool copies_along_rows() const;
-  bool joins_last_steps() const;
+  int joined_steps() const;
   void copy_left_joined(const std::vector<Span>& block);
   int64_t strip_rows() const;
   Index left_place(const Index& row, const Index& step) const;

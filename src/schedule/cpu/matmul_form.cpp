@@ -89,7 +89,7 @@ void split_off_groups(Nest& nest, int64_t group) {
 
 bool lies_in_rows(const MatmulForm& form, const CostModel& costs) {
   const Term& factor = factor_of(form.nest, 0);
-  if (!is_plain_load(factor) || factor.dtype != form.step_type(0) || form.step_axes.size() != 1) return false;
+  if (!is_plain_load(factor) || factor.dtype != form.step_types[0] || form.step_axes.size() != 1) return false;
   // Rows that are a large power of two apart would compete for a few of the cache's sets.
   const int row = form.nest.axes_with(Role::Row).back();
   const bool is_crowded = factor.index.coefficient(row) * size_of(factor.dtype) % costs.caches.aliasing_bytes == 0;
@@ -124,23 +124,25 @@ MatmulForm::MatmulForm(Nest original, const Target& target)
   }
   registers = register_tile(target, accumulator, typical_points(nest, Role::Column));
   if (nest.axes_with(Role::Row).empty()) nest.axes.push_back({1, Role::Row});
+  const DType left = factor_of(nest, 0).dtype;
   const DType right = factor_of(nest, 1).dtype;
   if (!lies_in_panels(nest, registers.columns(), 1))
-    group = dot_length(target, factor_of(nest, 0).dtype, right, accumulator, typical_points(nest, Role::Reduced));
-  if (group > 1) split_off_groups(nest, group);
+    group = dot_length(target, left, right, accumulator, typical_points(nest, Role::Reduced));
+  if (const auto dot = instruction_for(target, left, right, accumulator); dot && group > 1) {
+    step_types = {dot->left, dot->right};
+    split_off_groups(nest, group);
+  }
   step_axes = nest.axes_with(Role::Reduced);
   if (group > 1) step_axes.pop_back();
   if (group == 1) expansion = find_expansion(nest, target).value_or(Expansion());
   has_panels = lies_in_panels(nest, registers.columns(), group);
-  is_packed = has_panels && (right == step_type(1) || has_few_rows);
+  is_packed = has_panels && (right == step_types[1] || has_few_rows);
   is_direct = lies_in_rows(*this, costs);
   is_streaming = is_packed && has_few_rows;
   panel_width = registers.columns();
   if (nest.has_sparse_factor && !has_few_rows && group == 1 && is_float(accumulator))
     choose_skipping(*this, costs.core);
 }
-
-DType MatmulForm::step_type(size_t factor) const { return group > 1 ? factor_of(nest, factor).dtype : accumulator; }
 
 bool MatmulForm::lies_in_groups(size_t factor) const {
   const int step = step_axes.back();

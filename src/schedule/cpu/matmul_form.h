@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "kernel/target.h"
 #include "schedule/nest/expansion.h"
 #include "schedule/nest/matmul_shape.h"
@@ -19,7 +21,8 @@ struct MatmulForm {
   /// The columns of a stored panel. A tile that skips zeros may span several.
   int64_t panel_width = 0;
   int64_t group = 1;
-  std::vector<int> step_axes;  ///< The Reduced axes, but for that one.
+  std::array<DType, 2> step_types = {accumulator, accumulator};  ///< Those in which a step takes the factors.
+  std::vector<int> step_axes;                                    ///< The Reduced axes, but for that one.
   /// Whether the second factor lies in memory as panels, [panel][step][column][group].
   bool has_panels = false;
   /// Whether those are read where they lie. Narrow ones are widened in a copy, unless there are few rows.
@@ -34,8 +37,6 @@ struct MatmulForm {
   Expansion expansion;
 
   int group_axis() const { return nest.axes_with(Role::Reduced).back(); }
-  /// The type in which a step takes a factor.
-  DType step_type(size_t factor) const;
   /// Whether memory holds a factor's groups one after the other, along the last of the step axes.
   bool lies_in_groups(size_t factor) const;
 };

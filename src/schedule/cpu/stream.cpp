@@ -378,11 +378,12 @@ class StreamWriter {
     for (size_t each = 0; each < sites.size() * chains * count; ++each) {
       totals.push_back(start_total(writer_, nest_, *reductions[each % count], schedule_.lanes));
     }
-    const std::optional<ScaledSum> scaled = count == 1 ? scaled_sum(nest_, schedule_, *reductions[0]) : std::nullopt;
+    const std::optional<ScaledSum> scaled =
+        count == 1 ? ScaledSum::find(nest_, schedule_, *reductions[0]) : std::nullopt;
     writer_.sweep(spans(nest_.axes_with(role), builder_.index(0)), sites, [&](std::vector<Site>& points) {
       if (role == Role::Reduced) lookahead_.fetch(points, nest_.all_factors(), false);
       if (count < nest_.reductions.size() && role == Role::Reduced) reduce_inner(points);
-      if (scaled) return add_scaled(*scaled, points, totals);
+      if (scaled) return scaled->add(writer_, points, totals);
       const size_t steps = points.size() / sites.size();
       for (size_t step = 0; step < steps; ++step) {
         for (size_t site = 0; site < sites.size(); ++site) {
@@ -407,24 +408,6 @@ class StreamWriter {
         for (size_t number = 1; number < chains; ++number) total = builder_.compute(op, {total, chain(number)});
         sites[site].values[id] = across_lanes ? combine_lanes(op, total) : total;
       }
-    }
-  }
-
-  /// The points are the steps of one block for each of the totals.
-  void add_scaled(const ScaledSum& sum, std::vector<Site>& points, const std::vector<Value>& totals) {
-    const size_t steps = points.size() / totals.size();
-    std::vector<Value> parts(totals.size());
-    for (size_t step = 0; step < steps; ++step) {
-      for (size_t site = 0; site < totals.size(); ++site) {
-        Site& point = points[site * steps + step];
-        const Value activation = builder_.cast(writer_.evaluate(sum.activation, point), DType::F32);
-        const Value codes = writer_.evaluate(sum.codes, point);
-        parts[site] = step == 0 ? activation * codes : builder_.fma(activation, codes, parts[site]);
-      }
-    }
-    for (size_t site = 0; site < totals.size(); ++site) {
-      const Value scale = writer_.evaluate(sum.scale, points[site * steps]);
-      builder_.write(totals[site], builder_.fma(parts[site], scale, builder_.read(totals[site])));
     }
   }
 
