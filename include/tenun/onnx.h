@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -88,11 +89,15 @@ struct Metadata {
   std::string description;
   int64_t version = 0;
   std::map<std::string, std::string> custom;
+  /// The element types of its weights and constants, such as "float" and "int8".
+  std::set<std::string> weight_types;
 };
 
 struct SessionOptions {
   /// The most threads of the CPU that a run uses. Zero is one for each core.
   int threads = 0;
+  /// Of the random operators that have no seed of their own. Without one, each session draws other numbers.
+  std::optional<uint64_t> seed = std::nullopt;
 };
 
 struct RunOptions {
@@ -117,6 +122,8 @@ class Session {
   const std::vector<ValueInfo>& optional_inputs() const;
   const std::vector<ValueInfo>& outputs() const;
   const Metadata& metadata() const;
+  /// The files from which its external data was read.
+  const std::vector<std::filesystem::path>& external_files() const;
 
   /// The first run with each set of shapes compiles kernels, or finds them on disk.
   std::vector<Array> run(const std::map<std::string, Array>& feeds, const RunOptions& options = {}) const;

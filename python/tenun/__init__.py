@@ -32,6 +32,6 @@ def stats() -> Stats:
 
     `plans_built` counts the distinct graphs that have run, and `kernels_compiled` the kernels that were in no cache.
     `kernels_on_host` counts launches moved off a device that lacks a type. `fallbacks` maps each operator that ran on
-    PyTorch's CPU kernels to the number of its calls.
+    PyTorch's CPU kernels to the number of its calls, and counts the sessions and runs that went to ONNX Runtime.
     """
     return _core.stats()

@@ -5,6 +5,7 @@ Each mutant must give a result or a proper error. TENUN_FUZZ_SECONDS sets the ti
 """
 
 import collections
+import os
 import random
 import signal
 import sys
@@ -137,6 +138,7 @@ def test_no_mutant_crashes_or_hangs():
 
 
 if __name__ == "__main__":
+    os.environ["TENUN_FALLBACK"] = "error"
     cases = collections.defaultdict(list)
     for case in published_cases():
         cases[case.name.split("_")[1]].append(case)

@@ -19,6 +19,13 @@ os.environ.setdefault("JAX_PLATFORMS", "cpu")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.fixture(autouse=True)
+def keep_onnx_models_on_tenun(request, monkeypatch):
+    """A model that went to ONNX Runtime would pass every comparison with it."""
+    if request.path.name.startswith("test_onnx"):
+        monkeypatch.setenv("TENUN_FALLBACK", "error")
+
+
 @pytest.fixture(scope="session")
 def faulty(tmp_path_factory):
     """The variables that plant the fault which FAULT names, and keep its reproducer among the tests' files."""

@@ -24,7 +24,8 @@ def bench(folder, arguments, **variables):
 @pytest.fixture
 def folder(tmp_path):
     weights = np.random.default_rng(0).standard_normal((4, 3, 3, 3), "float32")
-    onnx.save(parse(NETWORK, w=weights, table=np.eye(2, 4, dtype="float32")), tmp_path / "model.onnx")
+    for name, text in {"model": NETWORK, "average": NETWORK.replace("Max", "Average")}.items():
+        onnx.save(parse(text, w=weights, table=np.eye(2, 4, dtype="float32")), tmp_path / f"{name}.onnx")
     return tmp_path
 
 
@@ -36,6 +37,7 @@ def test_an_onnx_file_needs_no_framework(folder):
     ours, peer, *_ = report["results"]
     assert report["inputs"] == {"image": [2, 3, 6, 8], "bonus": [2]}
     assert (ours["correctness"], ours["examples"], peer["device"], peer["examples"]) == ("PASS", 6, "onnxruntime", 6)
+    assert report["compared_with"] == "ONNX Runtime"
     assert 0 < ours["largest_error"] < 1e-5
     assert 0 < ours["compile_seconds"] < ours["first_step_seconds"]
     assert 0 < ours["device_bytes"] < ours["process_bytes"]
@@ -43,6 +45,22 @@ def test_an_onnx_file_needs_no_framework(folder):
     launches = [event for event in json.loads((folder / "trace.json").read_text())["traceEvents"] if event["ph"] == "X"]
     assert len(launches) == 5 * sum(kernel["launches"] for kernel in ours["kernels"])
     assert max(launch["args"]["operations"] for launch in launches) == 2 * (2 * 6 * 8 * 4) * (3 * 3 * 3)
+
+
+def test_a_guessed_size_that_fails_is_named_and_random_results_are_checked_alone(tmp_path):
+    text = "m (float[batch,?] x) => (float[batch,2] y) { p = MatMul(x, w)  r = RandomNormalLike(p)  y = Add(p, r) }"
+    onnx.save(parse(text, w=np.ones((6, 2), "float32")), tmp_path / "model.onnx")
+    run = bench(tmp_path, "model.onnx -n 1", COLUMNS="300")
+    assert (run.returncode, "try others: --size batch=1 --size x.1=128" in run.stdout) == (1, True), run.stdout
+    report = json.loads(bench(tmp_path, "model.onnx -n 1 --size x.1=6 --json").stdout)
+    assert (report["compared_with"], report["results"][0]["correctness"]) == (None, "PASS")
+
+
+def test_a_quantised_model_is_not_held_to_onnx_runtimes_noise(tmp_path):
+    text = "m (float[1,6] x) => (float[1,2] y) { w = DequantizeLinear(codes, scale)  y = MatMul(x, w) }"
+    onnx.save(parse(text, codes=np.ones((6, 2), "int8"), scale=np.array(0.5, "float32")), tmp_path / "model.onnx")
+    run = bench(tmp_path, "model.onnx -n 1")
+    assert (run.returncode, "checked in check mode alone" in run.stdout) == (0, True), run.stdout
 
 
 def test_a_profile_counts_the_work_of_its_own_sizes(tmp_path):
@@ -59,7 +77,11 @@ def test_a_profile_counts_the_work_of_its_own_sizes(tmp_path):
 
 @pytest.mark.parametrize(
     ("arguments", "fault", "problem"),
-    [("model.onnx", "padding", "check mode found a wrong result"), ("mobilenet", "padding", "its outputs differ")],
+    [
+        ("average.onnx", "padding", "its outputs differ from those of ONNX Runtime"),
+        ("model.onnx", "padding", "check mode found a wrong result"),
+        ("mobilenet", "padding", "its outputs differ from those of PyTorch"),
+    ],
 )
 def test_a_planted_fault_fails(folder, faulty, arguments, fault, problem):
     run = bench(folder, f"{arguments} -n 1", FAULT=fault, **faulty)

@@ -45,6 +45,7 @@ class Prepared:
     inputs: dict[str, tuple[int, ...]]
     peers: list[str]  # Those that are installed.
     expected: list[Array] | None = None
+    reference: str = "PyTorch's CPU kernels"  # What gave the expected outputs.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -89,12 +89,15 @@ def time_job(job: Job, device: str | None, peer: str | None, announce: Announce)
     )
 
 
-def compare(steps: Steps, expected: list[Array]) -> Verdict:
-    pairs = zip(steps.outputs, 2 * expected, strict=True)
-    error = float(np.max([np.abs(ours - right).max() / np.abs(right).max() for ours, right in pairs]))
+def largest_error(outputs: list[Array], expected: list[Array]) -> float:
+    return max(_error_of(ours, right) for ours, right in zip(outputs, expected, strict=True))
+
+
+def compare(steps: Steps, expected: list[Array], reference: str) -> Verdict:
+    error = largest_error(steps.outputs, 2 * expected)
     if error <= TOLERANCE:
         return Verdict(error)
-    return Verdict(error, f"its outputs differ from those of PyTorch's CPU kernels by {error:.1e} of the largest")
+    return Verdict(error, f"its outputs differ from those of {reference} by {error:.1e} of the largest")
 
 
 def check(job: Job, device: str, announce: Announce) -> Verdict:
@@ -123,6 +126,20 @@ def profile(job: Job, device: str, announce: Announce) -> Profile:
         Launch(x.kernel, x.description, x.operations, x.bytes, x.start, x.seconds) for x in _core.take_profile()
     ]
     return Profile(_PROFILED_STEPS, launches, speed.operations_per_second, speed.bytes_per_second)
+
+
+def _error_of(ours: Array, right: Array) -> float:
+    """For floats, the largest difference over the largest right value. For other types, the share that differ."""
+    if ours.shape != right.shape:
+        return math.inf
+    if right.dtype.kind != "f":
+        return int(np.count_nonzero(ours != right)) / max(right.size, 1)
+    is_finite = np.isfinite(right)
+    if not np.array_equal(ours[~is_finite], right[~is_finite], equal_nan=True):
+        return math.inf
+    difference = float(np.abs(ours[is_finite] - right[is_finite]).max(initial=0))
+    scale = float(np.abs(right[is_finite]).max(initial=0)) or 1.0
+    return math.inf if math.isnan(difference) else difference / scale
 
 
 def _configure(device: str | None, check_mode: str, announce: Announce) -> None:

@@ -171,9 +171,12 @@ class _Session:
             row.timing = self.run(row.name, functools.partial(measure.time_job, job, device, peer))
             row.name = row.timing.device
             if prepared.expected is not None and isinstance(row.timing.speed, measure.Steps):
-                row.verdict = measure.compare(row.timing.speed, prepared.expected)
-            elif peer is None:
-                row.verdict = self.run(row.name, functools.partial(measure.check, job, row.name))
+                row.verdict = measure.compare(row.timing.speed, prepared.expected, prepared.reference)
+            # An ONNX model's outputs, such as labels, may hide a wrong operation.
+            needs_check = row.verdict is None or (job.kind == "onnx" and not row.problem)
+            if peer is None and needs_check:
+                checked = self.run(row.name, functools.partial(measure.check, job, row.name))
+                row.verdict = checked if checked.problem or row.verdict is None else row.verdict
             if profiles:
                 row.profile = self.run(row.name, functools.partial(measure.profile, job, row.name))
         except ChildError as error:

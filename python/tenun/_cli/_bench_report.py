@@ -73,6 +73,9 @@ def show(console: Console, job: Job, prepared: Prepared, rows: list[Row]) -> Non
         verdict = Text.assemble((row.correctness or "", "bold red" if row.problem else "green"))
         table.add_row(row.name, *cells, verdict + (f" {row.verdict.largest_error:.1e}" if row.verdict else ""))
     console.print(table)
+    if job.kind == "onnx" and any(row.verdict for row in rows):
+        compared = "alone" if prepared.expected is None else f"and against {prepared.reference}"
+        console.print(f"\nThe results were checked in check mode {compared}.")
     for row in rows:
         if row.problem:
             console.print(f"\n{row.name} failed: {row.problem}")
@@ -100,6 +103,7 @@ def as_json(job: Job, prepared: Prepared, rows: list[Row]) -> dict[str, object]:
     settings = {"network": job.network, "train": job.train, "half": job.half, "batch_size": job.batch_size}
     if job.kind == "llm":
         settings["bits"] = job.bits
+    settings["compared_with"] = None if prepared.expected is None else prepared.reference
     return {**settings, "inputs": prepared.inputs, "results": [result(row) for row in rows]}
 
 

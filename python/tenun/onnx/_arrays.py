@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,8 @@ _NARROW = {
     "tensor(int4)": "int4",
     "tensor(uint4)": "uint4",
     "tensor(float4e2m1)": "float4_e2m1fn",
+    "tensor(float6e2m3)": "float6_e2m3fn",
+    "tensor(float6e3m2)": "float6_e3m2fn",
     "tensor(float8e4m3fn)": "float8_e4m3fn",
     "tensor(float8e4m3fnuz)": "float8_e4m3fnuz",
     "tensor(float8e5m2)": "float8_e5m2",
@@ -66,10 +69,13 @@ def element_number(dtype: np.dtype[Any]) -> int:
 class Port:
     """How the arrays of one input or output cross."""
 
-    def __init__(self, info: _core.OnnxValueInfo) -> None:
+    def __init__(self, info: _core.OnnxValueInfo, fixed_sizes: Mapping[str, int]) -> None:
         self.name, self.type_name = info.name, info.type_name
-        sizes = info.shape
-        self.shape = None if sizes is None else [(d.name or None) if d.size is None else d.size for d in sizes]
+        dims = info.shape or []
+        # By axis, the open dimensions that the session's options fix. The core checks all others.
+        self._fixed = {axis: fixed_sizes[dim.name] for axis, dim in enumerate(dims) if dim.name in fixed_sizes}
+        declared = [(dim.name or None) if dim.size is None else dim.size for dim in dims]
+        self.shape = None if info.shape is None else [self._fixed.get(axis, size) for axis, size in enumerate(declared)]
         self._number = info.type
         self._narrow = _NARROW.get(info.type_name)
 
@@ -85,7 +91,9 @@ class Port:
             array = np.asarray(feed, expected if untyped else None)
         except (TypeError, ValueError, OverflowError) as error:
             raise self._mistake(f"{type(feed).__name__} that makes no such array: {error}") from error
-        if array.dtype != expected and array.dtype.newbyteorder("=") != expected:
+        has_other_type = array.dtype != expected and array.dtype.newbyteorder("=") != expected
+        has_other_size = self._fixed and any(array.shape[axis : axis + 1] != (n,) for axis, n in self._fixed.items())
+        if has_other_type or has_other_size:
             raise self._mistake(f"{array.dtype} of shape {list(array.shape)}")
         flat = np.ascontiguousarray(array, held).reshape(-1)
         return self._number, list(array.shape), flat.view(np.uint8)
@@ -95,7 +103,10 @@ class Port:
         array = content.view(_dtype(_NAMES[number])).reshape(shape)
         return array.astype(_dtype(self._narrow)) if self._narrow else array
 
-    def _mistake(self, given: str) -> ValueError:
+    def __str__(self) -> str:
         sizes = ",".join("?" if size is None else str(size) for size in self.shape or [])
         shape = "any shape" if self.shape is None else f"shape [{sizes}]"
-        return ValueError(f"the input '{self.name}' ({self.type_name} of {shape}) was given {given}")
+        return f"'{self.name}' ({self.type_name} of {shape})"
+
+    def _mistake(self, given: str) -> ValueError:
+        return ValueError(f"the input {self} was given {given}")

@@ -52,11 +52,20 @@ class OrtValue:
     def data_ptr(self) -> int:
         return int(self._array.ctypes.data)
 
+    def tensor_size_in_bytes(self) -> int:
+        return self._array.nbytes
+
     def device_name(self) -> str:
         return "cpu"
 
     def is_tensor(self) -> bool:
         return True
+
+    def is_sparse_tensor(self) -> bool:
+        return False
+
+    def is_tensor_sequence(self) -> bool:
+        return False
 
     def has_value(self) -> bool:
         return True

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "frontend/onnx/operators.h"
-#include "platform/error.h"
+#include "frontend/onnx/refusal.h"
 
 namespace tenun::onnx {
 namespace {
@@ -227,7 +227,7 @@ void link(Model& model) {
   Resolver(model).run();
   std::string lacking;
   for (const std::string& feature : model.unsupported) lacking += (lacking.empty() ? "" : ", ") + feature;
-  if (!lacking.empty()) throw UsageError("Tenun does not support {}", lacking);
+  if (!lacking.empty()) throw Refusal("Tenun does not support {}", lacking);
   sort_whole(model.graph);
   for (Function& function : model.functions) sort_whole(function.body);
 }

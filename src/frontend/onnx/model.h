@@ -79,6 +79,7 @@ struct Model {
   ModelGraph graph;
   std::list<Function> functions;
   Metadata metadata;
+  std::vector<std::filesystem::path> external_files;
   /// What the model uses and Tenun lacks, such as "the type string".
   std::set<std::string> unsupported;
 };

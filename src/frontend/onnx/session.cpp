@@ -3,6 +3,7 @@
 
 #include "frontend/onnx/link.h"
 #include "frontend/onnx/parse.h"
+#include "frontend/onnx/refusal.h"
 #include "frontend/onnx/scope.h"
 #include "platform/error.h"
 #include "platform/file_bytes.h"
@@ -73,13 +74,17 @@ Places places_of(const std::vector<Declaration>& declarations) {
 
 class Session::State {
  public:
-  State(const Source& source, const SessionOptions& options) : threads_(options.threads) {
+  State(const Source& source, const SessionOptions& options)
+      : threads_(options.threads), random_{options.seed.value_or(std::random_device()()), 0} {
     if (threads_ < 0) throw mistake("the number of threads cannot be {}", threads_);
+    const std::string name = source.file ? source.file->string() : "the model";
     try {
       model = parse(source);
       link(model);
+    } catch (const Refusal& error) {
+      throw Refusal("cannot load {}: {}", name, error.what());
     } catch (const UsageError& error) {
-      throw UsageError("cannot load {}: {}", source.file ? source.file->string() : "the model", error.what());
+      throw UsageError("cannot load {}: {}", name, error.what());
     }
     std::set<std::string_view> initialized;
     for (const auto& [name, value] : model.graph.initializers) initialized.insert(name);
@@ -149,10 +154,14 @@ class Session::State {
     for (size_t feed = 0; feed < fed.size(); ++feed)
       given[fed[feed]] = {tensors[feed], graph.inputs[fed[feed]].element};
     Run run{options.poll, random_, model.metadata.producer_name};
-    const Values values = Scope(run, model.opset).evaluate(graph, std::move(given));
     std::vector<Tensor> results;
     results.reserve(wanted.size());
-    for (const int64_t place : wanted) results.push_back(checked_output(graph.outputs[place], values[place]));
+    try {
+      const Values values = Scope(run, model.opset).evaluate(graph, std::move(given));
+      for (const int64_t place : wanted) results.push_back(checked_output(graph.outputs[place], values[place]));
+    } catch (const UsageError& error) {
+      throw Refusal("{}", error.what());
+    }
     return results;
   }
 
@@ -161,7 +170,7 @@ class Session::State {
   Places output_places_;
   TracedFunction function_;
   /// Only a trace touches it, and those take turns.
-  ops::RandomStream random_{std::random_device()(), 0};
+  ops::RandomStream random_;
 };
 
 Session::Session(std::shared_ptr<State> state) : state_(std::move(state)) {}
@@ -180,6 +189,7 @@ const std::vector<ValueInfo>& Session::inputs() const { return state_->inputs; }
 const std::vector<ValueInfo>& Session::optional_inputs() const { return state_->optional_inputs; }
 const std::vector<ValueInfo>& Session::outputs() const { return state_->outputs; }
 const Metadata& Session::metadata() const { return state_->model.metadata; }
+const std::vector<std::filesystem::path>& Session::external_files() const { return state_->model.external_files; }
 
 std::vector<Array> Session::run(const std::map<std::string, Array>& feeds, const RunOptions& options) const {
   const CancellationScope cancellation(options.is_terminated);

@@ -73,8 +73,8 @@ std::optional<size_t> size_in(const std::map<std::string, std::string>& place, c
   return size;
 }
 
-/// Widens the elements of a narrow type, and makes each Bool 0 or 1.
-HostArray decode(const HostArray& stored, const Element& element, const ValueType& type) {
+/// Widens the elements of a narrow type, which lie `stride` bits apart, and makes each Bool 0 or 1.
+HostArray decode(const HostArray& stored, int64_t stride, const Element& element, const ValueType& type) {
   const int64_t bits = element.bits();
   std::vector<Scalar> table;
   for (int code = 0; code < 1 << bits; ++code) {
@@ -82,7 +82,10 @@ HostArray decode(const HostArray& stored, const Element& element, const ValueTyp
   }
   const auto elements = std::make_shared<std::vector<std::byte>>(type.bytes());
   for (int64_t place = 0, count = element_count(type.shape); place < count; ++place) {
-    const int code = std::to_integer<int>(stored.data[place * bits / 8]) >> (place * bits % 8) & ((1 << bits) - 1);
+    const std::byte* first = stored.data + place * stride / 8;
+    const int64_t shift = place * stride % 8;
+    const int next = shift + bits > 8 ? std::to_integer<int>(first[1]) : 0;
+    const int code = (std::to_integer<int>(first[0]) | next << 8) >> shift & ((1 << bits) - 1);
     table[code].store(elements->data() + place * size_of(type.dtype));
   }
   return {type, elements->data(), elements};
@@ -97,10 +100,14 @@ std::pair<std::string, Value> WeightReader::read(Message message) {
     model_.unsupported.insert(text("the type {}", element_name(fields.type)));
     return {fields.name, {}};
   }
+  model_.metadata.weight_types.insert(element_name(fields.type));
   try {
     if (fields.shape.size() > kMaxRank) throw UsageError("it has more than {} dimensions", kMaxRank);
     const ValueType type{element->dtype, to_sizes(fields.shape)};
-    const int64_t needed = ceil_div(element_count(type.shape) * element->bits(), 8);
+    // In the list of integers, and only there, an element of six bits has a byte of its own.
+    const bool is_listed = !fields.is_external && !fields.raw;
+    const int64_t stride = is_listed && element->bits() == 6 ? 8 : element->bits();
+    const int64_t needed = ceil_div(element_count(type.shape) * stride, 8);
     HostArray array = stored_bytes(fields, *element);
     if (array.type.bytes() != needed) {
       throw UsageError("{} of the shape {} takes {} bytes, but it has {}", element_name(fields.type), type.shape,
@@ -109,7 +116,7 @@ std::pair<std::string, Value> WeightReader::read(Message message) {
     if (element->narrow || type.dtype == DType::Bool) {
       if (fields.is_external) allowance_ -= needed;
       if (allowance_ < 0) throw UsageError("too many tensors share its data");
-      array = decode(array, *element, type);
+      array = decode(array, stride, *element, type);
     }
     array.type = type;
     return {fields.name, {Trace::constant(std::move(array)), element}};
@@ -165,6 +172,7 @@ const std::shared_ptr<const FileBytes>& WeightReader::open(const std::string& lo
   std::shared_ptr<const FileBytes>& file = opened_[real];
   if (!file) {
     file = std::make_shared<FileBytes>(real);
+    model_.external_files.push_back(folder / relative);
     allowance_ += kMaxSharing * std::ssize(file->bytes());
   }
   return file;

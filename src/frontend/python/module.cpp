@@ -31,6 +31,11 @@ std::map<std::string, int64_t> fallbacks() {
   return stats().fallbacks;
 }
 
+void count_fallback(const std::string& name) {
+  const std::scoped_lock lock(stats().fallbacks_mutex);
+  ++stats().fallbacks[name];
+}
+
 nb::dict counters() {
   nb::dict result;
   result["plans_built"] = stats().plans_built.load();
@@ -69,6 +74,7 @@ NB_MODULE(_core, core) {
   tenun::offer_xla();
   tenun::watch_interrupts();
   core.def("stats", tenun::counters);
+  core.def("count_fallback", tenun::count_fallback);
   core.def("host_resources", [] { return std::pair(tenun::usable_cores(), tenun::physical_memory()); });
   core.def("set_process_thread_limit", tenun::set_process_thread_limit);
   core.def("set_own_thread_limit", tenun::set_own_thread_limit);

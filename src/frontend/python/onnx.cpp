@@ -4,10 +4,12 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/set.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "frontend/onnx/refusal.h"
 #include "frontend/python/gil.h"
 #include "tenun/onnx.h"
 
@@ -17,6 +19,7 @@ namespace tenun {
 namespace {
 
 using onnx::Session;
+using Seed = std::optional<uint64_t>;
 
 // An array crosses as its element type, its shape and its bytes, since NumPy's interfaces lack some of the types.
 using Feed =
@@ -66,6 +69,7 @@ std::vector<Result> run(const Session& session, const std::map<std::string, Feed
 
 void bind_onnx(nb::module_& core) {
   using namespace onnx;
+  const nb::exception<Refusal> refusal(core, "OnnxRefusal", PyExc_RuntimeError);
   nb::class_<Dimension>(core, "OnnxDimension").def_ro("size", &Dimension::size).def_ro("name", &Dimension::name);
   nb::class_<ValueInfo>(core, "OnnxValueInfo")
       .def_ro("name", &ValueInfo::name)
@@ -79,21 +83,26 @@ void bind_onnx(nb::module_& core) {
       .def_ro("domain", &Metadata::domain)
       .def_ro("description", &Metadata::description)
       .def_ro("version", &Metadata::version)
-      .def_ro("custom", &Metadata::custom);
+      .def_ro("custom", &Metadata::custom)
+      .def_ro("weight_types", &Metadata::weight_types);
   nb::class_<Session>(core, "OnnxSession")
       .def_static(
-          "from_file", [](const std::filesystem::path& file, int threads) { return Session(file, {threads}); },
-          nb::call_guard<WithoutGil>())
-      .def_static("from_bytes",
-                  [](const nb::bytes& bytes, int threads) {
-                    const std::span content(static_cast<const std::byte*>(bytes.data()), bytes.size());
-                    const WithoutGil released;
-                    return Session::from_bytes(content, {threads});
-                  })
+          "from_file",
+          [](const std::filesystem::path& file, int threads, Seed seed) { return Session(file, {threads, seed}); },
+          nb::arg(), nb::arg(), nb::arg().none(), nb::call_guard<WithoutGil>())
+      .def_static(
+          "from_bytes",
+          [](const nb::bytes& bytes, int threads, Seed seed) {
+            const std::span content(static_cast<const std::byte*>(bytes.data()), bytes.size());
+            const WithoutGil released;
+            return Session::from_bytes(content, {threads, seed});
+          },
+          nb::arg(), nb::arg(), nb::arg().none())
       .def_prop_ro("inputs", &Session::inputs)
       .def_prop_ro("optional_inputs", &Session::optional_inputs)
       .def_prop_ro("outputs", &Session::outputs)
       .def_prop_ro("metadata", &Session::metadata)
+      .def_prop_ro("external_files", &Session::external_files)
       .def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
 }
 
