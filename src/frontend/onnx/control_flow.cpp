@@ -3,6 +3,7 @@
 
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/scope.h"
+#include "frontend/onnx/trip_count.h"
 #include "ops/loop.h"
 
 // The host takes each branch, and records only the operations on that path. A loop's body is recorded once if it can
@@ -102,15 +103,20 @@ Tensor as_declared(const Tensor& x, const ModelGraph& body, size_t input) {
   return reshape(x, is_vector ? Shape{1} : Shape{});
 }
 
-/// A `Loop` whose condition stays true, which `carried` begins with. It carries the turn's number in its place.
-std::optional<Values> counted_loop(const Call& call, Size turns, Values carried) {
+/// A `Loop` whose number of turns is known before the first: its condition stays true, or depends only on a counter.
+/// `carried` begins with that condition, and the loop carries the turn's number in its place.
+std::optional<Values> counted_loop(const Call& call, Size most, Values carried) {
   const ModelGraph& body = call.graph("body");
+  const std::optional<Size> counted = trip_count(body, call.scope(), carried);
+  const Size turns = counted ? std::min(most, *counted) : most;
+  // A loop that is to end by its condition has no limit, or one that it cannot reach.
+  if (turns >= kMaxElements) return std::nullopt;
   const Value condition = std::exchange(carried[0], size_parameter(0));
   const auto turn = [&](Values states, const std::vector<Tensor>& /*slices*/) {
     const Tensor number = std::exchange(states[0], condition).tensor;
     states.insert(states.begin(), as_declared(number, body, 0));
     Values outputs = call.scope().evaluate_inner(body, std::move(states));
-    if (outputs.empty() || !is_true(outputs[0])) throw UsageError("its first turn is its last");
+    if (!counted && (outputs.empty() || !is_true(outputs[0]))) throw UsageError("its first turn is its last");
     outputs[0] = number + constant(number, 1);
     return outputs;
   };
@@ -128,9 +134,8 @@ Values loop(Call& call) {
   carried.resize(std::max<size_t>(carried.size(), 2));
   carried.erase(carried.begin());
   carried[0] = as_declared(condition, call.graph("body"), 1);
-  // A loop that is to end by its condition has no limit, or one that it cannot reach.
-  const bool is_counted = most > 0 && most < kMaxElements && is_true(carried[0]);
-  if (auto outputs = is_counted ? counted_loop(call, most, carried) : std::nullopt) return *std::move(outputs);
+  const bool starts = most > 0 && is_true(carried[0]);
+  if (auto outputs = starts ? counted_loop(call, most, carried) : std::nullopt) return *std::move(outputs);
   Turns turns(call, std::move(carried));
   const int64_t limit = most;  // One guard, in place of one for each turn.
   for (int64_t turn = 0; turn < limit && is_true(turns.carried()[0]); ++turn) {

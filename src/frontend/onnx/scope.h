@@ -27,6 +27,8 @@ class Scope {
   /// The same for a graph that sees the values of this one. Its outputs are rounded, as the model's are.
   Values evaluate_inner(const ModelGraph& graph, Values inputs) const;
 
+  /// A value of this graph, or of one around it, that a node has yet to read.
+  const Value& find(std::string_view name) const;
   /// An attribute of a node of this graph, or what it refers to. Null if there is none.
   const Attribute* find_attribute(const ModelNode& node, std::string_view name) const;
 
@@ -34,7 +36,6 @@ class Scope {
   int64_t opset() const { return opset_; }
 
  private:
-  const Value& find(std::string_view name) const;
   void evaluate(const ModelNode& node);
 
   Run& run_;
