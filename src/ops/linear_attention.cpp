@@ -8,7 +8,7 @@
 
 namespace tenun::ops {
 
-Tensor linear_attention(const LinearAttention& arguments, Tensor& state) {
+Tensor linear_attention(const LinearAttention& arguments, Tensor& state, Tensor* history) {
   constexpr std::string_view kName = "linear attention";
   const auto& [query, key, value, decay, rate] = arguments;
   const Size steps = query.dim(1);
@@ -27,10 +27,13 @@ Tensor linear_attention(const LinearAttention& arguments, Tensor& state) {
     Tensor stored = row(slices[2]);
     if (arguments.rate) stored = row(slices.back()) * (stored - matmul(kName, row(slices[1]), kept));
     const Tensor next = kept + column(slices[1]) * stored;
-    return LoopValues{{next}, {matmul(kName, slices[0], next)}};
+    LoopValues values{{next}, {matmul(kName, slices[0], next)}};
+    if (history != nullptr) values.stacked.push_back(next);
+    return values;
   };
   const LoopValues results = loop(steps, {state}, sequences, /*reverse=*/false, step);
   state = results.carried[0];
+  if (history != nullptr) *history = transpose(results.stacked[1], 0, 1);
   return transpose(results.stacked[0], 0, 1);
 }
 

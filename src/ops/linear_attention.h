@@ -17,7 +17,8 @@ struct LinearAttention {
   Tensor rate;
 };
 
-/// The output is [batch, steps, heads, queries a head, width], and `state` moves on.
-Tensor linear_attention(const LinearAttention& arguments, Tensor& state);
+/// The output is [batch, steps, heads, queries a head, width], and `state` moves on. `history`, if it is given, gets
+/// the state after each step, as [batch, steps, heads, depth, width].
+Tensor linear_attention(const LinearAttention& arguments, Tensor& state, Tensor* history);
 
 }  // namespace tenun::ops

@@ -19,6 +19,11 @@ import tenun.onnx
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
+@pytest.fixture(autouse=True)
+def keep_models_on_tenun(monkeypatch):
+    monkeypatch.setenv("TENUN_FALLBACK", "error")
+
+
 def sentences(batch: int, length: int) -> dict[str, np.ndarray]:
     ids = np.random.default_rng(length).integers(1000, 20000, (batch, length))
     mask = np.ones_like(ids)
@@ -66,6 +71,28 @@ def test_voice():
     phonemes = [np.random.default_rng(length).integers(3, 100, (1, length)) for length in (21, 40)]
     feeds = [{"input": x, "input_lengths": np.int64([x.size]), "scales": np.float32([0, 1, 0])} for x in phonemes]
     assert_file_agrees(file, feeds, 5e-5)
+
+
+def test_kokoro():
+    # It goes on from the phases of a spectrogram, which magnify rounding until the peer differs from itself by half.
+    # So the parts before and after the phases are compared apart, each on the peer's own input.
+    model = onnx.load(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"))
+    [transform] = [node for node in model.graph.node if node.op_type == "STFT"]
+    signal, spectrogram = transform.input[0], transform.output[0]
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in (signal, spectrogram))
+    style = np.random.default_rng(0).normal(0, 0.1, (1, 256)).astype(np.float32)
+    feed = {"input_ids": np.int64([[0, 50, 83, 54, 156, 57, 135, 0]]), "style": style, "speed": np.float32([1])}
+    wave, *inner = peer(model).run(None, feed)
+
+    transform.input[0] = "given signal"
+    transform.output[0] = model.graph.output[2].name = "own spectrogram"
+    for name in ("given signal", spectrogram):
+        model.graph.input.append(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None))
+    given = {"given signal": inner[0], spectrogram: inner[1]}
+    results = tenun.onnx.InferenceSession(model.SerializeToString()).run(None, feed | given)
+    # The signal is the sine of a long sum, on which the peer's levels of optimisation differ by 1e-3.
+    for actual, expected, tolerance in zip(results, [wave, *inner], [1e-3, 3e-3, 1e-5], strict=True):
+        assert np.linalg.norm(actual - expected) <= tolerance * np.linalg.norm(expected)
 
 
 def export(name: str, file: Path, dynamo: bool) -> list[dict]:

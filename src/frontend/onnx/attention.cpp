@@ -38,12 +38,24 @@ Tensor score_bias(const Call& call, const Shape& scores, DType dtype, bool causa
     shape.back() = std::max(shape.back(), scores[3]);
     if (mask.dim(-1) > 1 || call.opset() > 23) bias = prim::pad(bias, shape, Integers(shape.size()), hidden);
   }
-  const Shape grid{scores[2], scores[3]};
-  if (causal) {
-    const Tensor last = positions(DType::I64, grid, 0) + size_parameter(call.has(4) ? call[4].dim(2) : Size(0));
-    show_only(positions(DType::I64, grid, 1) <= last);
-  }
-  if (call.has(6)) show_only(prim::iota(DType::I64, {scores[3]}) < reshape(call[6], {scores[0], 1, 1, 1}));
+  const Tensor keys = prim::iota(DType::I64, {scores[3]});
+  const Tensor valid_keys = call.has(6) ? reshape(call[6], {scores[0], 1, 1, 1}) : Tensor();
+  if (valid_keys) show_only(keys < valid_keys);
+
+  // How far each key lies after each query. The queries follow the past keys, or end with the valid ones.
+  const auto distances = [&] {
+    const Tensor start = valid_keys && !call.has(4) ? valid_keys - size_parameter(scores[2])
+                                                    : size_parameter(call.has(4) ? call[4].dim(2) : Size(0));
+    return keys - (prim::iota(DType::I64, {scores[2], 1}) + start);
+  };
+  const auto reach = [&](std::string_view attribute) {
+    const int64_t size = call.integer(attribute, -1);
+    if (size < -1) throw UsageError("its '{}' cannot be {}", attribute, size);
+    return size < 0 ? Tensor() : size_parameter(size);
+  };
+  if (causal) show_only(distances() <= zeros(DType::I64, {}));
+  if (const Tensor left = reach("left_window_size")) show_only(distances() >= -left);
+  if (const Tensor right = reach("right_window_size")) show_only(distances() <= right);
   return bias;
 }
 
@@ -58,11 +70,12 @@ Values attend(Call& call) {
   const double cap = call.number("softcap", 0);
   const bool shows_scores = cap > 0 || call.wants(3);
   const bool causal = call.flag("is_causal");
-  const Tensor bias = score_bias(call, shape, dtype, causal && (shows_scores || call.has(4)));
+  const bool has_cache = call.has(4) || call.has(6);
+  const bool masks_itself = causal && !shows_scores && !has_cache;
+  const Tensor bias = score_bias(call, shape, dtype, causal && !masks_itself);
   const auto finished = [&](const Tensor& y) {
     return cast(call[0].rank() == 3 ? join_heads(transpose(y, 1, 2)) : y, call[0].dtype());
   };
-  const bool masks_itself = causal && !shows_scores && !call.has(4);
   const Attention arguments{query, cast(key, dtype), cast(value, dtype), bias, masks_itself, scale, true};
   if (!shows_scores) return {finished(attention(arguments).output), key, value};
   const AttentionStages stages(call.name(), arguments, cap);
@@ -84,6 +97,12 @@ Tensor rotate(Call& call) {
   return is_flat ? join_heads(y) : transpose(y, 1, 2);
 }
 
+/// [batch, steps, heads, depth], with each head several times in a row.
+Tensor repeat_heads(const Tensor& x, int64_t times) {
+  const Tensor copies = expand(unsqueeze(x, 3), {x.dim(0), x.dim(1), x.dim(2), times, x.dim(3)});
+  return reshape(copies, {x.dim(0), x.dim(1), x.dim(2) * times, x.dim(3)});
+}
+
 Values attend_linearly(Call& call) {
   using Rule = std::pair<bool, bool>;
   const auto [decays, corrects] = call.choice<Rule>(
@@ -95,26 +114,43 @@ Values attend_linearly(Call& call) {
     return call.widened(place);
   };
   const auto input = [&](size_t place, int64_t heads) { return split_heads(sequence(place), heads); };
-  const int64_t heads = call.integer("kv_num_heads");
-  const Tensor key = input(1, heads);
+  const int64_t key_heads = call.integer("kv_num_heads");
+  const int64_t query_heads = call.integer("q_num_heads");
+  const int64_t value_heads = call.integer("v_num_heads", 0);
+  Tensor key = input(1, key_heads);
+  Tensor flat = input(0, query_heads);
+  if (value_heads != 0) {
+    if (value_heads < 0 || value_heads % key_heads != 0 || query_heads != key_heads) {
+      throw UsageError("{} heads of values do not fit {} of queries and {} of keys", value_heads, query_heads,
+                       key_heads);
+    }
+    key = repeat_heads(key, value_heads / key_heads);
+    flat = repeat_heads(flat, value_heads / key_heads);
+  }
+  const int64_t heads = value_heads != 0 ? value_heads : key_heads;
   const Tensor value = input(2, heads);
-  const Tensor flat = input(0, call.integer("q_num_heads"));
   const Tensor query = reshape(flat, {flat.dim(0), flat.dim(1), heads, flat.dim(2) / heads, flat.dim(3)});
   Tensor state = call.has(3) ? call.widened(3) : zeros(key.dtype(), {key.dim(0), heads, key.dim(3), value.dim(3)});
-  const Tensor y = linear_attention(
-      {query, key, value, decays ? input(4, heads) : Tensor(), corrects ? unsqueeze(sequence(5), 3) : Tensor()}, state);
+  const Tensor decay = decays ? input(4, heads) : Tensor();
+  const Tensor rate = corrects ? unsqueeze(sequence(5), 3) : Tensor();
+  Tensor history;
+  const Tensor y = linear_attention({query, key, value, decay, rate}, state, call.wants(2) ? &history : nullptr);
   const double stated = call.number("scale", 0);
   const double scale = stated != 0 ? stated : 1 / std::sqrt(static_cast<double>(key.dim(3)));
-  return {result_as(join_heads(y * parameter(y, scale)), call[0].dtype()),
-          result_as(state, call[call.has(3) ? 3 : 0].dtype())};
+  const DType state_type = call[call.has(3) ? 3 : 0].dtype();
+  return {result_as(join_heads(y * parameter(y, scale)), call[0].dtype()), result_as(state, state_type),
+          history ? result_as(history, state_type) : Value()};
 }
 
 constexpr Operator kOperators[] = {
-    {"Attention", 7, "is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision",
+    {"Attention", 7,
+     "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode right_window_size scale softcap "
+     "softmax_precision",
      attend},
     {"RotaryEmbedding", 4, "interleaved num_heads rotary_embedding_dim", rotate},
     // The chunk size is a hint on speed.
-    {"LinearAttention", 6, "chunk_size kv_num_heads q_num_heads scale update_rule", attend_linearly, Types::Plain},
+    {"LinearAttention", 6, "chunk_size kv_num_heads q_num_heads scale update_rule v_num_heads", attend_linearly,
+     Types::Plain},
 };
 
 }  // namespace

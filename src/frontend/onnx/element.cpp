@@ -10,7 +10,7 @@ namespace {
 using ops::NarrowType;
 using enum NarrowType::Specials;
 
-constexpr std::array<Element, 22> kElements = {{
+constexpr std::array<Element, 24> kElements = {{
     {1, DType::F32},
     {2, DType::U8},
     {3, DType::I8},
@@ -33,13 +33,15 @@ constexpr std::array<Element, 22> kElements = {{
     {23, DType::F16, NarrowType{4, -6, 6, 1, 1, None}},
     {25, DType::U8, NarrowType{2, 0, 3}},
     {26, DType::I8, NarrowType{2, -2, 1}},
+    {27, DType::F16, NarrowType{6, -7.5, 7.5, 3, 1, None}},
+    {28, DType::F16, NarrowType{6, -28, 28, 2, 3, None}},
 }};
 
 constexpr std::array kNames = {
-    "undefined", "float",      "uint8",      "int8",         "uint16",         "int16",      "int32",
-    "int64",     "string",     "bool",       "float16",      "double",         "uint32",     "uint64",
-    "complex64", "complex128", "bfloat16",   "float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz",
-    "uint4",     "int4",       "float4e2m1", "float8e8m0",   "uint2",          "int2"};
+    "undefined",  "float",        "uint8",          "int8",       "uint16",         "int16",  "int32",     "int64",
+    "string",     "bool",         "float16",        "double",     "uint32",         "uint64", "complex64", "complex128",
+    "bfloat16",   "float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz", "uint4",  "int4",      "float4e2m1",
+    "float8e8m0", "uint2",        "int2",           "float6e2m3", "float6e3m2"};
 
 }  // namespace
 

@@ -2,6 +2,7 @@
 
 #include "frontend/onnx/operators.h"
 #include "ops/activation.h"
+#include "ops/layer.h"
 #include "ops/pointwise.h"
 #include "ops/trigonometry.h"
 #include "record/graph_builder.h"
@@ -51,6 +52,13 @@ Tensor divide(Call& call) {
   return is_float(call[0].dtype()) ? call[0] / second(call) : truncated_divide(call[0], second(call));
 }
 
+Tensor modulo(Call& call) {
+  if (call.flag("fmod")) return truncated_remainder(call[0], call[1]);
+  const Tensor remainder = floor_remainder(call[0], call[1]);
+  // A zero has the divisor's sign too.
+  return is_float(remainder.dtype()) ? copy_sign(remainder, call[1]) : remainder;
+}
+
 Tensor power(Call& call) {
   const Tensor& x = call[0];
   const Tensor exponent = second(call);
@@ -94,6 +102,18 @@ Tensor parametric_relu(Call& call) {
 
 Tensor soft_plus(const Tensor& x) { return relu(x) + prim::unary(Op::Log1p, exp(-abs(x))); }
 
+Tensor gaussian_unit(Call& call) {
+  return gelu(call[0], call.choice<Gelu>("approximate", {{"none", Gelu::Exact}, {"tanh", Gelu::Tanh}}));
+}
+
+Tensor swish(Call& call) { return call[0] * sigmoid(call[0] * call.parameter("alpha", 1)); }
+
+template <Tensor (*kActivation)(Call&)>
+Tensor gated(Call& call) {
+  expect_shape(call.name(), "second input", call[1], call[0].shape());
+  return kActivation(call) * call[1];
+}
+
 Tensor shrink(Call& call) {
   const Tensor x = is_float(call[0].dtype()) ? call[0] : cast(call[0], DType::F64);
   const Tensor bias = parameter(x, call.number("bias", 0));
@@ -127,6 +147,8 @@ constexpr Operator kOperators[] = {
     {"Sqrt", 1, "", primitive<Op::Sqrt>},
     {"Exp", 1, "", primitive<Op::Exp>},
     {"Log", 1, "", primitive<Op::Log>},
+    {"Expm1", 1, "", primitive<Op::Expm1>},
+    {"Log1p", 1, "", primitive<Op::Log1p>},
     {"Sin", 1, "", primitive<Op::Sin>},
     {"Cos", 1, "", primitive<Op::Cos>},
     {"Tanh", 1, "", primitive<Op::Tanh>},
@@ -150,8 +172,7 @@ constexpr Operator kOperators[] = {
     {"Mul", 2, kLegacy, pairwise<Op::Mul>},
     {"Div", 2, kLegacy, divide},
     {"Pow", 2, kLegacy, power},
-    {"Mod", 2, "fmod",
-     [](Call& call) { return (call.flag("fmod") ? truncated_remainder : floor_remainder)(call[0], call[1]); }},
+    {"Mod", 2, "fmod", modulo},
     {"And", 2, kLegacy, pairwise<Op::And>},
     {"Or", 2, kLegacy, pairwise<Op::Or>},
     {"Xor", 2, kLegacy, pairwise<Op::Xor>},
@@ -195,10 +216,8 @@ constexpr Operator kOperators[] = {
        const Tensor alpha = call.parameter("alpha", 1);
        return elu(call[0], {alpha, constant(alpha, 1), reciprocal(alpha)});
      }},
-    {"Gelu", 1, "approximate",
-     [](Call& call) {
-       return gelu(call[0], call.choice<Gelu>("approximate", {{"none", Gelu::Exact}, {"tanh", Gelu::Tanh}}));
-     }},
+    {"Gelu", 1, "approximate", gaussian_unit},
+    {"GeGLU", 2, "approximate", gated<gaussian_unit>},
     {"Sigmoid", 1, "", of_floats<sigmoid>},
     {"HardSigmoid", 1, "alpha beta",
      [](Call& call) {
@@ -207,7 +226,8 @@ constexpr Operator kOperators[] = {
        return clamp(line, constant(line, 0), constant(line, 1));
      }},
     {"HardSwish", 1, "", of_floats<hardswish>},
-    {"Swish", 1, "alpha", [](Call& call) { return call[0] * sigmoid(call[0] * call.parameter("alpha", 1)); }},
+    {"Swish", 1, "alpha", swish},
+    {"SwiGLU", 2, "alpha", gated<swish>},
     {"Softplus", 1, "", of_floats<soft_plus>},
     {"Softsign", 1, "", [](Call& call) { return call[0] / (abs(call[0]) + 1.0); }},
     {"Mish", 1, "", [](Call& call) { return call[0] * tanh(soft_plus(call[0])); }},

@@ -39,16 +39,39 @@ Tensor gather_elements(Call& call) {
   return prim::gather(call[0], from_start(call, call[1], call[0].dim(dim)), dim);
 }
 
-Aggregate reduction_of(const Call& call) {
+/// The first input with the third placed into it, by the attribute "reduction".
+Tensor reduce_into(const Call& call, const Placer& place) {
   using enum Aggregate;
-  return call.choice<Aggregate>("reduction",
-                                {{"none", Assign}, {"add", Sum}, {"mul", Product}, {"max", Max}, {"min", Min}});
+  if (call.string("reduction", "none") != "mean") {
+    const auto aggregate = call.choice<Aggregate>(
+        "reduction", {{"none", Assign}, {"add", Sum}, {"mul", Product}, {"max", Max}, {"min", Min}});
+    return place(call[0], call[2], aggregate);
+  }
+  const DType dtype = call[0].dtype();
+  if (dtype == DType::Bool) throw UsageError("it cannot take means of {}", call[0]);
+  expect_dtype(call.name(), "tensor of updates", call[2], dtype);
+  if (is_float(dtype)) return combine_into(call[0], call[2], {.averages = true}, place);
+
+  // A sum of integers may overflow where their mean does not, so their high and low halves are summed apart.
+  const DType wide = dtype == DType::U64 ? dtype : DType::I64;
+  const Tensor base = cast(call[0], wide);
+  const Tensor updates = cast(call[2], wide);
+  const auto sum = [&](const auto& part) { return place(part(base), part(updates), Sum); };
+  const Tensor terms = sum([](const Tensor& x) { return expand(constant(x, 1), x.shape()); });
+  const Tensor half_width = constant(base, 32);
+  const Tensor high = sum([&](const Tensor& x) { return binary(Op::Shr, x, half_width); });
+  const Tensor low = sum([](const Tensor& x) { return x & constant(x, UINT32_MAX); });
+  const Tensor rest = binary(Op::Shl, floor_remainder(high, terms), half_width) + low;
+  return cast(binary(Op::Shl, floor_divide(high, terms), half_width) + rest / terms, dtype);
 }
 
 Tensor scatter_elements(Call& call) {
   const int dim = call.axis(0);
   expect_shape(call.name(), "tensor of updates", call[2], call[1].shape());
-  return scatter(call[0], dim, from_start(call, call[1], call[0].dim(dim)), call[2], reduction_of(call));
+  const Tensor indices = from_start(call, call[1], call[0].dim(dim));
+  return reduce_into(call, [&](const Tensor& base, const Tensor& values, Aggregate aggregate) {
+    return scatter(base, dim, indices, values, aggregate);
+  });
 }
 
 /// The coordinates in the last dimension of `indices`, after the positions along the first `shared` dimensions.
@@ -62,6 +85,17 @@ std::vector<Tensor> coordinates(const Tensor& x, const Tensor& indices, int64_t 
   for (int dim = 0; dim < shared; ++dim) list.push_back(positions(DType::I64, points, dim));
   for (int64_t column = 0; column < indices.dim(-1); ++column) list.push_back(select(indices, -1, column));
   return list;
+}
+
+Tensor scatter_slices(Call& call) {
+  const Tensor& indices = call[1];
+  // A tuple without coordinates stands for the whole tensor.
+  const bool is_whole = indices.rank() > 0 && indices.dim(-1) == 0;
+  return reduce_into(call, [&](const Tensor& base, const Tensor& values, Aggregate aggregate) {
+    if (!is_whole) return index_put(base, coordinates(base, indices, 0), values, aggregate);
+    const Tensor first = zeros(DType::I64, {indices.shape().begin(), indices.shape().end() - 1});
+    return select(index_put(unsqueeze(base, 0), {first}, values, aggregate), 0, 0);
+  });
 }
 
 Tensor scatter_into_cache(Call& call) {
@@ -127,9 +161,7 @@ constexpr Operator kOperators[] = {
      Types::Copied},
     {"Scatter", 3, "axis", scatter_elements, Types::Copied},
     {"ScatterElements", 3, "axis reduction", scatter_elements, Types::Copied},
-    {"ScatterND", 3, "reduction",
-     [](Call& call) { return index_put(call[0], coordinates(call[0], call[1], 0), call[2], reduction_of(call)); },
-     Types::Copied},
+    {"ScatterND", 3, "reduction", scatter_slices, Types::Copied},
     {"TensorScatter", 3, "axis mode", scatter_into_cache, Types::Moved},
     {"ReverseSequence", 2, "batch_axis time_axis", reverse_sequence, Types::Copied},
     {"Compress", 2, "axis", compress, Types::Copied},

@@ -2,6 +2,7 @@
 
 #include "frontend/onnx/integer_products.h"
 #include "frontend/onnx/operators.h"
+#include "ops/indexing.h"
 #include "ops/loss.h"
 #include "ops/matmul.h"
 #include "ops/normalization.h"
@@ -27,7 +28,8 @@ Tensor plain_product(Call& call) {
 }
 
 Tensor general_product(Call& call) {
-  const Tensor a = call.flag("transA") ? transpose(call.ranked(0, 2), 0, 1) : call.ranked(0, 2);
+  const Tensor& rows = call.opset() < 29 ? call.ranked(0, 2) : call[0];
+  const Tensor a = call.flag("transA") && rows.rank() > 1 ? transpose(rows, -2, -1) : rows;
   const Tensor b = call.flag("transB") ? transpose(call.ranked(1, 2), 0, 1) : call.ranked(1, 2);
   const Scalar alpha = Scalar::from_double(DType::F64, call.number("alpha", 1));
   const Scalar beta = Scalar::from_double(DType::F64, call.has(2) ? call.number("beta", 1) : 0);
@@ -41,6 +43,25 @@ Tensor general_product(Call& call) {
     return beta.to_double() == 0 ? scaled : scaled + expand(call[2], scaled.shape()) * call.parameter("beta", 1);
   }
   return add_matmul(call.name(), call.has(2) ? call[2] : zeros(a.dtype(), {}), a, b, beta, alpha);
+}
+
+/// Few rows gather their matrices. Many are multiplied by all, since a copy of a matrix for each would not fit memory.
+Tensor grouped_product(Call& call) {
+  const Tensor& rows = call.ranked(0, 2);
+  const Tensor matrices = call.flag("transB") ? transpose(call.ranked(1, 3), 1, 2) : call.ranked(1, 3);
+  expect_shape(call.name(), "group indices", call[2], {rows.dim(0), call.ranked(2, 2).dim(1)});
+  expect_shape(call.name(), "bias", call.optional(3), {matrices.dim(0), matrices.dim(2)});
+  const Tensor groups = check_indices(call.title(), call[2], 0, matrices.dim(0));
+  const Shape shape{groups.dim(0), groups.dim(1), matrices.dim(2)};
+  Tensor product;
+  if (groups.elements() <= matrices.dim(0)) {
+    const Tensor vectors = unsqueeze(unsqueeze(rows, 1), 1);
+    product = reshape(matmul(call.name(), vectors, take_unchecked(matrices, 0, groups)), shape);
+  } else {
+    const Tensor by_every_group = transpose(matmul(call.name(), rows, matrices), 0, 1);
+    product = prim::gather(by_every_group, expand(unsqueeze(groups, 2), shape), 1);
+  }
+  return call.has(3) ? product + take_unchecked(call[3], 0, groups) : product;
 }
 
 Values normalize_batch(Call& call) {
@@ -112,9 +133,10 @@ Tensor normalize_length(Call& call) {
 
 Tensor standardize(Call& call) {
   const Tensor& x = call[0];
-  const std::vector<int> dims = normalize_axes(call.integers("axes", Integers{0, 2, 3}), x.rank());
+  const Integers axes = call.integers("axes", Integers{0, 2, 3});
+  const std::vector<int> dims = axes.empty() ? dims_between(0, x.rank()) : normalize_axes(axes, x.rank());
   const Tensor centred = x - mean(x, dims, true);
-  return centred / (sqrt(variance(x, dims, true, 0)) + 1e-9);
+  return centred / (sqrt(variance(x, dims, true, 0)) + call.parameter("epsilon", 1e-9));
 }
 
 Tensor likelihood_loss(const Call& call, const Tensor& logarithms) {
@@ -134,6 +156,7 @@ Values cross_entropy(Call& call) {
 constexpr Operator kOperators[] = {
     {"MatMul", 2, "", plain_product},
     {"Gemm", 3, "alpha beta broadcast transA transB", general_product},
+    {"GroupedMatMul", 4, "transB", grouped_product},
     {"BatchNormalization", 5, "epsilon is_test momentum spatial training_mode", normalize_batch, Types::Plain},
     {"LayerNormalization", 3, "axis epsilon stash_type", normalize_layer, Types::Plain},
     {"RMSNormalization", 2, "axis epsilon stash_type", normalize_by_root_mean_square, Types::Plain},
@@ -144,7 +167,7 @@ constexpr Operator kOperators[] = {
     {"InstanceNormalization", 3, "epsilon",
      [](Call& call) { return normalize_groups(call, call[0].rank() < 2 ? Size(1) : call[0].dim(1)); }},
     {"LpNormalization", 1, "axis p", normalize_length},
-    {"MeanVarianceNormalization", 1, "axes", standardize},
+    {"MeanVarianceNormalization", 1, "axes epsilon", standardize},
     {"NegativeLogLikelihoodLoss", 3, "ignore_index reduction",
      [](Call& call) { return likelihood_loss(call, call[0]); }},
     {"SoftmaxCrossEntropyLoss", 3, "ignore_index reduction", cross_entropy},

@@ -9,7 +9,7 @@
 /// A model as it was read from its file. The fields that `link` fills in say so.
 namespace tenun::onnx {
 
-inline constexpr int64_t kLatestOpset = 27;
+inline constexpr int64_t kLatestOpset = 29;
 inline constexpr int kMaxRank = 64;
 /// Of graphs within graphs, and calls of functions, together.
 inline constexpr int kMaxNesting = 64;

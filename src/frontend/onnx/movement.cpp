@@ -176,11 +176,14 @@ int64_t block_size(const Call& call) {
   return size;
 }
 
+/// Whether the place within a block changes more slowly along the channels than the channel of the image does.
+bool is_block_major(const Call& call) { return call.choice<bool>("mode", {{"DCR", true}, {"CRD", false}}); }
+
 Tensor depth_to_space(Call& call) {
   const Shape& s = call.ranked(0, 4).shape();
   const int64_t block = block_size(call);
   const int64_t channels = s[1] / (block * block);
-  const Tensor blocks = call.choice<bool>("mode", {{"DCR", true}, {"CRD", false}})
+  const Tensor blocks = is_block_major(call)
                             ? permute(reshape(call[0], {s[0], block, block, channels, s[2], s[3]}), {0, 3, 4, 1, 5, 2})
                             : permute(reshape(call[0], {s[0], channels, block, block, s[2], s[3]}), {0, 1, 4, 2, 5, 3});
   return reshape(blocks, {s[0], channels, s[2] * block, s[3] * block});
@@ -190,7 +193,9 @@ Tensor space_to_depth(Call& call) {
   const Shape& s = call.ranked(0, 4).shape();
   const int64_t block = block_size(call);
   const Tensor blocks = reshape(call[0], {s[0], s[1], s[2] / block, block, s[3] / block, block});
-  return reshape(permute(blocks, {0, 3, 5, 1, 2, 4}), {s[0], s[1] * block * block, s[2] / block, s[3] / block});
+  const Tensor channels =
+      is_block_major(call) ? permute(blocks, {0, 3, 5, 1, 2, 4}) : permute(blocks, {0, 1, 3, 5, 2, 4});
+  return reshape(channels, {s[0], s[1] * block * block, s[2] / block, s[3] / block});
 }
 
 Tensor triangle(Call& call) {
@@ -215,7 +220,7 @@ constexpr Operator kOperators[] = {
     {"Pad", 4, "mode pads value", padded, Types::Moved},
     {"CenterCropPad", 2, "axes", centre_crop, Types::Copied},
     {"DepthToSpace", 1, "blocksize mode", depth_to_space, Types::Copied},
-    {"SpaceToDepth", 1, "blocksize", space_to_depth, Types::Copied},
+    {"SpaceToDepth", 1, "blocksize mode", space_to_depth, Types::Copied},
     {"Trilu", 2, "upper", triangle, Types::Copied},
 };
 

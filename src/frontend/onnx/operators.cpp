@@ -20,10 +20,10 @@ const Operator* find_operator(std::string_view domain, std::string_view name) {
         for (const Operator& entry : table) all.emplace(std::pair(of_domain, entry.name), &entry);
       }
     };
-    add("",
-        {attention_operators(), control_flow_operators(), creation_operators(), elementwise_operators(),
-         image_operators(), indexing_operators(), layer_operators(), movement_operators(), quantization_operators(),
-         recurrent_operators(), reduction_operators(), sequence_operators(), signal_operators(), window_operators()});
+    add("", {attention_operators(), control_flow_operators(), creation_operators(), elementwise_operators(),
+             image_operators(), indexing_operators(), layer_operators(), movement_operators(), packing_operators(),
+             quantization_operators(), recurrent_operators(), reduction_operators(), sequence_operators(),
+             signal_operators(), window_operators()});
     add("com.microsoft", {microsoft::attention_operators(), microsoft::block_quantized_operators(),
                           microsoft::fused_operators(), microsoft::quantized_operators()});
     return all;

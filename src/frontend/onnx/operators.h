@@ -61,6 +61,7 @@ Operators image_operators();
 Operators indexing_operators();
 Operators layer_operators();
 Operators movement_operators();
+Operators packing_operators();
 Operators quantization_operators();
 Operators recurrent_operators();
 Operators reduction_operators();

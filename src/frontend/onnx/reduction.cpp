@@ -71,6 +71,11 @@ Tensor running(Call& call) {
   return oriented(prim::scan(shifted, dim, kAggregate));
 }
 
+Tensor running_log_sum(Call& call) {
+  if (!is_float(call[0].dtype())) throw UsageError("it takes floats, and not {}", call[0]);
+  return running_log_sum_exp(call[0], call.axis(0));
+}
+
 Tensor hardmax(const Tensor& x, int64_t dim) {
   const int along = static_cast<int>(dim);
   const Tensor winner = find_extreme(Aggregate::Max, x, {along}, true).position;
@@ -105,6 +110,7 @@ constexpr Operator kOperators[] = {
     {"ArgMin", 1, "axis keepdims select_last_index", extreme_position<Aggregate::Min>},
     {"CumSum", 2, "exclusive reverse", running<Aggregate::Sum>},
     {"CumProd", 2, "exclusive reverse", running<Aggregate::Product>},
+    {"LogCumSumExp", 1, "axis", running_log_sum},
     {"Softmax", 1, "axis", by_rows<softmax>},
     {"LogSoftmax", 1, "axis", by_rows<log_softmax>},
     {"Hardmax", 1, "axis", by_rows<hardmax>},

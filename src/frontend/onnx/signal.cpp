@@ -46,7 +46,8 @@ Tensor transform(Call& call) {
 }
 
 Tensor transform_frames(Call& call) {
-  const Tensor& x = call.ranked(0, 3);
+  // ONNX Runtime also takes a real signal without its last dimension.
+  const Tensor x = call[0].rank() == 2 ? unsqueeze(call[0], 2) : call.ranked(0, 3);
   const int64_t step = std::min<Size>(call.read_integer(1), x.dim(1));
   const int64_t length = call.has(3) ? Size(call.read_integer(3)) : call.has(2) ? call[2].elements() : x.dim(1);
   if (step < 1 || length < 1 || length > x.dim(1))
@@ -62,13 +63,18 @@ Tensor window(const Call& call, std::initializer_list<double> coefficients) {
                        call.flag("periodic", true) ? count : count - 1, coefficients);
 }
 
+Tensor hamming_window(Call& call) {
+  if (call.opset() < 29) return window(call, {25.0 / 46, -21.0 / 46});
+  return window(call, {call.number("alpha", 0.54F), -call.number("beta", 0.46F)});
+}
+
 constexpr std::string_view kWindow = "output_datatype periodic";
 
 constexpr Operator kOperators[] = {
     {"DFT", 3, "axis inverse onesided", transform},
     {"STFT", 4, "onesided", transform_frames},
     {"HannWindow", 1, kWindow, [](Call& call) { return window(call, {0.5, -0.5}); }, Types::Plain},
-    {"HammingWindow", 1, kWindow, [](Call& call) { return window(call, {25.0 / 46, -21.0 / 46}); }, Types::Plain},
+    {"HammingWindow", 1, "alpha beta output_datatype periodic", hamming_window, Types::Plain},
     {"BlackmanWindow", 1, kWindow, [](Call& call) { return window(call, {0.42, -0.5, 0.08}); }, Types::Plain},
 };
 

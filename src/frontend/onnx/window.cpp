@@ -132,10 +132,12 @@ Tensor convolve_transposed(Call& call) {
 
 Values convolve_causally(Call& call) {
   const Tensor& x = call.ranked(0, 3);
-  const Shape past{x.dim(0), x.dim(1), call.ranked(1, 3).dim(2) - 1};
+  const int64_t dilation = call.integer("dilation", 1);
+  if (dilation < 1) throw UsageError("its 'dilation' cannot be {}", dilation);
+  const Shape past{x.dim(0), x.dim(1), element_count({call.ranked(1, 3).dim(2) - 1, dilation})};
   expect_shape(call.name(), "past state", call.optional(3), past);
   const Tensor joined = concatenate({call.has(3) ? call[3] : zeros(x.dtype(), past), x}, 2);
-  const Tensor y = convolution(joined, call[1], call.optional(2), {{1}, {0}, {1}, x.dim(1)});
+  const Tensor y = x.dim(2) == 0 ? x : convolution(joined, call[1], call.optional(2), {{1}, {0}, {dilation}, x.dim(1)});
   const bool gated = call.choice<bool>("activation", {{"none", false}, {"silu", true}, {"swish", true}});
   return {gated ? silu(y) : y, slice(joined, 2, x.dim(2), past[2])};
 }
@@ -218,7 +220,7 @@ constexpr Operator kOperators[] = {
     {"Conv", 3, "auto_pad dilations group kernel_shape pads strides", convolve_inputs},
     {"ConvTranspose", 3, "auto_pad dilations group kernel_shape output_padding output_shape pads strides",
      convolve_transposed},
-    {"CausalConvWithState", 4, "activation", convolve_causally},
+    {"CausalConvWithState", 4, "activation dilation", convolve_causally},
     {"MaxPool", 1, "auto_pad ceil_mode dilations kernel_shape pads storage_order strides", greatest_of_windows},
     {"AveragePool", 1, "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides",
      [](Call& call) { return average_windows(call[0], pooled_windows(call), call.flag("count_include_pad")); }},
