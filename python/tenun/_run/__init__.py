@@ -17,7 +17,12 @@ from tenun import _core, _lines
 
 _PROCESS = "_TENUN_RUN_PROCESS"
 # The first import of each package is answered by importing the module that puts it on Tenun.
-_TAKEN_OVER = {"keras": "tenun.keras", "torch": "tenun._run._torch", "torch_xla": "tenun._run._torch_xla"}
+_TAKEN_OVER = {
+    "keras": "tenun.keras",
+    "onnxruntime": "tenun._run._onnxruntime",
+    "torch": "tenun._run._torch",
+    "torch_xla": "tenun._run._torch_xla",
+}
 
 
 def environment() -> dict[str, str]:
@@ -52,6 +57,8 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     ) -> importlib.machinery.ModuleSpec | None:
         if name not in self._waiting or (name == "keras" and _has_another_back_end()):
             return None
+        if name == "onnxruntime":  # Whether or not it is installed.
+            return importlib.machinery.ModuleSpec(name, self)
         if name == "torch_xla":
             return importlib.machinery.ModuleSpec(name, self) if _is_script_importing() else None
         spec = importlib.machinery.PathFinder.find_spec(name, path)
