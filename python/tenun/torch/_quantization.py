@@ -52,21 +52,22 @@ class PackedWeight(nn.Module):
     """The codes and scales of one weight, which all layers that are tied to it share."""
 
     words: torch.Tensor
+    form: tuple[int, int, int, torch.dtype]  # The bits, the outputs, the inputs and the type of the unpacked weight.
 
     def __init__(self, weight: torch.Tensor, bits: int) -> None:
         super().__init__()
         # `torch.compile` checks each attribute that a call reads, and one of plain values is the quickest.
-        self.form = (bits, *weight.shape, weight.dtype)
+        self.form = (bits, weight.size(0), weight.size(1), weight.dtype)
         self.register_buffer("words", weight.new_empty(0), persistent=False)
         self.assign(weight)
 
     @property
     def bits(self) -> int:
-        return cast(int, self.form[0])
+        return self.form[0]
 
     @property
     def shape(self) -> tuple[int, int]:
-        return cast(tuple[int, int], self.form[1:3])
+        return self.form[1:3]
 
     def assign(self, weight: torch.Tensor) -> None:
         self.words = torch.ops.tenun.quantize(weight.detach().to("tenun"), self.bits).to(self.words.device)
