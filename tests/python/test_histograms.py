@@ -34,3 +34,10 @@ def test_mistakes_are_refused():
     assert_refused_like_cpu(lambda x: torch.histogram(x, 3, range=(2, 1)), x)
     assert_refused_like_cpu(lambda x: torch.histogram(x, 3, weight=x[0]), x)
     assert_refused_like_cpu(torch.histogramdd, x, [2, 2, 2])
+
+
+@pytest.mark.parametrize("ends", [(0, 7), (-3, 20), (0, 0)])
+def test_histc_counts_integers_as_cuda_does(ends):
+    x = (sample(200) * 2).int()
+    counts = x.to("tenun").histc(8, *ends)
+    torch.testing.assert_close(counts.cpu(), x.double().histc(8, *ends).int())

@@ -165,9 +165,14 @@ void histc(Call& call) {
   const double least = call.real(2);
   const double most = call.real(3);
   const bool is_valid = least <= most && std::isfinite(most - least) && call.integer(1) > 0;
-  if (!is_float(x.dtype()) || is_half(x.dtype()) || !is_valid) throw Unsupported();
+  // The CPU refuses integers, but libraries expect any other device to count them, as CUDA does.
+  const bool has_whole_ends = std::trunc(least) == least && std::trunc(most) == most;
+  const bool counts_integers = !is_float(x.dtype()) && x.dtype() != DType::Bool && has_whole_ends;
+  const bool counts_floats = is_float(x.dtype()) && !is_half(x.dtype());
+  if (!is_valid || !(counts_integers || counts_floats)) throw Unsupported();
   if (x.elements() == 0) return call.give(ops::zeros(x.dtype(), {call.integer(1)}));
-  call.give(prim::cast(ops::histogram(x, call.integer(1), least, most), x.dtype()));
+  const Tensor points = counts_integers ? prim::cast(x, DType::F64) : x;
+  call.give(prim::cast(ops::histogram(points, call.integer(1), least, most), x.dtype()));
 }
 
 /// The first argument, in the complex type that the last one may name.
