@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+import safetensors
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file, load_model, save_file, save_model
@@ -69,6 +70,8 @@ def test_safetensors_saves_pending_tensors_and_loads_onto_the_device(tmp_path, d
     torch.testing.assert_close(load_file(tmp_path / "weights"), {"a": weight + 1, "b": weight + 1})
     moved = (weight + 1).to(device)
     torch.testing.assert_close(load_file(tmp_path / "weights", device=device), {"a": moved, "b": moved})
+    with safetensors.safe_open(tmp_path / "weights", "pt", device) as file:
+        torch.testing.assert_close(file.get_slice("a")[1:], moved[1:])
 
 
 def test_safetensors_stores_tied_weights_once(tmp_path):

@@ -98,7 +98,14 @@ def test_a_late_error_names_a_line_of_the_program():
         rows(sample(3).to("tenun"), torch.tensor([2]).to("tenun")).cpu()
 
 
+@pytest.mark.parametrize("options", [{}, {"backend": "inductor", "mode": "max-autotune"}])
+def test_no_back_end_need_be_named(options):
+    x = sample(4).to("tenun").requires_grad_()
+    torch.compile(lambda x: x.sin().sum(), fullgraph=True, **options)(x).backward()
+    torch.testing.assert_close(x.grad.cpu(), sample(4).cos())
+
+
 @pytest.mark.skipif(torch.__version__ < "2.16", reason="older versions may not ask the device's module")
-def test_the_default_compiler_says_what_to_do():
-    with pytest.raises(Exception, match='Pass backend="tenun"'):
-        torch.compile(torch.sin)(sample(3).to("tenun"))
+def test_inductor_says_what_to_do_when_it_is_called_directly():
+    with pytest.raises(Exception, match="Inductor makes no kernels for tenun"):
+        torch._inductor.compile(torch.fx.symbolic_trace(lambda x: (x.sin(),)), [torch.ones(2, device="tenun")])

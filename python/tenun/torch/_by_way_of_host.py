@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch.multiprocessing import reductions
+from torch.utils.dlpack import DLDeviceType
 
 
 def format_elements(original: Callable[[torch.Tensor, int], str]) -> Callable[[torch.Tensor, int], str]:
@@ -39,6 +40,26 @@ def refuse_sharing(share: Callable[..., Any]) -> Callable[..., Any]:
         return share(self, *arguments, **options)
 
     return share_on_host
+
+
+def name_dlpack_device(name: Callable[[torch.Tensor], Any]) -> Callable[[torch.Tensor], Any]:
+    @functools.wraps(name)
+    def name_any_device(self: torch.Tensor) -> Any:
+        return (DLDeviceType.kDLExtDev, 0) if self.device.type == "tenun" else name(self)
+
+    return name_any_device
+
+
+def import_dlpack(convert: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    @functools.wraps(convert)
+    def convert_any_view(ext_tensor: object, **options: object) -> torch.Tensor:
+        if not (isinstance(ext_tensor, torch.Tensor) and ext_tensor.device.type == "tenun"):
+            return convert(ext_tensor, **options)
+        copy = convert(ext_tensor.clone(), **options)
+        is_shared = copy.device.type == "tenun" and not options.get("copy")
+        return ext_tensor.detach() if is_shared else copy
+
+    return convert_any_view
 
 
 def register_reductions() -> None:

@@ -16,7 +16,7 @@ _DEVICE = torch.device("tenun")
 
 
 def compile_graph(module: GraphModule, examples: Sequence[object], **options: object) -> Callable[..., Any]:
-    devices = {x.device.type for node in module.graph.nodes for x in _tensors(node.meta.get("example_value"))}
+    devices = device_types(module)
     if devices == {"tenun"} and can_replay(module, examples):
         return ReplayedGraph(module, examples)
     if devices != {"cpu"}:
@@ -27,13 +27,17 @@ def compile_graph(module: GraphModule, examples: Sequence[object], **options: ob
     return compiled
 
 
+def device_types(module: GraphModule) -> set[str]:
+    return {x.device.type for node in module.graph.nodes for x in _tensors(node.meta.get("example_value"))}
+
+
 def turn_inductor_away() -> None:
-    """Has PyTorch's default compiler say what to do, where it would fail for lack of an entry for the device."""
+    """Has Inductor say what to do when called directly, where it would fail for lack of an entry for the device."""
     from torch._inductor.codegen import common
     from torch._inductor.codegen.wrapper import PythonWrapperCodegen
 
     def refuse(*_: object) -> NoReturn:
-        raise RuntimeError('Inductor makes no kernels for tenun. Pass backend="tenun" to torch.compile.')
+        raise RuntimeError("Inductor makes no kernels for tenun. Use torch.compile, or move the model to the CPU.")
 
     wrapper = type("Refusal", (PythonWrapperCodegen,), {"create": refuse})
     common.register_device_op_overrides("tenun", common.DeviceOpOverrides())

@@ -55,6 +55,16 @@ def serve_other_devices(configure: _Function) -> _Function:
     return configure_for_all
 
 
+def bind_no_device(make_group: _Function) -> _Function:
+    @functools.wraps(make_group)
+    def make_unbound(*arguments: object, **options: object) -> Any:
+        if getattr(options.get("device_id"), "type", None) == "tenun":
+            del options["device_id"]
+        return make_group(*arguments, **options)
+
+    return make_unbound
+
+
 def needs_no_initializing(_: Callable[[], bool]) -> Callable[[], bool]:
     """Fake tensors initialize real devices only if one is available, and this one has no need of it."""
     return lambda: False
@@ -62,6 +72,18 @@ def needs_no_initializing(_: Callable[[], bool]) -> Callable[[], bool]:
 
 def captures_no_graphs(_: _Function) -> _Function:
     return lambda optimizer: None
+
+
+def compile_on_device(inductor: _Function) -> _Function:
+    @functools.wraps(inductor)
+    def compile_anywhere(self: Any, module: Any, examples: list[object], **options: object) -> Any:
+        from tenun.torch import _compile  # It imports Dynamo, which takes a second.
+
+        if "tenun" in _compile.device_types(module):
+            return _compile.compile_graph(module, examples)
+        return inductor(self, module, examples, **options)
+
+    return compile_anywhere
 
 
 def sum_losses_as_on_host(adjust: _Function) -> _Function:

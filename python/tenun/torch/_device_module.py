@@ -4,6 +4,9 @@ Each name does what its namesake in `torch.cuda` does. There is one device, so `
 """
 
 import contextlib as _contextlib
+import functools as _functools
+import types as _types
+from collections.abc import Iterable as _Iterable
 
 import torch as _torch
 
@@ -21,6 +24,10 @@ def is_available() -> bool:
 
 def is_initialized() -> bool:
     return True
+
+
+def init() -> None:
+    pass
 
 
 def device_count() -> int:
@@ -43,6 +50,22 @@ def device(device: _Device) -> _contextlib.AbstractContextManager[None]:
     return _contextlib.nullcontext()
 
 
+def get_device_name(device: _Device = None) -> str:
+    return f"Tenun on {_hardware().description}"
+
+
+def get_device_properties(device: _Device = None) -> _types.SimpleNamespace:
+    return _types.SimpleNamespace(name=get_device_name(), total_memory=mem_get_info()[1])
+
+
+def is_bf16_supported(including_emulation: bool = True) -> bool:
+    return True
+
+
+def is_current_stream_capturing() -> bool:
+    return False
+
+
 def stream(stream: _torch.Stream | None) -> _contextlib.AbstractContextManager[None]:
     return _contextlib.nullcontext()
 
@@ -57,7 +80,9 @@ def synchronize(device: _Device = None) -> None:
 
 Event = _torch.Event
 Stream = _torch.Stream
-current_stream = _torch.accelerator.current_stream
+current_stream = default_stream = _torch.accelerator.current_stream
+set_stream = _torch.accelerator.set_stream
+mem_get_info = _torch.accelerator.get_memory_info
 empty_cache = _torch.accelerator.empty_cache
 memory_stats = _torch.accelerator.memory_stats
 memory_allocated = _torch.accelerator.memory_allocated
@@ -65,6 +90,11 @@ max_memory_allocated = _torch.accelerator.max_memory_allocated
 memory_reserved = _torch.accelerator.memory_reserved
 max_memory_reserved = _torch.accelerator.max_memory_reserved
 reset_peak_memory_stats = _torch.accelerator.reset_peak_memory_stats
+reset_accumulated_memory_stats = _torch.accelerator.reset_accumulated_memory_stats
+
+
+def memory_summary(device: _Device = None, abbreviated: bool = False) -> str:
+    return f"{memory_allocated():,} bytes in tensors on tenun, and {max_memory_allocated():,} at most"
 
 
 def manual_seed(seed: int) -> None:
@@ -93,8 +123,23 @@ def set_rng_state(new_state: _torch.Tensor, device: _Device = None) -> None:
     _generator().set_state(new_state)
 
 
+def get_rng_state_all() -> list[_torch.Tensor]:
+    return [get_rng_state()]
+
+
+def set_rng_state_all(new_states: _Iterable[_torch.Tensor]) -> None:
+    (state,) = new_states
+    set_rng_state(state)
+
+
 def get_amp_supported_dtype() -> list[_torch.dtype]:
     return [_torch.float16, _torch.bfloat16]
+
+
+@_functools.cache
+def _hardware() -> _core.DeviceInfo:
+    driver, _, index = _core.device_name().partition(":")
+    return _core.list_devices("cpu" if driver == "reference" else driver)[int(index or 0)]
 
 
 def _generator() -> _torch.Generator:

@@ -1,10 +1,14 @@
 """Hugging Face's libraries take PyTorch's accelerator in some places, and know a fixed list of devices in others."""
 
 import functools
+import inspect
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
+
+from tenun.torch import _device_module, _libraries
 
 _Function = Callable[..., Any]
 
@@ -20,6 +24,58 @@ def follow_accelerate(choose_device: _Function) -> _Function:
         return torch.device("tenun", 0)
 
     return choose_as_accelerate
+
+
+def has_bfloat16(_: Callable[[], bool]) -> Callable[[], bool]:
+    """It is asked only of a `Trainer` that is not told to use the CPU, and which therefore uses the device."""
+    return _device_module.is_bf16_supported
+
+
+def save_generator(save: _Function) -> _Function:
+    @functools.wraps(save)
+    def save_with_device(trainer: Any, output_dir: str) -> None:
+        save(trainer, output_dir)
+        if trainer.args.device.type == "tenun":
+            torch.save(_device_module.get_rng_state(), _generator_file(trainer, output_dir))
+
+    return save_with_device
+
+
+def load_generator(load: _Function) -> _Function:
+    @functools.wraps(load)
+    def load_with_device(trainer: Any, checkpoint: str | None) -> None:
+        load(trainer, checkpoint)
+        if checkpoint is not None and (file := _generator_file(trainer, checkpoint)).is_file():
+            _device_module.set_rng_state(torch.load(file, weights_only=True))
+
+    return load_with_device
+
+
+def _generator_file(trainer: Any, folder: str) -> Path:
+    return Path(folder, f"rng_state_tenun_{trainer.args.process_index}.pth")
+
+
+def place_pipeline(initialize: _Function) -> _Function:
+    signature = inspect.signature(initialize)
+
+    @functools.wraps(initialize)
+    def initialize_on_device(*arguments: object, **options: object) -> None:
+        call = signature.bind(*arguments, **options)
+        device, model = call.arguments.get("device"), call.arguments.get("model")
+        wants_accelerator = device in (None, 0) and getattr(model, "hf_device_map", None) is None
+        if wants_accelerator and not _libraries.finds_cuda:
+            call.arguments["device"] = torch.device("tenun", 0)
+        initialize(*call.args, **call.kwargs)
+
+    return initialize_on_device
+
+
+def detect_afresh(detect: Any) -> object:
+    return staticmethod(functools.cache(inspect.unwrap(detect)))
+
+
+def add_device_map(maps: list[str]) -> list[str]:
+    return maps if "tenun" in maps else [*maps, "tenun"]
 
 
 def kernelize(original: _Function) -> _Function:

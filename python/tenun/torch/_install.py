@@ -11,6 +11,7 @@ from tenun.torch import (
     _decompositions,
     _device_module,
     _fused_transformer,
+    _lightning,
     _patches,
     _steps,
     _sync_batch_norm,
@@ -29,10 +30,12 @@ def install() -> None:
     torch.ops.tenun.register_device()
     torch.utils.rename_privateuse1_backend("tenun")
     torch._register_device_module("tenun", _device_module)  # type: ignore[no-untyped-call, unused-ignore]
+    torch.utils.generate_methods_for_privateuse1_backend()
     _decompositions.offer()
     _fused_transformer.register()
     _sync_batch_norm.register()
     _torchvision.register()
+    _lightning.register()
     _steps.register_interrupt()
     _lines.pass_over(torch.__file__)
     _core.add_framework("<eval_with_key>")  # The code that torch.compile writes.
