@@ -14,7 +14,11 @@ device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 def on_tenun(*tensors):
-    return all("device='tenun:0'" in repr(tensor) for tensor in tensors)
+    return all(tensor.is_tenun for tensor in tensors)
+
+
+def as_a_package(expression, **names):
+    return eval(compile(expression, unittest.__file__, "eval"), {"torch": torch, **names})
 
 
 def placement():
@@ -34,6 +38,21 @@ def placement():
     with torch.device("cuda"), torch.cuda.device(0):
         assert on_tenun(torch.ones(2), nn.Linear(2, 2).weight)
     assert not on_tenun(torch.ones(2))
+
+
+def one_name():
+    x, layer, first = torch.ones(2).to(0), nn.Linear(2, 2).to(0), torch.device("cuda:0")
+    names = "[x.device, x.untyped_storage().device, layer.bias.device, torch.device(0), torch.ones(1, device=0).device]"
+    assert eval(names) == as_a_package(names, x=x, layer=layer) == [first] * 5
+    assert x.is_cuda and as_a_package("x.is_cuda", x=x)
+    assert (repr(x), x.type()) == ("tensor([1., 1.], device='cuda:0')", "torch.cuda.FloatTensor")
+    assert as_a_package("torch.accelerator.current_accelerator()") == device
+    assert on_tenun(torch.ones(2).type(x.type()), torch.from_dlpack(torch.ones(2), device=x.device))
+    assert nn.Linear(2, 2).to(1).bias.device == torch.device("cuda:1")
+    assert isinstance(first, torch.device | str) and type(first) in {torch.device}
+    assert pickle.loads(pickle.dumps(first)) == first
+    with torch.device("cuda"):
+        assert torch.get_default_device().type == "cuda"
 
 
 def typed_tensors():
@@ -107,6 +126,11 @@ def counters():
     end.record()
     torch.cuda.synchronize(device)
     torch.accelerator.synchronize(device)
+    torch.accelerator.set_device_index(x.device)
+    with torch.cuda.nvtx.range("waiting"):
+        (event := torch.Event(device=x.device)).record(torch.Stream(x.device))
+    assert event.query() and isinstance(event, torch.Event)
+    assert isinstance(type("Derived", (torch.Stream,), {})(), torch.Stream)
     torch.cuda.empty_cache()
     assert start.elapsed_time(end) > 0
     assert torch.cuda.max_memory_allocated() >= torch.cuda.memory_allocated() == before + x.nbytes
@@ -143,7 +167,7 @@ def several_gpus():
     layer, x = nn.Linear(2, 2).cuda(), torch.ones(3, 2)
     assert torch.equal(nn.DataParallel(layer, device_ids=[0, 1])(x), layer(x.cuda()))
     torch.distributed.init_process_group("nccl", store=torch.distributed.HashStore(), rank=0, world_size=1)
-    nn.parallel.DistributedDataParallel(layer, device_ids=[0])(x).sum().backward()
+    nn.parallel.DistributedDataParallel(layer, device_ids=[1], output_device=1)(x).sum().backward()
     torch.distributed.destroy_process_group()
     assert layer.bias.grad.tolist() == [3, 3]
 
@@ -167,7 +191,7 @@ def child_process():
 
 
 if __name__ == "__main__":
-    for_cuda = [placement, typed_tensors, seeding, mixed_precision, checkpoints, counters, torchscript, several_gpus]
-    for part in [*for_cuda, mps, fallback, child_process]:
+    for_cuda = [placement, one_name, typed_tensors, seeding, mixed_precision, checkpoints, counters, torchscript]
+    for part in [*for_cuda, several_gpus, mps, fallback, child_process]:
         part()
         print(part.__name__)

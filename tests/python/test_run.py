@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+import venv
 from pathlib import Path
 
 import nbclient
@@ -76,3 +77,31 @@ def test_the_import_says_when_it_is_too_late(tmp_path):
     (tmp_path / "torch.py").touch()
     run = finish([sys.executable, "-c", "import torch, tenun.auto"], tmp_path)
     assert "ImportError: tenun.auto is imported too late, after torch. Make" in run.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize("imports", ["torch, tenun.torch", "tenun.torch, torch"])
+def test_a_script_that_imports_the_device_sees_its_own_name(tmp_path, imports):
+    script = f"import {imports}; print(torch.ones(1).cuda().device, torch.device(0))"
+    assert finish([*RUN, "python", "-c", script], tmp_path).stdout == "tenun:0 tenun:0\n"
+
+
+def test_it_starts_a_command_on_the_chosen_device(tmp_path):
+    launcher = tmp_path / "launch"
+    launcher.write_text('#!/bin/sh\nexec python -c "$1"\n')
+    launcher.chmod(0o755)
+    script = "from tenun import _core; _core.open_device(); print(_core.device_name())"
+    for command, path in [("launch", str(tmp_path)), (launcher, "")]:
+        run = finish([*RUN, "--device", "reference", command, script], tmp_path, PATH=path)
+        assert (run.stdout, run.stderr) == ("reference\n", NOTHING)
+
+
+def test_it_refuses_a_device_of_no_known_kind(tmp_path):
+    run = finish([*RUN, "--device", "gpu", "script.py"], tmp_path)
+    assert run.returncode == 2
+    assert "'gpu' is none of cpu" in run.stderr
+
+
+def test_it_says_when_a_command_belongs_to_a_python_without_tenun(tmp_path):
+    venv.create(tmp_path / "other", symlinks=True)
+    run = finish([*RUN, tmp_path / "other" / "bin" / "python", "-c", ""], tmp_path)
+    assert run.stderr.startswith("tenun run: this program runs without Tenun, which is not installed for ")

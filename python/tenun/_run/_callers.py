@@ -10,12 +10,15 @@ import torch
 import tenun
 from tenun import _lines
 
-_TORCH, _TENUN = (f"{Path(str(package.__file__)).parent}{os.sep}" for package in (torch, tenun))
-_PACKAGES = (_TORCH, _TENUN, *_lines.library_prefixes())
+# The last is the code that torch.fx writes.
+_FRAMEWORKS = (*(f"{Path(str(package.__file__)).parent}{os.sep}" for package in (torch, tenun)), "<eval_with_key>")
+_PACKAGES = (*_FRAMEWORKS, *_lines.library_prefixes())
 
 
-def is_outside_torch(file: str) -> bool:
-    return not file.startswith(_TORCH)
+@functools.cache
+def is_outsider(file: str) -> bool:
+    """Any code but PyTorch's and Tenun's."""
+    return not file.startswith(_FRAMEWORKS)
 
 
 @functools.cache

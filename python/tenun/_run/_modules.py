@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 
-from tenun import _core
 from tenun._run import _callers
 from tenun.torch import _device_module as _tenun
 
@@ -18,6 +17,9 @@ _Function = Callable[..., Any]
 
 # Scripts take this to mean that bfloat16 works.
 _CAPABILITY = (8, 0)
+_UNKNOWN_PROPERTIES = """L2_cache_size clock_rate is_integrated is_multi_gpu_board max_threads_per_block
+    max_threads_per_multi_processor memory_bus_width memory_clock_rate regs_per_multiprocessor shared_memory_per_block
+    shared_memory_per_block_optin shared_memory_per_multiprocessor"""
 
 
 class _Event(torch.Event):
@@ -37,25 +39,11 @@ class _Scope(contextlib.nullcontext[None]):
         super().__init__()
 
 
-@functools.cache
 def _properties() -> types.SimpleNamespace:
-    driver, _, index = _core.device_name().partition(":")
-    hardware = _core.list_devices("cpu" if driver == "reference" else driver)[int(index or 0)]
-    return types.SimpleNamespace(
-        name=f"Tenun on {hardware.description}",
-        total_memory=hardware.memory_bytes,
-        major=_CAPABILITY[0],
-        minor=_CAPABILITY[1],
-        multi_processor_count=1,
-    )
-
-
-def _free_and_total() -> tuple[int, int]:
-    return max(_properties().total_memory - _tenun.memory_allocated(), 0), _properties().total_memory
-
-
-def _summarize_memory() -> str:
-    return f"{_tenun.memory_allocated():,} bytes in tensors on tenun, and {_tenun.max_memory_allocated():,} at most"
+    known = vars(_tenun.get_device_properties())
+    unknown = dict.fromkeys(_UNKNOWN_PROPERTIES.split(), 0)
+    major, minor = _CAPABILITY
+    return types.SimpleNamespace(**known, **unknown, major=major, minor=minor, multi_processor_count=1, warp_size=32)
 
 
 def _nothing() -> None:
@@ -71,23 +59,24 @@ _WITHOUT_ARGUMENTS: dict[str, _Function] = {
     "seed seed_all": _tenun.seed,
     "initial_seed": _tenun.initial_seed,
     "get_rng_state": _tenun.get_rng_state,
-    "get_rng_state_all": lambda: [_tenun.get_rng_state()],
+    "get_rng_state_all": _tenun.get_rng_state_all,
     "empty_cache": _tenun.empty_cache,
     "memory_stats": _tenun.memory_stats,
-    "memory_allocated current_allocated_memory": _tenun.memory_allocated,
+    "memory_allocated current_allocated_memory device_memory_used": _tenun.memory_allocated,
     "max_memory_allocated": _tenun.max_memory_allocated,
     "memory_reserved memory_cached driver_allocated_memory": _tenun.memory_reserved,
     "max_memory_reserved max_memory_cached": _tenun.max_memory_reserved,
     "reset_peak_memory_stats reset_max_memory_allocated reset_max_memory_cached": _tenun.reset_peak_memory_stats,
-    "memory_summary": _summarize_memory,
-    "mem_get_info": _free_and_total,
+    "memory_summary": _tenun.memory_summary,
+    "mem_get_info": _tenun.mem_get_info,
     "recommended_max_memory": lambda: _properties().total_memory,
     "get_device_properties": _properties,
-    "get_device_name": lambda: _properties().name,
+    "get_device_name": _tenun.get_device_name,
     "get_device_capability": lambda: _CAPABILITY,
-    "is_bf16_supported": lambda: True,
-    "is_current_stream_capturing": lambda: False,
+    "is_bf16_supported": _tenun.is_bf16_supported,
+    "is_current_stream_capturing": _tenun.is_current_stream_capturing,
     "init set_device set_stream ipc_collect set_per_process_memory_fraction reset_accumulated_memory_stats": _nothing,
+    "range_push range_pop mark": _nothing,
 }
 
 
@@ -108,25 +97,25 @@ _WITH_ARGUMENTS: dict[str, _Function] = {
 
 def replace() -> None:
     # Dynamo's tables need a function of its own under each name.
-    for module in (torch.cuda, torch.cuda.memory, torch.cuda.random, torch.mps):
+    for module in (torch.cuda, torch.cuda.memory, torch.cuda.nvtx, torch.cuda.random, torch.mps):
         for table, adapt in ((_WITH_ARGUMENTS, _passing_arguments), (_WITHOUT_ARGUMENTS, _ignoring_arguments)):
             for names, function in table.items():
                 for name in vars(module).keys() & names.split():
                     setattr(module, name, adapt(function))
-    vars(torch.cuda).update(Event=_Event, Stream=_Stream, device=_Scope)
+    vars(torch.cuda).update(Event=_Event, Stream=_Stream, StreamContext=_Scope, device=_Scope)
     vars(torch.mps).update(Event=_Event, Stream=_Stream)
     # A package that found both would prefer `mps`, and then deny itself what a Mac's GPU lacks.
     for name, answer in {"is_available": True, "device_count": 1}.items():
         _tell(torch.cuda, name, answer, _sees_cuda)
         _tell(torch.mps, name, answer, _callers.is_script)
-    _tell(torch.backends.cuda, "is_built", True, _callers.is_outside_torch)
+    _tell(torch.backends.cuda, "is_built", True, _callers.is_outsider)
     for name in ("is_built", "is_available"):
         _tell(torch.backends.mps, name, True, _callers.is_script)
     vars(torch.backends.mps).update(is_macos13_or_newer=lambda *_: True, is_macos_or_newer=lambda *_: True)
 
 
 def _sees_cuda(caller: str) -> bool:
-    return _callers.is_outside_torch(caller) and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
+    return _callers.is_outsider(caller) and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
 
 
 def _passing_arguments(function: _Function) -> _Function:

@@ -6,28 +6,26 @@ functions are wrapped one by one, since a `TorchFunctionMode` would slow every o
 
 import functools
 import re
+import sys
 from collections.abc import Callable
-from sys import _getframe
 from types import ModuleType
 from typing import Any
 
 import torch
 from torch.utils import _device
 
-from tenun._run._callers import is_script
+from tenun._run import _stand_in
+from tenun._run._device_name import REAL_TYPE, in_type_name, place, rename, rename_with_index
 
-_FOREIGN = re.compile(r"(cuda|mps|xla)(:\d+)?")
-_DEVICES = (str, torch.device)
+_DEVICES = (str, REAL_TYPE)
 _PLACE_TENSORS = {
-    torch: "empty_like zeros_like ones_like full_like rand_like randn_like randint_like normal from_file",
-    torch.Tensor: "to new new_empty new_empty_strided new_zeros new_ones new_full new_tensor",
+    torch: "empty_like zeros_like ones_like full_like rand_like randn_like randint_like normal from_file from_dlpack",
+    torch.Tensor: "new new_empty new_empty_strided new_zeros new_ones new_full new_tensor",
     torch.UntypedStorage: "to",
     _device.DeviceContext: "__init__",
 }
 _NAME_A_DEVICE = {
     torch: "is_autocast_enabled set_autocast_enabled get_autocast_dtype set_autocast_dtype",
-    torch.accelerator: "_get_device_index",
-    torch.accelerator.memory: "_get_device_index",
     torch.amp: "custom_fwd custom_bwd",
     torch.autocast: "__init__",
     torch.amp.GradScaler: "__init__",
@@ -37,41 +35,25 @@ _TYPED_TENSORS = {
     for kind in ("Half", "BFloat16", "Float", "Double", "Bool", "Byte", "Char", "Short", "Int", "Long")
 }
 
-# Where the script has last placed a tensor, and so takes all of them to be.
-_asked: torch.device | None = None
-
 
 def redirect() -> None:
     _wrap_factories()
-    for table, translate in ((_PLACE_TENSORS, _place), (_NAME_A_DEVICE, _rename)):
+    for table, translate in ((_PLACE_TENSORS, place), (_NAME_A_DEVICE, rename)):
         for owner, names in table.items():
             for name in names.split():
                 _wrap(owner, name, translate)
+    for movable in (torch.Tensor, torch.nn.Module):
+        movable.to = _moving(movable.to)  # type: ignore[method-assign]
     torch.Tensor.cuda = _cuda  # type: ignore[method-assign, assignment]
     torch.UntypedStorage.cuda = lambda self, *_, **__: self.to(device="cuda")  # type: ignore[method-assign]
-    torch.Generator = _StandIn("Generator", (), {"__module__": "torch"})  # type: ignore[misc, assignment]
-    torch.serialization.register_package(15, _tag_storage, _restore_storage)  # Before CUDA's own, at 20.
+    for name in ("Generator", "Event", "Stream"):
+        real = getattr(torch, name)
+        setattr(torch, name, _stand_in.for_class(real, _translating(real, rename_with_index)))
+    for name in ("torch.accelerator", "torch.accelerator.memory", "torch.accelerator.random"):
+        if module := sys.modules.get(name):
+            _wrap(module, "_get_device_index", rename_with_index)
     _ask_about_autocast_on_device()
     _offer_typed_tensors()
-    _show_what_was_asked()
-
-
-@functools.cache
-def _foreign(device: str | torch.device) -> torch.device | None:
-    match = _FOREIGN.fullmatch(str(device))
-    return torch.device(match[1] + (match[2] or ":0")) if match else None
-
-
-def _rename(device: Any) -> Any:
-    return "tenun" if type(device) in _DEVICES and _foreign(device) else device
-
-
-def _place(device: Any) -> Any:
-    global _asked
-    if type(device) not in _DEVICES or (foreign := _foreign(device)) is None:
-        return device
-    _asked = foreign
-    return "tenun"
 
 
 def _translating(function: Callable[..., Any], translate: Callable[[Any], Any]) -> Callable[..., Any]:
@@ -83,6 +65,20 @@ def _translating(function: Callable[..., Any], translate: Callable[[Any], Any]) 
         return function(*[translate(x) if type(x) in _DEVICES else x for x in arguments], **options)
 
     return call
+
+
+def _moving(to: Callable[..., Any]) -> Callable[..., Any]:
+    """Only here does a positional number name a device."""
+
+    @functools.wraps(to)
+    def move(self: object, *arguments: Any, **options: Any) -> Any:
+        if arguments:
+            return to(self, place(arguments[0]), *arguments[1:], **options)
+        if "device" in options:
+            options["device"] = place(options["device"])
+        return to(self, **options)
+
+    return move
 
 
 def _wrap(owner: object, name: str, translate: Callable[[Any], Any]) -> None:
@@ -98,29 +94,11 @@ def _wrap_factories() -> None:
     factories = set(map(id, _device._device_constructors()))
     for module in (torch, torch.fft):
         for name in [name for name, value in vars(module).items() if id(value) in factories]:
-            _wrap(module, name, _place)
+            _wrap(module, name, place)
 
 
 def _cuda(self: torch.Tensor, device: Any = None, non_blocking: bool = False, **options: Any) -> torch.Tensor:
-    return self.to(torch.device("cuda", device) if isinstance(device, int) else device or "cuda", **options)
-
-
-class _StandIn(type):
-    """Of `torch.Generator`, whose constructor cannot be wrapped."""
-
-    __call__ = staticmethod(_translating(torch.Generator, _rename))
-
-    def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, torch._C.Generator)
-
-
-def _tag_storage(storage: Any) -> str | None:
-    """A checkpoint says what it would have said without Tenun, and so loads where the script runs by itself."""
-    return str(_asked) if _asked and storage.device.type == "tenun" else None
-
-
-def _restore_storage(storage: Any, location: str) -> Any:
-    return storage.to(device=location) if _foreign(location) else None
+    return self.to(f"cuda:{device}" if isinstance(device, int) else device or "cuda", **options)
 
 
 def _ask_about_autocast_on_device() -> None:
@@ -152,7 +130,13 @@ def _offer_typed_tensors() -> None:
     set_default: Callable[[Any], None] = torch.set_default_tensor_type
 
     def convert_on_device(self: torch.Tensor, dtype: object = None, *arguments: object, **options: object) -> Any:
-        return self.to("cuda", dtypes[dtype]) if dtype in dtypes else convert(self, dtype, *arguments, **options)
+        if dtype is None:
+            return in_type_name(convert(self))
+        if dtype in dtypes:
+            return self.to("cuda", dtypes[dtype])
+        return convert(
+            self, re.sub(r"\.(mps|xla)\.", ".tenun.", dtype) if isinstance(dtype, str) else dtype, *arguments, **options
+        )
 
     def set_default_on_device(kind: object) -> None:
         set_default(getattr(kind, "on_host", str(kind).replace(".cuda", "")) if kind in dtypes else kind)
@@ -160,25 +144,3 @@ def _offer_typed_tensors() -> None:
 
     torch.Tensor.type = convert_on_device  # type: ignore[method-assign, assignment]
     torch.set_default_tensor_type = set_default_on_device
-
-
-def _show_what_was_asked() -> None:
-    """Only to the script. Packages work on any device that they do not know, but may have CUDA kernels of their own."""
-    real_device: Callable[[torch.Tensor], torch.device] = vars(torch._C.TensorBase)["device"].__get__
-
-    # Optimizers read these for each weight, so each call in here shows in the time of a small step.
-    def device(self: torch.Tensor) -> torch.device:
-        if is_script(_getframe(1).f_code.co_filename) and _asked and real_device(self).type == "tenun":
-            return _asked
-        return real_device(self)
-
-    def is_on(kind: str) -> property:
-        def answer(self: torch.Tensor) -> bool:
-            is_asked = is_script(_getframe(1).f_code.co_filename) and _asked is not None and _asked.type == kind
-            return is_asked and real_device(self).type == "tenun"
-
-        return property(answer)
-
-    kinds = {f"is_{kind}": is_on(kind) for kind in ("cuda", "mps", "xla")}
-    for name, shown in {"device": property(device), **kinds}.items():
-        setattr(torch.Tensor, name, shown)

@@ -14,7 +14,8 @@ from typing import Any
 import torch
 from torch.utils import _pytree
 
-from tenun._run import _modules, _tensors
+from tenun._run import _device_name, _modules, _own_name, _tensors
+from tenun.torch import _libraries
 
 
 def _run_compiled_code_as_it_is() -> None:
@@ -41,6 +42,23 @@ def _run_data_parallel_on_one_device() -> None:
     )
 
 
+def _give_each_rank_the_one_device() -> None:
+    initialize: Callable[..., None] = torch.nn.parallel.DistributedDataParallel.__init__
+
+    @functools.wraps(initialize)
+    def on_first_device(
+        self: Any,
+        module: object,
+        device_ids: Any = None,
+        output_device: object = None,
+        *arguments: object,
+        **options: object,
+    ) -> None:
+        initialize(self, module, [0] if device_ids else None, None, *arguments, **options)
+
+    torch.nn.parallel.DistributedDataParallel.__init__ = on_first_device  # type: ignore[method-assign]
+
+
 def _use_gloo_for_nccl() -> None:
     def with_gloo(function: Callable[..., Any]) -> Callable[..., Any]:
         def translate(x: object) -> object:
@@ -58,11 +76,14 @@ def _use_gloo_for_nccl() -> None:
             setattr(torch.distributed, name, with_gloo(getattr(torch.distributed, name)))
 
 
-importlib.import_module("tenun.torch")
+_own_name.watch(importlib.import_module("tenun.torch"))
 _tensors.redirect()
+_device_name.show()
 _modules.replace()
 _run_data_parallel_on_one_device()
+_give_each_rank_the_one_device()
 _use_gloo_for_nccl()
+_libraries.finds_cuda = True
 # Transformers would fetch prebuilt CUDA kernels for a model that the script places on `cuda`.
 os.environ.setdefault("USE_HUB_KERNELS", "NO")
 _run_compiled_code_as_it_is()

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import os
 import sys
 from pathlib import Path
 
@@ -13,3 +14,5 @@ sys.modules.setdefault(__name__, this)
 
 if importlib.util.find_spec("tenun"):  # A child may be another installation of Python.
     importlib.import_module("tenun._run").start()
+elif os.environ.get("_TENUN_RUN_PROCESS") == str(os.getpid()):
+    print(f"tenun run: this program runs without Tenun, which is not installed for {sys.executable}.", file=sys.stderr)
