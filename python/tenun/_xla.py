@@ -41,7 +41,8 @@ def clients() -> list["Client"]:
     has_more = "TPU_LIBRARY_PATH" in os.environ or any(map(importlib.util.find_spec, ("libtpu", "jax_plugins")))
     if not has_more and not jax.config.jax_platforms:
         jax.config.update("jax_platforms", "cpu")
-        print("tenun: xla runs on the CPU. For a TPU: pip install 'jax[tpu]'", file=sys.stderr)
+        if os.environ.get("TENUN_DEVICE", "").startswith("xla"):  # And not where all devices are listed.
+            print("tenun: xla runs on the CPU. For a TPU: pip install 'jax[tpu]'", file=sys.stderr)
     return [Client(device) for device in jax.local_devices()]
 
 

@@ -67,6 +67,16 @@ def test_devices_lists_what_is_there_and_says_what_to_install(machine):
     assert re.search(r"^No opencl device: .*intel-opencl-icd", machine.tenun("devices").stdout, re.MULTILINE)
 
 
+def test_devices_gives_advice_about_tpus_only_when_asked(machine):
+    machine.without_opencl()
+    listing = machine.tenun("devices", JAX_PLATFORMS="")
+    assert "TPU" not in listing.stdout + listing.stderr
+    (machine.folder / "sitecustomize.py").write_text("import sys; sys.modules['jax'] = None")
+    machine.environment["PYTHONPATH"] = str(machine.folder)
+    assert "xla" not in machine.tenun("devices").stdout
+    assert "on a TPU also" in machine.tenun("devices", TENUN_DEVICE="xla").stdout
+
+
 def test_devices_outlives_a_driver_that_crashes(machine):
     listing = machine.tenun("devices", FAULT="crashes-when-listed")
     assert listing.returncode == 0

@@ -6,7 +6,7 @@ import click
 from rich.table import Table
 
 from tenun import _core
-from tenun._cli._survey import Device, make_console, print_absences, survey, time_limit_option
+from tenun._cli._survey import Device, drivers_of_interest, make_console, print_absences, survey, time_limit_option
 
 
 @click.command()
@@ -14,7 +14,7 @@ from tenun._cli._survey import Device, make_console, print_absences, survey, tim
 def devices(time_limit: float) -> None:
     """List the devices, and say what to install for each driver that is absent."""
     console = make_console()
-    found = survey(_core.driver_names(), time_limit)
+    found = survey(drivers_of_interest(), time_limit)
     table = Table.grid(padding=(0, 2, 1, 0))
     table.add_column(style="bold", no_wrap=True)
     table.add_column(overflow="fold")

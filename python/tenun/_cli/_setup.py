@@ -14,6 +14,7 @@ from tenun import _core, tile
 from tenun._cli._child import Announce, ChildError, run_in_child
 from tenun._cli._survey import (
     Device,
+    drivers_of_interest,
     find_device,
     list_devices,
     make_console,
@@ -48,7 +49,7 @@ def setup(yes: bool, name: str | None, time_limit: float) -> None:
         raise click.ClickException("there is no folder for settings: set HOME or XDG_CONFIG_HOME")
     console = make_console()
     if name is None:
-        found = survey(_core.driver_names(), time_limit)
+        found = survey(drivers_of_interest(), time_limit)
         print_absences(console, found)
         candidates = found.devices
     else:

@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import importlib.util
+import os
 from collections.abc import Callable, Iterable
 
 import click
@@ -54,6 +56,12 @@ def make_console(stderr: bool = False) -> Console:
     if not console.is_terminal:
         console.width = 10_000
     return console
+
+
+def drivers_of_interest() -> list[str]:
+    """Few machines have a TPU, so `xla` is left out unless JAX is installed or TENUN_DEVICE asks for it."""
+    wants_xla = importlib.util.find_spec("jax") or os.environ.get("TENUN_DEVICE", "").startswith("xla")
+    return [driver for driver in _core.driver_names() if driver != "xla" or wants_xla]
 
 
 def survey(drivers: Iterable[str], time_limit: float) -> Survey:
