@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnxruntime
 import pytest
 from keras_checks import assert_trains_as_on_cpu, keras, no_fallback, normal  # noqa: F401
 
@@ -154,3 +155,21 @@ def test_an_initializer_may_hold_a_tensor():
     table = keras.ops.arange(10.0).reshape(5, 2)
     layer = keras.layers.Embedding(5, 2, embeddings_initializer=keras.initializers.Constant(table))
     assert layer(np.array([3])).tolist() == [[6, 7]]
+
+
+def test_results_and_weights_become_arrays():
+    result = keras.ops.ones(2) + 1
+    assert np.array(result).flags.writeable
+    assert np.array(result).tolist() == result.numpy().tolist() == [2, 2]
+    assert np.mean(np.asarray(keras.Variable([1.0, 3.0], trainable=False))) == 2
+    with pytest.raises(ValueError, match="read-only"):
+        np.asarray(result)[0] = 5
+
+
+@pytest.mark.parametrize("kind", [L.LSTM, L.GRU])
+def test_a_recurrent_layer_exports_to_onnx_for_any_batch(kind, tmp_path):
+    model, x = keras.Sequential([keras.Input((3, 2)), kind(4)]), normal(5, 3, 2)
+    expected = model.predict(x, verbose=0)
+    model.export(str(tmp_path / "model.onnx"), format="onnx", verbose=False)
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx", providers=["CPUExecutionProvider"])
+    np.testing.assert_allclose(session.run(None, {session.get_inputs()[0].name: x})[0], expected, atol=1e-6)

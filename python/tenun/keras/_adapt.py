@@ -25,6 +25,7 @@ def adapt(version: tuple[int, ...]) -> None:
     _draw_seeds_on_host()
     _initialize_on_host()
     _answer_to_gpu()
+    _convert_to_arrays()
     for kind in ("lstm", "gru"):
         _record_whole_layers(kind)
 
@@ -109,6 +110,21 @@ def _answer_to_gpu() -> None:
     backend.device_scope = device_scope
 
 
+def _convert_to_arrays() -> None:
+    """Programs for Keras hand its results to NumPy, which PyTorch allows only on the CPU."""
+    convert: _Function = torch.Tensor.numpy
+
+    @functools.wraps(convert)
+    def convert_on_host(self: torch.Tensor, *, force: bool = False) -> Any:
+        if force or self.device.type != "tenun":
+            return convert(self, force=force)
+        array = convert(self.cpu())
+        array.flags.writeable = False  # A write would not reach the tensor.
+        return array
+
+    torch.Tensor.numpy = convert_on_host  # type: ignore[method-assign, assignment]
+
+
 def _record_whole_layers(kind: str) -> None:
     """The device has PyTorch's operator for a whole recurrent layer, which Keras calls only on `cuda`."""
     stepwise: Any = getattr(backend.rnn, f"_fallback_{kind}", None)
@@ -122,7 +138,9 @@ def _record_whole_layers(kind: str) -> None:
         device = given["inputs"].device
         activations = given.pop("activation"), given.pop("recurrent_activation")
         is_standard = activations == (keras.activations.tanh, keras.activations.sigmoid) and given["bias"] is not None
-        if device.type == "tenun" and is_standard and given.pop("batch_first", True):
+        # An exporter would write the operator with the sizes and states of its example.
+        is_exported = torch._C._is_tracing() or torch.compiler.is_compiling()
+        if device.type == "tenun" and is_standard and not is_exported and given.pop("batch_first", True):
             return whole(**given, device=device)
         return stepwise(*arguments, **options)
 
