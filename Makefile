@@ -82,7 +82,7 @@ endif
 conformance: CUDA_GRAPHS := 1000
 conformance: cpp-tests recent-mesa test-cuda test-arm test-threads test-portable wheel ptxas
 	@$(SYSTEM) dataset
-	@$(UV_INSTALL) --group test --group networks --group onnx-libraries $(SAME_TORCH)
+	@$(UV_INSTALL) --group test --group libraries --group onnx-libraries $(SAME_TORCH)
 	$(FRESH_CACHE) $(BIN)/python -m pytest -q tests/conformance
 	$(FRESH_CACHE) TENUN_TEST_SEED=$(SEED) TENUN_TEST_SCALE=$(SCALE) build/release/tenun_tests --gtest_brief=1
 

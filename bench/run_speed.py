@@ -5,7 +5,6 @@ Each is a process of its own, and the two take turns of ten steps. A ratio is th
 """
 
 import argparse
-import os
 import statistics
 import subprocess
 import sys
@@ -69,8 +68,6 @@ def trainer(device: str, note) -> None:
     sizes = {"vocab_size": 8, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
     model = transformers.BertForSequenceClassification(transformers.BertConfig(**sizes, intermediate_size=64))
     examples = [{"input_ids": row, "labels": row[0] % 2} for row in torch.randint(8, (8 * STEPS, 16))]
-    if device == "tenun":
-        os.environ["ACCELERATE_TORCH_DEVICE"] = "tenun"
     with tempfile.TemporaryDirectory() as folder:
         settings = {"num_train_epochs": 1, "learning_rate": 3e-3, "disable_tqdm": True, "report_to": "none"}
         arguments = transformers.TrainingArguments(folder, **settings)
@@ -80,10 +77,6 @@ def trainer(device: str, note) -> None:
 
 def lightning(device: str, note) -> None:
     import lightning
-
-    class Ported(lightning.pytorch.accelerators.CPUAccelerator):
-        def setup_device(self, device):
-            pass
 
     class Module(lightning.LightningModule):
         def __init__(self):
@@ -99,12 +92,9 @@ def lightning(device: str, note) -> None:
         def configure_optimizers(self):
             return torch.optim.AdamW(self.parameters(), 3e-3)
 
-    place = {"accelerator": device}
-    if device == "tenun":
-        place = {"strategy": lightning.pytorch.strategies.SingleDeviceStrategy("tenun", Ported())}
     with tempfile.TemporaryDirectory() as folder:
         quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
-        lightning.Trainer(max_epochs=1, default_root_dir=folder, **place, **quiet).fit(Module(), batches())
+        lightning.Trainer(max_epochs=1, default_root_dir=folder, accelerator=device, **quiet).fit(Module(), batches())
 
 
 LOOPS = {"plain": "mps", "mixed": "cuda", "trainer": "cuda", "lightning": "cuda"}
@@ -122,7 +112,7 @@ def serve(loop: str, device: str) -> None:
         losses.append(loss.item())
         if len(losses) % TURN == 0:
             seconds = time.perf_counter() - start
-            assert "tenun" in repr(loss)
+            assert loss.is_tenun
             print(seconds / TURN, statistics.mean(losses[-TURN:]), file=report, flush=True)
             sys.stdin.readline()
             start = time.perf_counter()

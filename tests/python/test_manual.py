@@ -14,7 +14,7 @@ from onnx_models import parse
 ROOT = Path(__file__).parents[2]
 # What a page takes as given, and what must hold after its examples.
 PAGES = {
-    "README.md": ("", "assert model.weight.grad.abs().sum() > 0"),
+    "README.md": ("", "assert model.weight.is_tenun and model.weight.grad.abs().sum() > 0"),
     "docs/keras.md": (
         "import numpy as np; images, labels = np.random.rand(64, 784), np.arange(64) % 10",
         "assert len(model.history.history['loss']) == 3 and Product()(np.ones((2, 3), 'float32')).shape == (2, 4)",
@@ -25,6 +25,7 @@ PAGES = {
         "batches = [(torch.ones(1, 2).to('tenun'), torch.tensor([label]).to('tenun') + 1) for label in (0, 2, 1)]",
         "assert optimizer.state[model.bias]['step'] == 2 and model.bias.isfinite().all()",
     ),
+    "docs/libraries.md": ("", "assert squares.tolist() == [0, 1, 4, 9]"),
     "docs/quantization.md": ("", "assert scores.shape == (2, 1000) and scores.isfinite().all()"),
     "docs/devices.md": ("import torch", "assert torch.backends.cuda.matmul.allow_tf32"),
     "docs/onnx.md": ("", "assert scores.shape == (1, 3, 1, 1)"),
