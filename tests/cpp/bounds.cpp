@@ -204,6 +204,13 @@ Bounds bounds_of(const Graph& graph, const Node& node, const std::vector<Bounds>
   }
   Bounds bounds{Scalar::lowest(node.dtype()).to_double(), Scalar::highest(node.dtype()).to_double(), 0, true};
   if (node.op == Op::Iota) bounds = {0, static_cast<double>(node.elements()), 0, true};
+  if (node.op == Op::Shr && graph[node.operands[1]].op == Op::Constant) {
+    const int64_t distance = graph[node.operands[1]].get<Scalar>().to_integer();
+    if (distance >= 0 && distance < 8 * size_of(node.dtype())) {
+      bounds.low = std::ldexp(bounds.low, -static_cast<int>(distance));
+      bounds.high = std::floor(std::ldexp(bounds.high, -static_cast<int>(distance)));
+    }
+  }
   if (is_float(node.dtype())) bounds = float_bounds(graph, node, earlier);
   if (node.op == Op::Blank) bounds.undefined = node.elements();
   if (node.op == Op::Update) {

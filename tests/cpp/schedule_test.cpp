@@ -121,6 +121,56 @@ TEST_P(Schedules, MultiplyFactorsOfTheirOwnTypes) {
   }
 }
 
+TEST_P(Schedules, MultiplyBytesAtTheEndsOfTheirTypes) {
+  struct Bytes {
+    std::string_view dtype;
+    int least, greatest;
+  };
+  constexpr Bytes kUnsigned{"u8", 0, 255};
+  constexpr Bytes kSigned{"i8", -128, 127};
+  for (const auto& [left, right] : {std::pair(kUnsigned, kSigned), {kSigned, kSigned}, {kSigned, kUnsigned}}) {
+    expect_agreement(backend(), text(R"(
+      %picks_a = input bool[7,44]
+      %picks_w = input bool[40,44]
+      %least_a = constant {0}[] {1}
+      %greatest_a = constant {0}[] {2}
+      %least_w = constant {3}[] {4}
+      %greatest_w = constant {3}[] {5}
+      %a = select {0}[7,44] %picks_a %least_a %greatest_a
+      %w = select {3}[40,44] %picks_w %least_w %greatest_w
+      %y = contract i32[7,40] %a %w sum over [44] (i0,i2) (i1,i2)
+      return %y)",
+                                     left.dtype, left.least, left.greatest, right.dtype, right.least, right.greatest));
+  }
+}
+
+TEST_P(Schedules, MultiplyOneRowOfShortsByPackedCodes) {
+  // As `JoinedWeights` records it, for 3 blocks of 128 outputs. Factors spread the small inputs over all bits.
+  expect_agreement(backend(), R"(
+    %numbers = input i16[96]
+    %factor = constant i16[] 12345
+    %product = mul i16[96] %numbers %factor
+    %ten = constant i16[] 10
+    %row = shr i16[96] %product %ten
+    %small = input i32[2,3,4,64]
+    %spreading = constant i32[] 1234567891
+    %spread = mul i32[2,3,4,64] %small %spreading
+    %scale = input f32[2,3,64]
+    %places = iota i32[32]
+    %words = view i32[2,64,3,4,4,2] %spread strides [768,1,256,64,0,0] offset 0
+    %distances = view i32[2,64,3,4,4,2] %places strides [0,0,0,0,-4,-16] offset 28
+    %scales = view f32[2,64,3,4,4,2] %scale strides [192,1,64,0,0,0] offset 0
+    %raised = shl i32[2,64,3,4,4,2] %words %distances
+    %top = constant i32[] 28
+    %fields = shr i32[2,64,3,4,4,2] %raised %top
+    %codes = cast f32[2,64,3,4,4,2] %fields
+    %scaled = mul f32[2,64,3,4,4,2] %codes %scales
+    %weights = view f32[128,96] %scaled strides [96,1] offset 0
+    %x = cast f32[96] %row
+    %y = contract f32[128] %x %weights sum over [96] (i1) (i0,i1)
+    return %y)");
+}
+
 TEST_P(Schedules, MultiplyOneRowByWeightsWithAnEpilogue) {
   expect_agreement(backend(), R"(
     %x = input f32[1,2100]

@@ -2,6 +2,9 @@
 
 import copy
 import io
+import os
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -227,3 +230,16 @@ def test_mistakes_leave_the_model_as_it_was():
     assert type(model[0]) is nn.Linear
     with pytest.raises(ValueError, match="already quantized to 8 bits"):
         tenun.torch.quantize(tenun.torch.quantize(model[0]), 4)
+
+
+def test_the_sizes_of_a_models_weights_never_become_symbols(tmp_path):
+    """The kernels for such a plan are many times slower."""
+    program = """if True:
+        import torch, tenun.torch
+        for width, bits in [(64, 8), (128, 4), (192, 8), (256, 4)]:
+            model = torch.nn.Sequential(*(torch.nn.Linear(width, width) for _ in range(5))).to("tenun")
+            tenun.torch.quantize(model, bits).requires_grad_(False)(torch.ones(width).to("tenun")).cpu()
+    """
+    subprocess.run([sys.executable, "-c", program], env=os.environ | {"TENUN_DUMP": str(tmp_path)}, check=True)
+    symbolic = [path.with_name("0-record.txt").read_text() for path in tmp_path.glob("*/guards.txt")]
+    assert not any(" shr " in graph for graph in symbolic)

@@ -7,13 +7,16 @@ namespace {
 
 constexpr size_t kMinWeights = 4;
 
-/// By node, whether it is computed from inputs by moving them and element by element.
+/// By node, whether it is computed from inputs by moving them and element by element. A broadcast of anything else
+/// may take part, as the scales of a rounded row do in its weights.
 std::vector<bool> plain_values(const Graph& graph) {
   std::vector<bool> is_plain(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     const bool keeps_plain = node.operands.empty() || node.op == Op::View || is_elementwise(node.op);
-    is_plain[id] = keeps_plain && std::ranges::all_of(node.operands, [&](NodeId each) { return is_plain[each]; });
+    const bool broadcasts = node.op == Op::View && node.elements() > graph[node.operands[0]].elements();
+    is_plain[id] =
+        broadcasts || (keeps_plain && std::ranges::all_of(node.operands, [&](NodeId each) { return is_plain[each]; }));
   }
   return is_plain;
 }
@@ -36,6 +39,7 @@ std::vector<NodeId> weight_inputs(const Graph& graph) {
       if (is_plain[second] && is_matrix_or_filter) is_in_second[second] = true;
     }
     for (const NodeId operand : node.operands) {
+      if (!is_plain[operand]) continue;
       if (is_in_first[id]) is_in_first[operand] = true;
       if (is_in_second[id]) is_in_second[operand] = true;
     }

@@ -97,6 +97,8 @@ class Preparer {
   void prepare_matmul(Graph& graph, Node& node, const MatmulShape& matmul) {
     const Node* input = origins_.input_behind(graph, node.operands[matmul.column_operand]);
     if (input == nullptr || is_symbolic(node.get<Contraction>().reduced)) return;
+    // Weights of one byte are meant to save memory, which a copy in floats would undo.
+    if (size_of(input->dtype()) == 1 && is_float(graph[node.operands[matmul.column_operand]].dtype())) return;
     if (matmul.has_one_row() && !suits_one_row(node, matmul, *input)) return;
     if (input->get<Slot>().donated && expands_factor(graph, node, target_)) return;
     const int64_t max_elements = kMaxGrowth * input->elements();
