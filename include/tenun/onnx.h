@@ -12,6 +12,7 @@
 #include <stdexcept>
 #include <string>
 #include <type_traits>
+#include <variant>
 #include <vector>
 
 /// Runs ONNX models on the process's Tenun device. A feed that does not fit the model throws std::invalid_argument, and
@@ -65,6 +66,27 @@ struct Array {
     return {reinterpret_cast<const T*>(bytes.data()), bytes.size() / sizeof(T)};
   }
 };
+
+/// Elements that lie on the device, and never change. Copies share them, and they may outlive the session that made
+/// them.
+class DeviceArray {
+ public:
+  /// Uploads the elements.
+  explicit DeviceArray(const Array& array);
+
+  ElementType type() const;
+  std::vector<int64_t> shape() const;
+  Array download() const;
+
+ private:
+  friend class Session;
+  struct Content;
+  explicit DeviceArray(std::shared_ptr<const Content> content);
+
+  std::shared_ptr<const Content> content_;
+};
+
+using Feed = std::variant<Array, DeviceArray>;
 
 struct Dimension {
   std::optional<int64_t> size;  ///< None if it may be any.
@@ -127,6 +149,9 @@ class Session {
 
   /// The first run with each set of shapes compiles kernels, or finds them on disk.
   std::vector<Array> run(const std::map<std::string, Array>& feeds, const RunOptions& options = {}) const;
+  /// The same, but the results stay on the device. They feed a later run of any session with no transfer.
+  std::vector<DeviceArray> run_on_device(const std::map<std::string, Feed>& feeds,
+                                         const RunOptions& options = {}) const;
 
  private:
   class State;

@@ -103,6 +103,13 @@ class OnnxMetadata:
     custom: dict[str, str]
     weight_types: set[str]
 
+class OnnxDeviceArray:
+    type: int
+    shape: list[int]
+    @staticmethod
+    def upload(array: Packed, /) -> OnnxDeviceArray: ...
+    def download(self) -> Packed: ...
+
 class OnnxSession:
     inputs: list[OnnxValueInfo]
     optional_inputs: list[OnnxValueInfo]
@@ -116,3 +123,11 @@ class OnnxSession:
     def run(
         self, feeds: dict[str, Packed], outputs: list[str], poll: Callable[[], None], options: object, /
     ) -> list[Packed]: ...
+    def run_on_device(
+        self,
+        feeds: dict[str, Packed | OnnxDeviceArray],
+        outputs: list[str],
+        poll: Callable[[], None],
+        options: object,
+        /,
+    ) -> list[OnnxDeviceArray]: ...

@@ -28,7 +28,10 @@ PAGES = {
     "docs/libraries.md": ("", "assert squares.tolist() == [0, 1, 4, 9]"),
     "docs/quantization.md": ("", "assert scores.shape == (2, 1000) and scores.isfinite().all()"),
     "docs/devices.md": ("import torch", "assert torch.backends.cuda.matmul.allow_tf32"),
-    "docs/onnx.md": ("", "assert scores.shape == (1, 3, 1, 1)"),
+    "docs/onnx.md": (
+        "import numpy as np; tokens = np.ones((3, 1, 8, 1, 64), np.float32)",
+        "assert scores.shape == (1, 3, 1, 1) and logits.numpy().item() == 3 * 8 * 64",
+    ),
 }
 
 
@@ -40,6 +43,12 @@ def examples(page):
 def test_the_examples_run(page, tmp_path):
     model = parse("m (float[1,3,224,224] x) => (float[1,3,1,1] y) { y = GlobalAveragePool(x) }")
     onnx.save(model, tmp_path / "model.onnx")
+    decoder = parse("""d (float[1,8,1,64] token, float[1,8,n,64] past)
+        => (float[1,1,1,1] logits, float[1,8,m,64] present) {
+        present = Concat<axis = 2>(past, token)
+        logits = ReduceSum(present)
+    }""")
+    onnx.save(decoder, tmp_path / "decoder.onnx")
     before, after = PAGES[page]
     command = [sys.executable, "-c", "\n".join([before, *examples(page), after])]
     result = subprocess.run(command, cwd=tmp_path, env=os.environ | {"TENUN_FALLBACK": "error"}, capture_output=True)

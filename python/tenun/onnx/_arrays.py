@@ -1,5 +1,6 @@
 """NumPy's arrays to and from the core's, which are an ONNX element type, a shape and bytes."""
 
+import dataclasses
 import functools
 import importlib
 from collections.abc import Mapping
@@ -66,6 +67,26 @@ def element_number(dtype: np.dtype[Any]) -> int:
     return {name: number for number, name in _NAMES.items()}[dtype.name]
 
 
+def _unpack(packed: Packed) -> Array:
+    number, shape, content = packed
+    return content.view(_dtype(_NAMES[number])).reshape(shape)
+
+
+@dataclasses.dataclass(frozen=True)
+class DeviceArray:
+    """Elements on Tenun's device, which never change. The core may hold them in a wider type than `dtype`."""
+
+    stored: _core.OnnxDeviceArray
+    dtype: np.dtype[Any]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.stored.shape)
+
+    def download(self) -> Array:
+        return _unpack(self.stored.download()).astype(self.dtype, copy=False)
+
+
 class Port:
     """How the arrays of one input or output cross."""
 
@@ -91,16 +112,24 @@ class Port:
             array = np.asarray(feed, expected if untyped else None)
         except (TypeError, ValueError, OverflowError) as error:
             raise self._mistake(f"{type(feed).__name__} that makes no such array: {error}") from error
-        has_other_type = array.dtype != expected and array.dtype.newbyteorder("=") != expected
-        has_other_size = self._fixed and any(array.shape[axis : axis + 1] != (n,) for axis, n in self._fixed.items())
-        if has_other_type or has_other_size:
-            raise self._mistake(f"{array.dtype} of shape {list(array.shape)}")
+        self.check(array)
         flat = np.ascontiguousarray(array, held).reshape(-1)
         return self._number, list(array.shape), flat.view(np.uint8)
 
+    def check(self, array: Array | DeviceArray) -> None:
+        has_other_type = array.dtype != self.dtype and array.dtype.newbyteorder("=") != self.dtype
+        has_other_size = self._fixed and any(array.shape[axis : axis + 1] != (n,) for axis, n in self._fixed.items())
+        if has_other_type or has_other_size:
+            raise self._mistake(f"{array.dtype} of shape {list(array.shape)}")
+
+    def upload(self, array: Array) -> DeviceArray:
+        return DeviceArray(_core.OnnxDeviceArray.upload(self.pack(array)), self.dtype)
+
+    def adopt(self, stored: _core.OnnxDeviceArray) -> DeviceArray:
+        return DeviceArray(stored, _dtype(self._narrow or _NAMES[stored.type]))
+
     def unpack(self, packed: Packed) -> Array:
-        number, shape, content = packed
-        array = content.view(_dtype(_NAMES[number])).reshape(shape)
+        array = _unpack(packed)
         return array.astype(_dtype(self._narrow)) if self._narrow else array
 
     def __str__(self) -> str:

@@ -1,12 +1,14 @@
 """A model that the core has loaded."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeGuard
 
 from tenun import _core, _startup
 from tenun.onnx import _environment
-from tenun.onnx._arrays import Array, Packed, Port
+from tenun.onnx._arrays import Array, DeviceArray, Packed, Port
 from tenun.onnx._options import RunOptions, SessionOptions
+from tenun.onnx._values import OrtValue
 
 
 class Model:
@@ -35,22 +37,50 @@ class Model:
         return _stamps_of(list(self._stamps)) != self._stamps
 
     def run(self, names: Sequence[str] | None, feeds: Mapping[str, object], options: RunOptions | None) -> list[Array]:
-        def poll() -> None:
-            if options is not None and options.terminate:
-                raise RuntimeError("the run was terminated")
-
+        if any(map(_is_on_device, feeds.values())):
+            return [result.download() for result in self.run_on_device(names, feeds, options)]
+        poll = _poll_for(options)
         poll()
         wanted = list(names or [])
-        packed: dict[str, Packed] = {}
-        for name, feed in feeds.items():
-            if name not in self._input_named:
-                inputs = ", ".join(map(str, self.inputs)) or "none"
-                raise ValueError(f"the model has no input {name!r}. Its inputs are {inputs}")
-            packed[name] = self._input_named[name].pack(feed)
+        packed = {name: self._input(name).pack(feed) for name, feed in feeds.items()}
         _startup.open_device()
         results = self._session.run(packed, wanted, poll, options)
-        ports = [self._output_named[name] for name in wanted] or self.outputs
-        return [port.unpack(result) for port, result in zip(ports, results, strict=True)]
+        return [port.unpack(result) for port, result in zip(self._ports_of(wanted), results, strict=True)]
+
+    def run_on_device(
+        self, names: Sequence[str] | None, feeds: Mapping[str, object], options: RunOptions | None
+    ) -> list[DeviceArray]:
+        poll = _poll_for(options)
+        poll()
+        wanted = list(names or [])
+        _startup.open_device()
+        given: dict[str, Packed | _core.OnnxDeviceArray] = {}
+        for name, feed in feeds.items():
+            port = self._input(name)
+            given[name] = feed._stored_for(port) if _is_on_device(feed) else port.pack(feed)
+        results = self._session.run_on_device(given, wanted, poll, options)
+        return [port.adopt(result) for port, result in zip(self._ports_of(wanted), results, strict=True)]
+
+    def _input(self, name: str) -> Port:
+        if name not in self._input_named:
+            inputs = ", ".join(map(str, self.inputs)) or "none"
+            raise ValueError(f"the model has no input {name!r}. Its inputs are {inputs}")
+        return self._input_named[name]
+
+    def _ports_of(self, outputs: list[str]) -> list[Port]:
+        return [self._output_named[name] for name in outputs] or self.outputs
+
+
+def _is_on_device(feed: object) -> TypeGuard[OrtValue]:
+    return isinstance(feed, OrtValue) and feed.device_name() != "cpu"
+
+
+def _poll_for(options: RunOptions | None) -> Callable[[], None]:
+    def poll() -> None:
+        if options is not None and options.terminate:
+            raise RuntimeError("the run was terminated")
+
+    return poll
 
 
 def _has_ort_format(source: str | bytes) -> bool:

@@ -4,17 +4,19 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from tenun import _core
 from tenun.onnx import _fallback
-from tenun.onnx._arrays import Array, Port
+from tenun.onnx._arrays import Array, DeviceArray, Port
 from tenun.onnx._environment import ProviderOptions, Providers, check_providers, get_available_providers
 from tenun.onnx._fallback import Request, RuntimeSession
 from tenun.onnx._model import Model
 from tenun.onnx._options import RunOptions, SessionOptions
 from tenun.onnx._profile import Profile
 from tenun.onnx._values import IOBinding, OrtValue
+
+T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,23 +97,7 @@ class InferenceSession:
         """The named outputs, or all of them. A feed or a name that does not fit the model raises ValueError."""
         if not isinstance(input_feed, Mapping):
             raise TypeError(f"input_feed must be a dict from input names to arrays, not a {type(input_feed).__name__}")
-        model, profile = self.__model, self.__profile
-        start = time.time_ns() if profile else 0
-        try:
-            results = model.run(output_names, input_feed, run_options)
-        except _core.OnnxRefusal as refusal:
-            if isinstance(model, Model) and model.have_files_changed():
-                raise RuntimeError(str(refusal)) from None
-            runtime = self.__open_runtime(refusal)
-            try:
-                results = runtime.run(output_names, input_feed, run_options)
-            except Exception as error:  # So the feeds are at fault, and the model stays on Tenun.
-                raise RuntimeError(str(refusal)) from error
-            _fallback.announce(str(refusal))
-            self.__model = runtime
-        if profile:
-            profile.add_run(start)
-        return results
+        return self.__run(lambda model: model.run(output_names, input_feed, run_options))
 
     def run_async(
         self,
@@ -148,7 +134,14 @@ class InferenceSession:
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
         """Computes the bound outputs from the bound inputs. One value may be both."""
-        iobinding._run(self, run_options)
+        names, feeds = iobinding._output_names(), iobinding._inputs
+
+        def run(model: Model | RuntimeSession) -> Sequence[Array | DeviceArray]:
+            if isinstance(model, Model) and iobinding._has_output_on_device():
+                return model.run_on_device(names, feeds, run_options)
+            return model.run(names, feeds, run_options)
+
+        iobinding._take(self.__run(run))
 
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that a run must be fed."""
@@ -227,6 +220,26 @@ class InferenceSession:
         if isinstance(self.__model, RuntimeSession):
             return int(self.__model.session.get_profiling_start_time_ns())
         return self.__profile.start_ns if self.__profile else 0
+
+    def __run(self, run: Callable[[Model | RuntimeSession], T]) -> T:
+        """Calls `run` with the model, and again with ONNX Runtime's if Tenun refuses a node."""
+        model, profile = self.__model, self.__profile
+        start = time.time_ns() if profile else 0
+        try:
+            results = run(model)
+        except _core.OnnxRefusal as refusal:
+            if isinstance(model, Model) and model.have_files_changed():
+                raise RuntimeError(str(refusal)) from None
+            runtime = self.__open_runtime(refusal)
+            try:
+                results = run(runtime)
+            except Exception as error:  # So the feeds are at fault, and the model stays on Tenun.
+                raise RuntimeError(str(refusal)) from error
+            _fallback.announce(str(refusal))
+            self.__model = runtime
+        if profile:
+            profile.add_run(start)
+        return results
 
     def __open_runtime(self, refusal: Exception) -> RuntimeSession:
         """Raises the refusal as a RuntimeError, unless ONNX Runtime may take the model and can."""

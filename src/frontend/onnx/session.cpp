@@ -9,11 +9,16 @@
 #include "platform/file_bytes.h"
 #include "platform/interrupt.h"
 #include "platform/thread_pool.h"
-#include "record/traced_function.h"
+#include "record/device_function.h"
 #include "tenun/onnx.h"
 
 namespace tenun::onnx {
+
+struct DeviceArray::Content : ConcreteValue {};
+
 namespace {
+
+using Destination = DeviceFunction::Destination;
 
 template <typename... Args>
 std::invalid_argument mistake(std::string_view pattern, const Args&... arguments) {
@@ -36,21 +41,29 @@ std::string describe(const std::vector<ValueInfo>& all) {
   return list.empty() ? "none" : list;
 }
 
-HostArray checked_feed(const Declaration& input, const Array& feed) {
+void check_fit(const ValueInfo& input, ElementType type, const std::vector<int64_t>& shape) {
   const auto fits = [](const Dimension& declared, int64_t size) { return declared.size.value_or(size) == size; };
-  const std::optional<std::vector<Dimension>>& shape = input.info.shape;
-  if (feed.type != input.info.type || (shape && !std::ranges::equal(*shape, feed.shape, fits))) {
-    throw mistake("the input {} was given tensor({}) of shape {}", describe(input.info),
-                  element_name(static_cast<int>(feed.type)), feed.shape);
+  if (type != input.type || (input.shape && !std::ranges::equal(*input.shape, shape, fits))) {
+    throw mistake("the input {} was given tensor({}) of shape {}", describe(input),
+                  element_name(static_cast<int>(type)), shape);
   }
-  HostArray array{{input.element->dtype, to_sizes(feed.shape)}, feed.bytes.data()};
+}
+
+/// `role` gives what an error calls the array.
+HostArray checked_array(const Array& given, DType dtype, const auto& role) {
+  HostArray array{{dtype, to_sizes(given.shape)}, given.bytes.data()};
   try {
-    if (feed.shape.size() <= kMaxRank && array.type.bytes() == std::ssize(feed.bytes)) return array;
+    if (given.shape.size() <= kMaxRank && array.type.bytes() == std::ssize(given.bytes)) return array;
   } catch (const UsageError& error) {
-    throw mistake("the input {}: {}", describe(input.info), error.what());
+    throw mistake("{}: {}", role(), error.what());
   }
-  throw mistake("the input {} was given {} bytes for the shape {}", describe(input.info), feed.bytes.size(),
-                feed.shape);
+  throw mistake("{} was given {} bytes for the shape {}", role(), given.bytes.size(), given.shape);
+}
+
+ElementType type_of(const HostArray& array) { return static_cast<ElementType>(element_of(array.type.dtype).number); }
+
+Array to_array(const HostArray& array) {
+  return {type_of(array), to_integers(array.type.shape), array.bytes(), array.owner};
 }
 
 const Tensor& checked_output(const Declaration& output, const Value& value) {
@@ -96,9 +109,10 @@ class Session::State {
     output_places_ = places_of(model.graph.outputs);
   }
 
-  std::vector<Array> run(const std::map<std::string, Array>& feeds, const RunOptions& options) {
+  template <typename Feeds>
+  std::vector<ConcreteValue> run(const Feeds& feeds, const RunOptions& options, Destination destination) {
     std::vector<int64_t> fed;
-    std::vector<HostArray> arguments;
+    std::vector<ConcreteValue> arguments;
     std::vector<bool> is_open;
     for (const auto& [name, feed] : feeds) {
       const auto found = input_places_.find(name);
@@ -108,7 +122,8 @@ class Session::State {
       fed.push_back(found->second);
       arguments.push_back(checked_feed(model.graph.inputs[found->second], feed));
       const std::optional<std::vector<Dimension>>& declared = model.graph.inputs[found->second].info.shape;
-      for (size_t dim = 0; dim < feed.shape.size(); ++dim) is_open.push_back(!declared || !(*declared)[dim].size);
+      const size_t rank = arguments.back().host.type.shape.size();
+      for (size_t dim = 0; dim < rank; ++dim) is_open.push_back(!declared || !(*declared)[dim].size);
     }
     for (const ValueInfo& input : inputs) {
       if (!feeds.contains(input.name)) throw mistake("the input {} was not given", describe(input));
@@ -119,13 +134,14 @@ class Session::State {
     variant.push_back(-1);
     variant.insert(variant.end(), wanted.begin(), wanted.end());
     const ThreadLimit limit(threads_);
-    std::vector<Array> results;
+    const CancellationScope cancellation(options.is_terminated);
     const auto body = [&](std::span<const Tensor> tensors) { return trace(fed, tensors, wanted, options); };
-    for (const HostArray& result : function_.call(std::move(variant), arguments, body, is_open)) {
-      const auto type = static_cast<ElementType>(element_of(result.type.dtype).number);
-      results.push_back({type, to_integers(result.type.shape), result.bytes(), result.owner});
+    try {
+      return function_.call(std::move(variant), arguments, body, is_open, destination);
+    } catch (const Interrupted&) {
+      if (options.is_terminated && options.is_terminated()) throw Error("the run was terminated");
+      throw;
     }
-    return results;
   }
 
   Model model;
@@ -134,6 +150,18 @@ class Session::State {
   std::vector<ValueInfo> outputs;
 
  private:
+  static ConcreteValue checked_feed(const Declaration& input, const Array& feed) {
+    check_fit(input.info, feed.type, feed.shape);
+    return {checked_array(feed, input.element->dtype, [&] { return "the input " + describe(input.info); })};
+  }
+
+  static ConcreteValue checked_feed(const Declaration& input, const Feed& feed) {
+    if (const Array* on_host = std::get_if<Array>(&feed)) return checked_feed(input, *on_host);
+    const auto& on_device = std::get<DeviceArray>(feed);
+    check_fit(input.info, on_device.type(), on_device.shape());
+    return *on_device.content_;
+  }
+
   std::vector<int64_t> find_outputs(const std::vector<std::string>& names) const {
     std::vector<int64_t> places;
     for (const std::string& name : names) {
@@ -168,7 +196,7 @@ class Session::State {
   int threads_;
   Places input_places_;
   Places output_places_;
-  TracedFunction function_;
+  DeviceFunction function_;
   /// Only a trace touches it, and those take turns.
   ops::RandomStream random_;
 };
@@ -192,13 +220,37 @@ const Metadata& Session::metadata() const { return state_->model.metadata; }
 const std::vector<std::filesystem::path>& Session::external_files() const { return state_->model.external_files; }
 
 std::vector<Array> Session::run(const std::map<std::string, Array>& feeds, const RunOptions& options) const {
-  const CancellationScope cancellation(options.is_terminated);
-  try {
-    return state_->run(feeds, options);
-  } catch (const Interrupted&) {
-    if (options.is_terminated && options.is_terminated()) throw Error("the run was terminated");
-    throw;
-  }
+  std::vector<Array> results;
+  for (const ConcreteValue& result : state_->run(feeds, options, Destination::Host))
+    results.push_back(to_array(result.host));
+  return results;
+}
+
+std::vector<DeviceArray> Session::run_on_device(const std::map<std::string, Feed>& feeds,
+                                                const RunOptions& options) const {
+  std::vector<DeviceArray> results;
+  for (ConcreteValue& result : state_->run(feeds, options, Destination::Device))
+    results.push_back(
+        DeviceArray(std::make_shared<const DeviceArray::Content>(DeviceArray::Content{std::move(result)})));
+  return results;
+}
+
+DeviceArray::DeviceArray(std::shared_ptr<const Content> content) : content_(std::move(content)) {}
+
+DeviceArray::DeviceArray(const Array& array) {
+  const Element* element = find_element(static_cast<int>(array.type));
+  if (element == nullptr || &element_of(element->dtype) != element)
+    throw mistake("a device array cannot be of {}", element_name(static_cast<int>(array.type)));
+  const HostArray checked = checked_array(array, element->dtype, [] { return std::string("a device array"); });
+  content_ = std::make_shared<const Content>(Content{upload(checked)});
+}
+
+ElementType DeviceArray::type() const { return type_of(content_->host); }
+std::vector<int64_t> DeviceArray::shape() const { return to_integers(content_->host.type.shape); }
+
+Array DeviceArray::download() const {
+  ConcreteValue value = *content_;
+  return to_array(value.on_host());
 }
 
 }  // namespace tenun::onnx
