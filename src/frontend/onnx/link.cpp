@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "frontend/onnx/microsoft/nchwc.h"
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/refusal.h"
 
@@ -230,6 +231,7 @@ void link(Model& model) {
   if (!lacking.empty()) throw Refusal("Tenun does not support {}", lacking);
   sort_whole(model.graph);
   for (Function& function : model.functions) sort_whole(function.body);
+  nchwc::deduce_block_size(model.graph);
 }
 
 }  // namespace tenun::onnx

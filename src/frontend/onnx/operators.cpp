@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "frontend/onnx/microsoft/nchwc.h"
+
 namespace tenun::onnx {
 
 bool Operator::takes(std::string_view attribute) const {
@@ -26,6 +28,7 @@ const Operator* find_operator(std::string_view domain, std::string_view name) {
              signal_operators(), window_operators()});
     add("com.microsoft", {microsoft::attention_operators(), microsoft::block_quantized_operators(),
                           microsoft::fused_operators(), microsoft::quantized_operators()});
+    add(nchwc::kDomain, {nchwc::operators()});
     return all;
   }();
   const auto found = by_name.find({domain, name});
