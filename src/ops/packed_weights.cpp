@@ -7,6 +7,7 @@
 #include "ops/quantization.h"
 #include "ops/reduce.h"
 #include "platform/error.h"
+#include "record/recorder.h"
 
 namespace tenun::ops {
 namespace {
@@ -87,6 +88,20 @@ Tensor scales_for_shorts(const Tensor& x) {
   return maximum(binade * 0x1p-14, constant(x, kLeastScale)) + greatest * 0.0;
 }
 
+/// Rounds the row, of F32, to I16, and moves the scales of its blocks to the weights.
+Tensor linear_of_shorts(const JoinedWeights& weights, const Tensor& row, const Tensor& bias) {
+  const Size blocks = ceil_div(weights.shape[1], weights.block);
+  const Size inputs = blocks * weights.block;
+  const Tensor x = reshape(padded(row, 1, inputs), {blocks, weights.block});
+  const Tensor row_scales = scales_for_shorts(x);
+  const Tensor shorts = flatten(round_saturating(x / row_scales, {}, DType::I16));
+  const auto [codes, scales] = codes_and_scales(weights);
+  const Tensor scaled = codes * (scales * reshape(row_scales, {blocks, 1, 1, 1}));
+  return wide_linear(cast(shorts, DType::F32), as_matrix(scaled, {weights.shape[0], inputs}), bias);
+}
+
+bool has_fast_matmul(DType dtype) { return Recorder::instance().borrow().backend.has_fast_matmul(dtype, dtype); }
+
 }  // namespace
 
 PackedWeights PackedWeights::pack(const Tensor& codes, const Tensor& scales, const Tensor& zeros, int bits,
@@ -147,14 +162,18 @@ Tensor JoinedWeights::unpack() const {
   return as_matrix(codes * scales, shape);
 }
 
-Tensor JoinedWeights::multiply_rounded(const Tensor& row, const Tensor& bias) const {
-  const Size blocks = ceil_div(shape[1], block);
-  const Tensor x = reshape(padded(reshape(row, {1, shape[1]}), 1, blocks * block), {blocks, block});
-  const Tensor row_scales = scales_for_shorts(x);
-  const Tensor shorts = flatten(round_saturating(x / row_scales, {}, DType::I16));
-  const auto [codes, scales] = codes_and_scales(*this);
-  const Tensor weights = as_matrix(codes * (scales * reshape(row_scales, {blocks, 1, 1, 1})), {shape[0], x.elements()});
-  return wide_linear(cast(shorts, DType::F32), weights, bias);
+Tensor JoinedWeights::linear(const Tensor& rows, const Tensor& bias) const {
+  static const bool are_shorts_fast = has_fast_matmul(DType::I16);
+  static const bool is_bfloat16_fast = has_fast_matmul(DType::BF16);
+  constexpr int64_t kManyRows = 32;
+  const DType dtype = rows.dtype();
+  if (rows.dim(0) == 1 && dtype != DType::F64) {
+    // Rounding the weights to a half type would take longer than this product.
+    const Tensor row = widen(rows);
+    return cast(are_shorts_fast ? linear_of_shorts(*this, row, bias) : wide_linear(row, unpack(), bias), dtype);
+  }
+  const DType factors = dtype == DType::F32 && rows.dim(0) >= kManyRows && is_bfloat16_fast ? DType::BF16 : dtype;
+  return cast(wide_linear(cast(rows, factors), cast(unpack(), factors), bias), dtype);
 }
 
 }  // namespace tenun::ops

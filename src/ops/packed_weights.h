@@ -38,8 +38,9 @@ struct PackedWeights {
 struct JoinedWeights {
   /// The matrix, as F32.
   Tensor unpack() const;
-  /// `wide_linear` for one row of F32. The row is first rounded to 16 bits, with a scale for each block.
-  Tensor multiply_rounded(const Tensor& row, const Tensor& bias) const;
+  /// A linear layer on a matrix of rows. It multiplies in the type that the device is fastest in, of those that are
+  /// finer than any code: one row in 16 bits with a scale for each block, and many in BF16.
+  Tensor linear(const Tensor& rows, const Tensor& bias) const;
 
   Shape shape;
   int bits = 4;

@@ -194,6 +194,24 @@ def test_a_whole_model_is_pickled_copied_and_moved():
     assert_alike(ours.double(), plain.double())
 
 
+@pytest.mark.parametrize("assign", [False, True])
+def test_a_model_comes_back_from_the_meta_device(assign):
+    ours, plain = pair(4)
+    state = copy.deepcopy(ours.state_dict())
+    ours.to("meta")
+    (ours if assign else ours.to_empty(device="tenun")).load_state_dict(state, assign=assign)
+    assert_alike(ours, plain)
+
+
+@torch.no_grad()
+def test_a_layer_follows_autocast_and_refuses_other_sizes():
+    layer, _ = quantized_layer(64, 64, 8)
+    with torch.autocast("tenun", torch.bfloat16):
+        assert layer(torch.ones(64, device="tenun")).dtype == torch.bfloat16
+    with pytest.raises(RuntimeError, match="inner sizes 60 and 64 differ"):
+        layer(torch.ones(1, 60, device="tenun"))
+
+
 def test_a_compiled_model_is_one_graph():
     ours, plain = pair(8)
     ours.forward = torch.compile(ours.forward, backend="tenun", fullgraph=True)

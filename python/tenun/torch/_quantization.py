@@ -1,7 +1,7 @@
 """Weights of 8 or 4 bits.
 
-A quantized layer keeps its own class and forward pass. Its `weight` becomes a property that records how to unpack the
-codes, so the device fuses that into whichever kernel reads it.
+A quantized layer keeps its own class, and its forward pass unless that is `nn.Linear`'s. Its `weight` becomes a
+property that records how to unpack the codes, so the device fuses that into whichever kernel reads it.
 """
 
 import copy
@@ -75,9 +75,9 @@ class PackedWeight(nn.Module):
         torch.accelerator.synchronize()
 
     def follow(self, like: torch.Tensor) -> None:
-        """Takes on the tensor's type and device."""
+        """Takes on the tensor's type and device, and waits for `assign`."""
         self.form = (self.bits, *self.shape, like.dtype)
-        self.words = self.words.to(like.device)
+        self.words = like.new_empty(0)
 
     def unpack(self) -> torch.Tensor:
         """On the device, which refuses writes to it."""
@@ -91,9 +91,9 @@ class PackedWeight(nn.Module):
         with torch.inference_mode():  # So that a write is refused here too.
             return copy.deepcopy(self).to("tenun").unpack().to(self.words.device)
 
-    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> "PackedWeight":
-        self.follow(fn(self.words.new_empty(0, dtype=self.form[-1])))
-        return self
+    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Any:
+        self.form = (self.bits, *self.shape, fn(self.words.new_empty(0, dtype=self.form[-1])).dtype)
+        return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
 
     def extra_repr(self) -> str:
         return f"bits={self.bits}"
@@ -164,9 +164,15 @@ class _Quantized(nn.Module):
         return _new_layer, (type(self).__bases__[1],), self.__getstate__()  # type: ignore[no-untyped-call]
 
 
+def _linear(self: Any, input: torch.Tensor) -> Any:
+    packed = self.packed_weight
+    return torch.ops.tenun.quantized_linear.default(input, self.bias, packed._buffers["words"], *packed.form)
+
+
 @functools.cache
 def _quantized_class(layer: Any) -> type[nn.Module]:
-    return type(f"Quantized{layer.__name__}", (_Quantized, layer), {})
+    members = {"forward": _linear} if layer.forward is nn.Linear.forward else {}
+    return type(f"Quantized{layer.__name__}", (_Quantized, layer), members)
 
 
 def _new_layer(layer: Any) -> nn.Module:

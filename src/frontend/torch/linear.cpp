@@ -10,7 +10,6 @@
 
 #include "frontend/torch/precision.h"
 #include "frontend/torch/shortcuts.h"
-#include "frontend/torch/storage_variable.h"
 #include "ops/arithmetic.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
@@ -101,13 +100,6 @@ bool is_common_case(const at::Tensor& input, const at::Tensor& weight, const at:
   return !bias.defined() || (is_plain(bias, input) && bias.sizes() == weight.sizes().slice(0, 1));
 }
 
-bool is_quantized(const at::Tensor& weight) {
-  const StorageVariable& variable = variable_of(weight.storage());
-  if (!variable.linear || !weight.is_contiguous() || weight.storage_offset() != 0) return false;
-  const Tensor whole = variable.get();
-  return has_shape(weight, whole.shape()) && to_dtype(weight.scalar_type()) == whole.dtype();
-}
-
 at::Tensor record_linear(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias) {
   return run_as("linear", input, [&] {
     const ops::Tf32Scope precision = matmul_precision();
@@ -117,8 +109,7 @@ at::Tensor record_linear(const at::Tensor& input, const at::Tensor& weight, cons
     const bool is_flat = count == 1 || std::ranges::count(sizes, count) > 0;
     const Tensor rows = is_flat ? read(input) : read_rows(input);
     sizes.push_back(weight.size(0));
-    const Tensor special = is_quantized(weight) ? variable_of(weight.storage()).linear(rows, read(bias)) : Tensor();
-    return wrap_reshaped(special ? special : ops::linear(rows, read(weight), read(bias)), sizes);
+    return wrap_reshaped(ops::linear(rows, read(weight), read(bias)), sizes);
   });
 }
 

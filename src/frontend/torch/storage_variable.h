@@ -3,8 +3,6 @@
 #include <ATen/core/TensorBase.h>
 #include <c10/core/Storage.h>
 
-#include <functional>
-
 #include "platform/mutex.h"
 #include "record/variable.h"
 
@@ -15,8 +13,6 @@ namespace tenun::bridge {
 struct StorageVariable : Variable {
   Mutex mutex;                ///< Held while a new value is made from the old one.
   bool is_read_only = false;  ///< As the copy of a quantized weight is, where a write would be lost.
-  /// For such a copy, records a linear layer with the whole of it. No value where the plain product is as fast.
-  std::function<Tensor(const Tensor& rows, const Tensor& bias)> linear;
 };
 
 /// Makes variables. The data pointers that it gives tell storages apart, but lead to no memory.
