@@ -30,10 +30,16 @@ void copy_live_nodes(const Graph& graph, Graph& copy) {
   for (const NodeId output : graph.outputs) copy.outputs.push_back(renamed[output]);
 }
 
+Digest annotated_key(const Graph& graph, const Digest& graph_key) {
+  std::string names = text("annotated {}", graph_key);
+  for (const Node& node : graph.nodes) names += text(" {}", node.operation == nullptr ? "" : node.operation);
+  return digest(names);
+}
+
 }  // namespace
 
 std::shared_ptr<Executable> PlanCache::get(const Graph& graph, const Digest& graph_key, int preconditions) {
-  const Digest wanted = is_annotating() ? digest(text("annotated {}", graph_key)) : graph_key;
+  const Digest wanted = is_annotating() ? annotated_key(graph, graph_key) : graph_key;
   auto found = plans_.find(wanted);
   if (found == plans_.end()) {
     const CompilingScope scope;

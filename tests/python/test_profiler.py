@@ -33,6 +33,14 @@ def test_it_shows_all_the_work_of_its_block_and_no_other():
     torch.testing.assert_close(unread.cpu(), X.cos().sin())
 
 
+def test_equal_graphs_of_different_operators_keep_their_names():
+    x = X.to("tenun")
+    for name, square in [("pow", lambda: x**2), ("mul", lambda: x * x)]:
+        with torch.profiler.profile() as profile:
+            square().cpu()
+        assert list(kernels(profile)) == [f"tenun::{name}: elementwise [4900]"]
+
+
 def test_a_schedule_shows_its_active_steps_and_their_backward_passes():
     weight, seen = X.to("tenun").requires_grad_(), []
     schedule = torch.profiler.schedule(wait=1, warmup=1, active=2, repeat=1)

@@ -108,10 +108,40 @@ def test_sparse_gradients_train_a_table(kind, optimizer, options):
     assert_as_on_cpu(program)
 
 
+def test_a_product_that_takes_maxima_has_gradients():
+    def program(device):
+        x, dense = MATRIX.to_sparse_csr().to(device).requires_grad_(), DENSE.clone().to(device).requires_grad_()
+        torch.sparse.mm(x, dense, "amax").sum().backward()
+        return x.grad, dense.grad
+
+    assert_as_on_cpu(program)
+
+
+def test_a_tensor_is_added_to_itself():
+    assert_as_on_cpu(lambda device: [(x := MATRIX.to_sparse_bsr(2).to(device)).add_(x)])
+
+
+def test_a_step_that_fails_leaves_sparse_momentum_as_it_was():
+    table, row = nn.Embedding(4, 2, sparse=True).to("tenun"), torch.tensor([1]).to("tenun")
+    optimizer = torch.optim.SGD(table.parameters(), lr=0.1, momentum=0.5)
+
+    def step(rows):
+        optimizer.zero_grad()
+        table(rows).sum().backward()
+        optimizer.step()
+
+    step(row)
+    with pytest.raises(IndexError):
+        step(row + 10)
+    assert optimizer.state[table.weight]["momentum_buffer"].to_dense()[:, 0].tolist() == [0, 1, 0, 0]
+
+
 def test_arithmetic_is_counted_as_a_fallback_and_keeps_to_one_device(monkeypatch):
     x = MATRIX.to_sparse().to("tenun")
     with pytest.raises(RuntimeError, match="same device"):
         x @ DENSE
+    with pytest.raises(RuntimeError, match="same device"):
+        MATRIX.to("tenun") + MATRIX.long().to_sparse()
     monkeypatch.setenv("TENUN_FALLBACK", "error")
     with pytest.raises(NotImplementedError, match="TENUN_FALLBACK=error"):
         x @ DENSE.to("tenun")

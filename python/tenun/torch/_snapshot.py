@@ -13,13 +13,17 @@ class Snapshot:
     def __init__(self) -> None:
         self._containers: list[tuple[Any, Any]] = []
         self._tensors: list[tuple[torch.Tensor, Any]] = []
+        self._sparse: list[tuple[torch.Tensor, torch.Tensor]] = []
 
     def add(self, values: tuple[Any, ...]) -> None:
         containers, tensors = _core.copy_containers(values, torch.Tensor)
         self._containers += containers
-        self._tensors += [
-            (each, each.detach().clone() if each.dim() else each.item()) for each in tensors if each.is_cpu
-        ]
+        for each in tensors:
+            if each.is_cpu:
+                self._tensors.append((each, each.detach().clone() if each.dim() else each.item()))
+            elif each.layout != torch.strided:
+                # The recorder undoes writes to its parts, but a write may also give it other parts.
+                self._sparse.append((each, each.detach()))
 
     @torch.no_grad()
     def restore(self) -> None:
@@ -30,6 +34,8 @@ class Snapshot:
                 container.update(saved)
             else:
                 container.extend(saved)
+        for tensor, earlier in reversed(self._sparse):
+            tensor.data = earlier
         for tensor, saved in reversed(self._tensors):
             if isinstance(saved, torch.Tensor):
                 tensor.copy_(saved)

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "device/host_memory.h"
+#include "execute/stats.h"
 #include "graph/evaluate.h"
 #include "graph/sorting.h"
 
@@ -237,6 +238,7 @@ class ReferenceBackend final : public Backend {
  public:
   Memory& memory() override { return memory_; }
   std::unique_ptr<Executable> compile(const Graph& graph) override {
+    ++stats().plans_built;
     return std::make_unique<ReferenceExecutable>(memory_, graph);
   }
 

@@ -39,7 +39,7 @@ Builtin over_rows(std::string_view name, Value (*function)(const Value&)) {
 
 Operand reverse_gradient(const Call& call) {
   const Value x = value_of(call.operands[0]);
-  if (!is_float(x.dtype())) return call.operands[0];
+  if (std::holds_alternative<Number>(call.operands[0]) || !is_float(x.dtype())) return call.operands[0];
   const Value factor = value_of(call.operands[1], arithmetic_type(x.dtype()));
   if (factor.tensor.elements() != 1) throw UsageError("'reverse_grad' takes one factor, not {}", factor.tensor);
   const Value scalar = reshape(factor, {});

@@ -4,6 +4,8 @@
 #include <ATen/ops/linalg_householder_product.h>
 #include <torch/library.h>
 
+#include <map>
+
 #include "execute/stats.h"
 #include "frontend/torch/boxed.h"
 #include "frontend/torch/generator.h"
@@ -32,7 +34,7 @@ at::Tensor to_device(const at::Tensor& host) {
 class HostArguments {
  public:
   /// Only PyTorch's own operators are trusted to write no argument that their schema does not name.
-  explicit HostArguments(const c10::FunctionSchema& schema) : may_share_(schema.name().starts_with("aten::")) {}
+  explicit HostArguments(const c10::FunctionSchema& schema) : is_pytorchs_(schema.name().starts_with("aten::")) {}
 
   c10::IValue move(const c10::Argument& argument, const c10::IValue& value) {
     if (value.isDevice()) return c10::Device(c10::kCPU);
@@ -40,9 +42,9 @@ class HostArguments {
     return map_tensors(value, [&](const at::Tensor& tensor) {
       if (!is_on_device(tensor)) return checked_host_tensor(argument, tensor);
       if (tensor.layout() != at::kStrided) return move_sparse(argument, tensor);
-      at::Tensor host = may_share_ && !is_written(argument) ? share(tensor) : download(tensor);
+      at::Tensor host = is_pytorchs_ && !is_written(argument) ? share(tensor) : download(tensor);
       if (is_written(argument)) written_.emplace_back(tensor, host);
-      return host;
+      return marked_like(tensor, argument, host);
     });
   }
 
@@ -62,9 +64,17 @@ class HostArguments {
   c10::DispatchKeySet keys() const { return keys_; }
 
  private:
+  /// Some of PyTorch's kernels compute what their backward pass needs only for arguments that require a gradient.
+  at::Tensor marked_like(const at::Tensor& tensor, const c10::Argument& argument, const at::Tensor& host) const {
+    if (is_pytorchs_ && needs_gradient(tensor) && !is_written(argument)) host.set_requires_grad(true);
+    return host;
+  }
+
+  /// A tensor that is passed twice is moved once, since some kernels take only that case.
   at::Tensor move_sparse(const c10::Argument& argument, const at::Tensor& tensor) {
     keys_ = keys_.add(tensor.is_sparse() ? c10::DispatchKey::SparseCPU : c10::DispatchKey::SparseCsrCPU);
-    at::Tensor host = tensor.detach().cpu();
+    at::Tensor& host = sparse_[tensor.unsafeGetTensorImpl()];
+    if (!host.defined()) host = marked_like(tensor, argument, tensor.detach().cpu());
     if (is_written(argument)) written_sparse_.emplace_back(tensor, host, parts_of_sparse(host));
     return host;
   }
@@ -72,13 +82,14 @@ class HostArguments {
   /// Scalars, indices and lengths may stay on the CPU, as they may beside any accelerator.
   static at::Tensor checked_host_tensor(const c10::Argument& argument, const at::Tensor& tensor) {
     const bool may_stay = tensor.dim() == 0 || at::isIntegralType(tensor.scalar_type(), /*includeBool=*/true);
-    if (tensor.is_cpu() && may_stay && !is_written(argument)) return tensor;
+    if (tensor.is_cpu() && tensor.layout() == at::kStrided && may_stay && !is_written(argument)) return tensor;
     throw UsageError("Expected all tensors to be on the same device, but {} is {}", argument.name(), describe(tensor));
   }
 
-  bool may_share_;
+  bool is_pytorchs_;
   std::vector<std::pair<at::Tensor, at::Tensor>> written_;
   std::vector<std::tuple<at::Tensor, at::Tensor, std::vector<at::Tensor>>> written_sparse_;
+  std::map<const c10::TensorImpl*, at::Tensor> sparse_;
   c10::DispatchKeySet keys_{c10::DispatchKey::CPU};
 };
 
