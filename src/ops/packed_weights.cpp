@@ -36,68 +36,78 @@ Tensor in_panels(const Tensor& matrix) {
   return prim::contract(flat.shape(), {Aggregate::Sum, {}, {{index_map(0, 1)}}}, flat);
 }
 
-/// For each of a word's codes, as [codes, 1], how far it lies below the top.
-/// As mere positions, these become constants where a loop is unrolled.
-Tensor distances_to_top(int bits) {
+// These functions run for each layer and token, so they record few nodes, of no more than four dimensions. A *record*
+// is one block of one panel. Codes and all that is combined with them are [records, words, codes of a word, outputs].
+
+/// For each code, how far it lies below the top of its word. As mere positions, these become constants where a loop is
+/// unrolled.
+Tensor distances_to_top(int bits, const Shape& codes) {
   const Tensor by_pair =
-      prim::view(prim::iota(DType::I32, {kWordBits}), {kHalfBits / bits, 2}, {-bits, -kHalfBits}, kWordBits - bits);
-  return reshape(by_pair, {kWordBits / bits, 1});
+      prim::view(prim::iota(DType::I32, {kWordBits}), {codes[0] * codes[1], codes[2] / 2, 2, codes[3]},
+                 {0, -bits, -kHalfBits, 0}, kWordBits - bits);
+  return reshape(by_pair, codes);
 }
 
-/// The words are [panels, blocks, words, 1, outputs of a panel]. Their codes, as F32, take the place of the 1.
-Tensor codes_in(const Tensor& words, int bits) {
+Shape shape_of_codes(const Shape& matrix, int bits, int64_t block) {
+  check_format(bits, block);
+  const int64_t each = kWordBits / bits;
+  return {ceil_div(matrix[0], kPanel) * ceil_div(matrix[1], block), block / each, each, kPanel};
+}
+
+/// The codes as F32, from a vector whose records lie `stride` words apart.
+Tensor read_codes(const Tensor& words, const Shape& codes, int bits, int64_t stride) {
+  expect_type("unpack", "packed weights", words, {DType::I32, {codes[0] * stride}});
   // A code goes to the top of the word, and comes down with its sign.
-  const Tensor raised = binary(Op::Shl, words, distances_to_top(bits));
+  const Tensor raised =
+      binary(Op::Shl, prim::view(words, codes, {stride, kPanel, 0, 1}), distances_to_top(bits, codes));
   return cast(binary(Op::Shr, raised, constant(raised, kWordBits - bits)), DType::F32);
 }
 
-/// Elements that are arranged as those codes are, as the matrix of this shape.
-Tensor as_matrix(const Tensor& elements, const Shape& shape) {
-  const Size rows = elements.dim(0) * kPanel;
-  const Size columns = elements.dim(1) * elements.dim(2) * elements.dim(3);
-  return slice(slice(reshape(permute(elements, {0, 4, 1, 2, 3}), {rows, columns}), 0, 0, shape[0]), 1, 0, shape[1]);
-}
-
-/// The codes of joined weights, and the scale of each, both arranged as by `codes_in`.
-std::pair<Tensor, Tensor> codes_and_scales(const JoinedWeights& weights) {
-  const auto& [shape, bits, block, joined] = weights;
-  check_format(bits, block);
+/// Elements that are arranged as codes are, as the matrix of this shape.
+Tensor as_matrix(const Tensor& elements, const Shape& shape, int64_t block) {
   const Size panels = ceil_div(shape[0], kPanel);
   const Size blocks = ceil_div(shape[1], block);
-  const int64_t words = block * bits / kWordBits;
-  const int64_t block_stride = words * kPanel + kScaleWords;
-  const Size panel_stride = blocks * block_stride;
-  expect_type("unpack", "packed weights", joined, {DType::I32, {panels * panel_stride}});
-  const Tensor codes = codes_in(
-      prim::view(joined, {panels, blocks, words, 1, kPanel}, {panel_stride, block_stride, kPanel, 0, 1}), bits);
+  const Tensor by_row =
+      prim::view(elements, {panels, kPanel, blocks, block}, {blocks * block * kPanel, 1, block * kPanel, kPanel});
+  return prim::view(by_row, shape, {blocks * block, 1});
+}
+
+/// The codes of joined weights, and the scale of each.
+std::pair<Tensor, Tensor> codes_and_scales(const JoinedWeights& weights) {
+  const auto& [matrix, bits, block, joined] = weights;
+  const Shape shape = shape_of_codes(matrix, bits, block);
+  const int64_t code_words = shape[1] * kPanel;
+  const Tensor codes = read_codes(joined, shape, bits, code_words + kScaleWords);
   // The scales are broadcast before they are unpacked, or fusion would store them. A BF16 is the upper half of an F32.
-  const Tensor pairs = prim::view(joined, {panels, blocks, words, kWordBits / bits, 2, kScaleWords},
-                                  {panel_stride, block_stride, 0, 0, 0, 1}, words * kPanel);
-  const Tensor distances = prim::view(prim::iota(DType::I32, {kWordBits}), {2, 1}, {-kHalfBits, 0}, kHalfBits);
+  const Shape by_half = {shape[0], block, 2, kScaleWords};
+  const Tensor pairs = prim::view(joined, by_half, {code_words + kScaleWords, 0, 0, 1}, code_words);
+  const Tensor distances = prim::view(prim::iota(DType::I32, {kWordBits}), by_half, {0, 0, -kHalfBits, 0}, kHalfBits);
   const Tensor upper = binary(Op::Shl, pairs, distances) & constant(pairs, -(1 << kHalfBits));
-  return {codes, reshape(prim::bitcast(upper, DType::F32), codes.shape())};
+  return {codes, reshape(prim::bitcast(upper, DType::F32), shape)};
 }
 
 /// For each row of F32, the power of two by which its greatest magnitude just fills an I16. NaN if that is not finite.
 Tensor scales_for_shorts(const Tensor& x) {
   constexpr double kExponentMask = 0x7F800000;
-  constexpr double kLeastScale = 0x1p-126;
   const Tensor greatest = reduce(Aggregate::Max, abs(x), {1}, true);
   const Tensor bits = prim::bitcast(greatest, DType::I32);
   const Tensor binade = prim::bitcast(bits & constant(bits, kExponentMask), DType::F32);
-  return maximum(binade * 0x1p-14, constant(x, kLeastScale)) + greatest * 0.0;
+  return binade * 0x1p-14 + (greatest - greatest);
 }
 
 /// Rounds the row, of F32, to I16, and moves the scales of its blocks to the weights.
 Tensor linear_of_shorts(const JoinedWeights& weights, const Tensor& row, const Tensor& bias) {
-  const Size blocks = ceil_div(weights.shape[1], weights.block);
-  const Size inputs = blocks * weights.block;
-  const Tensor x = reshape(padded(row, 1, inputs), {blocks, weights.block});
+  const int64_t block = weights.block;
+  const Size blocks = ceil_div(weights.shape[1], block);
+  const Size inputs = blocks * block;
+  const Tensor x = reshape(inputs == row.dim(1) ? row : padded(row, 1, inputs), {blocks, block});
   const Tensor row_scales = scales_for_shorts(x);
-  const Tensor shorts = flatten(round_saturating(x / row_scales, {}, DType::I16));
+  const Tensor steps = minimum(round_with(Op::Round, x / row_scales), constant(x, INT16_MAX));
+  const Tensor shorts = flatten(cast(steps, DType::I16));
   const auto [codes, scales] = codes_and_scales(weights);
-  const Tensor scaled = codes * (scales * reshape(row_scales, {blocks, 1, 1, 1}));
-  return wide_linear(cast(shorts, DType::F32), as_matrix(scaled, {weights.shape[0], inputs}), bias);
+  const Tensor by_record = prim::view(row_scales, {codes.dim(0) / blocks, blocks, block * kPanel}, {0, 1, 0});
+  const Tensor scaled = codes * (scales * reshape(by_record, codes.shape()));
+  return wide_linear(cast(shorts, DType::F32), as_matrix(scaled, {weights.shape[0], inputs}, block), bias);
 }
 
 bool has_fast_matmul(DType dtype) { return Recorder::instance().borrow().backend.has_fast_matmul(dtype, dtype); }
@@ -110,7 +120,7 @@ PackedWeights PackedWeights::pack(const Tensor& codes, const Tensor& scales, con
   const int64_t each = kWordBits / bits;
   const Size inputs = round_up(codes.dim(1), block);
   const Tensor by_word = reshape(padded(codes, codes.dim(0), inputs), {codes.dim(0), inputs / each, each});
-  const Tensor lowest_bits = (kWordBits - bits) - flatten(distances_to_top(bits));
+  const Tensor lowest_bits = (kWordBits - bits) - flatten(distances_to_top(bits, {1, 1, each, 1}));
   const Tensor fields = binary(Op::Shl, by_word & constant(codes, (1 << bits) - 1), lowest_bits);
   return {codes.shape(),
           bits,
@@ -137,16 +147,14 @@ PackedWeights PackedWeights::quantize(const Tensor& weight, int bits, int64_t bl
 }
 
 Tensor PackedWeights::unpack() const {
-  check_format(bits, block);
-  const Size panels = ceil_div(shape[0], kPanel);
-  const Size blocks = ceil_div(shape[1], block);
-  const auto by_block = [&](std::string_view role, const Tensor& part, int64_t count) {
-    expect_shape("unpack", role, part, {panels * blocks * count * kPanel});
-    return reshape(part, {panels, blocks, count, 1, kPanel});
+  const Shape all = shape_of_codes(shape, bits, block);
+  const auto by_record = [&](std::string_view role, const Tensor& part) {
+    expect_shape("unpack", role, part, {all[0] * kPanel});
+    return cast(reshape(part, {all[0], 1, 1, kPanel}), DType::F32);
   };
-  Tensor codes = codes_in(by_block("codes", words, block * bits / kWordBits), bits);
-  if (zeros) codes = codes - cast(by_block("zeros", zeros, 1), DType::F32);
-  return as_matrix(codes * cast(by_block("scales", scales, 1), DType::F32), shape);
+  Tensor codes = read_codes(words, all, bits, all[1] * kPanel);
+  if (zeros) codes = codes - by_record("zeros", zeros);
+  return as_matrix(codes * by_record("scales", scales), shape, block);
 }
 
 Tensor PackedWeights::join() const {
@@ -159,7 +167,7 @@ Tensor PackedWeights::join() const {
 
 Tensor JoinedWeights::unpack() const {
   const auto [codes, scales] = codes_and_scales(*this);
-  return as_matrix(codes * scales, shape);
+  return as_matrix(codes * scales, shape, block);
 }
 
 Tensor JoinedWeights::linear(const Tensor& rows, const Tensor& bias) const {
