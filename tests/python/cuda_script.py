@@ -172,18 +172,54 @@ def several_gpus():
     assert layer.bias.grad.tolist() == [3, 3]
 
 
+def overrides():
+    class Doubles(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, arguments=(), options=None):
+            extra = {"dtype": torch.float64} if function is torch.zeros else {}
+            return function(*arguments, **(options or {}), **extra)
+
+    class Marked(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, arguments=(), options=None):
+            is_known = function in (torch.zeros_like, torch.Tensor.to)
+            return "known" if is_known else super().__torch_function__(function, types, arguments, options)
+
+    with Doubles():
+        assert [torch.zeros(1, device=name).dtype for name in ("cpu", "cuda")] == [torch.float64] * 2
+    marked = torch.ones(1).as_subclass(Marked)
+    assert torch.zeros_like(marked) == marked.to("cuda") == "known"
+    lazy = nn.LazyLinear(2).to("cuda").cuda()
+    assert on_tenun(lazy(torch.ones(3).cuda()))
+    assert isinstance(torch.cuda.Stream(), torch.cuda.Stream)
+    assert isinstance(torch.cuda.Event(), torch.cuda.Event)
+
+
+def wrapper_subclass():
+    class Wrapper(torch.Tensor):
+        def __new__(cls, inner):
+            wrapper = torch.Tensor._make_wrapper_subclass(cls, inner.shape, dtype=inner.dtype, device=inner.device)
+            wrapper.inner = inner
+            return wrapper
+
+        @classmethod
+        def __torch_dispatch__(cls, function, types, arguments=(), options=None):
+            return cls(function(*(getattr(each, "inner", each) for each in arguments), **(options or {})))
+
+    assert (Wrapper(torch.ones(2, device="cuda")).requires_grad_() * 2).inner.tolist() == [2, 2]
+
+
 def fallback():
     assert torch.linalg.svdvals(torch.eye(2, device=device)).tolist() == [1, 1]
 
 
-def place_one(queue):
-    queue.put(on_tenun(torch.ones(1).cuda()))
+def place_one(queue, given):
+    queue.put(on_tenun(torch.ones(1).cuda()) and given.tolist() == [0, 1])
 
 
 def child_process():
     context = torch.multiprocessing.get_context("spawn")
     queue = context.SimpleQueue()
-    child = context.Process(target=place_one, args=(queue,))
+    child = context.Process(target=place_one, args=(queue, torch.arange(2, device="cuda")))
     child.start()
     child.join()
     assert child.exitcode == 0
@@ -192,6 +228,6 @@ def child_process():
 
 if __name__ == "__main__":
     for_cuda = [placement, one_name, typed_tensors, seeding, mixed_precision, checkpoints, counters, torchscript]
-    for part in [*for_cuda, several_gpus, mps, fallback, child_process]:
+    for part in [*for_cuda, overrides, wrapper_subclass, several_gpus, mps, fallback, child_process]:
         part()
         print(part.__name__)

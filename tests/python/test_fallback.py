@@ -103,3 +103,10 @@ def test_a_bad_setting_is_refused_on_import(variable):
 def test_a_pytorch_that_gets_no_bridge_is_told_why(version, reason):
     script = f"import os, torch; os.environ['CXX'] = 'absent'; torch.__version__ = '{version}'; import tenun.torch"
     assert reason in run_python(script).stderr
+
+
+@pytest.mark.filterwarnings("ignore:tenun runs")
+def test_a_kaiser_window_is_made_on_the_host():
+    window = torch.kaiser_window(7, device="tenun")
+    assert window.device.type == "tenun"
+    torch.testing.assert_close(window.cpu(), torch.kaiser_window(7))

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from tenun._run import _callers
+from tenun._run import _callers, _stand_in
 from tenun.torch import _device_module as _tenun
 
 _Function = Callable[..., Any]
@@ -22,14 +22,13 @@ _UNKNOWN_PROPERTIES = """L2_cache_size clock_rate is_integrated is_multi_gpu_boa
     shared_memory_per_block_optin shared_memory_per_multiprocessor"""
 
 
-class _Event(torch.Event):
-    def __new__(cls, enable_timing: bool = False, *_: object, **__: object) -> Any:
-        return torch.Event("tenun", enable_timing=enable_timing)  # Its methods refuse a subclass.
+def _make_event(enable_timing: bool = False, *_: object, **__: object) -> torch.Event:
+    return torch.Event("tenun", enable_timing=enable_timing)
 
 
-class _Stream(torch.Stream):
-    def __new__(cls, *_: object, **__: object) -> Any:
-        return torch.Stream("tenun")
+# The methods of the real classes refuse a subclass.
+_Event = _stand_in.for_class(torch._C.Event, _make_event)
+_Stream = _stand_in.for_class(torch._C.Stream, lambda *_, **__: torch.Stream("tenun"))
 
 
 class _Scope(contextlib.nullcontext[None]):

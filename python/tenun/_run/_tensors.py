@@ -12,15 +12,21 @@ from types import ModuleType
 from typing import Any
 
 import torch
+from torch.nn.parameter import UninitializedTensorMixin  # type: ignore[attr-defined]
+from torch.overrides import handle_torch_function, has_torch_function_unary
 from torch.utils import _device
 
 from tenun._run import _stand_in
 from tenun._run._device_name import REAL_TYPE, in_type_name, place, rename, rename_with_index
 
 _DEVICES = (str, REAL_TYPE)
-_PLACE_TENSORS = {
-    torch: "empty_like zeros_like ones_like full_like rand_like randn_like randint_like normal from_file from_dlpack",
+# Their first argument is a tensor, whose subclass may override them.
+_PLACE_LIKE_A_TENSOR = {
+    torch: "empty_like zeros_like ones_like full_like rand_like randn_like randint_like normal",
     torch.Tensor: "new new_empty new_empty_strided new_zeros new_ones new_full new_tensor",
+}
+_PLACE_TENSORS = {
+    torch: "from_file from_dlpack",
     torch.UntypedStorage: "to",
     _device.DeviceContext: "__init__",
 }
@@ -42,9 +48,16 @@ def redirect() -> None:
         for owner, names in table.items():
             for name in names.split():
                 _wrap(owner, name, translate)
-    for movable in (torch.Tensor, torch.nn.Module):
-        movable.to = _moving(movable.to)  # type: ignore[method-assign]
-    torch.Tensor.cuda = _cuda  # type: ignore[method-assign, assignment]
+    for owner, names in _PLACE_LIKE_A_TENSOR.items():
+        for name in names.split():
+            _wrap(owner, name, place, _overridable)
+    torch.nn.Module.to = _moving(torch.nn.Module.to)  # type: ignore[method-assign]
+    torch.Tensor.to = _overridable(_moving(torch.Tensor.to))  # type: ignore[method-assign]
+    torch.Tensor.cuda = _overridable(functools.wraps(torch.Tensor.cuda)(_cuda))  # type: ignore[method-assign]
+    # Lazy modules have a list of the methods that their parameters allow.
+    UninitializedTensorMixin._allowed_methods += [torch.Tensor.to, torch.Tensor.cuda]
+    for name in ("_make_subclass", "_make_wrapper_subclass"):
+        setattr(torch.Tensor, name, staticmethod(_translating(getattr(torch.Tensor, name), place)))
     torch.UntypedStorage.cuda = lambda self, *_, **__: self.to(device="cuda")  # type: ignore[method-assign]
     for name in ("Generator", "Event", "Stream"):
         real = getattr(torch, name)
@@ -59,7 +72,7 @@ def redirect() -> None:
 def _translating(function: Callable[..., Any], translate: Callable[[Any], Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def call(*arguments: Any, **options: Any) -> Any:
-        for name in ("device", "device_type"):
+        for name in ("device", "device_type", "device_for_backend_keys"):
             if name in options:
                 options[name] = translate(options[name])
         return function(*[translate(x) if type(x) in _DEVICES else x for x in arguments], **options)
@@ -81,9 +94,25 @@ def _moving(to: Callable[..., Any]) -> Callable[..., Any]:
     return move
 
 
-def _wrap(owner: object, name: str, translate: Callable[[Any], Any]) -> None:
+def _overridable(function: Callable[..., Any], *, by_subclasses: bool = True) -> Callable[..., Any]:
+    """A `__torch_function__` must be handed the function that now stands under the name, or it would not know it."""
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        first = arguments[0] if by_subclasses and arguments else None
+        if has_torch_function_unary(first):  # Under a mode, that holds for any object.
+            return handle_torch_function(call, (first,), *arguments, **options)
+        return function(*arguments, **options)
+
+    return call
+
+
+def _wrap(owner: object, name: str, translate: Callable[[Any], Any], adapt: Callable[[Any], Any] | None = None) -> None:
     function = getattr(owner, name)
-    setattr(owner, name, wrapper := _translating(function, translate))
+    wrapper = _translating(function, translate)
+    if adapt is not None:
+        wrapper = adapt(wrapper)
+    setattr(owner, name, wrapper)
     if isinstance(owner, ModuleType):  # Pickling finds a function by these.
         wrapper.__module__, wrapper.__qualname__ = owner.__name__, name
     if operator := torch.jit._builtins._find_builtin(function):  # type: ignore[no-untyped-call]
@@ -94,7 +123,8 @@ def _wrap_factories() -> None:
     factories = set(map(id, _device._device_constructors()))
     for module in (torch, torch.fft):
         for name in [name for name, value in vars(module).items() if id(value) in factories]:
-            _wrap(module, name, place)
+            _wrap(module, name, place, functools.partial(_overridable, by_subclasses=False))
+    _device._device_constructors.cache_clear()  # By these, a default device knows the functions that it applies to.
 
 
 def _cuda(self: torch.Tensor, device: Any = None, non_blocking: bool = False, **options: Any) -> torch.Tensor:

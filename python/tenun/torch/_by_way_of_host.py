@@ -1,6 +1,8 @@
 """The parts of PyTorch that would reach for a tensor's memory, which here they find in a copy on the host."""
 
 import functools
+import multiprocessing.context
+import pickle
 from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
@@ -73,13 +75,17 @@ def _reduce_for_another_process(tensor: torch.Tensor) -> Any:
         return reductions.reduce_tensor(tensor)  # type: ignore[no-untyped-call]
     is_parameter = isinstance(tensor, torch.nn.Parameter)
     try:
-        return _arrive, (tensor.detach().cpu(), tensor.requires_grad, is_parameter)
+        host = tensor.detach().cpu()
+        # Nothing would keep the copy's shared memory open until a new process has started.
+        is_starting = multiprocessing.context.get_spawning_popen() is not None
+        return _arrive, (pickle.dumps(host) if is_starting else host, tensor.requires_grad, is_parameter)
     except (RuntimeError, IndexError) as error:
         # A queue pickles on a thread of its own, where an error would leave the receiver waiting for ever.
         return _fail, (f"another process could not send a tensor: {error}",)
 
 
-def _arrive(host: torch.Tensor, requires_grad: bool, is_parameter: bool) -> torch.Tensor:
+def _arrive(sent: torch.Tensor | bytes, requires_grad: bool, is_parameter: bool) -> torch.Tensor:
+    host: torch.Tensor = pickle.loads(sent) if isinstance(sent, bytes) else sent
     tensor = host.to("tenun")
     return torch.nn.Parameter(tensor, requires_grad) if is_parameter else tensor.requires_grad_(requires_grad)
 

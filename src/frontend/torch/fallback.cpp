@@ -8,6 +8,7 @@
 
 #include "execute/stats.h"
 #include "frontend/torch/boxed.h"
+#include "frontend/torch/dispatch.h"
 #include "frontend/torch/generator.h"
 #include "frontend/torch/shortcuts.h"
 #include "frontend/torch/sparse.h"
@@ -120,6 +121,12 @@ at::Tensor householder_product(const at::Tensor& reflectors, const at::Tensor& f
 
 TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, library) {
   library.impl("linalg_householder_product", TORCH_FN(householder_product));
+}
+
+// PyTorch offers its kernel to every device, but it is only written for a few.
+TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
+  for (const char* name : {"kaiser_window", "kaiser_window.periodic", "kaiser_window.beta"})
+    library.impl(name, torch::CppFunction::makeFromBoxedFunction<run_on_host>());
 }
 
 }  // namespace
