@@ -92,7 +92,7 @@ Tensor scales_for_shorts(const Tensor& x) {
   const Tensor greatest = reduce(Aggregate::Max, abs(x), {1}, true);
   const Tensor bits = prim::bitcast(greatest, DType::I32);
   const Tensor binade = prim::bitcast(bits & constant(bits, kExponentMask), DType::F32);
-  return binade * 0x1p-14 + (greatest - greatest);
+  return binade * 0x1p-14 + greatest * 0.0;
 }
 
 /// Rounds the row, of F32, to I16, and moves the scales of its blocks to the weights.
