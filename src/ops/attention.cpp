@@ -194,8 +194,8 @@ Tensor gradient_of(const Tensor& x, const Tensor& spread) {
 
 /// Whether each head has a single query, and shares its keys and values with others.
 bool decodes_grouped_heads(const Attention& arguments) {
-  const Shape scores = score_shape(arguments);
-  if (!arguments.grouped || arguments.causal || arguments.dropout != 0 || scores.end()[-2] != 1) return false;
+  if (!arguments.grouped || arguments.causal || arguments.dropout != 0) return false;
+  if (score_shape(arguments).end()[-2] != 1) return false;
   const Size groups = arguments.key.dim(-3);
   return groups == arguments.value.dim(-3) && groups < arguments.query.dim(-3);
 }

@@ -16,7 +16,7 @@ from tenun._run import _own_name, _stand_in
 from tenun._run._callers import is_outsider
 
 REAL_TYPE = torch.device
-_NAMES = (str, REAL_TYPE)
+DEVICE_TYPES = (str, REAL_TYPE)
 _FOREIGN = re.compile(r"(cuda|mps|xla)(:\d+)?")
 _CUDA = torch.device("cuda", 0)
 
@@ -34,11 +34,11 @@ def _foreign(device: str | torch.device) -> torch.device | None:
 
 
 def rename(device: Any) -> Any:
-    return "tenun" if type(device) in _NAMES and _foreign(device) else device
+    return "tenun" if type(device) in DEVICE_TYPES and _foreign(device) else device
 
 
 def rename_with_index(device: Any) -> Any:
-    return "tenun:0" if type(device) in _NAMES and _foreign(device) else device
+    return "tenun:0" if type(device) in DEVICE_TYPES and _foreign(device) else device
 
 
 def place(device: Any) -> Any:
@@ -46,7 +46,7 @@ def place(device: Any) -> Any:
     global _asked, _shown
     if type(device) is int and device >= 0:
         device = f"{(_asked or _CUDA).type}:{device}"
-    if type(device) not in _NAMES or (foreign := _foreign(device)) is None:
+    if type(device) not in DEVICE_TYPES or (foreign := _foreign(device)) is None:
         return device
     if _shown is not None or not _own_name.is_known:
         _shown = foreign

@@ -17,9 +17,8 @@ from torch.overrides import handle_torch_function, has_torch_function_unary
 from torch.utils import _device
 
 from tenun._run import _stand_in
-from tenun._run._device_name import REAL_TYPE, in_type_name, place, rename, rename_with_index
+from tenun._run._device_name import DEVICE_TYPES, in_type_name, place, rename, rename_with_index
 
-_DEVICES = (str, REAL_TYPE)
 # Their first argument is a tensor, whose subclass may override them.
 _PLACE_LIKE_A_TENSOR = {
     torch: "empty_like zeros_like ones_like full_like rand_like randn_like randint_like normal",
@@ -75,7 +74,7 @@ def _translating(function: Callable[..., Any], translate: Callable[[Any], Any]) 
         for name in ("device", "device_type", "device_for_backend_keys"):
             if name in options:
                 options[name] = translate(options[name])
-        return function(*[translate(x) if type(x) in _DEVICES else x for x in arguments], **options)
+        return function(*[translate(x) if type(x) in DEVICE_TYPES else x for x in arguments], **options)
 
     return call
 

@@ -7,6 +7,7 @@
 #include "ops/indexing.h"
 #include "ops/layer.h"
 #include "ops/linear_attention.h"
+#include "ops/quantization.h"
 
 namespace tenun::onnx {
 namespace {
@@ -97,12 +98,6 @@ Tensor rotate(Call& call) {
   return is_flat ? join_heads(y) : transpose(y, 1, 2);
 }
 
-/// [batch, steps, heads, depth], with each head several times in a row.
-Tensor repeat_heads(const Tensor& x, int64_t times) {
-  const Tensor copies = expand(unsqueeze(x, 3), {x.dim(0), x.dim(1), x.dim(2), times, x.dim(3)});
-  return reshape(copies, {x.dim(0), x.dim(1), x.dim(2) * times, x.dim(3)});
-}
-
 Values attend_linearly(Call& call) {
   using Rule = std::pair<bool, bool>;
   const auto [decays, corrects] = call.choice<Rule>(
@@ -124,8 +119,8 @@ Values attend_linearly(Call& call) {
       throw UsageError("{} heads of values do not fit {} of queries and {} of keys", value_heads, query_heads,
                        key_heads);
     }
-    key = repeat_heads(key, value_heads / key_heads);
-    flat = repeat_heads(flat, value_heads / key_heads);
+    key = repeat_blocks(key, 2, value_heads / key_heads, value_heads);
+    flat = repeat_blocks(flat, 2, value_heads / key_heads, value_heads);
   }
   const int64_t heads = value_heads != 0 ? value_heads : key_heads;
   const Tensor value = input(2, heads);

@@ -9,7 +9,7 @@
 #include "platform/file_bytes.h"
 #include "platform/interrupt.h"
 #include "platform/thread_pool.h"
-#include "record/device_function.h"
+#include "record/traced_function.h"
 #include "tenun/onnx.h"
 
 namespace tenun::onnx {
@@ -18,7 +18,7 @@ struct DeviceArray::Content : ConcreteValue {};
 
 namespace {
 
-using Destination = DeviceFunction::Destination;
+using Destination = TracedFunction::Destination;
 
 template <typename... Args>
 std::invalid_argument mistake(std::string_view pattern, const Args&... arguments) {
@@ -196,7 +196,7 @@ class Session::State {
   int threads_;
   Places input_places_;
   Places output_places_;
-  DeviceFunction function_;
+  TracedFunction function_;
   /// Only a trace touches it, and those take turns.
   ops::RandomStream random_;
 };

@@ -99,7 +99,7 @@ class HostProgram {
     std::vector<HostArray> computed;
     {
       const WithoutGil released;
-      computed = has_bytes ? traces_.call(std::move(variant), arrays, body) : types_of(arrays, body);
+      computed = has_bytes ? compute(std::move(variant), arrays, body) : types_of(arrays, body);
     }
     std::vector<Result> results;
     for (const HostArray& array : computed) results.push_back(to_python(array));
@@ -107,6 +107,17 @@ class HostProgram {
   }
 
  private:
+  std::vector<HostArray> compute(std::vector<int64_t> variant, std::span<const HostArray> arrays,
+                                 const TracedFunction::Body& body) {
+    std::vector<ConcreteValue> values;
+    values.reserve(arrays.size());
+    for (const HostArray& array : arrays) values.push_back({array});
+    std::vector<HostArray> results;
+    for (ConcreteValue& result : traces_.call(std::move(variant), values, body, {}, TracedFunction::Destination::Host))
+      results.push_back(std::move(result.host));
+    return results;
+  }
+
   tile::Program program_;
   TracedFunction traces_;
 };

@@ -43,7 +43,7 @@ Tensor reorder_input(Call& call) {
   const Tensor x = call.flag("channels_last") ? permute(floats(call, 0), {0, 3, 1, 2}) : floats(call, 0);
   const int64_t block = call.integer(kBlockSize);
   Shape padded = x.shape();
-  padded[1] = (padded[1] + block - 1) / block * block;
+  padded[1] = round_up(padded[1], block);
   return blocked(call, prim::pad(x, std::move(padded), Integers(4), {x.dtype(), 0}));
 }
 
