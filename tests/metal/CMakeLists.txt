@@ -1,0 +1,1 @@
+# Stand-ins for Metal and the Objective-C runtime.
