@@ -55,7 +55,7 @@ SHARDED = sh -c 'seq 0 $$(($(SHARDS) - 1)) | xargs -P $(SHARDS) -I @ env GTEST_T
 
 .NOTPARALLEL:
 .PHONY: demo test bench conformance format install lint tidy test-cpp test-sanitized test-python test-emitted test-validated \
-  test-cuda test-arm test-oclgrind test-threads test-portable wheel gpu-kit gpu-stats ptxas recent-mesa linters cpp-tests
+  test-cuda test-windows test-arm test-macos test-oclgrind test-threads wheel gpu-kit gpu-stats ptxas recent-mesa linters cpp-tests
 
 demo: install
 	@$(SYSTEM) dataset
@@ -80,7 +80,7 @@ else
 endif
 
 conformance: CUDA_GRAPHS := 1000
-conformance: cpp-tests recent-mesa test-cuda test-arm test-threads test-portable wheel ptxas
+conformance: cpp-tests recent-mesa test-cuda test-arm test-macos test-windows test-threads wheel ptxas
 	@$(SYSTEM) dataset
 	@$(UV_INSTALL) --group test --group libraries --group onnx-libraries $(SAME_TORCH)
 	$(FRESH_CACHE) $(BIN)/python -m pytest -q tests/conformance
@@ -130,13 +130,13 @@ ifeq ($(shell uname),Linux)
 	  $(SHARDED) build/release/tenun_tests --gtest_brief=1 --gtest_filter='Devices/*'
 endif
 
-# NEON's machine code, under qemu-user.
-test-arm: cpp-tests
+# The core built for another system, and run there under emulation or only linked. The first `test-windows` builds LLVM.
+test-windows test-arm test-macos: test-%: $(BIN)/uv
 ifeq ($(shell uname -sm),Linux x86_64)
-	@$(SYSTEM) arm
-	cmake --build build/release --target arm_device
-	$(FRESH_CACHE) LD_LIBRARY_PATH=build/release/tests/arm TENUN_DEVICE=arm \
-	  $(SHARDED) build/release/tenun_tests --gtest_brief=1 --gtest_filter='Devices/*'
+	@$(SYSTEM) build test cross $*
+	@$(UV_INSTALL) --group build --group test $(if $(filter macos,$*),'ziglang~=0.17.0')
+	scripts/cross-build.sh $*
+	$(BIN)/python -m pytest -q --numprocesses $(SHARDS) tests/systems/test_$*.py
 endif
 
 # The drivers have tests of their own here, but compile too slowly to repeat the device suite. PoCL is the only OpenCL driver,
@@ -155,13 +155,6 @@ test-threads:
 	cmake --build build/threads --target tenun_tests
 	$(FRESH_CACHE) TENUN_DEVICE=cpu TENUN_TEST_GRAPHS=20 build/threads/tenun_tests --gtest_brief=1 \
 	  --gtest_filter='Threads.*:Caches.*:*Check*:Devices/RandomGraphsOn.*'
-
-# The core's sources with the compilers of macOS and Windows.
-test-portable: $(BIN)/uv
-ifeq ($(shell uname),Linux)
-	@$(SYSTEM) build portable
-	$(BIN)/python scripts/compile_portably.py
-endif
 
 test-python: install cpp-tests
 	@$(UV_INSTALL) --group test torchvision $(SAME_TORCH)

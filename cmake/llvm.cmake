@@ -1,15 +1,24 @@
 # Links LLVM into the core statically. exports.cmake hides it: drivers and other libraries bring their own copies into a
 # process.
 
-ask_llvm(llvm_archives --link-static --libfiles orcjit native nvptx scalaropts)
-separate_arguments(llvm_archives NATIVE_COMMAND "${llvm_archives}")
+# The linker takes from them only what the core uses. GNU's must be told to search them until nothing is missing.
+cmake_path(GET LLVM_CORE_ARCHIVE PARENT_PATH llvm_folder)
+file(GLOB llvm_archives ${llvm_folder}/${CMAKE_STATIC_LIBRARY_PREFIX}LLVM*${CMAKE_STATIC_LIBRARY_SUFFIX})
+if(LINUX)
+  set(llvm_archives "$<LINK_GROUP:RESCAN,${llvm_archives}>")
+endif()
 
 target_include_directories(tenun SYSTEM PRIVATE ${LLVM_INCLUDE_DIR})
-target_link_libraries(tenun PRIVATE ${llvm_archives} ${ZSTD_ARCHIVE} ${Z_ARCHIVE} ${CMAKE_DL_LIBS})
+target_link_libraries(tenun PRIVATE "${llvm_archives}" ${ZSTD_ARCHIVE} ${Z_ARCHIVE} ${CMAKE_DL_LIBS})
+if(WIN32)
+  target_link_libraries(tenun PRIVATE advapi32 ntdll ole32 psapi shell32 uuid ws2_32)
+endif()
 if(APPLE)
   target_link_options(tenun PRIVATE "LINKER:-dead_strip")
-else()
+elseif(LINUX)
   target_link_options(tenun PRIVATE "LINKER:--gc-sections" "LINKER:--as-needed")
+elseif(NOT MSVC)
+  target_link_options(tenun PRIVATE "LINKER:--gc-sections")
 endif()
 
 # Machine code on disk is keyed by the emitter's sources, so that a change to them cannot meet a stale entry.

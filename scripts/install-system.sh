@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs the system packages that are missing for the given purposes, through apt or, on a Mac, Homebrew.
 #
-#     install-system.sh python|build|test|lint|arm|portable|compilers|dataset...
+#     install-system.sh python|build|test|lint|cross|arm|windows|compilers|dataset...
 set -euo pipefail
 
 llvm=${LLVM_VERSION:-19}
@@ -25,8 +25,9 @@ apt_packages() {
       echo ocl-icd-libopencl1 pocl-opencl-icd oclgrind
       ;;
     lint) echo "clang-format-$llvm" "clang-tidy-${TIDY_VERSION:-$llvm}" ;;
+    cross) echo clang-19 lld-19 llvm-19 ;;
     arm) echo g++-aarch64-linux-gnu qemu-user ;;
-    portable) echo "clang-$llvm" "libc++-$llvm-dev" g++-mingw-w64-x86-64-posix ;;
+    windows) echo g++-mingw-w64-x86-64-posix wine wine64 xvfb xauth ;;
     compilers) echo intel-opencl-icd ;;
     dataset) echo dataset-fashion-mnist ;;
   esac

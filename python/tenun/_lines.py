@@ -2,6 +2,7 @@
 
 import os
 import site
+import sys
 import sysconfig
 from pathlib import Path
 
@@ -15,7 +16,8 @@ def pass_over(package_file: str) -> None:
 
 def library_prefixes() -> list[str]:
     folders = {sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()}
-    return [_prefix(Path(folder)) for folder in folders]
+    # On Windows, the environment's own folder is among them, and may hold the user's scripts.
+    return [_prefix(Path(folder)) for folder in folders - {sys.prefix, sys.base_prefix}]
 
 
 def mark_libraries() -> None:

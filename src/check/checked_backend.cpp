@@ -112,7 +112,7 @@ class CheckedBackend final : public Backend {
       folder.clear();
       return text("  No reproducer could be written to the folder for temporary files: {}.", error.message());
     }
-    return text("  Reproducer: {}", (folder / program).string());
+    return text("  Reproducer: {}", to_utf8(folder / program));
   }
 
   std::unique_ptr<Backend> backend_;

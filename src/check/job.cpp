@@ -15,7 +15,7 @@ std::string file_of(const Node& node) { return text("{}{}.bin", node.op, node.ge
 
 std::string contents(const std::filesystem::path& file) {
   std::optional<std::string> found = read_file(file);
-  if (!found) throw UsageError("cannot read {}", file.string());
+  if (!found) throw UsageError("cannot read {}", to_utf8(file));
   return std::move(*found);
 }
 

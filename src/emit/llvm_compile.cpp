@@ -9,13 +9,10 @@
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Pass.h>
 #include <llvm/Support/BuryPointer.h>
-#include <llvm/Support/ErrorHandling.h>
 #include <llvm/Support/PrettyStackTrace.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/Scalar.h>
 #include <llvm/Transforms/Utils.h>
-
-#include <mutex>
 
 #include "platform/dump.h"
 #include "platform/error.h"
@@ -23,15 +20,8 @@
 namespace tenun {
 namespace {
 
-[[noreturn]] void throw_instead_of_aborting(void* /*data*/, const char* reason, bool /*wants_report*/) {
-  const std::string_view lines = reason;
-  throw DeviceError("LLVM cannot compile a kernel, please report it: {}", lines.substr(0, lines.find('\n')));
-}
-
 std::unique_ptr<llvm::TargetMachine> make_machine(const Processor& processor) {
   initialize_llvm();
-  static std::once_flag once;
-  std::call_once(once, [] { llvm::install_fatal_error_handler(throw_instead_of_aborting); });
 #if LLVM_VERSION_MAJOR >= 21
   const llvm::Triple triple(processor.triple);
 #else

@@ -22,7 +22,7 @@ struct Processor {
 
 Processor host_processor();
 
-/// Makes the code generators available. It may be called any number of times.
+/// Makes the code generators available, and has LLVM throw where it would abort. It may be called any number of times.
 void initialize_llvm();
 
 /// "LLVM 19.1.7"

@@ -22,7 +22,7 @@ std::string seal(const Digest& key, std::string_view binary) { return text("{} {
 
 /// An entry is named by its key. One whose writer was killed has a further ending.
 bool is_entry(const fs::path& file) {
-  const std::string name = file.filename().string();
+  const std::string name = to_utf8(file.filename());
   const size_t digits = std::min(name.find_first_not_of("0123456789abcdef"), name.size());
   return digits == to_text(Digest()).size() && (digits == name.size() || name.ends_with(".partial"));
 }
@@ -33,7 +33,7 @@ void warn_once(const fs::path& folder, std::string_view reason) {
   if (const std::scoped_lock lock(mutex); !warned.insert(folder).second) return;
   warn(text(
       "cannot keep compiled kernels in {} ({}), so each run will compile them; TENUN_CACHE_DIR chooses another folder",
-      folder.string(), reason));
+      to_utf8(folder), reason));
 }
 
 }  // namespace
@@ -54,7 +54,7 @@ int64_t DiskCache::default_max_bytes() {
 }
 
 std::optional<fs::path> DiskCache::default_folder() {
-  if (const auto chosen = environment_variable("TENUN_CACHE_DIR")) return fs::absolute(*chosen);
+  if (const auto chosen = environment_variable("TENUN_CACHE_DIR")) return fs::absolute(path_from_utf8(*chosen));
   const std::optional<fs::path> caches = user_cache_folder();
   return caches ? std::optional(*caches / "tenun") : std::nullopt;
 }

@@ -3,6 +3,7 @@
 #include "graph/graph.h"
 #include "graph/symbol_table.h"
 #include "platform/error.h"
+#include "platform/overflow.h"
 
 namespace tenun {
 namespace {
@@ -100,8 +101,8 @@ std::pair<Size, Size> affine_range(const Sizes& coefficients, Size offset, const
   for (size_t dim = 0; dim < shape.size(); ++dim) {
     Size& end = coefficients[dim] < 0 ? least : greatest;
     int64_t reach = 0;
-    if (__builtin_mul_overflow(coefficients[dim].present(), shape[dim].present() - 1, &reach) ||
-        __builtin_add_overflow(end.present(), reach, &reach) || reach < -kMaxElements || reach > kMaxElements) {
+    if (multiply_overflows(coefficients[dim].present(), shape[dim].present() - 1, reach) ||
+        add_overflows(end.present(), reach, reach) || reach < -kMaxElements || reach > kMaxElements) {
       throw UsageError("the strides {} over the shape {} reach past 2^56 elements", coefficients, shape);
     }
     end += coefficients[dim] * (shape[dim] - 1);

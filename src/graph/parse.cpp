@@ -7,6 +7,7 @@
 
 #include "graph/verify.h"
 #include "platform/error.h"
+#include "platform/overflow.h"
 
 namespace tenun {
 namespace {
@@ -112,8 +113,7 @@ Affine parse_affine(Scanner& line, size_t indices) {
       term = &affine.coefficients[index];
     }
     int64_t sum = 0;
-    if (factor < 0 || __builtin_add_overflow(term->present(), sign * factor, &sum))
-      throw UsageError("a term is out of range");
+    if (factor < 0 || add_overflows(term->present(), sign * factor, sum)) throw UsageError("a term is out of range");
     *term = sum;
   } while (line.accept("+") || line.rest().starts_with('-'));
   return affine;

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "platform/error.h"
+#include "platform/overflow.h"
 
 namespace tenun {
 
@@ -12,7 +13,7 @@ Size element_count(const Shape& shape) {
   Size count = 1;
   for (const Size size : shape) {
     if (size < 0) throw UsageError("the shape {} has a negative size", shape);
-    if (__builtin_mul_overflow(span, std::max<int64_t>(size.present(), 1), &span) || span > kMaxElements) {
+    if (multiply_overflows(span, std::max<int64_t>(size.present(), 1), span) || span > kMaxElements) {
       throw UsageError("the shape {} has more than 2^56 elements", shape);
     }
     count *= size;

@@ -5,6 +5,7 @@
 
 #include "graph/symbol_table.h"
 #include "platform/error.h"
+#include "platform/overflow.h"
 
 namespace tenun {
 namespace {
@@ -29,8 +30,7 @@ void add_product(Polynomial& sum, int64_t multiple, const std::vector<int>& atom
     std::ranges::merge(atoms, other_atoms, std::back_inserter(all));
     const auto entry = sum.try_emplace(std::move(all)).first;
     int64_t product = 0;
-    if (__builtin_mul_overflow(multiple, other_multiple, &product) ||
-        __builtin_add_overflow(entry->second, product, &entry->second)) {
+    if (multiply_overflows(multiple, other_multiple, product) || add_overflows(entry->second, product, entry->second)) {
       throw UsageError("a size does not fit into 64 bits");
     }
     if (entry->second == 0) sum.erase(entry);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "platform/error.h"
+#include "platform/overflow.h"
 
 namespace tenun {
 namespace {
@@ -16,9 +17,9 @@ std::optional<int64_t> value_of(const Polynomial& polynomial, const AtomValue& a
   for (const auto& [atoms, multiple] : polynomial) {
     int64_t product = multiple;
     for (const int atom : atoms) {
-      if (__builtin_mul_overflow(product, atom_value(atom), &product)) return std::nullopt;
+      if (multiply_overflows(product, atom_value(atom), product)) return std::nullopt;
     }
-    if (__builtin_add_overflow(sum, product, &sum)) return std::nullopt;
+    if (add_overflows(sum, product, sum)) return std::nullopt;
   }
   return sum;
 }

@@ -148,11 +148,11 @@ Tensor logarithm(const Tensor& x, double base) {
   const Tensor is_small = fraction < constant(fraction, std::numbers::sqrt2 / 2);
   const Tensor power = cast(where(is_small, exponent - 1, exponent), fraction.dtype());
   const Tensor near_one = where(is_small, fraction * 2.0, fraction);
-  const long double natural = std::log(static_cast<long double>(base));
-  const long double of_two = std::log(2.0L) / natural;
-  const auto head = static_cast<double>(std::round(of_two * 4096) / 4096);
-  const Tensor rest = power * static_cast<double>(of_two - head) + log(near_one) * static_cast<double>(1 / natural);
-  return cast(power * head + rest, x.dtype());
+  if (base == 2) return cast(power + log(near_one) * std::numbers::log2e, x.dtype());
+  if (base != 10) throw InternalError("there is no logarithm to the base {}", base);
+  constexpr double kHead = 1233.0 / 4096;
+  constexpr double kTail = 4.6050389811952137389e-6;
+  return cast(power * kHead + (power * kTail + log(near_one) * std::numbers::log10e), x.dtype());
 }
 
 Tensor tan(const Tensor& x) { return prim::unary(Op::Sin, x) / prim::unary(Op::Cos, x); }

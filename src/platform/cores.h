@@ -4,6 +4,7 @@
 
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <span>
 
@@ -15,5 +16,11 @@ int count_cores(std::span<const int> processors, const std::filesystem::path& ro
 
 /// The threads to compute on: one for each such core within this process's affinity and its container's quota.
 int usable_cores();
+
+/// A fast core's share of its second-level cache.
+int64_t level2_cache_bytes();
+
+/// Whether this is an Arm processor with `sdot`, which LLVM does not find out.
+bool has_arm_dot_products();
 
 }  // namespace tenun

@@ -1,11 +1,15 @@
 #include "platform/files.h"
 
+#ifndef _WIN32
 #include <sys/stat.h>
 #include <unistd.h>
+#endif
 
+#include <chrono>
 #include <fstream>
 #include <random>
 #include <sstream>
+#include <thread>
 
 #include "platform/system.h"
 #include "platform/text.h"
@@ -29,20 +33,41 @@ struct Places {
 };
 
 std::optional<fs::path> user_folder(const char* variable, const Places& places) {
-  if (const auto folder = environment_variable(variable)) return *folder;
+  if (const auto folder = environment_variable(variable)) return path_from_utf8(*folder);
 #ifdef _WIN32
-  if (const auto folder = environment_variable(places.windows)) return *folder;
+  if (const auto folder = environment_variable(places.windows)) return path_from_utf8(*folder);
 #endif
   const auto home = environment_variable("HOME");
   if (!home) return std::nullopt;
 #ifdef __APPLE__
-  return fs::path(*home) / places.mac;
+  return path_from_utf8(*home) / places.mac;
 #else
-  return fs::path(*home) / places.other;
+  return path_from_utf8(*home) / places.other;
 #endif
 }
 
+std::error_code rename_over(const fs::path& from, const fs::path& to) {
+  std::error_code error;
+  fs::rename(from, to, error);
+#ifdef _WIN32
+  // Windows refuses while either is open, as it briefly is for a reader or a virus scanner. The pauses add up to 2 s.
+  using std::chrono::milliseconds;
+  for (milliseconds pause(1); error == std::errc::permission_denied && pause <= milliseconds(1024); pause *= 2) {
+    std::this_thread::sleep_for(pause);
+    fs::rename(from, to, error);
+  }
+#endif
+  return error;
+}
+
 }  // namespace
+
+std::string to_utf8(const fs::path& path) {
+  const std::u8string text = path.u8string();
+  return {text.begin(), text.end()};
+}
+
+fs::path path_from_utf8(std::string_view text) { return std::u8string(text.begin(), text.end()); }
 
 std::optional<std::string> read_file(const fs::path& file) {
   const std::ifstream input(file, std::ios::binary);
@@ -53,12 +78,12 @@ std::optional<std::string> read_file(const fs::path& file) {
 }
 
 std::error_code replace_file(const fs::path& file, std::string_view content) {
-  const fs::path partial = text("{}.{:08x}.partial", file.string(), std::random_device()());
+  const fs::path partial = fs::path(file).concat(text(".{:08x}.partial", std::random_device()()));
   std::error_code error = make_private_folder(file.parent_path());
   if (!error && !(std::ofstream(partial, std::ios::binary) << content << std::flush)) {
     error = {errno, std::generic_category()};
   }
-  if (!error) fs::rename(partial, file, error);
+  if (!error) error = rename_over(partial, file);
   if (std::error_code ignored; error) fs::remove(partial, ignored);
   return error;
 }

@@ -15,6 +15,8 @@ void Mutex::wait_for_lock() {
   });
 }
 
+void Mutex::wake_waiter() { state_.notify_one(); }
+
 void set_stand_aside(void (*stand_aside)(const std::function<void()>& wait)) { aside = stand_aside; }
 
 }  // namespace tenun

@@ -17,13 +17,15 @@ class Mutex {
     if (!state_.compare_exchange_strong(expected, State::Held, std::memory_order_acquire)) wait_for_lock();
   }
   void unlock() {
-    if (state_.exchange(State::Free) == State::Awaited) state_.notify_one();
+    if (state_.exchange(State::Free) == State::Awaited) wake_waiter();
   }
 
  private:
   enum class State : int32_t { Free, Held, Awaited };  // NOLINT(performance-enum-size): systems wait on 32 bits.
 
+  // Neither may be inline: libstdc++ counts waiters in a table of which each library has its own.
   void wait_for_lock();
+  void wake_waiter();
 
   std::atomic<State> state_ = State::Free;
 };

@@ -1,8 +1,9 @@
 #include "platform/process.h"
 
 #ifdef _WIN32
-#include <process.h>
 #include <windows.h>
+// It needs the one above.
+#include <shellapi.h>
 #else
 #include <dlfcn.h>
 #include <spawn.h>
@@ -16,16 +17,19 @@
 #include <vector>
 
 #include "platform/error.h"
+#include "platform/files.h"
 
 #ifdef __APPLE__
-extern char** environ;
+#include <crt_externs.h>
+// A library cannot link to the variable there.
+#define environ (*_NSGetEnviron())
 #endif
 
 namespace tenun {
 namespace {
 
 [[noreturn]] void refuse(const std::filesystem::path& program, int error) {
-  throw Error("cannot start {}: {}", program.string(), std::generic_category().message(error));
+  throw Error("cannot start {}: {}", to_utf8(program), std::system_category().message(error));
 }
 
 std::string timed_out(std::chrono::seconds time_limit) { return text("gave no answer for {} s", time_limit.count()); }
@@ -47,13 +51,22 @@ std::optional<std::string> run_program(const std::filesystem::path& program,
                                        std::span<const std::filesystem::path> arguments,
                                        std::chrono::seconds time_limit) {
   // They are joined into one line. No name of a file holds a quotation mark.
-  std::vector<std::wstring> words = {L'"' + program.native() + L'"'};
-  for (const std::filesystem::path& argument : arguments) words.push_back(L'"' + argument.native() + L'"');
-  std::vector<const wchar_t*> pointers(words.size() + 1);
-  for (size_t word = 0; word < words.size(); ++word) pointers[word] = words[word].c_str();
-  const intptr_t started = _wspawnv(_P_NOWAIT, program.c_str(), pointers.data());
-  if (started == -1) refuse(program, errno);
-  const auto child = reinterpret_cast<HANDLE>(started);
+  std::wstring line = L'"' + program.native() + L'"';
+  for (const std::filesystem::path& argument : arguments) {
+    const std::wstring& word = argument.native();
+    line += word.empty() || word.find_first_of(L" \t") != std::wstring::npos ? L" \"" + word + L'"' : L' ' + word;
+  }
+  STARTUPINFOW startup{};
+  startup.cb = sizeof startup;
+  startup.dwFlags = STARTF_USESTDHANDLES;
+  startup.hStdOutput = startup.hStdError = GetStdHandle(STD_ERROR_HANDLE);
+  PROCESS_INFORMATION started{};
+  // A program with windows would otherwise have a console flash up.
+  const DWORD flags = GetConsoleWindow() == nullptr ? CREATE_NO_WINDOW : 0;
+  if (!CreateProcessW(nullptr, line.data(), nullptr, nullptr, TRUE, flags, nullptr, nullptr, &startup, &started))
+    refuse(program, static_cast<int>(GetLastError()));
+  CloseHandle(started.hThread);
+  const HANDLE child = started.hProcess;
   const bool has_ended = WaitForSingleObject(child, static_cast<DWORD>(1000 * time_limit.count())) == WAIT_OBJECT_0;
   DWORD status = 0;
   has_ended ? GetExitCodeProcess(child, &status) : TerminateProcess(child, 1);
@@ -61,6 +74,17 @@ std::optional<std::string> run_program(const std::filesystem::path& program,
   if (!has_ended) return timed_out(time_limit);
   if (status != 0) return text("crashed (exit status {:#x})", status);
   return std::nullopt;
+}
+
+std::vector<std::filesystem::path> begin_helper_program(int /*count*/, char** /*arguments*/) {
+  SetConsoleCtrlHandler(nullptr, TRUE);
+  SetErrorMode(SEM_FAILCRITICALERRORS | SEM_NOGPFAULTERRORBOX);
+  // Those of `main` are in the legacy code page, which may lack their letters.
+  int count = 0;
+  wchar_t** words = CommandLineToArgvW(GetCommandLineW(), &count);
+  std::vector<std::filesystem::path> arguments(words + 1, words + count);
+  LocalFree(static_cast<void*>(words));
+  return arguments;
 }
 
 #else
@@ -74,7 +98,7 @@ std::filesystem::path library_folder() {
 std::optional<std::string> run_program(const std::filesystem::path& program,
                                        std::span<const std::filesystem::path> arguments,
                                        std::chrono::seconds time_limit) {
-  std::vector<std::string> words = {program.string()};
+  std::vector<std::string> words = {program};
   words.insert(words.end(), arguments.begin(), arguments.end());
   std::vector<char*> pointers(words.size() + 1);
   for (size_t word = 0; word < words.size(); ++word) pointers[word] = words[word].data();
@@ -99,6 +123,11 @@ std::optional<std::string> run_program(const std::filesystem::path& program,
   if (WIFSIGNALED(status)) return text("crashed ({})", std::string_view(strsignal(WTERMSIG(status))));
   if (WEXITSTATUS(status) != 0) return text("crashed (exit status {})", WEXITSTATUS(status));
   return std::nullopt;
+}
+
+std::vector<std::filesystem::path> begin_helper_program(int count, char** arguments) {
+  std::signal(SIGINT, SIG_IGN);
+  return {arguments + 1, arguments + count};
 }
 
 #endif

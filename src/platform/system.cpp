@@ -16,25 +16,28 @@
 #include <new>
 
 #include "platform/cgroup.h"
+#include "platform/files.h"
 
 namespace tenun {
 
 constexpr std::align_val_t kAlignment{64};
 
 std::optional<std::string> environment_variable(const char* name) {
+#ifdef _WIN32
+  // The C runtime's copy is in the legacy code page, and misses what another runtime in the process has set.
+  const std::filesystem::path wide_name = name;
+  std::wstring value(GetEnvironmentVariableW(wide_name.c_str(), nullptr, 0), L'\0');
+  value.resize(GetEnvironmentVariableW(wide_name.c_str(), value.data(), static_cast<DWORD>(value.size())));
+  if (value.empty()) return std::nullopt;
+  return to_utf8(value);
+#else
   const char* value = std::getenv(name);
   if (value == nullptr || *value == '\0') return std::nullopt;
   return value;
+#endif
 }
 
 void warn(std::string_view message) { std::cerr << "tenun: " << message << '\n'; }
-
-int64_t level2_cache_bytes() {
-#ifdef _SC_LEVEL2_CACHE_SIZE
-  if (const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) return bytes;
-#endif
-  return int64_t{512} << 10;
-}
 
 #ifdef _WIN32
 

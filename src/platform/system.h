@@ -14,9 +14,6 @@ std::optional<std::string> environment_variable(const char* name);
 /// Writes one line to the standard error stream.
 void warn(std::string_view message);
 
-/// The size of one core's second-level cache.
-int64_t level2_cache_bytes();
-
 size_t physical_memory();
 
 /// Memory aligned for any vector, on huge pages when it is large. Null when there is none to be had.

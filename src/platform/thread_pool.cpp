@@ -1,7 +1,7 @@
 #include "platform/thread_pool.h"
 
-#ifdef __linux__
-#include <pthread.h>
+#if defined(__x86_64__) || defined(_M_X64)
+#include <emmintrin.h>
 #endif
 
 #include <algorithm>
@@ -16,6 +16,7 @@
 
 #include "platform/cores.h"
 #include "platform/system.h"
+#include "platform/thread.h"
 
 namespace tenun {
 namespace {
@@ -44,8 +45,8 @@ int allowed_threads() {
 /// One turn of a wait. Now and then it gives way, in case the awaited thread has no core.
 void relax(int64_t turn) {
   if (turn % 512 == 511) return std::this_thread::yield();
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
+#if defined(__x86_64__) || defined(_M_X64)
+  _mm_pause();
 #elif defined(__aarch64__)
   asm volatile("yield");
 #endif
@@ -99,13 +100,7 @@ class Pool {
   /// The tasks of a thread that cannot be started are taken by the others.
   void start_threads(int threads) {
     try {
-      for (int thread = started_; thread < threads; ++thread) {
-        std::thread worker([this, thread] { serve(thread); });
-#ifdef __linux__
-        pthread_setname_np(worker.native_handle(), "tenun");
-#endif
-        worker.detach();
-      }
+      for (int thread = started_; thread < threads; ++thread) start_detached_thread([this, thread] { serve(thread); });
     } catch (const std::exception& error) {
       warn(std::string("running on fewer threads than cores: ") + error.what());
     }

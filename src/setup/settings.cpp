@@ -86,7 +86,7 @@ std::optional<Settings> read_settings(const std::filesystem::path& file) {
     if (!content) throw UsageError("cannot be read");
     return parse(*content);
   } catch (const UsageError& error) {
-    throw UsageError("the settings file {} {}. Run `tenun setup` to write it anew, or delete it.", file.string(),
+    throw UsageError("the settings file {} {}. Run `tenun setup` to write it anew, or delete it.", to_utf8(file),
                      error.what());
   }
 }
@@ -100,7 +100,7 @@ void write_settings(const std::filesystem::path& file, const Settings& settings)
       text("# Written by `tenun setup`.\nformat = {}\ndriver = {}\ndescription = {}\nordinal = {}\n", kFormat, driver,
            description, ordinal);
   if (const std::error_code error = replace_file(file, content)) {
-    throw UsageError("cannot write the settings file {}: {}", file.string(), error.message());
+    throw UsageError("cannot write the settings file {}: {}", to_utf8(file), error.message());
   }
 }
 

@@ -1,8 +1,8 @@
 #include <gtest/gtest.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
+#include <random>
 #include <thread>
 
 #include "backend/kernel/kernel_backend.h"
@@ -33,13 +33,15 @@ class Caches : public testing::Test {
 
   const fs::path folder_ =
       fs::path(testing::TempDir()) /
-      text("tenun-caches-{}-{}", getpid(), testing::UnitTest::GetInstance()->current_test_info()->name());
+      text("tenun-caches-{}-{}", std::random_device()(), testing::UnitTest::GetInstance()->current_test_info()->name());
 };
 
 TEST_F(Caches, AKernelOnDiskIsNotCompiledAgain) {
   EXPECT_EQ(compile_and_run(), 1);
   EXPECT_EQ(compile_and_run(), 0);
+#ifndef _WIN32
   EXPECT_EQ(fs::status(folder_).permissions(), fs::perms::owner_all);
+#endif
 }
 
 TEST_F(Caches, ADamagedEntryIsRebuilt) {
@@ -57,6 +59,7 @@ TEST_F(Caches, AFolderThatCannotBeWrittenCostsAWarning) {
   EXPECT_NE(testing::internal::GetCapturedStderr().find("TENUN_CACHE_DIR"), std::string::npos);
 }
 
+#ifndef _WIN32  // Its folders have lists of rights instead.
 TEST_F(Caches, AFolderThatOthersCanWriteIsNotTrusted) {
   compile_and_run();
   fs::permissions(folder_, fs::perms::all);
@@ -67,6 +70,7 @@ TEST_F(Caches, AFolderThatOthersCanWriteIsNotTrusted) {
   EXPECT_NE(warnings.find("other users can write"), std::string::npos);
   EXPECT_EQ(std::ranges::count(warnings, '\n'), 1);
 }
+#endif
 
 TEST_F(Caches, StayBelowTheirCapAndKeepWhatIsInUse) {
   constexpr int64_t kCap = 200'000;

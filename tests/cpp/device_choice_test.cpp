@@ -284,6 +284,14 @@ TEST(Probe, ReportsFromItsOwnProcess) {
 }
 
 TEST(Probe, OutlivesAProgramThatCrashesOrHangs) {
+#ifdef _WIN32
+  const auto run = [](const char* command, int seconds) {
+    return run_program("cmd", std::array<std::filesystem::path, 2>{"/c", command}, std::chrono::seconds(seconds));
+  };
+  EXPECT_EQ(run("exit 0", 60), std::nullopt);
+  EXPECT_EQ(run("exit 3", 60), "crashed (exit status 0x3)");
+  EXPECT_EQ(run("for /l %i in (1,1,2000000000) do @rem", 1), "gave no answer for 1 s");
+#else
   const auto run = [](const char* command) {
     return run_program("/bin/sh", std::array<std::filesystem::path, 2>{"-c", command}, std::chrono::seconds(1));
   };
@@ -291,6 +299,7 @@ TEST(Probe, OutlivesAProgramThatCrashesOrHangs) {
   EXPECT_EQ(run("exit 3"), "crashed (exit status 3)");
   EXPECT_THAT(run("kill -KILL $$"), testing::Optional(HasSubstr("crashed (Killed")));
   EXPECT_EQ(run("exec sleep 100"), "gave no answer for 1 s");
+#endif
   EXPECT_THAT([] { run_program("/no/such/program", {}, {}); }, ThrowsMessage<Error>(HasSubstr("cannot start")));
 }
 

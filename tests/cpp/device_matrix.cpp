@@ -1,6 +1,8 @@
 #include "device_matrix.h"
 
+#ifndef _WIN32
 #include <dlfcn.h>
+#endif
 
 #include <algorithm>
 #include <bit>
@@ -15,8 +17,8 @@
 #include "device/driver.h"
 #include "device_runner.h"
 #include "interpreter/interpreter.h"
+#include "mach_o_device.h"
 #include "platform/error.h"
-#include "platform/library.h"
 #include "platform/system.h"
 
 namespace tenun::test {
@@ -92,10 +94,7 @@ std::vector<std::string> split(std::string_view list, char separator) {
 }
 
 std::unique_ptr<Device> open_real_or_emulated(const std::string& name) {
-  if (name != "arm") return open_device(name);
-  Device* (*make)() = nullptr;
-  Library({"libarm_device.so"}, "Run `make test-arm`.").find(make, "make_arm_device");
-  return std::unique_ptr<Device>(make());
+  return name == "mach-o" ? make_mach_o_device() : open_device(name);
 }
 
 /// `make test` installs a driver for all but CUDA, so only that one may be missing.
@@ -110,12 +109,16 @@ bool is_expected(const Driver& driver) {
 /// `xla` is reached through Tenun's Python module. TENUN_TEST_PYTHON names the library of the interpreter to load it
 /// in.
 void start_python() {
+#ifdef _WIN32
+  throw UsageError("these tests cannot load Python on Windows");
+#else
   const std::optional<std::string> library = environment_variable("TENUN_TEST_PYTHON");
   void* python = library ? dlopen(library->c_str(), RTLD_NOW | RTLD_GLOBAL) : nullptr;
   if (python == nullptr) throw UsageError("no Python to load: tests/conformance/test_xla.py runs these tests on xla");
   reinterpret_cast<void (*)(int)>(dlsym(python, "Py_InitializeEx"))(0);
   reinterpret_cast<int (*)(const char*)>(dlsym(python, "PyRun_SimpleString"))("import tenun");
   reinterpret_cast<void* (*)()>(dlsym(python, "PyEval_SaveThread"))();
+#endif
 }
 
 std::unique_ptr<Backend> open_xla(std::span<const std::string> changes) {
@@ -177,6 +180,9 @@ std::vector<Variant> all_variants() {
   for (const char* name :
        {"cpu/neon/no-matmul-instructions", "cpu/avx2/short-dots/no-fma", "cpu/avx512/dots/cores64", "cpu/tiny-cache"})
     variants.push_back({name, 80});
+#ifdef __linux__
+  variants.push_back({"mach-o", 20});
+#endif
   variants.push_back({"interpreter", 100});
   for (const char* change :
        {"subgroup8/small-fragments/candidate1", "subgroup16/oblong-fragments/candidate2", "subgroup64/async/candidate3",

@@ -4,7 +4,9 @@
 #include "random_graph.h"
 
 #include <gtest/gtest.h>
+#ifndef _WIN32
 #include <unistd.h>
+#endif
 
 #include <csignal>
 #include <set>
@@ -30,6 +32,10 @@ std::string as_test(uint64_t seed, const Graph& graph) {
   return text("TEST_P(Schedules, Seed{}) {{\n  expect_agreement(backend(), R\"(\n{})\");\n}}\n", seed, to_text(graph));
 }
 
+#ifdef _WIN32
+// Its signals have no handlers that can be put back.
+using CrashNote = std::string;
+#else
 /// While it lives, a crash prints a note and then takes its usual course.
 class CrashNote {
  public:
@@ -54,6 +60,7 @@ class CrashNote {
   static inline std::array<struct sigaction, kSignals.size()> previous_;
   static inline std::string note_;
 };
+#endif
 
 class RandomGraphsOn : public DeviceTest {};
 INSTANTIATE_TEST_SUITE_P(Devices, RandomGraphsOn, testing::ValuesIn(all_variants()), variant_name);

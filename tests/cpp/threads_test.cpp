@@ -9,6 +9,7 @@
 #include <random>
 #include <thread>
 
+#include "environment.h"
 #include "ops/arithmetic.h"
 #include "platform/system.h"
 #include "platform/thread_pool.h"
@@ -28,9 +29,9 @@ void on_each_thread(const std::function<void(int)>& work) {
 /// TENUN_DEVICE may hold the device suite's list.
 void open_recorder_on_cpu() {
   const std::string given = environment_variable("TENUN_DEVICE").value_or("");
-  setenv("TENUN_DEVICE", "cpu", 1);
+  set_variable("TENUN_DEVICE", "cpu");
   Recorder::instance();
-  setenv("TENUN_DEVICE", given.c_str(), 1);
+  set_variable("TENUN_DEVICE", given);
 }
 
 Tensor filled(int64_t size, int32_t value) {
@@ -125,6 +126,21 @@ TEST(Threads, CutEachOthersGraphsAndShareAPendingValue) {
       ASSERT_EQ(read(total), std::vector<int32_t>(kSize, thread + 3 * step));
     }
   });
+}
+
+TEST(Threads, AMutexThatIsUnlockedOutsideTheCoreWakesItsWaiter) {
+  Mutex mutex;
+  bool has_locked = false;
+  mutex.lock();
+  std::thread waiter([&] {
+    const std::scoped_lock lock(mutex);
+    has_locked = true;
+  });
+  std::this_thread::sleep_for(std::chrono::milliseconds(50));  // By then it sleeps.
+  EXPECT_FALSE(has_locked);
+  mutex.unlock();
+  waiter.join();
+  EXPECT_TRUE(has_locked);
 }
 
 }  // namespace

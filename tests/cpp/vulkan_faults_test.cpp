@@ -14,6 +14,7 @@
 #include "device/driver.h"
 #include "device/submissions.h"
 #include "device/vulkan/api.h"
+#include "environment.h"
 #include "graph/parse.h"
 #include "kernel/builder.h"
 #include "loaded_kernel.h"
@@ -200,7 +201,7 @@ TEST_F(VulkanFaults, ALaterProcessGivesTheDriverWhatItSaved) {
 TEST(VulkanDeathTest, AMachineWithoutDriversIsToldWhatToInstall) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   const auto open_without_drivers = [] {
-    for (const char* name : {"VK_DRIVER_FILES", "VK_ICD_FILENAMES"}) setenv(name, "no-such-driver.json", 1);
+    for (const char* name : {"VK_DRIVER_FILES", "VK_ICD_FILENAMES"}) set_variable(name, "no-such-driver.json");
     try {
       open_device("vulkan");
     } catch (const DeviceError& error) {

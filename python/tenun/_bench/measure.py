@@ -4,16 +4,13 @@ import dataclasses
 import importlib
 import math
 import os
-import re
-import resource
-import sys
 import time
-from pathlib import Path
 
 import numpy as np
 
 from tenun import _core
 from tenun._bench.job import Announce, Array, Job, Prepared, Step, TokenRates
+from tenun._bench.memory import peak_process_bytes
 
 # Of the largest expected element. Rounding alone gives a hundredth of this or less.
 TOLERANCE = 1e-3
@@ -82,7 +79,7 @@ def time_job(job: Job, device: str | None, peer: str | None, announce: Announce)
         device=peer or _core.device_name(),
         speed=speed,
         compile_seconds=None if peer else _core.seconds_compiling(),
-        process_bytes=_peak_process_bytes(),
+        process_bytes=peak_process_bytes(),
         device_bytes=_core.peak_device_bytes() or None,  # Peers and `xla` allocate for themselves.
         fallbacks=counts["fallbacks"],
         kernels_on_host=counts["kernels_on_host"],
@@ -176,10 +173,3 @@ def _warm_up(step: Step, announce: Announce) -> tuple[list[Array], float]:
         announce("while warming up")
         step()
     return results, first
-
-
-def _peak_process_bytes() -> int:
-    if sys.platform == "darwin":
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    # On Linux, getrusage would count the peak of the parent process too.
-    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024

@@ -49,6 +49,8 @@ def run_in_child(work: Callable[[Announce], _Result], time_limit: float, on_step
 def _cause(exit_code: int | None) -> str:
     if exit_code is not None and exit_code < 0:
         return signal.strsignal(-exit_code) or f"signal {-exit_code}"
+    if exit_code is not None and exit_code >= 0xC0000000:  # The errors of Windows are known by such numbers.
+        return f"exit status {exit_code:#x}"
     return f"exit status {exit_code}"
 
 

@@ -1,10 +1,14 @@
 """`tenun run`"""
 
+import ctypes
 import os
 import shutil
+import signal
+import subprocess
 import sys
 import sysconfig
 from pathlib import Path
+from typing import NoReturn
 
 import click
 
@@ -22,7 +26,7 @@ def run(is_module: bool, device: str | None, program: str, arguments: tuple[str,
 
     PROGRAM is a Python script, or an installed command such as torchrun, accelerate, jupyter or python.
     """
-    variables = environment()
+    variables = environment(for_child=sys.platform == "win32")
     if device is not None:
         _check_driver(device)
         variables["TENUN_DEVICE"] = device
@@ -30,11 +34,20 @@ def run(is_module: bool, device: str | None, program: str, arguments: tuple[str,
     path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
     command = None if is_module or _is_script(Path(program)) else shutil.which(program, path=path)
     if command is None:
-        os.execve(sys.executable, [sys.executable, "-m" if is_module else "--", program, *arguments], variables)
+        _become([sys.executable, "-m" if is_module else "--", program, *arguments], variables)
+    _become([command, *arguments], variables | {"PATH": path})
+
+
+def _become(command: list[str], variables: dict[str, str]) -> NoReturn:
     try:
-        os.execve(command, [command, *arguments], variables | {"PATH": path})
+        if sys.platform != "win32":
+            os.execve(command[0], command, variables)
+        else:
+            # Windows cannot replace a process, so this one waits. Ctrl-C reaches both, and is the program's to answer.
+            signal.signal(signal.SIGINT, lambda *_: None)
+            sys.exit(ctypes.c_int32(subprocess.call(command, env=variables)).value)
     except OSError as error:
-        raise click.ClickException(f"cannot start {command}: {error.strerror}") from None
+        raise click.ClickException(f"cannot start {command[0]}: {error.strerror}") from None
 
 
 def _check_driver(device: str) -> None:
@@ -47,6 +60,8 @@ def _check_driver(device: str) -> None:
 def _is_script(path: Path) -> bool:
     if not path.is_file():
         return path.suffix == ".py" or (path / "__main__.py").is_file()
+    if path.suffix.lower() in (".bat", ".cmd"):
+        return False
     if path.suffix == ".py" or not os.access(path, os.R_OK | os.X_OK):
         return True
     with path.open("rb") as file:

@@ -25,10 +25,11 @@ _TAKEN_OVER = {
 }
 
 
-def environment() -> dict[str, str]:
-    """For the Python that is to replace this process, and for those that it starts."""
+def environment(for_child: bool = False) -> dict[str, str]:
+    """For the Python that is to be the first process, this one or a child, and for those that it starts."""
     paths = [str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH", "")]
-    return {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths)), _PROCESS: str(os.getpid())}
+    first = "next" if for_child else str(os.getpid())
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths)), _PROCESS: first}
 
 
 def start(way_in: str = "tenun run") -> None:

@@ -10,6 +10,7 @@
 #include "platform/interrupt.h"
 #include "platform/system.h"
 #include "platform/text.h"
+#include "platform/thread.h"
 #include "platform/thread_pool.h"
 
 namespace tenun {
@@ -33,11 +34,13 @@ void in_parallel(Jobs& jobs, CompileWatch& watch, const Work& work) {
     throw_if_interrupted();
     const auto start = std::chrono::steady_clock::now();
     parallel_for(std::min<int64_t>(batch, std::ssize(jobs) - first), [&](int64_t task, int /*thread*/) {
-      try {
-        work(jobs[first + task]);
-      } catch (...) {
-        failures[first + task] = std::current_exception();
-      }
+      with_large_stack([&] {
+        try {
+          work(jobs[first + task]);
+        } catch (...) {
+          failures[first + task] = std::current_exception();
+        }
+      });
     });
     if (watch.add(start, std::chrono::steady_clock::now())) {
       warn("compiling kernels for this program. They are kept on disk, so later runs start sooner.");

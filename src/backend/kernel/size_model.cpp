@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "graph/node_sizes.h"
+#include "platform/overflow.h"
 
 namespace tenun {
 namespace {
@@ -80,7 +81,7 @@ class Fitter {
     int64_t intercept = 0;
     for (size_t graph = 0; graph < values.size(); ++graph) {
       int64_t rest = 0;
-      if (__builtin_mul_overflow(slope, x.values[graph], &rest) || __builtin_sub_overflow(values[graph], rest, &rest))
+      if (multiply_overflows(slope, x.values[graph], rest) || subtract_overflows(values[graph], rest, rest))
         return std::nullopt;
       if (graph > 0 && rest != intercept) return std::nullopt;
       intercept = rest;

@@ -5,6 +5,7 @@
 #include "device/cpu/jit.h"
 #include "device/host_memory.h"
 #include "emit/llvm_object.h"
+#include "platform/cores.h"
 #include "platform/error.h"
 #include "platform/system.h"
 #include "platform/text.h"
@@ -54,7 +55,7 @@ Target host_target(const Processor& processor) {
 }
 
 struct CpuProgram final : Program {
-  std::unique_ptr<Jit::Code> code;
+  std::shared_ptr<void> code;
   int64_t tasks = 1;
   size_t arguments = 0;
 };
@@ -86,7 +87,7 @@ class CpuDevice final : public Device {
       scratch_stride_ = bytes;
     }
     auto program = std::make_unique<CpuProgram>();
-    program->code = jit_.load(name, binary);
+    program->code = load_object(name, binary);
     program->tasks = kernel.tasks;
     program->arguments = argument_count(kernel);
     return program;
@@ -113,7 +114,7 @@ class CpuDevice final : public Device {
       size_t arguments = 0;
       for (const Program* each : programs) {
         const auto& program = static_cast<const CpuProgram&>(*each);
-        calls_.push_back({program.code->address<KernelEntry>(), arguments});
+        calls_.push_back({reinterpret_cast<KernelEntry*>(program.code.get()), arguments});
         arguments += program.arguments;
       }
       pointers_.resize(arguments);
@@ -148,7 +149,6 @@ class CpuDevice final : public Device {
   Processor processor_ = allowed_processor();
   Target target_ = host_target(processor_);
   HostMemory memory_;
-  Jit jit_;
   std::shared_ptr<Buffer> scratch_ = memory_.allocate(0);
   size_t scratch_stride_ = 0;
 };

@@ -1,38 +1,13 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
 
 namespace tenun {
 
-/// Links object files into this process, with LLVM's ORC.
-class Jit {
- public:
-  /// An object's entry point. Destroying it unloads the object.
-  class Code {
-   public:
-    explicit Code(uintptr_t address) : address_(address) {}
-    virtual ~Code() = default;
-
-    template <typename Function>
-    Function* address() const {
-      return reinterpret_cast<Function*>(address_);  // NOLINT(performance-no-int-to-ptr)
-    }
-
-   private:
-    uintptr_t address_;
-  };
-
-  Jit();
-  ~Jit();
-
-  std::unique_ptr<Code> load(const std::string& entry, std::string_view object);
-
- private:
-  struct Session;
-  std::unique_ptr<Session> session_;
-};
+/// Links an object file of the system's own format (ELF, Mach-O or COFF) into this process, and gives the address of
+/// `entry`. The code is unloaded with the last copy of that.
+std::shared_ptr<void> load_object(const std::string& entry, std::string_view object);
 
 }  // namespace tenun

@@ -5,6 +5,7 @@
 
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/scope.h"
+#include "platform/overflow.h"
 #include "record/graph_builder.h"
 #include "record/trace.h"
 
@@ -59,7 +60,7 @@ int64_t plain_length(const Call& call) {
   if (step.to_double() == 0) throw UsageError("its step is zero");
   double count = std::ceil((limit.to_double() - start.to_double()) / step.to_double());
   if (int64_t span = 0; !is_float(start.dtype) && std::abs(count) < kMaxElements &&
-                        !__builtin_sub_overflow(limit.to_integer(), start.to_integer(), &span) && span != INT64_MIN) {
+                        !subtract_overflows(limit.to_integer(), start.to_integer(), span) && span != INT64_MIN) {
     count = static_cast<double>(ceil_div(span, step.to_integer()));
   }
   if (!(count < kMaxElements)) throw UsageError("it would have {} elements", count);

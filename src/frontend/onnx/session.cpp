@@ -7,6 +7,7 @@
 #include "frontend/onnx/scope.h"
 #include "platform/error.h"
 #include "platform/file_bytes.h"
+#include "platform/files.h"
 #include "platform/interrupt.h"
 #include "platform/thread_pool.h"
 #include "record/traced_function.h"
@@ -90,7 +91,7 @@ class Session::State {
   State(const Source& source, const SessionOptions& options)
       : threads_(options.threads), random_{options.seed.value_or(std::random_device()()), 0} {
     if (threads_ < 0) throw mistake("the number of threads cannot be {}", threads_);
-    const std::string name = source.file ? source.file->string() : "the model";
+    const std::string name = source.file ? to_utf8(*source.file) : "the model";
     try {
       model = parse(source);
       link(model);

@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "platform/error.h"
+#include "platform/files.h"
 #include "record/trace.h"
 
 namespace tenun::onnx {
@@ -159,7 +160,7 @@ const std::shared_ptr<const FileBytes>& WeightReader::open(const std::string& lo
   const auto outside = [&] {
     return UsageError("its external data {} lies outside the model's folder", in_quotes(location));
   };
-  const fs::path relative = fs::path(location).lexically_normal();
+  const fs::path relative = path_from_utf8(location).lexically_normal();
   if (relative.has_root_path() || (!relative.empty() && *relative.begin() == "..")) throw outside();
   const fs::path folder = fs::absolute(*source_.file).parent_path();
   std::error_code error;

@@ -3,13 +3,14 @@
 #include <numeric>
 
 #include "platform/error.h"
+#include "platform/overflow.h"
 
 namespace tenun::tile {
 
 int64_t add_multiple(int64_t a, int64_t factor, int64_t b) {
   constexpr int64_t kLimit = int64_t{1} << 62;
   int64_t result = 0;
-  if (__builtin_mul_overflow(factor, b, &result) || __builtin_add_overflow(a, result, &result) || result >= kLimit ||
+  if (multiply_overflows(factor, b, result) || add_overflows(a, result, result) || result >= kLimit ||
       result <= -kLimit) {
     throw UsageError("the arithmetic on these indices passes 2^62");
   }

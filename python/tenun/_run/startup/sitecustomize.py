@@ -12,6 +12,8 @@ if importlib.util.find_spec(__name__):  # The system's or the user's own, which 
     importlib.import_module(__name__)
 sys.modules.setdefault(__name__, this)
 
+if os.environ.get("_TENUN_RUN_PROCESS") == "next":
+    os.environ["_TENUN_RUN_PROCESS"] = str(os.getpid())
 if importlib.util.find_spec("tenun"):  # A child may be another installation of Python.
     importlib.import_module("tenun._run").start()
 elif os.environ.get("_TENUN_RUN_PROCESS") == str(os.getpid()):
