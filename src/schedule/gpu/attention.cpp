@@ -108,8 +108,10 @@ struct Sides {
 
 Demands demands_of(const AttentionNest& parts, const Target& target) {
   const AttentionNest::Product& first = parts.products[0];
-  return {parts.nest.terms[first.result].dtype, matrix_unit_for(parts.nest, *first.reduction, target),
-          std::ssize(parts.products), parts.has_softmax()};
+  std::optional<MatmulInstruction> unit = matrix_unit_for(parts.nest, *first.reduction, target);
+  // It would not pay for the second sweep that matrix units need.
+  if (unit && is_plain_f32(*unit)) unit.reset();
+  return {parts.nest.terms[first.result].dtype, unit, std::ssize(parts.products), parts.has_softmax()};
 }
 
 Tilings tilings_of(const AttentionNest& parts, const Schedule& schedule, const Target& target) {

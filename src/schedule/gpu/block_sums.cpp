@@ -25,6 +25,8 @@ BlockSums::BlockSums(LoopWriter& writer, const Tiling& tiling, const std::vector
     member_ = parts[2];
   }
   for (const DType dtype : dtypes) lanes_ = std::min(lanes_, builder_.target().lanes(dtype));
+  // A fragment has a vector of sums for each thread.
+  if (tiling.uses_fragments()) lanes_ = std::min(lanes_, static_cast<int>(tiling.unit.m * tiling.unit.n / tiling.team));
   const int64_t count =
       tiling.own_height * tiling.own_width / (tiling.uses_fragments() ? tiling.unit.m * tiling.unit.n : lanes_);
   for (const DType dtype : dtypes) {

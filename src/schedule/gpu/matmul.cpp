@@ -51,7 +51,12 @@ class Tiler {
   std::vector<Schedule> schedules() const {
     std::vector<Schedule> result;
     if (unit_) result = best({8, 16, 32, 64}, {unit_->k, 2 * unit_->k}, target_.subgroup_threads);
-    return result.empty() ? best({1, 2, 4, 8}, {4, 8, 16, 32}, 1) : result;
+    if (!result.empty() && !is_plain_f32(*unit_)) return result;
+    // Such a unit gains little enough that the tuner should try both ways.
+    result.resize(std::min(result.size(), kCandidates / 2));
+    std::ranges::copy(best({1, 2, 4, 8}, {4, 8, 16, 32}, 1), std::back_inserter(result));
+    result.resize(std::min(result.size(), kCandidates));
+    return result;
   }
 
  private:

@@ -9,10 +9,12 @@ namespace tenun::gpu {
 
 std::optional<MatmulInstruction> matrix_unit_for(const Nest& nest, const Reduction& matmul, const Target& target) {
   if (matmul.factors.size() != 2) return std::nullopt;
-  const DType left = nest.terms[matmul.factors[0]].dtype;
-  if (left == DType::F32 && !matmul.allows_tf32) return std::nullopt;
-  return target.matmul_instruction(left, nest.terms[matmul.factors[1]].dtype, accumulator_type(nest, matmul));
+  const std::optional<MatmulInstruction> unit = target.matmul_instruction(
+      nest.terms[matmul.factors[0]].dtype, nest.terms[matmul.factors[1]].dtype, accumulator_type(nest, matmul));
+  return unit == kTf32Mma && !matmul.allows_tf32 ? std::nullopt : unit;
 }
+
+bool is_plain_f32(const MatmulInstruction& unit) { return unit.left == DType::F32 && unit != kTf32Mma; }
 
 DType shared_type(const Nest& nest, const Reduction& matmul, size_t factor, const Tiling& tiling) {
   return tiling.uses_fragments() ? nest.terms[matmul.factors[factor]].dtype : accumulator_type(nest, matmul);

@@ -24,6 +24,9 @@ struct Tiling {
 
 /// The matrix unit that takes this matmul's factors, if there is one.
 std::optional<MatmulInstruction> matrix_unit_for(const Nest& nest, const Reduction& matmul, const Target& target);
+/// Whether a unit multiplies F32 in full, as Apple's does. It then uses the threads' own multipliers, and saves only
+/// registers and loads.
+bool is_plain_f32(const MatmulInstruction& unit);
 
 /// The type in which shared memory holds a factor: its own for a matrix unit, and otherwise that of the sums.
 DType shared_type(const Nest& nest, const Reduction& matmul, size_t factor, const Tiling& tiling);
