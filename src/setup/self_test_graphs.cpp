@@ -155,6 +155,16 @@ constexpr auto kGraphs = std::to_array<SelfTestGraph>({
       %b = input f32[83,68]
       %y = contract f32[70,68] %a %b sum over [83] (i0,i2) (i2,i1)
       return %y)"},
+    {"precision of a matmul", kQuick, Sample::Fractions, 4 * kFewRoundings, R"(
+      %a = input f32[72,16]
+      %b = input f32[16,64]
+      %y = contract f32[72,64] %a %b sum over [16] (i0,i2) (i2,i1)
+      return %y)"},
+    {"precision of a transposed float16 matmul", kQuick, Sample::Fractions, 16 * kFewRoundings, R"(
+      %a = input f16[32,72]
+      %b = input f16[32,64]
+      %y = contract f32[72,64] %a %b sum over [32] (i2,i0) (i2,i1)
+      return %y)"},
     {"long, transposed matmul", kFull, Sample::Whole, 0, R"(
       %a = input f32[2100,20]
       %b = input f32[24,2100]
