@@ -5,6 +5,7 @@
 
 #include "device/cpu/cpu_device.h"
 #include "device/cuda/cuda_device.h"
+#include "device/metal/metal_device.h"
 #include "device/opencl/opencl_device.h"
 #include "device/vulkan/vulkan_device.h"
 #include "platform/error.h"
@@ -25,6 +26,7 @@ std::span<const Driver> drivers() {
   static constexpr std::array kDrivers = {
       Driver{"cpu", list_cpu_devices, open_cpu_device},
       Driver{"cuda", list_cuda_devices, open_cuda_device},
+      Driver{"metal", list_metal_devices, open_metal_device},
       Driver{"vulkan", list_vulkan_devices, open_vulkan_device},
       Driver{"opencl", list_opencl_devices, open_opencl_device},
   };

@@ -246,7 +246,7 @@ class Printer {
       case Op::Min: return convert(text("{}({}, {})", op, x, y), dtype);
       case Op::Div:
       case Op::Shr: return convert(text("{} {} {}", x, symbol(op), y), dtype);
-      // GLSL leaves the remainder of negative numbers undefined.
+      // GLSL and Metal leave the remainder of negative numbers undefined.
       case Op::Rem:
         return is_signed_integer(dtype) ? convert(text("{0} - {0} / {1} * {1}", x, y), dtype) : text("{} % {}", a, b);
       default: return wrap(text("{} {} {}", a, symbol(op), b), dtype);

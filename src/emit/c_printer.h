@@ -13,7 +13,7 @@ namespace tenun {
 /// also takes Bool.
 class Dialect {
  public:
-  /// The names of what both languages have.
+  /// The names of what all of them have.
   struct Words {
     std::string_view exact;  ///< Before the declaration of a float whose operation must be done as written.
     std::string_view abs;

@@ -18,6 +18,7 @@
 
 #include "device/cuda/gpu.h"
 #include "device/driver.h"
+#include "device/metal/gpu.h"
 #include "device/vulkan/api.h"
 #include "emit/llvm_ptx.h"
 #include "emit/spirv.h"
@@ -64,6 +65,16 @@ Format intel_opencl(int64_t units, std::vector<MatmulInstruction> matmul_instruc
   return {target, "cl", [=](const auto& kernel, const auto& name) { return opencl_source(kernel, name, target); }};
 }
 
+Format apple_metal() {
+  const Target target = metal::target_of({.name = "Apple M1",
+                                          .is_apple_silicon = true,
+                                          .has_bfloat = true,
+                                          .has_unified_memory = true,
+                                          .shared_bytes = 32 << 10,
+                                          .max_buffer_bytes = int64_t{8} << 30});
+  return {target, "metal", [=](const auto& kernel, const auto& name) { return metal_source(kernel, name, target); }};
+}
+
 Format vulkan_driver() {
   // A driver that compiles for an absent GPU has no means to submit work or to wait for it.
   auto& api = const_cast<vulkan::Api&>(vulkan::vk());
@@ -81,6 +92,7 @@ Format vulkan_driver() {
 
 Format find_format(std::string_view name) {
   if (name == "driver") return vulkan_driver();
+  if (name == "metal") return apple_metal();
   // An Iris Xe and an Arc A770.
   if (name == "tgllp") return intel_opencl(96, {});
   if (name == "dg2") return intel_opencl(512, {half_dpas(DType::F16, 8), half_dpas(DType::BF16, 8)});

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import importlib.util
 import os
+import sys
 from collections.abc import Callable, Iterable
 
 import click
@@ -59,9 +60,10 @@ def make_console(stderr: bool = False) -> Console:
 
 
 def drivers_of_interest() -> list[str]:
-    """Few machines have a TPU, so `xla` is left out unless JAX is installed or TENUN_DEVICE asks for it."""
-    wants_xla = importlib.util.find_spec("jax") or os.environ.get("TENUN_DEVICE", "").startswith("xla")
-    return [driver for driver in _core.driver_names() if driver != "xla" or wants_xla]
+    """Leaves out `xla` unless JAX is installed, and `metal` unless this is a Mac, but not what TENUN_DEVICE names."""
+    is_likely = {"xla": importlib.util.find_spec("jax") is not None, "metal": sys.platform == "darwin"}
+    named = os.environ.get("TENUN_DEVICE", "").partition(":")[0]
+    return [driver for driver in _core.driver_names() if is_likely.get(driver, True) or driver == named]
 
 
 def survey(drivers: Iterable[str], time_limit: float) -> Survey:
