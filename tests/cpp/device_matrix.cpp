@@ -97,10 +97,10 @@ std::unique_ptr<Device> open_real_or_emulated(const std::string& name) {
   return name == "mach-o" ? make_mach_o_device() : open_device(name);
 }
 
-/// `make test` installs a driver for all but CUDA, so only that one may be missing.
+/// `make test` installs a driver for all but CUDA and Metal, so only those may be missing.
 bool is_expected(const Driver& driver) {
   try {
-    return driver.name != "cuda" || !driver.list().empty();
+    return (driver.name != "cuda" && driver.name != "metal") || !driver.list().empty();
   } catch (const DeviceError&) {
     return false;
   }

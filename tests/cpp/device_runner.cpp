@@ -47,7 +47,8 @@ bool may_flush(Backend& backend, Scalar number) {
   if (!(size > 0 && size < (is_double ? 0x1p-1022 : 0x1p-126))) return false;
   const auto entry = std::ranges::find(backends, &backend, [](const auto& each) { return each.second.get(); });
   const std::string_view name = entry == backends.end() ? std::string_view() : entry->first;
-  if (!name.starts_with("vulkan") && !name.starts_with("opencl")) return name.starts_with("xla");
+  if (!name.starts_with("vulkan") && !name.starts_with("opencl") && !name.starts_with("metal"))
+    return name.starts_with("xla");
   static std::map<std::pair<const Backend*, bool>, bool> flushes;
   const auto [known, is_new] = flushes.try_emplace({&backend, is_double});
   if (is_new) {

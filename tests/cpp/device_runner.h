@@ -22,7 +22,7 @@ Elements download(Backend& backend, const ValueType& type, const Stored& stored)
 std::vector<Elements> run_once(Backend& backend, const Graph& graph, const std::vector<Elements>& inputs);
 
 /// Whether the device may take this number for zero, or give zero for it. XLA does so with subnormal numbers, and has
-/// no switch against it. Drivers of Vulkan and OpenCL may, if they do it in a plain sum. No other device may.
+/// no switch against it. Drivers of Vulkan, OpenCL and Metal may, if they do it in a plain sum. No other device may.
 bool may_flush(Backend& backend, Scalar number);
 
 }  // namespace tenun::test
