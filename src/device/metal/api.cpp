@@ -1,5 +1,6 @@
 #include "device/metal/api.h"
 
+#include "platform/error.h"
 #include "platform/library.h"
 #include "platform/system.h"
 
@@ -9,7 +10,13 @@ namespace {
 constexpr uint64_t kUtf8Encoding = 4;
 
 /// Other systems have only the tests' double, which is one library.
-Library open(const char* path) { return {{path, "libmetal_double.so"}, "Only macOS has Metal."}; }
+Library open(const char* path) {
+  try {
+    return {{path, "libmetal_double.so"}, ""};
+  } catch (const DeviceError&) {
+    throw DeviceError("Only macOS has Metal.");
+  }
+}
 
 Api load() {
   const Library metal = open("/System/Library/Frameworks/Metal.framework/Metal");
