@@ -310,7 +310,7 @@ TEST_P(EachMetalGpu, NoDownloadSucceedsAfterAFailure) {
   const auto lost = upload({0, 0});
   const auto later = upload({0, 0});
   device().wait();
-  control().failing_commit = 0;
+  control().fails_next_commit = true;
   steps.launch(input, lost);
   steps.launch(lost, later);
   const auto fails = ThrowsMessage<DeviceError>(HasSubstr("GPU Timeout"));
@@ -340,9 +340,10 @@ TEST_F(MetalDriver, WaitsForMemoryThatWorkStillHolds) {
 }
 
 TEST_F(MetalDriver, BorrowsMappedPagesAndOutlastsTheirReaders) {
-  constexpr size_t kBytes = 1 << 17;
+  constexpr size_t kFloats = 1 << 15;
+  constexpr size_t kBytes = kFloats * sizeof(float);
   auto* pages = static_cast<float*>(mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-  std::iota(pages, pages + kBytes / sizeof(float), 0);
+  std::iota(pages, pages + kFloats, 0);
   mprotect(pages, kBytes, PROT_READ);
   const auto borrow = [&](size_t first, bool is_mapped) {
     return device().memory().borrow(std::as_bytes(std::span(pages + first, 20'001)), is_mapped);

@@ -16,16 +16,16 @@ using Selector = struct OpaqueSelector*;
 
 /// MTLSize
 struct Extent {
-  uint64_t width = 1;
-  uint64_t height = 1;
-  uint64_t depth = 1;
+  uint64_t width;
+  uint64_t height;
+  uint64_t depth;
 };
 
 /// NSOperatingSystemVersion
 struct SystemVersion {
-  int64_t major_version = 0;
-  int64_t minor_version = 0;
-  int64_t patch_version = 0;
+  int64_t major_version;
+  int64_t minor_version;
+  int64_t patch_version;
 };
 
 // None returns a struct or a float, for which Intel's Macs would need other functions than objc_msgSend.

@@ -11,8 +11,8 @@ namespace {
 constexpr int64_t kFamilyApple7 = 1007;
 constexpr int64_t kBufferSlots = 31;
 /// macOS 11, which brought 64-bit integers in buffers. It gives this number to programs that were built before it.
-constexpr SystemVersion kOldestSystem = {10, 16};
-constexpr SystemVersion kSystemWithBfloat = {14};
+constexpr SystemVersion kOldestSystem = {10, 16, 0};
+constexpr SystemVersion kSystemWithBfloat = {14, 0, 0};
 
 /// Metal does not say how many threads run at once, so this is only the order of magnitude for the kind of GPU.
 int64_t resident_threads(const Traits& traits) {

@@ -14,6 +14,8 @@ constexpr uint64_t kStatusError = 5;
 /// The GPU sees nothing of a command buffer until it is committed, so a long sequence takes several.
 constexpr int kMaxDispatches = 64;
 
+Extent line_of(int64_t count) { return {static_cast<uint64_t>(count), 1, 1}; }
+
 }  // namespace
 
 bool has_ended(Id command_buffer) {
@@ -57,7 +59,7 @@ void Queue::bind(std::span<const std::byte> bytes, size_t slot) {
 
 void Queue::dispatch(const Pipeline& pipeline, int64_t threadgroups) {
   api().set_pipeline(encoder(), pipeline.state.get());
-  api().dispatch(encoder(), {static_cast<uint64_t>(threadgroups)}, {static_cast<uint64_t>(pipeline.threads)});
+  api().dispatch(encoder(), line_of(threadgroups), line_of(pipeline.threads));
   needs_barrier_ = is_concurrent_;
   if (++dispatches_ == kMaxDispatches) commit();
 }

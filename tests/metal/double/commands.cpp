@@ -2,6 +2,7 @@
 #include <cstring>
 #include <deque>
 #include <ranges>
+#include <utility>
 
 #include "devices.h"
 #include "threads.h"
@@ -109,7 +110,7 @@ Id compute_encoder(Id self, uint64_t dispatch_type) {
 void commit(Id self) {
   Commands& commands = open_commands(self);
   commands.status = kCommitted;
-  commands.will_fail = control().failing_commit >= 0 && control().failing_commit-- == 0;
+  commands.will_fail = std::exchange(control().fails_next_commit, false);
   as<QueueObject>(commands.queue.get()).committed.push_back(hold(self));
 }
 

@@ -29,7 +29,7 @@ struct Control {
   size_t memory_bytes = size_t{4} << 30;
   size_t foreign_bytes = 0;        ///< That other programs hold.
   uint64_t pipeline_threads = 0;   ///< Unless zero, no pipeline allows more.
-  int failing_commit = -1;         ///< After so many more command buffers, one fails and does nothing.
+  bool fails_next_commit = false;  ///< That command buffer then does nothing, and later ones run.
   std::set<std::string> refusals;  ///< Selectors whose next call gives nil.
 
   /// Otherwise, a broken rule ends the process.
