@@ -6,7 +6,7 @@ namespace tenun {
 namespace {
 
 template <typename Ask>
-[[gnu::noinline]] void ask_or_sleep(const Ask& ask) {
+NB_NOINLINE void ask_or_sleep(const Ask& ask) {
   struct Sleeper {
     bool is_refused = true;
     ~Sleeper() {
@@ -18,6 +18,15 @@ template <typename Ask>
 }
 
 }  // namespace
+
+bool has_gil() {
+#ifdef Py_LIMITED_API
+  // The stable ABI lacks PyGILState_Check. From Python 3.12 on, only a thread with the GIL has a current state.
+  return PyThreadState_GetDict() != nullptr;
+#else
+  return PyGILState_Check() != 0;
+#endif
+}
 
 WithoutGil::~WithoutGil() {
   ask_or_sleep([this] { PyEval_RestoreThread(state_); });

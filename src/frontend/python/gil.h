@@ -4,6 +4,8 @@
 
 namespace tenun {
 
+bool has_gil();
+
 // Python ends a daemon thread that asks for the GIL after its own end, by unwinding the thread's stack. That would
 // abort the process at the first destructor, so with these guards the thread sleeps until the process is gone.
 

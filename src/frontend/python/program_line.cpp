@@ -24,21 +24,25 @@ bool is_among(const std::vector<std::string>& prefixes, std::string_view file) {
 
 std::string file_of(PyFrameObject* frame) {
   const nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
-  return nb::cast<nb::bytes>(code.attr("co_filename").attr("encode")("utf-8", "backslashreplace")).c_str();
+  const nb::object name = code.attr("co_filename");
+  const auto encoded = nb::steal<nb::bytes>(PyUnicode_AsEncodedString(name.ptr(), "utf-8", "backslashreplace"));
+  if (!encoded.is_valid()) throw nb::python_error();
+  return encoded.c_str();
 }
 
 std::string find_line() {
   if (!nb::is_alive() || PyGILState_GetThisThreadState() == nullptr) return "";
   const WithGil lock;
   std::string in_library;
-  for (nb::object held = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame())); held.is_valid();) {
+  // The stable ABI lacks PyFrame_GetBack.
+  for (nb::object held = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame())); held.is_valid() && !held.is_none();
+       held = held.attr("f_back")) {
     auto* frame = reinterpret_cast<PyFrameObject*>(held.ptr());
     if (const std::string file = file_of(frame); !is_among(frameworks, file)) {
       std::string line = text("{}:{}", file, PyFrame_GetLineNumber(frame));
       if (!is_among(libraries, file)) return in_library.empty() ? line : text("{}, by way of {}", line, in_library);
       if (in_library.empty()) in_library = std::move(line);
     }
-    held = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetBack(frame)));
   }
   return in_library;
 }

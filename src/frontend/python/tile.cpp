@@ -8,8 +8,6 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include <algorithm>
-
 #include "frontend/python/gil.h"
 #include "frontend/tile/program.h"
 #include "record/traced_function.h"
@@ -30,11 +28,14 @@ using PythonArgument = std::variant<bool, int64_t, double, Given>;
 HostArray to_array(const Given& given) {
   const auto& [name, integers, bytes] = given;
   const Shape shape = to_sizes(integers);
-  const auto* dtype = std::ranges::find(kDTypes, name, [](DType each) { return to_text(each); });
-  if (dtype == kDTypes.end() || (bytes && ValueType{*dtype, shape}.bytes() != static_cast<int64_t>(bytes->size()))) {
-    throw InternalError("the bytes are no {}{}", name, shape);
+  for (const DType dtype : kDTypes) {
+    if (to_text(dtype) != name) continue;
+    if (!bytes) return {{dtype, shape}};
+    if (ValueType{dtype, shape}.bytes() == static_cast<int64_t>(bytes->size())) {
+      return {{dtype, shape}, reinterpret_cast<const std::byte*>(bytes->data())};
+    }
   }
-  return {{*dtype, shape}, bytes ? reinterpret_cast<const std::byte*>(bytes->data()) : nullptr};
+  throw InternalError("the bytes are no {}{}", name, shape);
 }
 
 Scalar to_number(const PythonArgument& number) {

@@ -24,7 +24,7 @@ namespace {
 using xla::Handle;
 
 void stand_aside(const std::function<void()>& wait) {
-  if (!nb::is_alive() || PyGILState_Check() == 0) return wait();
+  if (!nb::is_alive() || !has_gil()) return wait();
   const WithoutGil released;
   wait();
 }

@@ -18,8 +18,6 @@
 namespace tenun::bridge {
 namespace {
 
-using torch::autograd::SavedVariable;
-
 /// Of the input, the weight and the bias.
 using Gradients = std::tuple<at::Tensor, at::Tensor, at::Tensor>;
 using Wanted = std::array<bool, 3>;
@@ -61,6 +59,48 @@ Gradients gradients_of(const at::Tensor& input, const at::Tensor& gradient, cons
   });
 }
 
+bool is_common_case(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias) {
+  if (!is_plain(input, input) || !is_plain(weight, input) || is_watched()) return false;
+  const at::ScalarType type = input.scalar_type();
+  const bool is_native_float = type == at::kFloat || type == at::kDouble || type == at::kHalf || type == at::kBFloat16;
+  const bool sizes_agree = input.dim() > 0 && weight.dim() == 2 && input.size(-1) == weight.size(1);
+  if (!is_native_float || !sizes_agree || !input.is_contiguous()) return false;
+  return !bias.defined() || (is_plain(bias, input) && bias.sizes() == weight.sizes().slice(0, 1));
+}
+
+at::Tensor record_linear(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias) {
+  return run_as("linear", input, [&] {
+    const ops::Tf32Scope precision = matmul_precision();
+    const int64_t count = row_count(input);
+    at::DimVector sizes(input.sizes());
+    sizes.pop_back();
+    const bool is_flat = count == 1 || std::ranges::count(sizes, count) > 0;
+    const Tensor rows = is_flat ? read(input) : read_rows(input);
+    sizes.push_back(weight.size(0));
+    return wrap_reshaped(ops::linear(rows, read(weight), read(bias)), sizes);
+  });
+}
+
+at::Tensor linear_below_autograd(const at::Tensor& input, const at::Tensor& weight,
+                                 const std::optional<at::Tensor>& given_bias) {
+  const at::Tensor bias = given_bias.value_or(at::Tensor());
+  if (!is_common_case(input, weight, bias)) return at::native::linear(input, weight, given_bias);
+  return record_linear(input, weight, bias);
+}
+
+#ifdef _WIN32
+
+/// PyTorch's DLLs do not export the methods of its node, so training takes the pieces.
+at::Tensor linear_with_gradients(const at::Tensor& input, const at::Tensor& weight,
+                                 const std::optional<at::Tensor>& bias) {
+  const bool needs_node = needs_gradient(input) || needs_gradient(weight) || (bias && needs_gradient(*bias));
+  return needs_node ? at::native::linear(input, weight, bias) : linear_below_autograd(input, weight, bias);
+}
+
+#else
+
+using torch::autograd::SavedVariable;
+
 /// PyTorch's own node, which compiled autograd knows, but without the call of `linear_backward` that few transforms do.
 struct LinearBackward final : torch::autograd::generated::LinearBackward0 {
   torch::autograd::variable_list apply(torch::autograd::variable_list&& gradients) override {
@@ -91,35 +131,6 @@ at::Tensor alias_of(const at::Tensor& tensor, const torch::autograd::Edge& edge)
   return alias;
 }
 
-bool is_common_case(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias) {
-  if (!is_plain(input, input) || !is_plain(weight, input) || is_watched()) return false;
-  const at::ScalarType type = input.scalar_type();
-  const bool is_native_float = type == at::kFloat || type == at::kDouble || type == at::kHalf || type == at::kBFloat16;
-  const bool sizes_agree = input.dim() > 0 && weight.dim() == 2 && input.size(-1) == weight.size(1);
-  if (!is_native_float || !sizes_agree || !input.is_contiguous()) return false;
-  return !bias.defined() || (is_plain(bias, input) && bias.sizes() == weight.sizes().slice(0, 1));
-}
-
-at::Tensor record_linear(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias) {
-  return run_as("linear", input, [&] {
-    const ops::Tf32Scope precision = matmul_precision();
-    const int64_t count = row_count(input);
-    at::DimVector sizes(input.sizes());
-    sizes.pop_back();
-    const bool is_flat = count == 1 || std::ranges::count(sizes, count) > 0;
-    const Tensor rows = is_flat ? read(input) : read_rows(input);
-    sizes.push_back(weight.size(0));
-    return wrap_reshaped(ops::linear(rows, read(weight), read(bias)), sizes);
-  });
-}
-
-at::Tensor linear_below_autograd(const at::Tensor& input, const at::Tensor& weight,
-                                 const std::optional<at::Tensor>& given_bias) {
-  const at::Tensor bias = given_bias.value_or(at::Tensor());
-  if (!is_common_case(input, weight, bias)) return at::native::linear(input, weight, given_bias);
-  return record_linear(input, weight, bias);
-}
-
 at::Tensor linear_with_gradients(const at::Tensor& input, const at::Tensor& weight,
                                  const std::optional<at::Tensor>& given_bias) {
   const at::Tensor bias = given_bias.value_or(at::Tensor());
@@ -142,6 +153,8 @@ at::Tensor linear_with_gradients(const at::Tensor& input, const at::Tensor& weig
   torch::autograd::set_history(result, node);
   return result;
 }
+
+#endif
 
 TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, library) { library.impl("linear", TORCH_FN(linear_with_gradients)); }
 

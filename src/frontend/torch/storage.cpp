@@ -210,9 +210,9 @@ bool have_same_elements_in_same_order(const at::Tensor& a, const at::Tensor& b) 
 }  // namespace
 
 DType to_dtype(at::ScalarType type) {
-  const auto* found = std::ranges::find(kScalarTypes, type);
-  if (found == kScalarTypes.end()) throw Unsupported();
-  return kDTypes[found - kScalarTypes.begin()];
+  const size_t index = std::ranges::find(kScalarTypes, type) - kScalarTypes.begin();
+  if (index == kScalarTypes.size()) throw Unsupported();
+  return kDTypes[index];
 }
 
 at::ScalarType to_scalar_type(DType dtype) { return kScalarTypes[static_cast<size_t>(dtype)]; }
