@@ -97,6 +97,20 @@ def test_the_bridge_to_the_oldest_pytorch_is_built_once(wheel, tmp_path):
     environment.check_demo()
 
 
+def test_a_release_passes_auditwheel_and_serves_an_earlier_pytorch_with_no_compiler(wheel, tmp_path):
+    environment = Environment(tmp_path, "auditwheel", "patchelf", "pip", "wheel")
+    add = [environment.python, ROOT / "scripts/add_bridges.py", wheel, "--to", tmp_path, "--torch", "2.15.0"]
+    subprocess.run(add, check=True)
+    path = f"{environment.python.parent}{os.pathsep}{os.environ['PATH']}"
+    repair = "-m auditwheel repair --exclude libtorch_cpu.so --exclude libc10.so --wheel-dir repaired"
+    environment.run(*repair.split(), wheel.name, PATH=path)
+    (repaired,) = tmp_path.glob("repaired/*manylinux*.whl")
+    assert repaired.stat().st_size < 30e6
+    assert not [name for name in zipfile.ZipFile(repaired).namelist() if re.match(r"tenun\.libs/.", name)]
+    environment.install(repaired, "torch==2.15.0")
+    assert environment.run("-c", GRADIENT, CXX="absent") == "[0.0, 2.0, 4.0]\n"
+
+
 def test_pip_builds_it_from_the_repository(tmp_path):
     environment = Environment(tmp_path, f"git+file://{ROOT}")
     environment.check_without_framework()
