@@ -42,8 +42,4 @@ target_include_directories(tenun_torch SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/core
 target_link_directories(tenun_torch PRIVATE ${torch_folder}/lib)
 target_link_libraries(tenun_torch PRIVATE tenun torch_cpu c10)
 target_precompile_headers(tenun_torch PRIVATE src/frontend/torch/precompiled.h)
-if(MSVC)
-  target_compile_definitions(tenun_torch PRIVATE NOMINMAX)
-  target_compile_options(tenun_torch PRIVATE /bigobj /utf-8)
-endif()
 list(APPEND package_libraries tenun_torch)

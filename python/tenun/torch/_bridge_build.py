@@ -1,4 +1,4 @@
-"""Names and compiles a bridge. The flags are those of cmake/bridge.cmake.
+"""Names and compiles a bridge. The flags are those that CMake gives the bridge of cmake/bridge.cmake.
 
 CMake and the scripts for releases load this file by its path, so it imports only the standard library.
 """
@@ -83,7 +83,9 @@ class Msvc(Compiler):
     """Microsoft's compiler, or clang-cl."""
 
     def flags(self, includes: Sequence[Path]) -> Command:
-        flags = ["/nologo", "/std:c++20", "/O2", "/DNDEBUG", "/DNOMINMAX", "/MD", "/EHsc", "/bigobj", "/utf-8", "/w"]
+        flags = ["/nologo", "/std:c++20", "/O2", "/MD", "/EHsc", "/fp:precise", "/bigobj", "/utf-8", "/w"]
+        flags += ["/permissive-", "/Zc:__cplusplus", "/Zc:inline", "/Zc:preprocessor"]
+        flags += ["/DNDEBUG", "/DNOMINMAX", "/DWIN32_LEAN_AND_MEAN"]
         return [*flags, "/I.", *(f"/I{folder}" for folder in includes)]
 
     def precompile(self, folder: Path) -> Command:
