@@ -55,13 +55,14 @@ SHARDED = sh -c 'seq 0 $$(($(SHARDS) - 1)) | xargs -P $(SHARDS) -I @ env GTEST_T
 
 .NOTPARALLEL:
 .PHONY: demo test bench conformance format install lint tidy test-cpp test-sanitized test-python test-emitted test-validated \
-  test-cuda test-windows test-arm test-macos test-oclgrind test-threads wheel gpu-kit gpu-stats ptxas recent-mesa linters cpp-tests
+  test-cuda test-metal test-metal-driver test-portable test-windows test-arm test-macos test-oclgrind test-threads wheel \
+  gpu-kit gpu-stats ptxas recent-mesa linters cpp-tests
 
 demo: install
 	@$(SYSTEM) dataset
 	$(BIN)/python examples/train_vgg16.py $(DEMO_DATA) $(ARGS)
 
-STAGES := install cpp-tests lint test-cpp test-cuda test-python test-emitted test-validated test-oclgrind test-sanitized tidy
+STAGES := install cpp-tests lint test-cpp test-cuda test-metal-driver test-python test-emitted test-validated test-oclgrind test-sanitized tidy
 test:
 	@scripts/run-stages.sh "$(MAKE)" $(STAGES)
 
@@ -80,7 +81,7 @@ else
 endif
 
 conformance: CUDA_GRAPHS := 1000
-conformance: cpp-tests recent-mesa test-cuda test-arm test-macos test-windows test-threads wheel ptxas
+conformance: cpp-tests recent-mesa test-cuda test-metal test-arm test-portable test-threads wheel ptxas
 	@$(SYSTEM) dataset
 	@$(UV_INSTALL) --group test --group libraries --group onnx-libraries $(SAME_TORCH)
 	$(FRESH_CACHE) $(BIN)/python -m pytest -q tests/conformance
@@ -130,12 +131,27 @@ ifeq ($(shell uname),Linux)
 	  $(SHARDED) build/release/tenun_tests --gtest_brief=1 --gtest_filter='Devices/*'
 endif
 
+# On the test double of Metal, which only Linux has.
+test-metal-driver: cpp-tests
+ifeq ($(shell uname),Linux)
+	build/release/metal_tests --gtest_brief=1 --gtest_filter='-Slow*'
+endif
+
+test-metal: cpp-tests
+ifeq ($(shell uname),Linux)
+	$(FRESH_CACHE) build/release/metal_tests --gtest_brief=1
+	$(FRESH_CACHE) LD_LIBRARY_PATH=build/release/metal_double TENUN_DEVICE=metal,metal:1 TENUN_TEST_GRAPHS=60 \
+	  $(SHARDED) build/release/tenun_tests --gtest_brief=1 --gtest_filter='Devices/*:Targets/Attention.*/metal*'
+endif
+
+test-portable: test-macos test-windows
+
 # The core built for another system, and run there under emulation or only linked. The first `test-windows` builds LLVM.
 test-windows test-arm test-macos: test-%: $(BIN)/uv
 ifeq ($(shell uname -sm),Linux x86_64)
 	@$(SYSTEM) build test cross $*
 	@$(UV_INSTALL) --group build --group test $(if $(filter macos,$*),'ziglang~=0.17.0')
-	scripts/cross-build.sh $*
+	$(foreach system,$(if $(filter macos,$*),macos-arm macos-intel,$*),scripts/cross-build.sh $(system) &&) true
 	$(BIN)/python -m pytest -q --numprocesses $(SHARDS) tests/systems/test_$*.py
 endif
 

@@ -37,7 +37,7 @@ if(WIN32)
   list(JOIN microsoft_names | microsoft)
   file(CONFIGURE OUTPUT ${export_file} @ONLY CONTENT [=[_Z(N|NK|T.N)(@itanium@)|[?]([?]_?[0-9A-Z])?([A-Za-z_0-9]+[@])*(@microsoft@)[@][@]]=])
   set(definitions ${PROJECT_BINARY_DIR}/tenun.def)
-  file(GENERATE OUTPUT ${definitions}.objects CONTENT "$<JOIN:$<TARGET_OBJECTS:tenun>,\n>\n")
+  file(GENERATE OUTPUT ${definitions}.objects CONTENT "$<JOIN:$<FILTER:$<TARGET_OBJECTS:tenun>,INCLUDE,[.]obj$>,\n>\n")
   add_custom_command(TARGET tenun PRE_LINK VERBATIM
                      COMMAND ${CMAKE_COMMAND} -DOBJECTS=${definitions}.objects -DPATTERN=${export_file} -DNM=${CMAKE_NM}
                              -DOUTPUT=${definitions} -P ${CMAKE_CURRENT_LIST_DIR}/list_exports.cmake)

@@ -4,8 +4,9 @@
 #     prefix/   what the core is made from, which is built once
 #     python/   that system's Python from conda-forge, with Tenun's wheel installed
 #     tenun/    the C++ tests
+#     dist/     the wheel, which for macOS lacks LLVM
 #
-#     cross-build.sh windows|arm
+#     cross-build.sh windows|arm|macos-arm|macos-intel
 set -euo pipefail
 
 system=$1
@@ -13,9 +14,15 @@ folder=$PWD/build/$system
 toolchain=$PWD/cmake/toolchains/$system.cmake
 uv=.venv/bin/uv
 python_version=3.12
+unset CXX
 # The results are only tested, and this takes half the time of a release's.
 optimization=-O1
-unset CXX
+if [[ $system == macos-* ]]; then
+  optimization=-O0
+  # Zig has a cache of its own.
+  unset CMAKE_CXX_COMPILER_LAUNCHER
+  export ZIG_GLOBAL_CACHE_DIR=$PWD/build/zig ZIG_LOCAL_CACHE_DIR=$PWD/build/zig
+fi
 
 build_dependencies() {
   cmake -S cmake/dependencies -B "$folder/dependencies" --toolchain "$toolchain" --install-prefix "$folder/prefix" \
@@ -36,21 +43,34 @@ unpack_llvm() {
   rm -r "$apt"
 }
 
+# The host's headers, and an archive with nothing in it.
+stand_in_for_llvm() {
+  mkdir -p "$folder/prefix/include" "$folder/prefix/lib"
+  ln -sf "$(llvm-config-19 --includedir)"/llvm{,-c} "$folder/prefix/include/"
+  llvm-ar-19 crs --format=darwin "$folder/prefix/lib/libLLVMCore.a"
+}
+
+prefixes=$folder/prefix
+python=(-DPython_INCLUDE_DIR="$folder/python/include/python$python_version")
+packages=$folder/python/lib/python$python_version/site-packages
 case $system in
   windows)
-    build_dependencies
-    conda_platform=win-64 wheel_platform=win-amd64 uv_platform=x86_64-pc-windows-msvc
-    prefixes=$folder/prefix
+    conda_platform=win-64 wheel_platform=win_amd64 uv_platform=x86_64-pc-windows-msvc
     python=(-DPython_INCLUDE_DIR="$folder/python/include" -DPython_LIBRARY="$folder/python/libs/python${python_version/./}.lib")
     packages=$folder/python/Lib/site-packages
+    build_dependencies
     ;;
   arm)
+    conda_platform=linux-aarch64 wheel_platform=linux_aarch64 uv_platform=aarch64-manylinux_2_28
+    prefixes+=";$folder/llvm/usr/lib/llvm-19;$folder/llvm/usr"
     build_dependencies -DWITH_LLVM=OFF
     unpack_llvm
-    conda_platform=linux-aarch64 wheel_platform=linux-aarch64 uv_platform=aarch64-manylinux_2_28
-    prefixes="$folder/prefix;$folder/llvm/usr/lib/llvm-19;$folder/llvm/usr"
-    python=(-DPython_INCLUDE_DIR="$folder/python/include/python$python_version")
-    packages=$folder/python/lib/python$python_version/site-packages
+    ;;
+  macos-*)
+    conda_platform=osx-arm64 wheel_platform=macosx_14_0_arm64
+    [[ $system == macos-arm ]] || conda_platform=osx-64 wheel_platform=macosx_14_0_x86_64
+    build_dependencies -DWITH_LLVM=OFF
+    [[ -e $folder/prefix/lib/libLLVMCore.a ]] || stand_in_for_llvm
     ;;
 esac
 
@@ -63,11 +83,12 @@ fi
 
 settings=(-DCMAKE_TOOLCHAIN_FILE="$toolchain" -DCMAKE_PREFIX_PATH="$prefixes" -DCMAKE_CXX_FLAGS_RELEASE="$optimization -DNDEBUG"
   -DTENUN_TESTS=OFF -DTENUN_EXPORT_INTERNALS=OFF "${python[@]}")
-_PYTHON_HOST_PLATFORM=$wheel_platform $uv build --wheel --clear --out-dir "$folder/dist" --python .venv/bin/python \
-  --no-build-isolation -C build-dir="$folder/tenun" -C wheel.py-api= -C wheel.tags="cp${python_version/./}-none-${wheel_platform/-/_}" \
+$uv build --wheel --clear --out-dir "$folder/dist" --python .venv/bin/python \
+  --no-build-isolation -C build-dir="$folder/tenun" -C wheel.py-api= -C wheel.tags="cp${python_version/./}-none-$wheel_platform" \
   "${settings[@]/#/--config-setting=cmake.args=}"
+[[ $system != macos-* ]] || exit 0
 $uv pip install --quiet --target "$packages" --python-platform $uv_platform --python-version $python_version --only-binary :all: \
-  --reinstall-package tenun "$folder"/dist/*.whl pytest onnx==1.22.0
+  --reinstall-package tenun "$folder"/dist/*.whl pytest onnx==1.22.0 onnxruntime
 
 cmake -B "$folder/tenun" -DTENUN_TESTS=ON -DTENUN_EXPORT_INTERNALS=ON --log-level=WARNING
 cmake --build "$folder/tenun" --target tenun_tests

@@ -20,7 +20,7 @@ apt_packages() {
       echo libvulkan-dev glslang-dev glslang-tools spirv-tools opencl-c-headers libprotozero-dev
       ;;
     test)
-      echo libgtest-dev libgmock-dev
+      echo libgtest-dev libgmock-dev "clang-$llvm"
       echo mesa-vulkan-drivers vulkan-validationlayers spirv-cross
       echo ocl-icd-libopencl1 pocl-opencl-icd oclgrind
       ;;

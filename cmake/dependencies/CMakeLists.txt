@@ -21,6 +21,8 @@ if(OPTIMIZATION)
   list(APPEND settings "-DCMAKE_CXX_FLAGS_RELEASE=${OPTIMIZATION} -DNDEBUG")
 endif()
 
+set(nothing ${CMAKE_COMMAND} -E true)
+
 # `file` is an upstream archive in Debian's pool, which serves the versions that the tests run with. The other arguments
 # are ExternalProject's.
 function(dependency name file sha256 licence)
@@ -32,7 +34,8 @@ function(dependency name file sha256 licence)
 endfunction()
 
 function(headers name file sha256 licence)
-  dependency(${name} ${file} ${sha256} ${licence} CONFIGURE_COMMAND "" BUILD_COMMAND "" INSTALL_COMMAND ${CMAKE_COMMAND} -E ${ARGN})
+  dependency(${name} ${file} ${sha256} ${licence} CONFIGURE_COMMAND ${nothing} BUILD_COMMAND ${nothing}
+             INSTALL_COMMAND ${CMAKE_COMMAND} -E ${ARGN})
 endfunction()
 
 headers(fmt f/fmtlib/fmtlib_9.1.0+ds1.orig.tar.gz 84ce1c2d0be3a9863935137969dcec6970125caac032f82474640bfc81463583
@@ -80,6 +83,6 @@ if(WITH_LLVM)
   dependency(LLVM l/llvm-toolchain-19/llvm-toolchain-19_19.1.7.orig.tar.xz
              ae498f3bc58ae2d9f64ef5f0c035c4240152bf015a5b7738b15c22e93bdc97ce llvm/LICENSE.TXT SOURCE_SUBDIR llvm
              LIST_SEPARATOR | CMAKE_ARGS ${settings} ${llvm_settings} -DLLVM_TARGETS_TO_BUILD=${native}|NVPTX
-             -DCMAKE_OPTIMIZE_DEPENDENCIES=ON -DCMAKE_PROJECT_LLVM_INCLUDE=${CMAKE_CURRENT_LIST_DIR}/precompile_llvm.cmake
-             BUILD_COMMAND ${CMAKE_COMMAND} --build . --target ${libraries} install-llvm-headers INSTALL_COMMAND "")
+             -DLLVM_DISABLE_ASSEMBLY_FILES=ON -DCMAKE_OPTIMIZE_DEPENDENCIES=ON -DCMAKE_PROJECT_LLVM_INCLUDE=${CMAKE_CURRENT_LIST_DIR}/precompile_llvm.cmake
+             BUILD_COMMAND ${CMAKE_COMMAND} --build . --target ${libraries} install-llvm-headers INSTALL_COMMAND ${nothing})
 endif()

@@ -1,4 +1,4 @@
-# Clang for the system that `triple` names. It links with `linker_flags`, and finds nothing of the host's.
+# Clang for the system that `triple` names. It links with `linker_flags`.
 
 set(CMAKE_C_COMPILER clang-19)
 set(CMAKE_CXX_COMPILER clang++-19)
@@ -8,8 +8,4 @@ foreach(kind EXE SHARED MODULE)
   set(CMAKE_${kind}_LINKER_FLAGS_INIT "-fuse-ld=lld ${linker_flags}")
 endforeach()
 
-set(CMAKE_FIND_ROOT_PATH /usr/${triple} ${CMAKE_PREFIX_PATH})
-set(CMAKE_FIND_ROOT_PATH_MODE_PROGRAM NEVER)
-foreach(kind LIBRARY INCLUDE PACKAGE)
-  set(CMAKE_FIND_ROOT_PATH_MODE_${kind} ONLY)
-endforeach()
+include(${CMAKE_CURRENT_LIST_DIR}/find_in_prefixes.cmake)

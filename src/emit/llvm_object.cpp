@@ -2,6 +2,7 @@
 
 #include <llvm/ADT/StringMap.h>
 #include <llvm/Config/llvm-config.h>
+#include <llvm/IR/Module.h>
 #include <llvm/Support/ErrorHandling.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/TargetParser/Host.h>
@@ -65,7 +66,12 @@ size_t scratch_bytes(const kernel::Kernel& kernel) { return scratch_offsets(kern
 
 std::string emit_object(const kernel::Kernel& kernel, const std::string& name, const Processor& processor,
                         const Target& target) {
-  return compile_module(name, processor, [&](llvm::Module& module) { add_kernel(module, kernel, name, target); });
+  return compile_module(name, processor, [&](llvm::Module& module) {
+    // A branch cannot reach the C library on Apple silicon, and the loader makes no stubs there.
+    const llvm::Triple triple(processor.triple);
+    if (triple.isAArch64() && triple.isOSBinFormatMachO()) module.setRtLibUseGOT();
+    add_kernel(module, kernel, name, target);
+  });
 }
 
 }  // namespace tenun

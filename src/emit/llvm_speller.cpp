@@ -154,7 +154,10 @@ llvm::Value* LlvmSpeller::dot(const Instruction& instruction, llvm::Value* a, ll
   if (std::ranges::count(target_.matmul_instructions, wanted) > 0) return native_dot(ir_, wanted, a, b, sums);
   // A processor that lacks the instruction can still run the kernels of one that has it.
   const auto widened = [&](llvm::Value* factor, DType dtype, int first, int step) {
-    return convert(ir_.CreateShuffleVector(factor, llvm::createStrideMask(first, step, type.lanes)), dtype, type);
+    llvm::Value* lanes = ir_.CreateShuffleVector(factor, llvm::createStrideMask(first, step, type.lanes));
+    if (dtype != DType::BF16) return convert(lanes, dtype, type);
+    return ir_.CreateBitCast(ir_.CreateShl(ir_.CreateZExt(lanes, type_of({DType::U32, type.lanes})), 16),
+                             type_of(type));
   };
   for (int step = 0; step < wanted.k; ++step) {
     llvm::Value* x = widened(a, left.dtype, step, 0);

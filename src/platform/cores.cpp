@@ -102,10 +102,13 @@ int allowed_cores() {
   return count_deserving(all);
 }
 
+/// Higher for a faster core. It follows the flags, where older headers have no name for it.
+BYTE efficiency_class(const PROCESSOR_RELATIONSHIP& core) { return reinterpret_cast<const BYTE*>(&core)[1]; }
+
 int64_t level2_share() {
   std::optional<PROCESSOR_RELATIONSHIP> fastest;
   for_each_record(RelationProcessorCore, [&](const Record& record) {
-    if (!fastest || record.Processor.EfficiencyClass > fastest->EfficiencyClass) fastest = record.Processor;
+    if (!fastest || efficiency_class(record.Processor) > efficiency_class(*fastest)) fastest = record.Processor;
   });
   const std::optional<CACHE_RELATIONSHIP> cache = fastest ? cache_of(fastest->GroupMask[0], 2) : std::nullopt;
   if (!cache) return 0;

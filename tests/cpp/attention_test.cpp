@@ -195,14 +195,21 @@ TEST(SymbolicAttention, ServesOtherLengths) {
   for (const char* variant : {"cpu", "interpreter"}) expect_solved_at_many_lengths(device(variant));
 }
 
-INSTANTIATE_TEST_SUITE_P(Targets, Attention,
-                         testing::Values(Variant{"cpu"}, Variant{"cpu/neon"}, Variant{"cpu/avx2/no-fma/cores64"},
-                                         Variant{"interpreter"},
-                                         Variant{"interpreter/no-matmul-instructions/candidate1"}, Variant{"cpu/dots"},
-                                         Variant{"interpreter/subgroup16/oblong-fragments/candidate2"},
-                                         Variant{"interpreter/candidate3"}, Variant{"cpu/without-fuse"},
-                                         Variant{"interpreter/without-inline_elementwise"}),
-                         variant_name);
+std::vector<Variant> targets() {
+  std::vector<Variant> variants;
+  for (const char* name :
+       {"cpu", "cpu/neon", "cpu/avx2/no-fma/cores64", "interpreter", "interpreter/no-matmul-instructions/candidate1",
+        "cpu/dots", "interpreter/subgroup16/oblong-fragments/candidate2", "interpreter/candidate3", "cpu/without-fuse",
+        "interpreter/without-inline_elementwise"}) {
+    variants.push_back({name});
+  }
+  // A GPU fuses attention only if the scores outgrow its cache.
+  for (const Variant& plain : plain_variants()) {
+    if (plain.name.starts_with("metal")) variants.push_back({plain.name + "/tiny-cache"});
+  }
+  return variants;
+}
+INSTANTIATE_TEST_SUITE_P(Targets, Attention, testing::ValuesIn(targets()), variant_name);
 
 TEST(HostKernels, TakeOverAttentionWhoseAxesAreMasked) {
   const int64_t before = stats().kernels_on_host;

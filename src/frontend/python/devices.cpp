@@ -46,7 +46,7 @@ std::vector<std::string_view> types_of(const DeviceInfo& info) {
 std::vector<std::string_view> matrix_types_of(const DeviceInfo& info) {
   std::vector<std::string_view> names;
   for (const MatmulInstruction& each : info.target.matmul_instructions) {
-    if (each.m > 1) names.push_back(each.left == DType::F32 ? "tf32" : to_text(each.left));
+    if (each.m > 1) names.push_back(each == kTf32Mma ? "tf32" : to_text(each.left));
   }
   return names;
 }

@@ -20,8 +20,8 @@ constexpr int64_t kMinGrowth = 8;
 /// So few keys fit one block, which is never skipped.
 constexpr int64_t kMaxUnskippedKeys = 64;
 
-/// Enough for a kernel's own arrays, beside the third of them that a mask's expression may take.
-constexpr int64_t kMinArguments = 32;
+/// Enough for a kernel's own twelve arrays, beside the third of them that a mask's or dropout's expression may take.
+constexpr int64_t kMinArguments = 30;
 
 int64_t score_bytes(const Graph& graph, const Node& node) {
   const Shape& queries = graph[node.operands[kQuery]].shape();
