@@ -152,7 +152,7 @@ ifeq ($(shell uname -sm),Linux x86_64)
 	@$(SYSTEM) build test cross $*
 	@$(UV_INSTALL) --group build --group test $(if $(filter macos,$*),'ziglang~=0.17.0')
 	$(foreach system,$(if $(filter macos,$*),macos-arm macos-intel,$*),scripts/cross-build.sh $(system) &&) true
-	$(BIN)/python -m pytest -q --numprocesses $(SHARDS) tests/systems/test_$*.py
+	$(if $(filter windows,$*),xvfb-run -a) $(BIN)/python -m pytest -q --numprocesses $(SHARDS) tests/systems/test_$**.py
 endif
 
 # The drivers have tests of their own here, but compile too slowly to repeat the device suite. PoCL is the only OpenCL driver,

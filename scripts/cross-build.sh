@@ -17,8 +17,12 @@ python_version=3.12
 unset CXX
 # The results are only tested, and this takes half the time of a release's.
 optimization=-O1
+strictness=
 if [[ $system == macos-* ]]; then
   optimization=-O0
+  # Nothing here compiles with Microsoft's compiler, so this build also refuses what that would: GNU's extensions, and
+  # the iterators of arrays and string views as pointers.
+  strictness="-pedantic-errors -D_LIBCPP_ABI_USE_WRAP_ITER_IN_STD_ARRAY -D_LIBCPP_ABI_USE_WRAP_ITER_IN_STD_STRING_VIEW"
   # Zig has a cache of its own.
   unset CMAKE_CXX_COMPILER_LAUNCHER
   export ZIG_GLOBAL_CACHE_DIR=$PWD/build/zig ZIG_LOCAL_CACHE_DIR=$PWD/build/zig
@@ -43,11 +47,11 @@ unpack_llvm() {
   rm -r "$apt"
 }
 
-# The host's headers, and an archive with nothing in it.
+# The host's headers, and archives with nothing in them.
 stand_in_for_llvm() {
   mkdir -p "$folder/prefix/include" "$folder/prefix/lib"
   ln -sf "$(llvm-config-19 --includedir)"/llvm{,-c} "$folder/prefix/include/"
-  llvm-ar-19 crs --format=darwin "$folder/prefix/lib/libLLVMCore.a"
+  for name in LLVMCore zstd z; do llvm-ar-19 crs --format=darwin "$folder/prefix/lib/lib$name.a"; done
 }
 
 prefixes=$folder/prefix
@@ -58,6 +62,7 @@ case $system in
     conda_platform=win-64 wheel_platform=win_amd64 uv_platform=x86_64-pc-windows-msvc
     python=(-DPython_INCLUDE_DIR="$folder/python/include" -DPython_LIBRARY="$folder/python/libs/python${python_version/./}.lib")
     packages=$folder/python/Lib/site-packages
+    prefixes+=";$folder/python"
     build_dependencies
     ;;
   arm)
@@ -70,18 +75,18 @@ case $system in
     conda_platform=osx-arm64 wheel_platform=macosx_14_0_arm64
     [[ $system == macos-arm ]] || conda_platform=osx-64 wheel_platform=macosx_14_0_x86_64
     build_dependencies -DWITH_LLVM=OFF
-    [[ -e $folder/prefix/lib/libLLVMCore.a ]] || stand_in_for_llvm
+    stand_in_for_llvm
     ;;
 esac
 
 if [[ ! -d $folder/python ]]; then
   command -v micromamba >/dev/null || { echo "The other system's Python comes through micromamba: install that first." >&2 && exit 1; }
   micromamba create --quiet --yes --prefix "$folder/python" --platform $conda_platform --channel conda-forge python=$python_version
-  # Windows takes it for the folder Lib.
-  [[ $system != windows ]] || rm -r "$folder/python/lib"
+  # Windows takes the first for the folder Lib. The second crashes Wine 8, and Python does without it.
+  [[ $system != windows ]] || rm -r "$folder/python/lib" "$folder/python/DLLs/_wmi.pyd"
 fi
 
-settings=(-DCMAKE_TOOLCHAIN_FILE="$toolchain" -DCMAKE_PREFIX_PATH="$prefixes" -DCMAKE_CXX_FLAGS_RELEASE="$optimization -DNDEBUG"
+settings=(-DCMAKE_TOOLCHAIN_FILE="$toolchain" -DCMAKE_PREFIX_PATH="$prefixes" -DCMAKE_CXX_FLAGS_RELEASE="$optimization -DNDEBUG $strictness"
   -DTENUN_TESTS=OFF -DTENUN_EXPORT_INTERNALS=OFF "${python[@]}")
 $uv build --wheel --clear --out-dir "$folder/dist" --python .venv/bin/python \
   --no-build-isolation -C build-dir="$folder/tenun" -C wheel.py-api= -C wheel.tags="cp${python_version/./}-none-$wheel_platform" \

@@ -92,7 +92,7 @@ jobs:
           $BUILDER cmake -B "$RUNNER_TEMP/tests" -DCMAKE_PREFIX_PATH="$PWD/build/prefix" -DCMAKE_BUILD_TYPE=Release \
             -DTENUN_TESTS=ON -DTENUN_PYTHON=OFF
           $BUILDER cmake --build "$RUNNER_TEMP/tests" --target tenun_tests
-          $BUILDER env TENUN_DEVICE=cpu "$RUNNER_TEMP/tests/tenun_tests" --gtest_brief=1
+          $BUILDER env TENUN_DEVICE=cpu "$RUNNER_TEMP/tests/tenun_tests" --gtest_brief=1 --gtest_filter='-Vulkan*:OpenCl.*'
 
       - name: Build and test the wheels
         run: |

@@ -1,6 +1,8 @@
 # For macOS from Linux. The package `ziglang` has Clang, Apple's C headers, libc++ and a linker. `triple` names the system.
 
 set(CMAKE_SYSTEM_NAME Darwin)
+# CMake takes the host for a Mac that is too old for run paths.
+set(CMAKE_SHARED_LIBRARY_RUNTIME_C_FLAG -Wl,-rpath,)
 file(GLOB zig ${CMAKE_CURRENT_LIST_DIR}/../../.venv/lib/python3*/site-packages/ziglang/zig)
 set(CMAKE_C_COMPILER ${zig} cc -target ${triple})
 set(CMAKE_CXX_COMPILER ${zig} c++ -target ${triple})
@@ -9,8 +11,7 @@ find_program(CMAKE_RANLIB llvm-ranlib-19 NO_CMAKE_FIND_ROOT_PATH)
 find_program(CMAKE_STRIP llvm-strip-19 NO_CMAKE_FIND_ROOT_PATH)
 find_program(CMAKE_INSTALL_NAME_TOOL llvm-install-name-tool-19 NO_CMAKE_FIND_ROOT_PATH)
 
-# The iterators of arrays and string views are no pointers, as with Microsoft's library, which nothing here can compile with.
-set(CMAKE_CXX_FLAGS_INIT "-g0 -fno-sanitize=undefined -D_LIBCPP_ABI_USE_WRAP_ITER_IN_STD_ARRAY -D_LIBCPP_ABI_USE_WRAP_ITER_IN_STD_STRING_VIEW")
+set(CMAKE_CXX_FLAGS_INIT "-g0 -fno-sanitize=undefined")
 # There is no LLVM to link. The tests look at what is left open.
 set(CMAKE_SHARED_LINKER_FLAGS_INIT "-undefined dynamic_lookup")
 

@@ -1,7 +1,7 @@
 #include "check/estimate.h"
 
 #include <array>
-#include <cfloat>
+#include <limits>
 
 #include "graph/evaluate.h"
 
@@ -9,8 +9,12 @@ namespace tenun::check {
 namespace {
 
 /// A driver may take anything smaller for zero.
-double min_normal(DType dtype) { return dtype == DType::F64 ? DBL_MIN : FLT_MIN; }
-double greatest(DType dtype) { return dtype == DType::F64 ? DBL_MAX : FLT_MAX; }
+double min_normal(DType dtype) {
+  return dtype == DType::F64 ? std::numeric_limits<double>::min() : std::numeric_limits<float>::min();
+}
+double greatest(DType dtype) {
+  return dtype == DType::F64 ? std::numeric_limits<double>::max() : std::numeric_limits<float>::max();
+}
 
 /// How far a device may be from the host's result, in roundings.
 double roundings_of(Op op) {

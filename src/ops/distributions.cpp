@@ -1,7 +1,7 @@
 #include "ops/distributions.h"
 
-#include <cfloat>
 #include <cmath>
+#include <limits>
 #include <numbers>
 #include <utility>
 
@@ -39,7 +39,10 @@ Tensor log_gamma_draw(RandomStream stream, const Tensor& concentration) {
   return log(centre) + chosen - where(is_small, shrinking, constant(centre, 0));
 }
 
-Tensor min_normal(const Tensor& like) { return constant(like, like.dtype() == DType::F64 ? DBL_MIN : FLT_MIN); }
+Tensor min_normal(const Tensor& like) {
+  return constant(like,
+                  like.dtype() == DType::F64 ? std::numeric_limits<double>::min() : std::numeric_limits<float>::min());
+}
 
 }  // namespace
 
@@ -75,7 +78,10 @@ Tensor random_gamma(const RandomStream& stream, const Tensor& concentration) {
 Tensor random_dirichlet(const RandomStream& stream, const Tensor& concentration) {
   const Tensor shares = softmax(log_gamma_draw(stream, concentration), -1);
   const Tensor least = min_normal(shares);
-  return clamp(shares, least, constant(shares, 1 - (shares.dtype() == DType::F64 ? DBL_EPSILON : FLT_EPSILON) / 2));
+  return clamp(shares, least,
+               constant(shares, 1 - (shares.dtype() == DType::F64 ? std::numeric_limits<double>::epsilon()
+                                                                  : std::numeric_limits<float>::epsilon()) /
+                                        2));
 }
 
 Tensor random_categories(const RandomStream& stream, const Tensor& weights, int64_t count, bool replaces) {

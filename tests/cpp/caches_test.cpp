@@ -80,6 +80,9 @@ TEST_F(Caches, StayBelowTheirCapAndKeepWhatIsInUse) {
   disk.put(favourite, "code");
   for (int each = 0; each < 600; ++each) {
     disk.put(digest(std::to_string(each)), std::string(1000, 'x'));
+    // Some systems keep a file's time only to the second.
+    const auto earlier = fs::file_time_type::clock::now() - std::chrono::minutes(600 - each);
+    fs::last_write_time(folder_ / to_text(digest(std::to_string(each))), earlier);
     ASSERT_EQ(disk.find(favourite), "code");
   }
   EXPECT_LE(disk.shrink(INT64_MAX).bytes, kCap);

@@ -43,7 +43,7 @@ def test_it_does_what_python_does(tmp_path, start, ending):
 
 
 def test_ctrl_c_interrupts_the_script(tmp_path):
-    (tmp_path / "script.py").write_text("print(flush=True)\ninput()\n")
+    (tmp_path / "script.py").write_text("import time\nprint(flush=True)\nwhile True: time.sleep(0.01)\n")
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen([*RUN, tmp_path / "script.py"], text=True, **pipes) as process:
         process.stdout.readline()

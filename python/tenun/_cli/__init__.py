@@ -1,5 +1,8 @@
 """The `tenun` command. It imports no framework, and loads drivers only in child processes."""
 
+import io
+import sys
+
 import click
 
 from tenun import __version__
@@ -13,5 +16,10 @@ from tenun._cli._setup import setup
 
 @click.group(commands=[bench, cache, check, devices, run, setup])
 @click.version_option(__version__, prog_name="tenun")
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """Tenun, a tensor compiler and runtime."""
+    # On Windows, output that is redirected has a legacy encoding, which may lack the letters of a path.
+    # Under `check`, the stream is the script's.
+    if context.invoked_subcommand != "check" and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")

@@ -33,8 +33,14 @@ const Api& api();
 
 /// What a user without a device is told.
 inline constexpr std::string_view kRemedy =
+#if defined(_WIN32)
+    "Install your GPU's OpenCL driver, which comes with its vendor's graphics driver.";
+#elif defined(__APPLE__)
+    "A Mac needs no OpenCL, as it has `metal`.";
+#else
     "Install your GPU's OpenCL driver: NVIDIA's comes with its graphics driver, Intel's is intel-opencl-icd, and AMD's "
     "comes with ROCm or as mesa-opencl-icd.";
+#endif
 
 /// Throws DeviceError unless `status` is success. `action` goes after "OpenCL could not".
 void check(cl_int status, std::string_view action);

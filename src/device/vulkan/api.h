@@ -26,8 +26,14 @@
 namespace tenun::vulkan {
 
 inline constexpr std::string_view kRemedy =
+#if defined(_WIN32)
+    "Install the GPU vendor's driver for Windows. Current ones have Vulkan 1.2 or later.";
+#elif defined(__APPLE__)
+    "A Mac needs no Vulkan, as it has `metal`. To try it, `brew install molten-vk vulkan-loader`.";
+#else
     "Install the GPU vendor's driver with Vulkan 1.2 or later: libvulkan1 and mesa-vulkan-drivers for AMD and Intel on "
-    "Debian, or `brew install molten-vk vulkan-loader` on a Mac.";
+    "Debian.";
+#endif
 
 /// The process's one instance, which is never destroyed, and its functions without their prefix.
 struct Api {

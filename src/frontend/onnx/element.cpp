@@ -46,8 +46,8 @@ constexpr std::array kNames = {
 }  // namespace
 
 const Element* find_element(int64_t number) {
-  const auto* found = std::ranges::find(kElements, number, &Element::number);
-  return found == kElements.end() ? nullptr : found;
+  const auto found = std::ranges::find(kElements, number, &Element::number);
+  return found == kElements.end() ? nullptr : &*found;
 }
 
 const Element& element_of(DType dtype) { return *std::ranges::find(kElements, dtype, &Element::dtype); }
