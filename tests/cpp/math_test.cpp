@@ -14,7 +14,11 @@
 namespace tenun::test {
 namespace {
 
+#ifdef __MINGW32__
+using Wide = double;  // Its functions of `long double` are less accurate than those under test.
+#else
 using Wide = long double;
+#endif
 
 struct Function {
   Op op;

@@ -98,5 +98,14 @@ TEST(Evaluate, RandomGivesThreefrysKnownAnswers) {
   EXPECT_EQ(threefry(0x03707344'13198a2e, 0x85a308d3'243f6a88), 0x483df7a0'c4923a9cU);
 }
 
+TEST(Evaluate, IsAccurateForLargeArguments) {
+  const auto of = [](Op op, auto... numbers) {
+    return evaluate(op, F64, std::array{Scalar::from_double(F64, numbers)...}).to_double();
+  };
+  EXPECT_DOUBLE_EQ(of(Op::Sin, 1e22), -0.8522008497671888);
+  EXPECT_DOUBLE_EQ(of(Op::Cos, 1e22), 0.523214785395139);
+  EXPECT_DOUBLE_EQ(of(Op::Pow, 1 + 0x1p-20, 1e8), 2.6153484867328544e+41);
+}
+
 }  // namespace
 }  // namespace tenun

@@ -13,9 +13,8 @@ def run(*command, status=0, cwd=None, **variables):
     variables = os.environ | {name: str(value) for name, value in variables.items()}
     result = subprocess.run(command, cwd=cwd, env=variables, timeout=3600, **pipes)
     output = result.stdout.decode(errors="replace").replace("\r\n", "\n")
-    assert result.returncode == status, (
-        "\n".join(line for line in output.splitlines() if "FAILED" in line) + output[-4000:]
-    )
+    failures = [line for line in output.splitlines() if "FAILED" in line]
+    assert result.returncode == status, "\n".join([*failures, output[-4000:]])
     return output
 
 

@@ -72,9 +72,10 @@ def test_the_cpp_suite_passes(shard, apart):
     assert "[  PASSED  ]" in wine(TESTS, *arguments, TENUN_DEVICE="cpu", **apart, **shard_variables(shard))
 
 
-@pytest.mark.parametrize("device", ["vulkan", "opencl"])
-def test_the_device_suite_passes_on_a_driver(device, apart):
-    arguments = ["--gtest_brief=1", "--gtest_filter=Devices/*"]
+@pytest.mark.parametrize(("device", "tests"), [("vulkan", "*"), ("opencl", "RandomGraphsOn.*")])
+def test_the_device_suite_passes_on_a_driver(device, tests, apart):
+    """PoCL compiles too slowly for more."""
+    arguments = ["--gtest_brief=1", f"--gtest_filter=Devices/{tests}"]
     assert "[  PASSED  ]" in wine(TESTS, *arguments, TENUN_DEVICE=device, TENUN_TEST_GRAPHS=20, **apart)
 
 
