@@ -89,7 +89,7 @@ fi
 settings=(-DCMAKE_TOOLCHAIN_FILE="$toolchain" -DCMAKE_PREFIX_PATH="$prefixes" -DCMAKE_CXX_FLAGS_RELEASE="$optimization -DNDEBUG $strictness"
   -DTENUN_TESTS=OFF -DTENUN_EXPORT_INTERNALS=OFF "${python[@]}")
 $uv build --wheel --clear --out-dir "$folder/dist" --python .venv/bin/python \
-  --no-build-isolation -C build-dir="$folder/tenun" -C wheel.py-api= -C wheel.tags="cp${python_version/./}-none-$wheel_platform" \
+  --no-build-isolation -C build-dir="$folder/tenun" -C install.strip=false -C wheel.tags="cp${python_version/./}-none-$wheel_platform" \
   "${settings[@]/#/--config-setting=cmake.args=}"
 [[ $system != macos-* ]] || exit 0
 $uv pip install --quiet --target "$packages" --python-platform $uv_platform --python-version $python_version --only-binary :all: \

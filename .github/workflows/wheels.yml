@@ -104,3 +104,15 @@ jobs:
           name: wheels-${{ matrix.runner }}
           path: wheelhouse/*.whl
           if-no-files-found: error
+
+      # A runner's GPU is virtual or absent, so a failure here is something to read, and does not stop a release.
+      - name: Report on the runner's devices
+        continue-on-error: true
+        run: |
+          python -m pip install wheelhouse/*-abi3-*.whl
+          python -m tenun setup --report
+
+      - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with:
+          name: report-${{ matrix.runner }}
+          path: tenun-report.md

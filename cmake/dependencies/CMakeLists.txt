@@ -2,7 +2,7 @@
 #
 #     cmake -S cmake/dependencies -B build/dependencies -G Ninja --install-prefix PREFIX && cmake --build build/dependencies
 #
-# Tenun's build then takes -DCMAKE_PREFIX_PATH=PREFIX. LLVM needs about an hour on two cores.
+# Tenun's build then takes -DCMAKE_PREFIX_PATH=PREFIX. LLVM needs half an hour or more on two cores.
 
 cmake_minimum_required(VERSION 3.25)
 project(tenun_dependencies LANGUAGES NONE)
@@ -21,6 +21,13 @@ if(OPTIMIZATION)
   list(APPEND settings "-DCMAKE_CXX_FLAGS_RELEASE=${OPTIMIZATION} -DNDEBUG")
 endif()
 
+if(DEFINED ENV{VSCMD_ARG_TGT_ARCH})
+  if(NOT "$ENV{VSCMD_ARG_TGT_ARCH}" STREQUAL x64)
+    message(FATAL_ERROR "Run this from Visual Studio's x64 Native Tools Command Prompt")
+  endif()
+  # The first two are CMake's own. The last is for the same reason as in Tenun's build.
+  list(APPEND settings "-DCMAKE_CXX_FLAGS=/DWIN32 /EHsc /D_DISABLE_CONSTEXPR_MUTEX_CONSTRUCTOR")
+endif()
 set(nothing ${CMAKE_COMMAND} -E true)
 
 # `file` is an upstream archive in Debian's pool, which serves the versions that the tests run with. The other arguments

@@ -1,8 +1,6 @@
 # For macOS from Linux. The package `ziglang` has Clang, Apple's C headers, libc++ and a linker. `triple` names the system.
 
 set(CMAKE_SYSTEM_NAME Darwin)
-# CMake takes the host for a Mac that is too old for run paths.
-set(CMAKE_SHARED_LIBRARY_RUNTIME_C_FLAG -Wl,-rpath,)
 file(GLOB zig ${CMAKE_CURRENT_LIST_DIR}/../../.venv/lib/python3*/site-packages/ziglang/zig)
 set(CMAKE_C_COMPILER ${zig} cc -target ${triple})
 set(CMAKE_CXX_COMPILER ${zig} c++ -target ${triple})

@@ -110,7 +110,7 @@ class CheckedBackend final : public Backend {
     if (!error) error = make_files_private(folder);
     if (error) {
       folder.clear();
-      return text("  No reproducer could be written to the folder for temporary files: {}.", error.message());
+      return text("  No reproducer could be written to the folder for temporary files: {}.", to_utf8(error));
     }
     return text("  Reproducer: {}", to_utf8(folder / program));
   }

@@ -75,7 +75,7 @@ void DiskCache::put(const Digest& key, std::string_view binary) {
   const std::string content = seal(key, binary).append(binary);
   if (const std::error_code error = replace_file(*folder_ / to_text(key), content)) {
     writable_ = false;
-    return warn_once(*folder_, error.message());
+    return warn_once(*folder_, to_utf8(error));
   }
   // Keys are random, so between them all processes list the folder about once for each `interval` bytes written.
   const int64_t interval = max_bytes_ / 64 + 1;

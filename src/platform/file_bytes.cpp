@@ -33,7 +33,7 @@ class Reader {
   explicit Reader(const fs::path& file) : file_(file) {
     std::error_code error;
     const bool is_regular = fs::is_regular_file(file, error);
-    if (error) fail(error.message());
+    if (error) fail(to_utf8(error));
     if (!is_regular) fail("it is not a regular file");  // Opening a pipe would wait for its writer.
     stream_.open(file, std::ios::binary | std::ios::ate);
     if (!stream_) fail(std::generic_category().message(errno));

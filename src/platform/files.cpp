@@ -1,6 +1,8 @@
 #include "platform/files.h"
 
-#ifndef _WIN32
+#ifdef _WIN32
+#include <windows.h>
+#else
 #include <sys/stat.h>
 #include <unistd.h>
 #endif
@@ -68,6 +70,21 @@ std::string to_utf8(const fs::path& path) {
 }
 
 fs::path path_from_utf8(std::string_view text) { return std::u8string(text.begin(), text.end()); }
+
+std::string to_utf8(std::error_code error) {
+#ifdef _WIN32
+  if (error.category() == std::system_category()) {
+    constexpr DWORD kOneLine =
+        FORMAT_MESSAGE_FROM_SYSTEM | FORMAT_MESSAGE_IGNORE_INSERTS | FORMAT_MESSAGE_MAX_WIDTH_MASK;
+    std::wstring message(1024, L'\0');
+    message.resize(FormatMessageW(kOneLine, nullptr, error.value(), 0, message.data(),
+                                  static_cast<DWORD>(message.size()), nullptr));
+    message.resize(message.find_last_not_of(L". ") + 1);
+    return message.empty() ? text("error {}", error.value()) : to_utf8(fs::path(message));
+  }
+#endif
+  return error.message();
+}
 
 std::optional<std::string> read_file(const fs::path& file) {
   const std::ifstream input(file, std::ios::binary);

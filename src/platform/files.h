@@ -11,6 +11,8 @@ namespace tenun {
 /// Tenun's text is UTF-8. On Windows, a path's own conversions would take it for the user's legacy code page.
 std::string to_utf8(const std::filesystem::path& path);
 std::filesystem::path path_from_utf8(std::string_view text);
+/// The same goes for `message()`, which is in the user's language there.
+std::string to_utf8(std::error_code error);
 
 /// All of a file, unless it cannot be opened.
 std::optional<std::string> read_file(const std::filesystem::path& file);

@@ -29,7 +29,7 @@ namespace tenun {
 namespace {
 
 [[noreturn]] void refuse(const std::filesystem::path& program, int error) {
-  throw Error("cannot start {}: {}", to_utf8(program), std::system_category().message(error));
+  throw Error("cannot start {}: {}", to_utf8(program), to_utf8(std::error_code(error, std::system_category())));
 }
 
 std::string timed_out(std::chrono::seconds time_limit) { return text("gave no answer for {} s", time_limit.count()); }

@@ -56,7 +56,7 @@ Verdict examine(const std::function<std::unique_ptr<Device>()>& open,
 Verdict probe(const std::string& name) {
   std::error_code error;
   const std::filesystem::path folder = make_temporary_folder("tenun-probe-", error);
-  if (error) return failure(text("cannot be tested without a temporary folder: {}", error.message()));
+  if (error) return failure(text("cannot be tested without a temporary folder: {}", to_utf8(error)));
   const std::filesystem::path file = folder / "verdict";
   Verdict verdict;
   try {

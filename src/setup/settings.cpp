@@ -100,7 +100,7 @@ void write_settings(const std::filesystem::path& file, const Settings& settings)
       text("# Written by `tenun setup`.\nformat = {}\ndriver = {}\ndescription = {}\nordinal = {}\n", kFormat, driver,
            description, ordinal);
   if (const std::error_code error = replace_file(file, content)) {
-    throw UsageError("cannot write the settings file {}: {}", to_utf8(file), error.message());
+    throw UsageError("cannot write the settings file {}: {}", to_utf8(file), to_utf8(error));
   }
 }
 

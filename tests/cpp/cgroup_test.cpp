@@ -1,5 +1,7 @@
 // Linux's control groups, on made-up copies of /proc and /sys.
 
+#ifndef _WIN32  // The names of groups may hold colons, which those of its files may not.
+
 #include "platform/cgroup.h"
 
 #include <gtest/gtest.h>
@@ -70,3 +72,5 @@ TEST_F(Cgroups, Version1HasAHierarchyForEachControllerOfWhichAContainerSeesAPart
 
 }  // namespace
 }  // namespace tenun::test
+
+#endif

@@ -75,11 +75,11 @@ TEST(Library, ThatIsMissingIsNamedAsThisSystemNamesIt) {
 #if defined(_WIN32)
   const std::string name = "absent.dll";
 #elif defined(__APPLE__)
-  const std::string name = "libabsent.dylib";
+  const std::string name = "/usr/lib/libabsent.dylib";
 #else
   const std::string name = "libabsent.so.1";
 #endif
-  const auto load = [] { Library({"libabsent.dylib", "absent.dll", "libabsent.so.1"}, "Install it."); };
+  const auto load = [] { Library({"/usr/lib/libabsent.dylib", "absent.dll", "libabsent.so.1"}, "Install it."); };
   EXPECT_THAT(load, ThrowsMessage<DeviceError>(HasSubstr(name)));
 }
 

@@ -122,8 +122,8 @@ print(session.run(None, {{"x": np.ones((3, 2048), np.float32)}})[0].sum(), ascii
 sys.exit(7)
 """
     (home / "a script.py").write_text(script, encoding="utf-8")
-    output = tenun("run", "--device", "cpu", "a script.py", model, 'two "words"', "", status=7)
-    assert output.startswith("""12288.0 ['two "words"', '']\ntenun run: ran on cpu""")
+    output = tenun("run", "--device", "cpu", "a script.py", model, 'two "words"', "", "*.py", "~", status=7)
+    assert output.startswith("""12288.0 ['two "words"', '', '*.py', '~']\ntenun run: ran on cpu""")
 
 
 def test_run_says_once_that_nothing_ran(tenun):

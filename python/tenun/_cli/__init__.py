@@ -2,6 +2,7 @@
 
 import io
 import sys
+from typing import Any
 
 import click
 
@@ -14,7 +15,13 @@ from tenun._cli._run import run
 from tenun._cli._setup import setup
 
 
-@click.group(commands=[bench, cache, check, devices, run, setup])
+class _Commands(click.Group):
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        # On Windows, Click would expand patterns, `~` and variables, also in the arguments of a user's script.
+        return super().main(*arguments, **options, windows_expand_args=False)
+
+
+@click.group(cls=_Commands, commands=[bench, cache, check, devices, run, setup])
 @click.version_option(__version__, prog_name="tenun")
 @click.pass_context
 def main(context: click.Context) -> None:

@@ -85,7 +85,7 @@ class Msvc(Compiler):
     def flags(self, includes: Sequence[Path]) -> Command:
         flags = ["/nologo", "/std:c++20", "/O2", "/MD", "/EHsc", "/fp:precise", "/bigobj", "/utf-8", "/w"]
         flags += ["/permissive-", "/Zc:__cplusplus", "/Zc:inline", "/Zc:preprocessor"]
-        flags += ["/DNDEBUG", "/DNOMINMAX", "/DWIN32_LEAN_AND_MEAN"]
+        flags += ["/DNDEBUG", "/DNOMINMAX", "/DWIN32_LEAN_AND_MEAN", "/D_DISABLE_CONSTEXPR_MUTEX_CONSTRUCTOR"]
         return [*flags, "/I.", *(f"/I{folder}" for folder in includes)]
 
     def precompile(self, folder: Path) -> Command:

@@ -16,6 +16,7 @@
 
 #include "emit/llvm_object.h"
 #include "platform/error.h"
+#include "platform/files.h"
 #include "platform/library.h"
 
 namespace tenun {
@@ -68,7 +69,7 @@ class Linker final : public llvm::RuntimeDyld::MemoryManager, public llvm::JITSy
     std::error_code error;
     const auto pages = std::make_shared<llvm::sys::OwningMemoryBlock>(
         Memory::allocateMappedMemory(bytes_, nullptr, Memory::MF_READ | Memory::MF_WRITE, error));
-    if (error) throw OutOfMemoryError("there is no memory for a kernel's code: {}", error.message());
+    if (error) throw OutOfMemoryError("there is no memory for a kernel's code: {}", to_utf8(error));
     auto* base = static_cast<uint8_t*>(pages->base());
     for (const auto& [offset, bytes] : sections_) loader.mapSectionAddress(bytes.data(), address_of(base + offset));
     loader.resolveRelocations();
@@ -76,7 +77,7 @@ class Linker final : public llvm::RuntimeDyld::MemoryManager, public llvm::JITSy
     for (const auto& [offset, bytes] : sections_) std::ranges::copy(bytes, base + offset);
     // This also has the processor forget what its cache of instructions holds for these addresses.
     error = Memory::protectMappedMemory(pages->getMemoryBlock(), Memory::MF_READ | Memory::MF_EXEC);
-    if (error) fail(text("the system does not let this process run generated code ({})", error.message()));
+    if (error) fail(text("the system does not let this process run generated code ({})", to_utf8(error)));
 
     const uint64_t address = loader.getSymbol(prefix_ + entry).getAddress();
     if (address == 0) fail(text("it does not define {}", entry));

@@ -29,9 +29,9 @@ constexpr Setting kNoFastMath{"MoltenVK", "MVK_CONFIG_FAST_MATH_ENABLED", kInt32
 
 Api load() {
   const Library library(
-      {"libvulkan.so.1", "vulkan-1.dll", "libvulkan.1.dylib", "/opt/homebrew/lib/libvulkan.1.dylib",
-       "/usr/local/lib/libvulkan.1.dylib", "/opt/local/lib/libvulkan.1.dylib", "libMoltenVK.dylib",
-       "/opt/homebrew/lib/libMoltenVK.dylib", "/usr/local/lib/libMoltenVK.dylib", "/opt/local/lib/libMoltenVK.dylib"},
+      {"libvulkan.so.1", "vulkan-1.dll", "/opt/homebrew/lib/libvulkan.1.dylib", "/usr/local/lib/libvulkan.1.dylib",
+       "/opt/local/lib/libvulkan.1.dylib", "/opt/homebrew/lib/libMoltenVK.dylib", "/usr/local/lib/libMoltenVK.dylib",
+       "/opt/local/lib/libMoltenVK.dylib"},
       std::string(kRemedy));
   Api api;
   library.find(api.GetInstanceProcAddr, "vkGetInstanceProcAddr");

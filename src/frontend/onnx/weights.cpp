@@ -165,7 +165,7 @@ const std::shared_ptr<const FileBytes>& WeightReader::open(const std::string& lo
   const fs::path folder = fs::absolute(*source_.file).parent_path();
   std::error_code error;
   const fs::path real = fs::canonical(folder / relative, error);
-  if (error) throw UsageError("cannot read its external data {}: {}", in_quotes(location), error.message());
+  if (error) throw UsageError("cannot read its external data {}: {}", in_quotes(location), to_utf8(error));
   // A download cache links both a model and its data into another folder.
   if (!is_within(real, fs::canonical(folder)) && !is_within(real, fs::canonical(*source_.file).parent_path())) {
     throw outside();
