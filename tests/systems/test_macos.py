@@ -19,17 +19,20 @@ def package(request, tmp_path):
 
 
 def left_open(file):
-    return re.findall(r"external (.+) \(dynamically looked up\)", run("llvm-nm-19", "-m", "--demangle", file))
+    symbols = re.findall(r"\(undefined\).*? external (.+)", run("llvm-nm-19", "-m", file))
+    return [symbol for symbol in symbols if "(from lib" not in symbol]
 
 
 def test_the_core_lacks_only_llvm(package):
     symbols = left_open(package / "libtenun.dylib")
     assert symbols
-    assert [symbol for symbol in symbols if not re.search(r"^([a-z ]+ )?llvm::|^_LLVM", symbol)] == []
+    assert [symbol for symbol in symbols if not re.match("__Z[A-Z]*4llvm|_LLVM", symbol)] == []
 
 
 def test_the_module_lacks_only_python(package):
-    assert [symbol for symbol in left_open(package / "_core.so") if not re.match("__?Py", symbol)] == []
+    symbols = left_open(package / "_core.so")
+    assert symbols
+    assert [symbol for symbol in symbols if not re.match("__?Py", symbol)] == []
     assert left_open(package / "tenun-probe") == []
 
 
