@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
 
 import tenun.onnx
@@ -72,7 +71,9 @@ def single(operator: str, inputs: list, outputs: int = 1, opset: int = 21, fed: 
     return helper.make_model(graph, ir_version=10, opset_imports=imports), feeds
 
 
-def peer(model: onnx.ModelProto | Path) -> onnxruntime.InferenceSession:
+def peer(model: onnx.ModelProto | Path):
+    import onnxruntime  # Not above, as it crashes under qemu-user, where other tests run.
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 4

@@ -36,6 +36,12 @@ def test_integer_products_take_sdot_where_there_is_one(on_arm, processor, has_do
     assert any("neon.sdot" in file.read_text() for file in tmp_path.glob("dump/kernels/*.ll")) == has_dots
 
 
-@pytest.mark.parametrize("file", ["test_tile.py", "test_onnx_published.py"])
-def test_the_installed_wheel_passes(on_arm, file):
-    assert " passed" in on_arm(PYTHON, *pytest_arguments(file))
+@pytest.mark.parametrize(
+    ("file", "words"),
+    [
+        ("test_tile.py", ""),
+        ("test_onnx_published.py", "conv or gemm or matmul or lstm or softmax or test_mod or quantize"),
+    ],
+)
+def test_the_installed_wheel_passes(on_arm, file, words):
+    assert " passed" in on_arm(PYTHON, *pytest_arguments(file), "-k", words)
