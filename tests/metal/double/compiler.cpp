@@ -17,7 +17,8 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kFlags =
     "-x c++ -std=c++14 -O0 -fPIC -shared -nostdlib -nostdinc -fno-exceptions -fno-rtti -fno-asynchronous-unwind-tables "
-    "-Werror -Wunknown-pragmas -Wno-unknown-attributes -ftrap-function=metal_double_trap -fsanitize-trap=all "
+    "-Werror -Wunknown-pragmas -Wno-unknown-attributes -Wno-tautological-compare -ftrap-function=metal_double_trap "
+    "-fsanitize-trap=all "
     "-fsanitize=signed-integer-overflow,shift,integer-divide-by-zero,float-cast-overflow";
 
 /// Threadgroup variables become static ones in a section of their own, through which the double finds them.
